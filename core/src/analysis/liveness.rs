@@ -1,0 +1,162 @@
+//! When each buffer is live. Together with the target, this is the memory model.
+
+use super::{Aliasing, Analyses, Analysis, Timeline};
+use crate::ir::{BufferId, Graph, IdMap, Layer, NodeId, ValueId};
+
+/// The steps, and the lifetime of every buffer that counts towards the peak.
+pub struct Liveness {
+    order: Vec<NodeId>,
+    steps: IdMap<NodeId, usize>,
+    last_uses: IdMap<ValueId, usize>,
+    workspaces: IdMap<NodeId, u64>,
+    buffers: Vec<LiveBuffer>,
+    positions: IdMap<BufferId, Option<usize>>,
+}
+
+crate::register_analysis!("liveness", Liveness, "the first and last step of each buffer");
+
+/// A buffer that counts towards the peak.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LiveBuffer {
+    /// Whose it is.
+    pub owner: Owner,
+    /// Its size.
+    pub bytes: u64,
+    /// The step that first writes it.
+    pub first: usize,
+    /// The last step at which it is live.
+    pub last: usize,
+    /// Whether it must outlast the graph: an output, state, or an input that is kept.
+    pub is_kept: bool,
+}
+
+/// What a buffer is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Owner {
+    /// Values, of which this one is written first.
+    Value(ValueId),
+    /// The workspace of this node.
+    Workspace(NodeId),
+}
+
+impl Owner {
+    /// What reports call the buffer.
+    pub fn name(self, graph: &Graph) -> String {
+        match self {
+            Self::Value(value) => graph.name_of(value).into(),
+            Self::Workspace(node) => format!("workspace of {}", graph.label(node)),
+        }
+    }
+}
+
+impl Liveness {
+    /// The node of each step.
+    pub fn order(&self) -> &[NodeId] {
+        &self.order
+    }
+
+    /// The number of steps. A graph without nodes has one, in which its inputs are live.
+    pub fn step_count(&self) -> usize {
+        self.order.len().max(1)
+    }
+
+    /// The step at which a node runs.
+    pub fn step(&self, node: NodeId) -> usize {
+        self.steps[node]
+    }
+
+    /// The last step that needs this very value, or [`Self::step_count`] if it must outlast the graph.
+    pub fn last_use(&self, value: ValueId) -> usize {
+        self.last_uses[value]
+    }
+
+    /// The bytes that a node needs only while it runs: its own, its target's scratch and its subgraphs' peak.
+    pub fn workspace(&self, node: NodeId) -> u64 {
+        self.workspaces[node]
+    }
+
+    /// Every buffer that counts: those of values in the order of their first writes, then the workspaces.
+    pub fn buffers(&self) -> &[LiveBuffer] {
+        &self.buffers
+    }
+
+    /// The lifetime of a buffer, unless it is counted apart.
+    pub fn buffer(&self, buffer: BufferId) -> Option<&LiveBuffer> {
+        self.positions[buffer].map(|position| &self.buffers[position])
+    }
+}
+
+impl Analyses<'_> {
+    /// The bytes to set aside in an arena for a node's workspace. A placed subgraph needs its whole arena.
+    pub fn workspace_room(&self, id: NodeId) -> u64 {
+        self.workspace(id, |body| {
+            body.graph().arena().map_or_else(|| body.get::<Timeline>().peak(), |arena| arena.bytes)
+        })
+    }
+
+    fn workspace(&self, id: NodeId, measure: fn(&Analyses) -> u64) -> u64 {
+        let site = self.graph().site(id);
+        // A sweep holds no intermediate whole.
+        let bodies = site.node().bodies.values().filter(|_| !site.is_elementwise());
+        let inner = bodies.map(|body| measure(&Analyses::new(body, &self.settings().for_body()))).max();
+        site.node().claims.workspace + self.settings().target.scratch(&site) + inner.unwrap_or(0)
+    }
+}
+
+impl Analysis for Liveness {
+    const READS: Layer = Layer::Sharing;
+
+    fn compute(analyses: &Analyses) -> Self {
+        let (graph, aliasing) = (analyses.graph(), analyses.get::<Aliasing>());
+        let order = graph.order();
+        let end = order.len().max(1);
+        let (mut steps, mut last_uses) = (graph.node_map(0), graph.value_map(0));
+        for (step, (id, node)) in graph.nodes().enumerate() {
+            steps[id] = step;
+            node.reads().chain(node.results()).for_each(|(_, value)| last_uses[value] = step);
+        }
+        let kept_inputs = graph.inputs().iter().filter(|_| analyses.settings().keep_inputs);
+        let kept = graph.outputs().iter().chain(graph.updates().values()).chain(kept_inputs);
+        kept.for_each(|&value| last_uses[value] = end);
+
+        let mut ends = aliasing.buffers().with_all(0);
+        for value in graph.values() {
+            let buffer = aliasing.storage(value).buffer;
+            ends[buffer] = last_uses[value].max(ends[buffer]);
+        }
+        let (mut buffers, mut positions) = (Vec::new(), ends.with_all(None));
+        for (id, buffer) in aliasing.buffers().iter().filter(|(_, buffer)| !buffer.is_apart) {
+            positions[id] = Some(buffers.len());
+            buffers.push(LiveBuffer {
+                owner: Owner::Value(buffer.opener),
+                bytes: buffer.bytes,
+                first: graph.producer(buffer.opener).map_or(0, |node| steps[node]),
+                last: ends[id].min(end - 1),
+                is_kept: ends[id] == end,
+            });
+        }
+        let mut workspaces = graph.node_map(0);
+        for (step, &id) in order.iter().enumerate() {
+            let bytes = analyses.workspace(id, |body| body.get::<Timeline>().peak());
+            workspaces[id] = bytes;
+            if bytes > 0 {
+                buffers.push(LiveBuffer {
+                    owner: Owner::Workspace(id),
+                    bytes,
+                    first: step,
+                    last: step,
+                    is_kept: false,
+                });
+            }
+        }
+        Self { order, steps, last_uses, workspaces, buffers, positions }
+    }
+
+    fn describe(&self, graph: &Graph) -> String {
+        let line =
+            |b: &LiveBuffer| format!("{}: {} bytes, steps {} to {}\n", b.owner.name(graph), b.bytes, b.first, b.last);
+        self.buffers.iter().map(line).collect()
+    }
+}

@@ -1,0 +1,141 @@
+//! A floor under the peak.
+//!
+//! However the nodes are ordered, repeated, merged, fused or made to share, each needed node runs at least once with
+//! its operands and outputs in memory, the inputs are all there at the start, and the outputs at the end. Values that
+//! *could* share a buffer form a family and count once, at the least that they could take. The bound is on these
+//! nodes: a pass that changes the arithmetic makes a new graph, with a bound of its own.
+
+use rustc_hash::FxHashMap;
+
+use super::{Analyses, Analysis};
+use crate::check::number_values;
+use crate::ir::{Graph, IdMap, Layer, Layout, NodeId, Origin, ValueId};
+
+/// A peak that no plan of these nodes goes below.
+pub struct LowerBound {
+    bytes: u64,
+    bottleneck: Option<NodeId>,
+}
+
+crate::register_analysis!(
+    "lower-bound",
+    LowerBound,
+    "a peak that no order, sharing, fusion or recomputation goes below"
+);
+
+impl LowerBound {
+    /// The bound.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// The node that needs that much by itself. `None` if it is the graph's inputs or outputs that do.
+    pub fn bottleneck(&self) -> Option<NodeId> {
+        self.bottleneck
+    }
+}
+
+struct Families {
+    /// A union-find forest.
+    parents: IdMap<ValueId, Option<ValueId>>,
+    /// The fewest counted bytes in which each value can live.
+    floors: IdMap<ValueId, u64>,
+}
+
+impl Families {
+    fn find(graph: &Graph, is_permanent: impl Fn(ValueId) -> bool) -> Self {
+        let mut this = Self { parents: graph.value_map(None), floors: graph.value_map(0) };
+        let numbers = number_values(graph);
+        let mut twins = FxHashMap::default();
+        let mut may_be_state = graph.value_map(false);
+        for value in graph.values() {
+            let mut floor = graph.bytes(value);
+            let mut is_free = graph.fact(value).settled().is_some();
+            may_be_state[value] = graph.is_state(value) || graph.updates().contains_key(&value);
+            if let Origin::Result(id, index) = *graph.origin(value) {
+                let (site, node) = (graph.site(id), graph.node(id));
+                let declared = node.claims.views.get(&index).copied();
+                if let Some(source) = declared.or(site.may_view().then_some(0)).and_then(|slot| node.operand(slot)) {
+                    floor = if declared.is_some() { this.floors[source] } else { floor.min(this.floors[source]) };
+                    may_be_state[value] |= may_be_state[source];
+                    this.join(value, source);
+                } else if index == 0 && site.parts().is_some() {
+                    node.reads().for_each(|(_, part)| this.join(value, part));
+                } else {
+                    let takes_state =
+                        |(slot, old)| may_be_state[old] && site.may_overwrite(index, slot, &Layout::Dense);
+                    may_be_state[value] |= node.reads().any(takes_state);
+                }
+                is_free |= site.is_constant();
+            } else {
+                is_free |= *graph.origin(value) != Origin::Input || is_permanent(value);
+            }
+            let twin = *twins.entry(numbers[value]).or_insert(value);
+            this.join(value, twin);
+            this.floors[value] = if is_free || may_be_state[value] { 0 } else { floor };
+            this.floors[value] = this.floors[value].min(this.floors[twin]);
+        }
+        this
+    }
+
+    fn root(&mut self, mut value: ValueId) -> ValueId {
+        while let Some(parent) = self.parents[value] {
+            self.parents[value] = self.parents[parent].or(Some(parent));
+            value = parent;
+        }
+        value
+    }
+
+    fn join(&mut self, a: ValueId, b: ValueId) {
+        let (a, b) = (self.root(a), self.root(b));
+        if a != b {
+            self.parents[a.max(b)] = Some(a.min(b));
+        }
+    }
+
+    /// The fewest bytes that hold all these values at once.
+    fn room(&mut self, values: impl Iterator<Item = ValueId>) -> u64 {
+        let mut members: Vec<_> = values.map(|value| (self.root(value), self.floors[value])).collect();
+        members.sort_unstable();
+        members.chunk_by(|a, b| a.0 == b.0).map(|family| family[family.len() - 1].1).sum()
+    }
+}
+
+impl Analysis for LowerBound {
+    const READS: Layer = Layer::Dataflow;
+
+    fn compute(analyses: &Analyses) -> Self {
+        let graph = analyses.graph();
+        let is_permanent = |input| analyses.settings().keep_inputs || graph.is_state(input);
+        let input_bytes = |wanted: bool| -> u64 {
+            graph.inputs().iter().filter(|&&input| is_permanent(input) == wanted).map(|&input| graph.bytes(input)).sum()
+        };
+        let mut families = Families::find(graph, is_permanent);
+        let mut bytes = input_bytes(false).max(families.room(graph.outputs().iter().copied()));
+        let mut bottleneck = None;
+
+        let mut is_needed = graph.value_map(false);
+        graph.outputs().iter().for_each(|&output| is_needed[output] = true);
+        for id in graph.order().into_iter().rev() {
+            let (site, node) = (graph.site(id), graph.node(id));
+            if site.is_pure() && !node.results().any(|(_, v)| is_needed[v] && graph.fact(v).settled().is_none()) {
+                continue;
+            }
+            node.reads().for_each(|(_, value)| is_needed[value] = true);
+            if site.is_elementwise() {
+                continue;
+            }
+            let may_share = node.reads().any(|(slot, _)| site.may_overwrite(0, slot, &Layout::Dense));
+            let own_outputs = node.results().filter(|&(index, _)| index > 0 || !may_share);
+            let room = families.room(node.reads().chain(own_outputs).map(|(_, value)| value)) + node.claims.workspace;
+            if room > bytes {
+                (bytes, bottleneck) = (room, Some(id));
+            }
+        }
+        Self { bytes: bytes + input_bytes(true), bottleneck }
+    }
+
+    fn describe(&self, graph: &Graph) -> String {
+        format!("{} bytes, for {}\n", self.bytes, self.bottleneck.map_or("the inputs or outputs", |id| graph.label(id)))
+    }
+}

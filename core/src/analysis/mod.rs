@@ -1,0 +1,150 @@
+//! Analyses: read-only facts about a graph, computed on first use and kept until an edit outdates them.
+
+mod aliasing;
+mod cost;
+mod liveness;
+mod lower_bound;
+mod timeline;
+mod uses;
+
+use std::any::{Any, TypeId};
+use std::cell::RefCell;
+use std::rc::Rc;
+
+pub use aliasing::{Aliasing, Buffer, Storage};
+pub use cost::Cost;
+pub use liveness::{LiveBuffer, Liveness, Owner};
+pub use lower_bound::LowerBound;
+use rustc_hash::FxHashMap;
+pub use timeline::Timeline;
+pub use uses::Uses;
+
+use crate::ir::{Graph, Layer, Revisions};
+use crate::{Error, Result, Settings, ensure};
+
+/// A fact about a whole graph.
+pub trait Analysis: Any {
+    /// The highest layer that it reads, through other analyses too. Edits above that layer leave it valid.
+    const READS: Layer = Layer::Offsets;
+
+    /// Works it out.
+    fn compute(analyses: &Analyses) -> Self;
+
+    /// The result as text, for `lowtide report --analysis`.
+    fn describe(&self, graph: &Graph) -> String;
+}
+
+/// Computed analyses, each with the state of the graph that it saw.
+pub(crate) type Cache = RefCell<FxHashMap<TypeId, (Revisions, Rc<dyn Any>)>>;
+
+/// The analyses of one graph under one set of assumptions.
+pub struct Analyses<'a> {
+    graph: &'a Graph,
+    settings: &'a Settings,
+    cache: Rc<Cache>,
+}
+
+impl<'a> Analyses<'a> {
+    /// Analyses of a graph that has passed [`Graph::require_sizes`].
+    pub fn new(graph: &'a Graph, settings: &'a Settings) -> Self {
+        Self::with_cache(graph, settings, Rc::default())
+    }
+
+    pub(crate) fn with_cache(graph: &'a Graph, settings: &'a Settings, cache: Rc<Cache>) -> Self {
+        Self { graph, settings, cache }
+    }
+
+    /// The graph.
+    pub fn graph(&self) -> &'a Graph {
+        self.graph
+    }
+
+    /// The assumptions.
+    pub fn settings(&self) -> &'a Settings {
+        self.settings
+    }
+
+    /// An analysis, from the cache if no edit has reached the layers that it reads.
+    pub fn get<A: Analysis>(&self) -> Rc<A> {
+        let now = self.graph.revisions();
+        let cached = self.cache.borrow().get(&TypeId::of::<A>()).cloned();
+        let valid = cached.filter(|(then, _)| now.lowest_change(*then).is_none_or(|layer| layer > A::READS));
+        valid.and_then(|(_, analysis)| analysis.downcast().ok()).unwrap_or_else(|| {
+            let analysis = Rc::new(A::compute(self));
+            self.cache.borrow_mut().insert(TypeId::of::<A>(), (now, analysis.clone()));
+            analysis
+        })
+    }
+}
+
+/// A registered analysis. [`register_analysis!`](crate::register_analysis) makes one.
+pub struct AnalysisDef {
+    name: &'static str,
+    about: &'static str,
+    origin: &'static str,
+    describe: fn(&Analyses) -> String,
+}
+
+inventory::collect!(AnalysisDef);
+
+/// Registers an [`Analysis`](crate::analysis::Analysis) under a name, with one line on what it finds.
+#[macro_export]
+macro_rules! register_analysis {
+    ($name:literal, $analysis:ty, $about:literal) => {
+        $crate::inventory::submit!($crate::analysis::AnalysisDef::new::<$analysis>(
+            $name,
+            $about,
+            env!("CARGO_PKG_NAME")
+        ));
+    };
+}
+
+impl AnalysisDef {
+    #[doc(hidden)]
+    pub const fn new<A: Analysis>(name: &'static str, about: &'static str, origin: &'static str) -> Self {
+        Self { name, about, origin, describe: |analyses| analyses.get::<A>().describe(analyses.graph) }
+    }
+
+    /// Every registered analysis, by name. Two with one name are an error.
+    pub fn all() -> Result<Vec<&'static Self>> {
+        let mut all: Vec<_> = inventory::iter::<Self>().collect();
+        all.sort_by_key(|def| (def.name, def.origin));
+        for (a, b) in all.iter().zip(all.iter().skip(1)) {
+            ensure!(
+                a.name != b.name,
+                "two analyses are named `{}`: one from {} and one from {}",
+                a.name,
+                a.origin,
+                b.origin
+            );
+        }
+        Ok(all)
+    }
+
+    /// The registered analysis of this name.
+    pub fn named(name: &str) -> Result<&'static Self> {
+        let all = Self::all()?;
+        let found = all.iter().copied().find(|def| def.name == name);
+        found.ok_or_else(|| Error::unknown("analysis", name, all.iter().map(|def| def.name)))
+    }
+
+    /// What `--analysis` calls it.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// One line on what it finds.
+    pub fn about(&self) -> &'static str {
+        self.about
+    }
+
+    /// The crate that registered it.
+    pub fn origin(&self) -> &'static str {
+        self.origin
+    }
+
+    /// Runs it, and gives the result as text.
+    pub fn describe(&self, analyses: &Analyses) -> String {
+        (self.describe)(analyses)
+    }
+}

@@ -1,0 +1,21 @@
+//! The independent checker. It uses none of the planners' liveness or aliasing, and gives two verdicts: whether a
+//! plan's storage is sound, and whether two graphs compute the same.
+
+mod memory;
+mod places;
+mod results;
+mod storage;
+
+pub(crate) use results::number_values;
+pub use results::{prove_same, same_interface};
+pub use storage::check_storage;
+
+/// What is known of whether a new graph computes what the old one did.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Results {
+    /// Both apply the same ops to the same values, with the same effects in the same order.
+    Proved,
+    /// Nothing is known, for this reason.
+    Unchecked(String),
+}

@@ -1,0 +1,224 @@
+//! Replays a plan and demands the right value at every read, as regalloc2's checker does for registers.
+//!
+//! First every value gets an address: in the arena if there is one, and otherwise in a space that only its buffer
+//! uses. Then the steps run on a [`Memory`] that tracks who wrote each byte. No lifetime is ever computed.
+
+use super::memory::{Bytes, Memory, overlap};
+use super::places::{Place, locate};
+use crate::analysis::Analyses;
+use crate::ir::{Graph, Id, IdMap, Layout, NodeId, Origin, Share, ValueId};
+use crate::op::Site;
+use crate::{Result, Settings, bail, ensure};
+
+/// Checks that every read finds the value it wants, in this graph and in its subgraphs.
+pub fn check_storage(graph: &Graph, settings: &Settings) -> Result<()> {
+    let analyses = Analyses::new(graph, settings);
+    let mut replay =
+        Replay { graph, analyses, places: locate(graph)?, bases: graph.value_map(0), memory: Memory::new() };
+    replay.assign_addresses()?;
+    replay.run()?;
+    let bodies = graph.nodes().flat_map(|(id, node)| node.bodies.iter().map(move |(name, body)| (id, name, body)));
+    for (id, name, body) in bodies {
+        check_storage(body, &settings.for_body())
+            .map_err(|e| e.within(format!("in `{name}` of `{}`", graph.label(id))))?;
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Writer {
+    Value(ValueId),
+    Workspace(NodeId),
+}
+
+struct Replay<'a> {
+    graph: &'a Graph,
+    /// Asked only for the sizes of workspaces.
+    analyses: Analyses<'a>,
+    places: IdMap<ValueId, Place>,
+    /// The address of each home.
+    bases: IdMap<ValueId, i128>,
+    memory: Memory<Writer>,
+}
+
+impl Replay<'_> {
+    fn is_apart(&self, home: ValueId) -> bool {
+        match self.graph.origin(home) {
+            Origin::Input => false,
+            Origin::Result(id, _) => self.graph.site(*id).is_constant(),
+            _ => true,
+        }
+    }
+
+    fn assign_addresses(&mut self) -> Result<()> {
+        let homes: Vec<_> = self.graph.values().filter(|&value| self.places[value].home == value).collect();
+        let mut outermost = self.graph.value_map(None::<(ValueId, i128)>);
+        for &home in homes.iter().rev() {
+            outermost[home] = Some(match self.places[home].whole {
+                Some((whole, offset)) => {
+                    outermost[whole].map_or((whole, offset), |(outer, base)| (outer, base + offset))
+                }
+                None => (home, 0),
+            });
+        }
+        let mut starts = self.graph.value_map(None);
+        let mut offsets = self.graph.arena().map(|arena| arena.offsets.clone());
+        for &home in &homes {
+            let (whole, offset) = outermost[home].unwrap_or((home, 0));
+            let start = match (starts[whole], offsets.as_mut().filter(|_| !self.is_apart(home))) {
+                (Some(start), _) => start,
+                (None, Some(offsets)) => {
+                    self.in_arena(Writer::Value(home), offsets.remove(&home), self.graph.bytes(whole))?.start
+                }
+                (None, None) => (whole.index() as i128 + 1) << 66,
+            };
+            starts[whole] = Some(start);
+            self.bases[home] = start + offset;
+        }
+        // An offset for any other value is only a remark, but it must be a true one.
+        for (value, offset) in offsets.into_iter().flatten() {
+            let is_true = self.address(value).start == i128::from(offset) || self.address(value).is_empty();
+            ensure!(is_true, "{} has no buffer of its own, and is not at the offset {offset}", self.name(value));
+        }
+        Ok(())
+    }
+
+    fn in_arena(&self, owner: Writer, offset: Option<u64>, size: u64) -> Result<Bytes> {
+        let (Some(arena), 1..) = (self.graph.arena(), size) else { return Ok(0..0) };
+        let name = || self.describe(owner);
+        let Some(offset) = offset else { bail!("{} has no offset in the arena", name()) };
+        ensure!(
+            offset.is_multiple_of(arena.alignment),
+            "{} is at {offset}, not a multiple of {}",
+            name(),
+            arena.alignment
+        );
+        let bytes = i128::from(offset)..i128::from(offset) + i128::from(size);
+        ensure!(
+            bytes.end <= arena.bytes.into(),
+            "{} ends at {}, past the arena's {} bytes",
+            name(),
+            bytes.end,
+            arena.bytes
+        );
+        Ok(bytes)
+    }
+
+    fn address(&self, value: ValueId) -> Bytes {
+        let Place { home, bytes, .. } = &self.places[value];
+        self.bases[*home] + bytes.start..self.bases[*home] + bytes.end
+    }
+
+    fn name(&self, value: ValueId) -> String {
+        format!("`{}`", self.graph.name_of(value))
+    }
+
+    fn write(&mut self, value: ValueId) {
+        self.memory.write(&self.address(value), Writer::Value(value));
+    }
+
+    /// Demands that `value` is intact. `reader` says who needs it.
+    fn read(&self, value: ValueId, reader: impl Fn() -> String) -> Result<()> {
+        let (bytes, wanted) = (self.address(value), self.places[value].writer);
+        let Some((_, found)) = self.memory.runs(&bytes).find(|&(_, found)| !self.stands_for(found, wanted)) else {
+            return Ok(());
+        };
+        bail!("{} needs {}, but {} has taken its bytes", reader(), self.name(value), self.describe(found))
+    }
+
+    fn describe(&self, writer: Writer) -> String {
+        match writer {
+            Writer::Value(value) => self.name(value),
+            Writer::Workspace(id) => format!("the workspace of `{}`", self.graph.label(id)),
+        }
+    }
+
+    /// Whether bytes last written by `found` hold `wanted`. Assembling leaves the parts as they were.
+    fn stands_for(&self, found: Writer, wanted: ValueId) -> bool {
+        let assembled_into = |&part: &ValueId| {
+            let (whole, _) = self.places[self.places[part].home].whole?;
+            let node = self.graph.node(self.graph.producer(whole)?);
+            let mut parts = node.assembled().iter().filter_map(|&slot| node.operand(slot));
+            parts.any(|operand| self.places[operand].writer == part).then_some(whole)
+        };
+        found == Writer::Value(wanted)
+            || std::iter::successors(Some(wanted), assembled_into).any(|whole| found == Writer::Value(whole))
+    }
+
+    fn run(&mut self) -> Result<()> {
+        let graph = self.graph;
+        let sources = || graph.inputs().iter().chain(graph.weights()).chain(graph.captures()).copied();
+        sources().for_each(|value| self.write(value));
+        sources().try_for_each(|value| self.read(value, || "the first step".into()))?;
+        graph.nodes().try_for_each(|(id, _)| self.step(id))?;
+
+        let at_end = || "the caller".to_string();
+        graph.outputs().iter().try_for_each(|&output| self.read(output, at_end))?;
+        for (&output, &state) in graph.updates() {
+            if self.address(output) != self.address(state) {
+                self.memory.write(&self.address(state), Writer::Value(output));
+            }
+        }
+        let kept_inputs =
+            graph.inputs().iter().filter(|&&input| self.analyses.settings().keep_inputs && !graph.is_state(input));
+        graph.outputs().iter().chain(kept_inputs).try_for_each(|&value| self.read(value, at_end))?;
+        for (&output, &state) in graph.updates() {
+            let holds_update =
+                |(_, found)| found == Writer::Value(output) || found == Writer::Value(self.places[output].writer);
+            ensure!(
+                self.memory.runs(&self.address(state)).all(holds_update),
+                "two states overlap, at {}",
+                self.name(state)
+            );
+        }
+        Ok(())
+    }
+
+    /// Writes come first, so that one which lands on an operand shows at the read. Overwrites alone come after.
+    fn step(&mut self, id: NodeId) -> Result<()> {
+        let (graph, node) = (self.graph, self.graph.node(id));
+        let who = || format!("`{}`", graph.label(id));
+        let offset = graph.arena().and_then(|arena| arena.workspaces.get(&id).copied());
+        let workspace = self.in_arena(Writer::Workspace(id), offset, self.analyses.workspace_room(id))?;
+        self.memory.write(&workspace, Writer::Workspace(id));
+        let mut parts = node.assembled().iter().filter_map(|&slot| node.operand(slot));
+        parts.try_for_each(|part| self.read(part, who))?;
+        let writes = || node.results().filter(|&(index, _)| !matches!(node.share(index), Some(Share::View(_))));
+        let is_overwrite = |index| matches!(node.share(index), Some(Share::Overwrite(_)));
+        writes().filter(|&(index, _)| !is_overwrite(index)).for_each(|(_, value)| self.write(value));
+        let site = graph.site(id);
+        for (slot, value) in node.reads() {
+            if !node.assembled().contains(&slot) {
+                self.read(value, who)?;
+            }
+            let is_readable = !matches!(self.places[value].layout, Layout::Strided(_)) || site.reads_strided();
+            ensure!(is_readable, "{} needs dense operands, but {} is a strided view", who(), self.name(value));
+        }
+        for (index, value) in writes().filter(|&(index, _)| is_overwrite(index)) {
+            self.check_overwrite(&site, index, value)?;
+            self.write(value);
+        }
+        writes().try_for_each(|(_, value)| self.read(value, who))?;
+        let is_intact = self.memory.runs(&workspace).all(|(_, found)| found == Writer::Workspace(id));
+        ensure!(is_intact, "an output of {} overlaps its workspace", who());
+        Ok(())
+    }
+
+    fn check_overwrite(&self, site: &Site, output: usize, value: ValueId) -> Result<()> {
+        let (node, home) = (site.node(), self.places[value].home);
+        let is_writable = !self.is_apart(home) || self.graph.is_state(home);
+        ensure!(is_writable, "{} overwrites {}, which is read-only", self.name(value), self.name(home));
+        let taken = if let Some(Share::Overwrite(slot)) = node.share(output) { node.operand(slot) } else { None };
+        let bytes = self.address(value);
+        for (slot, operand) in node.reads().filter(|&(_, operand)| overlap(&self.address(operand), &bytes)) {
+            let is_safe = Some(operand) == taken && site.may_overwrite(output, slot, &self.places[operand].layout);
+            ensure!(
+                is_safe,
+                "{} overwrites bytes that its node also reads as {}",
+                self.name(value),
+                self.name(operand)
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,470 @@
+//! Dimensions as integer expressions.
+//!
+//! An expression is kept as a polynomial in normal form over atoms: named sizes, and the quotients, minima and maxima
+//! that do not simplify. Two dimensions that compare equal are therefore equal at every size. Named sizes are never
+//! negative. Arithmetic on an unknown, or whose result grows unreasonably long, is unknown.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::sync::Arc;
+
+/// The size to plan for, by name of dimension.
+pub type Sizes = BTreeMap<String, u64>;
+
+/// The most terms and atoms in an expression, which bounds the time and stack that any operation takes.
+const MAX_WEIGHT: usize = 200;
+
+/// A number, a named size, or an expression over them. `/` rounds down.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Dim(pub(super) Form);
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Form {
+    Fixed(i64),
+    /// Terms by falling degree.
+    Sum(Arc<Vec<Term>>),
+    Unknown,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Term {
+    pub factors: Vec<Atom>,
+    pub coefficient: i64,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Atom {
+    Named(Arc<str>),
+    /// A size that depends on data. The name is empty until the editor gives it one.
+    AtMost(Arc<str>, Dim),
+    Quotient(Dim, Dim),
+    Min(Dim, Dim),
+    Max(Dim, Dim),
+}
+
+impl Dim {
+    /// A size that nothing is known of. In a node's result, the editor gives it a name of its own.
+    pub const UNKNOWN: Self = Self(Form::Unknown);
+
+    /// A named size.
+    pub fn named(name: &str) -> Self {
+        Atom::Named(name.into()).into()
+    }
+
+    /// A size that depends on data and is planned at `bound`. The editor names it, as it does [`Self::UNKNOWN`].
+    pub fn at_most(bound: Self) -> Self {
+        Atom::AtMost("".into(), bound).into()
+    }
+
+    /// The number, if it is the same at every size.
+    pub fn fixed(&self) -> Option<i64> {
+        match self.0 {
+            Form::Fixed(number) => Some(number),
+            _ => None,
+        }
+    }
+
+    /// The name, if this is one named size and nothing more.
+    pub fn name(&self) -> Option<&str> {
+        match self.atom()? {
+            Atom::Named(name) | Atom::AtMost(name, _) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// Whether this is [`Self::UNKNOWN`] or [`Self::at_most`], and has no name yet.
+    pub fn is_unnamed(&self) -> bool {
+        self.0 == Form::Unknown || self.name() == Some("")
+    }
+
+    /// An unnamed size under `name`, with its bound if it has one.
+    pub(crate) fn christened(&self, name: &str) -> Self {
+        match self.atom() {
+            Some(Atom::AtMost(_, bound)) => Atom::AtMost(name.into(), bound.clone()).into(),
+            _ => Self::named(name),
+        }
+    }
+
+    /// The number at these sizes; `None` if a name is unbound, a divisor is zero or 64 bits overflow.
+    pub fn at(&self, sizes: &Sizes) -> Option<i64> {
+        let Form::Sum(terms) = &self.0 else { return self.fixed() };
+        let size = |name: &str| sizes.get(name).map(|&size| i64::try_from(size).ok());
+        let atom = |atom: &Atom| match atom {
+            Atom::Named(name) => size(name)?,
+            Atom::AtMost(name, bound) => size(name).unwrap_or_else(|| bound.at(sizes)),
+            Atom::Quotient(a, b) => floor_div(a.at(sizes)?, b.at(sizes)?),
+            Atom::Min(a, b) => Some(a.at(sizes)?.min(b.at(sizes)?)),
+            Atom::Max(a, b) => Some(a.at(sizes)?.max(b.at(sizes)?)),
+        };
+        terms.iter().try_fold(0_i64, |sum, term| {
+            sum.checked_add(term.factors.iter().try_fold(term.coefficient, |product, a| product.checked_mul(atom(a)?))?)
+        })
+    }
+
+    /// The expression with each name for which `replacement` has an answer replaced by it.
+    pub fn substitute(&self, replacement: &dyn Fn(&str) -> Option<Self>) -> Self {
+        let Form::Sum(terms) = &self.0 else { return self.clone() };
+        let inner = |dim: &Self| dim.substitute(replacement);
+        let atom = |atom: &Atom| match atom {
+            Atom::Named(name) => replacement(name).unwrap_or_else(|| atom.clone().into()),
+            Atom::AtMost(name, bound) => {
+                replacement(name).unwrap_or_else(|| Atom::AtMost(name.clone(), inner(bound)).into())
+            }
+            Atom::Quotient(a, b) => inner(a) / inner(b),
+            Atom::Min(a, b) => inner(a).minimum(&inner(b)),
+            Atom::Max(a, b) => inner(a).maximum(&inner(b)),
+        };
+        terms.iter().map(|term| term.factors.iter().map(atom).product::<Self>() * term.coefficient).sum()
+    }
+
+    /// Adds the names in the expression to `plain`, or to `bounded` where they have an upper bound.
+    pub(crate) fn collect_names(&self, plain: &mut BTreeSet<String>, bounded: &mut BTreeSet<String>) {
+        let Form::Sum(terms) = &self.0 else { return };
+        for atom in terms.iter().flat_map(|term| &term.factors) {
+            match atom {
+                Atom::Named(name) => _ = plain.insert(name.to_string()),
+                Atom::AtMost(name, _) => _ = bounded.insert(name.to_string()),
+                _ => {}
+            }
+            atom.parts().for_each(|part| part.collect_names(plain, bounded));
+        }
+    }
+
+    /// The smaller of the two.
+    pub fn minimum(&self, other: &Self) -> Self {
+        self.extreme(other, |a, b| b.is_at_least(a), Atom::Min)
+    }
+
+    /// The larger of the two.
+    pub fn maximum(&self, other: &Self) -> Self {
+        self.extreme(other, Self::is_at_least, Atom::Max)
+    }
+
+    fn extreme(&self, other: &Self, wins: fn(&Self, &Self) -> bool, atom: fn(Self, Self) -> Atom) -> Self {
+        match (self, other) {
+            (a, b) if wins(a, b) => a.clone(),
+            (a, b) if wins(b, a) => b.clone(),
+            (a, b) => atom(a.min(b).clone(), a.max(b).clone()).into(),
+        }
+    }
+
+    /// Whether this is provably no less than `other`, at every size.
+    pub fn is_at_least(&self, other: &Self) -> bool {
+        if let (Some(a), Some(b)) = (self.fixed(), other.fixed()) {
+            return a >= b;
+        }
+        let by_own_parts = || match self.atom() {
+            Some(Atom::Max(a, b)) => a.is_at_least(other) || b.is_at_least(other),
+            Some(Atom::Min(a, b)) => a.is_at_least(other) && b.is_at_least(other),
+            _ => false,
+        };
+        let by_other_parts = || match other.atom() {
+            Some(Atom::Min(a, b)) => self.is_at_least(a) || self.is_at_least(b),
+            Some(Atom::Max(a, b)) => self.is_at_least(a) && self.is_at_least(b),
+            Some(Atom::AtMost(_, bound)) => self.is_at_least(bound),
+            _ => false,
+        };
+        // Splitting both sides takes time exponential in their depth.
+        let is_short = self.weight() + other.weight() <= 40;
+        (self - other).range().0 >= 0.0 || (is_short && (by_own_parts() || by_other_parts()))
+    }
+
+    /// The least and the most that the expression can be.
+    fn range(&self) -> (f64, f64) {
+        const ANY: (f64, f64) = (f64::NEG_INFINITY, f64::INFINITY);
+        let Some(terms) = self.terms() else { return ANY };
+        let atom = |atom: &Atom| match atom {
+            Atom::Named(_) => (0.0, f64::INFINITY),
+            Atom::AtMost(_, bound) => (0.0, bound.range().1),
+            Atom::Quotient(a, b) => match (a.range(), b.range()) {
+                (a, (b, most)) if b == most && b > 0.0 => ((a.0 / b).floor(), (a.1 / b).floor()),
+                (a, b) if a.0 >= 0.0 && b.0 >= 0.0 => (0.0, a.1),
+                _ => ANY,
+            },
+            Atom::Min(a, b) | Atom::Max(a, b) => {
+                let pick = if matches!(atom, Atom::Min(..)) { f64::min } else { f64::max };
+                let (a, b) = (a.range(), b.range());
+                (pick(a.0, b.0), pick(a.1, b.1))
+            }
+        };
+        let times = |a: (f64, f64), b: (f64, f64)| {
+            let corners = [a.0 * b.0, a.0 * b.1, a.1 * b.0, a.1 * b.1].map(|x| if x.is_nan() { 0.0 } else { x });
+            (corners.into_iter().fold(ANY.1, f64::min), corners.into_iter().fold(ANY.0, f64::max))
+        };
+        let term = |t: &Term| t.factors.iter().map(atom).fold((t.coefficient as f64, t.coefficient as f64), times);
+        terms.iter().map(term).fold((0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1))
+    }
+
+    pub(super) fn atom(&self) -> Option<&Atom> {
+        let Form::Sum(terms) = &self.0 else { return None };
+        match terms.as_slice() {
+            [Term { factors, coefficient: 1 }] if factors.len() == 1 => factors.first(),
+            _ => None,
+        }
+    }
+
+    fn terms(&self) -> Option<Vec<Term>> {
+        match &self.0 {
+            Form::Fixed(0) => Some(Vec::new()),
+            Form::Fixed(number) => Some(vec![Term { factors: Vec::new(), coefficient: *number }]),
+            Form::Sum(terms) if !self.is_unnamed() => Some(terms.to_vec()),
+            _ => None,
+        }
+    }
+
+    fn weight(&self) -> usize {
+        let Form::Sum(terms) = &self.0 else { return if self.fixed().is_some() { 1 } else { MAX_WEIGHT } };
+        let atoms = terms.iter().flat_map(|term| &term.factors);
+        terms.len() + atoms.map(|atom| 1 + atom.parts().map(Self::weight).sum::<usize>()).sum::<usize>()
+    }
+
+    fn normalized(mut terms: Vec<Term>) -> Self {
+        terms.sort_by(|a, b| b.factors.len().cmp(&a.factors.len()).then_with(|| a.factors.cmp(&b.factors)));
+        terms.dedup_by(|next, kept| {
+            let alike = next.factors == kept.factors;
+            if alike {
+                kept.coefficient = kept.coefficient.saturating_add(next.coefficient);
+            }
+            alike
+        });
+        terms.retain(|term| term.coefficient != 0);
+        match terms.first() {
+            None => 0.into(),
+            Some(term) if term.factors.is_empty() => term.coefficient.into(),
+            _ => Some(Self(Form::Sum(terms.into()))).filter(|dim| dim.weight() <= MAX_WEIGHT).unwrap_or(Self::UNKNOWN),
+        }
+    }
+
+    fn plus(&self, other: &Self) -> Option<Self> {
+        if let (Some(a), Some(b)) = (self.fixed(), other.fixed()) {
+            return Some(a.saturating_add(b).into());
+        }
+        Some(Self::normalized([self.terms()?, other.terms()?].concat()))
+    }
+
+    fn minus(&self, other: &Self) -> Option<Self> {
+        self.plus(&-other)
+    }
+
+    fn times(&self, other: &Self) -> Option<Self> {
+        if let (Some(a), Some(b)) = (self.fixed(), other.fixed()) {
+            return Some(a.saturating_mul(b).into());
+        }
+        let (left, right) = (self.terms()?, other.terms()?);
+        Some(Self::normalized(left.iter().flat_map(|a| right.iter().map(|b| a.times(b))).collect()))
+    }
+
+    fn over(&self, divisor: &Self) -> Option<Self> {
+        match (self.fixed(), divisor.fixed()) {
+            (Some(a), Some(b)) => floor_div(a, b).map(Self::from),
+            (_, Some(0)) => None,
+            (_, Some(b @ 1..)) => self.over_number(b),
+            _ => self.over_exactly(divisor).or_else(|| Some(Atom::Quotient(self.clone(), divisor.clone()).into())),
+        }
+    }
+
+    /// Takes whole multiples out of the quotient, reduces what is left and merges a quotient of a quotient.
+    fn over_number(&self, divisor: i64) -> Option<Self> {
+        let terms = self.terms()?;
+        let is_whole = |term: &Term| term.factors.is_empty() || term.coefficient % divisor == 0;
+        let part = |terms: &[Term], coefficient: &dyn Fn(&Term) -> i64| {
+            Self::normalized(terms.iter().map(|term| Term { coefficient: coefficient(term), ..term.clone() }).collect())
+        };
+        let whole = part(&terms, &|term| if is_whole(term) { term.coefficient.div_euclid(divisor) } else { 0 });
+        let rest = (self - &whole * divisor).terms()?;
+        let varying: Vec<&Term> = rest.iter().filter(|term| !term.factors.is_empty()).collect();
+        if varying.is_empty() {
+            return Some(whole);
+        }
+        let common = varying.iter().fold(divisor, |common, term| gcd(common, term.coefficient));
+        let (rest, divisor) = (part(&rest, &|term| term.coefficient.div_euclid(common)), divisor / common);
+        let constant = rest.terms()?.iter().find(|term| term.factors.is_empty()).map_or(0, |term| term.coefficient);
+        Some(match (&rest - constant).atom() {
+            Some(Atom::Quotient(a, b)) if b.fixed().is_some_and(|b| b > 0) => {
+                whole + (a + b * constant) / (b * divisor)
+            }
+            _ => whole + Self::from(Atom::Quotient(rest, divisor.into())),
+        })
+    }
+
+    /// Long division, if it leaves no remainder.
+    fn over_exactly(&self, divisor: &Self) -> Option<Self> {
+        let leading = divisor.terms()?.into_iter().next()?;
+        let (mut quotient, mut rest) = (Self::from(0), self.clone());
+        for _ in 0..MAX_WEIGHT {
+            let Some(term) = rest.terms()?.into_iter().next() else { return Some(quotient) };
+            let step = Self::normalized(vec![term.over(&leading)?]);
+            rest = rest - &step * divisor;
+            quotient = quotient + step;
+        }
+        None
+    }
+}
+
+impl Term {
+    fn times(&self, other: &Self) -> Self {
+        let mut factors = [self.factors.as_slice(), &other.factors].concat();
+        factors.sort();
+        Self { factors, coefficient: self.coefficient.saturating_mul(other.coefficient) }
+    }
+
+    fn over(mut self, divisor: &Self) -> Option<Self> {
+        for factor in &divisor.factors {
+            self.factors.remove(self.factors.iter().position(|own| own == factor)?);
+        }
+        let divides = self.coefficient.checked_rem(divisor.coefficient)? == 0;
+        divides.then(|| Self { coefficient: self.coefficient / divisor.coefficient, ..self })
+    }
+}
+
+impl Atom {
+    fn parts(&self) -> impl Iterator<Item = &Dim> {
+        match self {
+            Self::Named(_) => [None, None],
+            Self::AtMost(_, bound) => [Some(bound), None],
+            Self::Quotient(a, b) | Self::Min(a, b) | Self::Max(a, b) => [Some(a), Some(b)],
+        }
+        .into_iter()
+        .flatten()
+    }
+}
+
+fn floor_div(a: i64, b: i64) -> Option<i64> {
+    let quotient = a.checked_div(b)?;
+    Some(quotient - i64::from(a % b != 0 && (a < 0) != (b < 0)))
+}
+
+fn gcd(positive: i64, other: i64) -> i64 {
+    match other.rem_euclid(positive) {
+        0 => positive,
+        rest => gcd(rest, positive),
+    }
+}
+
+impl From<i64> for Dim {
+    fn from(number: i64) -> Self {
+        Self(Form::Fixed(number))
+    }
+}
+
+impl From<&Dim> for Dim {
+    fn from(dim: &Dim) -> Self {
+        dim.clone()
+    }
+}
+
+impl From<Atom> for Dim {
+    fn from(atom: Atom) -> Self {
+        if atom.parts().any(Self::is_unnamed) {
+            return Self::UNKNOWN;
+        }
+        Self::normalized(vec![Term { factors: vec![atom], coefficient: 1 }])
+    }
+}
+
+impl PartialEq<i64> for Dim {
+    fn eq(&self, number: &i64) -> bool {
+        self.fixed() == Some(*number)
+    }
+}
+
+macro_rules! operator {
+    ($operator:ident, $method:ident, $checked:ident) => {
+        operator!($operator, $method, $checked, Dim);
+        operator!($operator, $method, $checked, &Dim);
+    };
+    ($operator:ident, $method:ident, $checked:ident, $left:ty) => {
+        impl<T: Into<Dim>> $operator<T> for $left {
+            type Output = Dim;
+
+            fn $method(self, other: T) -> Dim {
+                self.$checked(&other.into()).unwrap_or(Dim::UNKNOWN)
+            }
+        }
+    };
+}
+
+operator!(Add, add, plus);
+operator!(Sub, sub, minus);
+operator!(Mul, mul, times);
+operator!(Div, div, over);
+
+impl Neg for &Dim {
+    type Output = Dim;
+
+    fn neg(self) -> Dim {
+        self * -1
+    }
+}
+
+impl<T: Into<Dim>> std::iter::Sum<T> for Dim {
+    fn sum<I: Iterator<Item = T>>(dims: I) -> Self {
+        dims.fold(0.into(), Add::add)
+    }
+}
+
+impl<T: Into<Dim>> std::iter::Product<T> for Dim {
+    fn product<I: Iterator<Item = T>>(dims: I) -> Self {
+        dims.fold(1.into(), Mul::mul)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn dim(text: &str) -> Dim {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn equal_expressions_have_one_form() {
+        let cases = [
+            ("b*a + a*b", "2*a*b"),
+            ("(768*batch*seq)/(12*batch)", "64*seq"),
+            ("(batch*past + batch*seq)/(past + seq)", "batch"),
+            ("((h + 1)/2 + 1)/2", "(h + 3)/4"),
+            ("(h + 2 - 3)/2 + 1", "(h + 1)/2"),
+            ("(4*h + 2)/8", "h/2"),
+            ("max(seq, min(512, seq))", "seq"),
+            ("min(seq, seq + 1) - max(0, seq)", "0"),
+            ("min(n, (found<=n))", "(found<=n)"),
+            ("? - ?", "?"),
+        ];
+        for (text, normal) in cases {
+            assert_eq!(dim(text).to_string(), normal, "{text}");
+        }
+    }
+
+    /// An expression of `a` and `b`, and its value by plain arithmetic.
+    fn random(rng: &mut oorandom::Rand32, depth: u32, sizes: [i64; 2]) -> (Dim, i64) {
+        let choice = rng.rand_range(0..if depth == 0 { 3 } else { 9 }) as usize;
+        let number = i64::from(rng.rand_range(1..9));
+        match choice {
+            0 | 1 => return (Dim::named(["a", "b"][choice]), sizes[choice]),
+            2 => return (number.into(), number),
+            _ => {}
+        }
+        let ((x, m), (y, n)) = (random(rng, depth - 1, sizes), random(rng, depth - 1, sizes));
+        match choice {
+            3 => (x + y, m + n),
+            4 => (x - y, m - n),
+            5 => (x * y, m * n),
+            6 => (x / number, m.div_euclid(number)),
+            7 => (x.minimum(&y), m.min(n)),
+            _ => (x.maximum(&y), m.max(n)),
+        }
+    }
+
+    #[test]
+    fn simplifying_and_printing_keep_the_value() {
+        let mut rng = oorandom::Rand32::new(1);
+        for _ in 0..5000 {
+            let [a, b] = [rng.rand_range(0..20), rng.rand_range(0..20)];
+            let (expression, expected) = random(&mut rng, 3, [a.into(), b.into()]);
+            let sizes = Sizes::from([("a".into(), a.into()), ("b".into(), b.into())]);
+            assert_eq!(expression.at(&sizes), Some(expected), "{expression} at {sizes:?}");
+            assert_eq!(dim(&expression.to_string()), expression);
+        }
+    }
+}

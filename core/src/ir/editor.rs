@@ -1,0 +1,394 @@
+//! The one way to change a graph.
+//!
+//! Each edit notes the layer it touched and drops the decisions above it that it could invalidate. That makes passes
+//! safe in any order, and tells the pass manager what changed without asking the pass.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::graph::{Step, Value};
+use super::{
+    Arena, Dim, Fact, Graph, Known, Layer, Metadata, Node, NodeId, Origin, Share, Sizes, Type, ValueId, Weight,
+};
+use crate::op::{OpDef, infer};
+use crate::{Result, ensure};
+
+/// Changes a graph. The graph need only be valid again when the pass, or [`Editor::finish`], ends.
+pub struct Editor<'a> {
+    graph: &'a mut Graph,
+}
+
+/// An output of a node that is being added: a name, with a type unless that can be inferred.
+///
+/// It converts from `"name"` and from `("name", ty)`. An empty name omits the output, and a name that is taken gets
+/// a suffix.
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub(crate) name: String,
+    pub(crate) ty: Option<Type>,
+}
+
+impl From<&str> for Output {
+    fn from(name: &str) -> Self {
+        (name, None).into()
+    }
+}
+
+impl<S: Into<String>, T: Into<Option<Type>>> From<(S, T)> for Output {
+    fn from((name, ty): (S, T)) -> Self {
+        Self { name: name.into(), ty: ty.into() }
+    }
+}
+
+/// What keeps a long run of edits linear in time.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Scratchpad {
+    /// The slots that read each value, built on first need. Stale entries are skipped rather than removed.
+    uses: Option<FxHashMap<ValueId, Vec<(NodeId, usize)>>>,
+    /// The last suffix given to each name.
+    suffixes: FxHashMap<String, u32>,
+}
+
+impl Graph {
+    /// An editor of this graph. Passes get theirs from [`Context::rewrite`](crate::pass::Context::rewrite).
+    pub fn edit(&mut self) -> Editor<'_> {
+        Editor { graph: self }
+    }
+
+    /// Whether [`Editor::replace_value`] can leave `old` without any use.
+    pub fn can_replace(&self, old: ValueId, new: ValueId) -> bool {
+        !self.is_output(old) || (self.producer(old).is_some() && self.producer(new).is_some() && !self.is_output(new))
+    }
+}
+
+/// The interface.
+impl Editor<'_> {
+    /// The graph as it stands.
+    pub fn graph(&self) -> &Graph {
+        self.graph
+    }
+
+    /// Adds a value that the caller supplies.
+    pub fn add_input(&mut self, name: &str, ty: Type) -> ValueId {
+        let value = self.add_value(name, ty.into(), Origin::Input);
+        self.graph.inputs.push(value);
+        value
+    }
+
+    /// Adds a value that is stored with the graph.
+    pub fn add_weight(&mut self, name: &str, ty: Type, weight: Weight) -> ValueId {
+        let known = weight.data.clone().filter(|_| !weight.overridable).map(Known::Data);
+        let value = self.add_value(name, Fact { ty, known }, Origin::Weight(weight.into()));
+        self.graph.weights.push(value);
+        value
+    }
+
+    /// Removes the weights for which `is_needed` says no.
+    pub fn retain_weights(&mut self, is_needed: impl Fn(ValueId) -> bool) {
+        for weight in self.graph.weights.extract_if(.., |weight| !is_needed(*weight)) {
+            self.graph.names.remove(&self.graph.values[weight].name);
+            self.graph.revisions.bump(Layer::Dataflow);
+        }
+    }
+
+    /// In a subgraph, adds the stand-in for the next of its node's captures.
+    pub fn add_capture(&mut self, name: &str, fact: Fact) -> ValueId {
+        let value = self.add_value(name, fact, Origin::Capture);
+        self.graph.captures.push(value);
+        value
+    }
+
+    /// Hands a value back to the caller.
+    pub fn add_output(&mut self, value: ValueId) {
+        self.touch(Layer::Dataflow);
+        self.graph.outputs.push(value);
+        self.graph.values[value].is_output = true;
+    }
+
+    /// Says that an input or weight is state, so that nothing is inferred from its data. Call it before adding readers.
+    pub fn declare_state(&mut self, state: ValueId) {
+        self.touch(Layer::Dataflow);
+        self.graph.facts[state].known = None;
+        self.graph.states.insert(state);
+    }
+
+    /// Says that `output` must end up in the bytes of `state`.
+    pub fn add_update(&mut self, output: ValueId, state: ValueId) {
+        self.declare_state(state);
+        self.graph.updates.insert(output, state);
+    }
+
+    /// Sets the text that is carried along with the graph.
+    pub fn set_metadata(&mut self, metadata: Metadata) {
+        self.graph.metadata = metadata;
+    }
+
+    /// Changes the sizes at which memory is counted, here and in every subgraph.
+    pub fn set_sizes(&mut self, sizes: &Sizes) {
+        if self.graph.sizes == *sizes {
+            return;
+        }
+        self.touch_keeping_sharing(Layer::Dataflow);
+        self.graph.sizes = sizes.clone();
+        for id in self.graph.order() {
+            if !self.graph.node(id).bodies.is_empty() {
+                self.node_mut(id).bodies.values_mut().for_each(|body| Arc::make_mut(body).edit().set_sizes(sizes));
+            }
+        }
+    }
+
+    fn add_value(&mut self, name: &str, mut fact: Fact, origin: Origin) -> ValueId {
+        self.touch(Layer::Dataflow);
+        let name = self.free_name(name);
+        if fact.ty.shape.iter().any(Dim::is_unnamed) {
+            let christen = |(axis, dim): (usize, &Dim)| match dim.is_unnamed() {
+                true => dim.christened(&format!("{name}.{axis}")),
+                false => dim.clone(),
+            };
+            fact.ty.shape = fact.ty.shape.iter().enumerate().map(christen).collect();
+        }
+        self.graph.facts.push(fact);
+        let value = self.graph.values.push(Value { name: name.clone(), origin, is_output: false });
+        self.graph.names.insert(name, value);
+        value
+    }
+
+    fn free_name(&mut self, wanted: &str) -> Arc<str> {
+        let mut name = Arc::from(wanted);
+        while self.graph.names.contains_key(&name) {
+            let suffix = self.graph.scratchpad.suffixes.entry(wanted.into()).or_insert(1);
+            *suffix += 1;
+            name = format!("{wanted}#{suffix}").into();
+        }
+        name
+    }
+}
+
+/// The dataflow.
+impl Editor<'_> {
+    /// Adds a node as the last step, and infers its outputs' types.
+    pub fn push(&mut self, node: Node, outputs: impl IntoIterator<Item = impl Into<Output>>) -> Result<NodeId> {
+        self.add_node(None, node, outputs.into_iter().map(Into::into).collect())
+    }
+
+    /// Adds a node just before `anchor`, and infers its outputs' types.
+    pub fn insert_before(
+        &mut self,
+        anchor: NodeId,
+        node: Node,
+        outputs: impl IntoIterator<Item = impl Into<Output>>,
+    ) -> Result<NodeId> {
+        ensure!(!self.graph.steps[anchor].is_removed, "`{}` was removed", self.graph.label(anchor));
+        self.add_node(Some(anchor), node, outputs.into_iter().map(Into::into).collect())
+    }
+
+    fn add_node(&mut self, before: Option<NodeId>, mut node: Node, outputs: Vec<Output>) -> Result<NodeId> {
+        node.def = OpDef::named(&node.op)?;
+        node.outputs = vec![None; outputs.len()];
+        node.shares.clear();
+        node.assembled.clear();
+        let facts = infer(self.graph.site_of(&node), &outputs)?;
+        self.touch(Layer::Dataflow);
+        let id = self.graph.steps.push(Step { node: node.into(), previous: None, next: None, is_removed: false });
+        for (index, (output, fact)) in outputs.iter().zip(facts).enumerate() {
+            let value = fact.map(|fact| self.add_value(&output.name, fact, Origin::Result(id, index)));
+            self.node_mut(id).outputs[index] = value;
+        }
+        if let Some(uses) = &mut self.graph.scratchpad.uses {
+            self.graph.steps[id].node.reads().for_each(|(slot, value)| uses.entry(value).or_default().push((id, slot)));
+        }
+        let previous = before.map_or(self.graph.last, |anchor| self.graph.steps[anchor].previous);
+        self.link(previous, Some(id));
+        self.link(Some(id), before);
+        Ok(id)
+    }
+
+    /// Removes a node, and frees the names of its outputs. Nothing may still read them when the pass ends.
+    pub fn remove(&mut self, id: NodeId) {
+        let Step { node, previous, next, is_removed: false } = self.graph.steps[id].clone() else { return };
+        if node.shares.is_empty() && node.assembled.is_empty() {
+            self.touch_keeping_sharing(Layer::Dataflow);
+        } else {
+            self.touch(Layer::Dataflow);
+        }
+        self.link(previous, next);
+        self.graph.steps[id].is_removed = true;
+        for (_, value) in node.results() {
+            self.graph.names.remove(&self.graph.values[value].name);
+        }
+    }
+
+    /// Changes the value that a node reads in one slot.
+    pub fn set_operand(&mut self, id: NodeId, slot: usize, value: ValueId) {
+        if self.graph.node(id).operand(slot) != Some(value) {
+            self.touch(Layer::Dataflow);
+            self.node_mut(id).set_operand(slot, value);
+            self.graph.scratchpad.uses.iter_mut().for_each(|uses| uses.entry(value).or_default().push((id, slot)));
+        }
+    }
+
+    /// Makes every node that reads `old` read `new`. If `old` is an output of the graph, it stays one.
+    pub fn replace_uses(&mut self, old: ValueId, new: ValueId) {
+        let mut uses = self.graph.scratchpad.uses.take().unwrap_or_else(|| {
+            let mut uses = FxHashMap::<_, Vec<_>>::default();
+            for (id, node) in self.graph.nodes() {
+                node.reads().for_each(|(slot, value)| uses.entry(value).or_default().push((id, slot)));
+            }
+            uses
+        });
+        let slots = uses.remove(&old).unwrap_or_default();
+        self.graph.scratchpad.uses = Some(uses);
+        for (id, slot) in slots {
+            if !self.graph.steps[id].is_removed && self.graph.node(id).operand(slot) == Some(old) {
+                self.set_operand(id, slot, new);
+            }
+        }
+    }
+
+    /// Makes `new` the graph's output in place of `old`. The two swap names, so that the output keeps its own.
+    pub fn replace_output(&mut self, old: ValueId, new: ValueId) -> Result<()> {
+        if old == new || !self.graph.is_output(old) {
+            return Ok(());
+        }
+        let (old_name, new_name) = (self.graph.name_of(old), self.graph.name_of(new));
+        ensure!(self.graph.can_replace(old, new), "`{new_name}` cannot take the name of the output `{old_name}`");
+        self.swap_names(old, new);
+        self.graph.outputs.iter_mut().filter(|output| **output == old).for_each(|output| *output = new);
+        self.graph.values[old].is_output = false;
+        self.graph.values[new].is_output = true;
+        if let Some(state) = self.graph.updates.remove(&old) {
+            self.graph.updates.insert(new, state);
+        }
+        Ok(())
+    }
+
+    /// Replaces every use of `old`, as an operand and as an output. See [`Graph::can_replace`].
+    pub fn replace_value(&mut self, old: ValueId, new: ValueId) -> Result<()> {
+        self.replace_output(old, new)?;
+        self.replace_uses(old, new);
+        Ok(())
+    }
+
+    /// Gives a result another name, with a suffix if that one is taken. Outputs of the graph keep theirs.
+    pub fn rename(&mut self, value: ValueId, name: &str) {
+        if self.graph.name_of(value) != name && !self.graph.is_output(value) {
+            self.touch_keeping_sharing(Layer::Dataflow);
+            self.graph.names.remove(&self.graph.values[value].name);
+            let name = self.free_name(name);
+            self.graph.names.insert(name.clone(), value);
+            self.graph.values[value].name = name;
+        }
+    }
+
+    fn swap_names(&mut self, a: ValueId, b: ValueId) {
+        self.touch(Layer::Dataflow);
+        let names = [b, a].map(|value| self.graph.values[value].name.clone());
+        for (value, name) in [a, b].into_iter().zip(names) {
+            self.graph.values[value].name = name.clone();
+            if self.graph.producer(value).is_none_or(|node| !self.graph.steps[node].is_removed) {
+                self.graph.names.insert(name, value);
+            } else {
+                self.graph.names.remove(&name);
+            }
+        }
+    }
+
+    /// Replaces a subgraph of a node with an edited copy of it.
+    pub fn set_body(&mut self, id: NodeId, name: &str, body: Graph) {
+        let old = self.graph.node(id).bodies.get(name);
+        if let Some(layer) = old.map_or(Some(Layer::Dataflow), |old| body.revisions.lowest_change(old.revisions)) {
+            self.touch_keeping_sharing(layer);
+            self.node_mut(id).bodies.insert(name.into(), body.into());
+        }
+    }
+
+    /// Replaces the whole graph, decisions included.
+    pub fn replace_graph(&mut self, graph: Graph) {
+        let revisions = self.graph.revisions;
+        *self.graph = Graph { revisions, ..graph };
+        self.graph.revisions.bump(Layer::Dataflow);
+    }
+
+    /// Verifies the graph, and brings what is known of its values up to date.
+    pub fn finish(self) -> Result<()> {
+        self.graph.scratchpad.uses = None;
+        self.graph.verify()?;
+        self.graph.infer_again()
+    }
+
+    fn node_mut(&mut self, id: NodeId) -> &mut Node {
+        Arc::make_mut(&mut self.graph.steps[id].node)
+    }
+
+    fn link(&mut self, earlier: Option<NodeId>, later: Option<NodeId>) {
+        *earlier.map_or(&mut self.graph.first, |id| &mut self.graph.steps[id].next) = later;
+        *later.map_or(&mut self.graph.last, |id| &mut self.graph.steps[id].previous) = earlier;
+    }
+}
+
+/// The layers above the dataflow.
+impl Editor<'_> {
+    /// Runs the nodes in this order, which must name each of them once.
+    pub fn set_order(&mut self, order: &[NodeId]) -> Result<()> {
+        let mut old = self.graph.order();
+        if old == order {
+            return Ok(());
+        }
+        let mut new = order.to_vec();
+        old.sort_unstable();
+        new.sort_unstable();
+        ensure!(old == new, "the new order does not name every node exactly once");
+        self.touch(Layer::Order);
+        let ids = || order.iter().copied().map(Some);
+        [None].into_iter().chain(ids()).zip(ids().chain([None])).for_each(|(earlier, later)| self.link(earlier, later));
+        Ok(())
+    }
+
+    /// Decides which outputs of a node share bytes, and the slots of the operands that it finds assembled.
+    pub fn set_sharing(
+        &mut self,
+        id: NodeId,
+        shares: BTreeMap<usize, Share>,
+        assembled: impl IntoIterator<Item = usize>,
+    ) {
+        let (node, assembled) = (self.graph.node(id), assembled.into_iter().collect());
+        if (&node.shares, &node.assembled) != (&shares, &assembled) {
+            self.touch(Layer::Sharing);
+            self.graph.sharing_nodes.insert(id);
+            let node = self.node_mut(id);
+            (node.shares, node.assembled) = (shares, assembled);
+        }
+    }
+
+    /// Drops every decision on sharing, and with it the placement.
+    pub fn clear_sharing(&mut self) {
+        for id in std::mem::take(&mut self.graph.sharing_nodes) {
+            self.touch(Layer::Sharing);
+            let node = self.node_mut(id);
+            node.shares.clear();
+            node.assembled.clear();
+        }
+    }
+
+    /// Sets or drops the placement.
+    pub fn set_arena(&mut self, arena: Option<Arena>) {
+        if self.graph.arena != arena {
+            self.graph.revisions.bump(Layer::Offsets);
+            self.graph.arena = arena;
+        }
+    }
+
+    fn touch(&mut self, layer: Layer) {
+        self.touch_keeping_sharing(layer);
+        if layer < Layer::Sharing {
+            self.clear_sharing();
+        }
+    }
+
+    fn touch_keeping_sharing(&mut self, layer: Layer) {
+        self.graph.revisions.bump(layer);
+        self.set_arena(None);
+    }
+}

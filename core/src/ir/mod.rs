@@ -1,0 +1,27 @@
+//! The intermediate representation: pure SSA dataflow, with order, sharing and offsets as layers on top.
+
+mod attr;
+mod dim;
+mod dim_text;
+mod editor;
+mod graph;
+mod id;
+mod layout;
+mod node;
+mod tensor;
+mod types;
+mod value;
+mod verify;
+
+pub use attr::{Attr, Attrs};
+pub use dim::{Dim, Sizes};
+pub use editor::{Editor, Output};
+pub use graph::{Arena, Graph, Layer, Metadata};
+pub use id::{BufferId, Id, IdMap, NodeId, ValueId};
+pub use layout::{Layout, Window};
+pub use node::{Claims, Node, Share};
+pub use tensor::Tensor;
+pub use types::{DType, Type};
+pub use value::{Fact, FileRange, Known, Origin, Weight};
+
+pub(crate) use graph::Revisions;

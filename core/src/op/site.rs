@@ -1,0 +1,94 @@
+//! A node together with what is known of its operands: all that an op's definition gets to see.
+
+use super::OpDef;
+use crate::ir::{Attr, Dim, Fact, IdMap, Node, Sizes, Type, ValueId};
+use crate::{Error, Result};
+
+/// A node in its surroundings.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    node: &'a Node,
+    facts: &'a IdMap<ValueId, Fact>,
+    opset: u32,
+    sizes: &'a Sizes,
+    /// While the outputs are being inferred, the types that the node declares for them.
+    pub(super) declared: &'a [crate::ir::Output],
+}
+
+impl<'a> Site<'a> {
+    /// The node, with `facts` as what is known of the values of its graph.
+    pub fn new(node: &'a Node, facts: &'a IdMap<ValueId, Fact>, opset: u32, sizes: &'a Sizes) -> Self {
+        Self { node, facts, opset, sizes, declared: &[] }
+    }
+
+    /// The node.
+    pub fn node(&self) -> &'a Node {
+        self.node
+    }
+
+    /// The version of the standard ops.
+    pub fn opset(&self) -> u32 {
+        self.opset
+    }
+
+    /// The sizes to plan for.
+    pub fn sizes(&self) -> &'a Sizes {
+        self.sizes
+    }
+
+    /// What is known of an operand, unless it is omitted.
+    pub fn operand(&self, slot: usize) -> Option<&'a Fact> {
+        self.node.operand(slot).map(|value| &self.facts[value])
+    }
+
+    /// The type of an operand that must be there.
+    pub fn input(&self, slot: usize) -> Result<&'a Type> {
+        self.operand(slot).map(|fact| &fact.ty).ok_or_else(|| Error::new(format!("operand {} is missing", slot + 1)))
+    }
+
+    /// The type of an output. During inference it is there only if the node declares it.
+    pub fn output(&self, index: usize) -> Option<&'a Type> {
+        match self.declared.get(index) {
+            Some(output) => output.ty.as_ref(),
+            None => self.node.output(index).map(|value| &self.facts[value].ty),
+        }
+    }
+
+    /// An attribute.
+    pub fn attr(&self, name: &str) -> Option<&'a Attr> {
+        self.node.attrs.get(name)
+    }
+
+    /// An integer attribute.
+    pub fn int(&self, name: &str) -> Option<i64> {
+        self.attr(name)?.as_int()
+    }
+
+    /// An attribute that lists integers.
+    pub fn ints(&self, name: &str) -> Option<Vec<i64>> {
+        self.attr(name)?.as_ints()
+    }
+
+    /// A numeric attribute.
+    pub fn float(&self, name: &str) -> Option<f64> {
+        self.attr(name)?.as_float()
+    }
+
+    /// A string attribute.
+    pub fn text(&self, name: &str) -> Option<&'a str> {
+        self.attr(name)?.as_text()
+    }
+
+    /// Whether two dimensions are known to differ, at the sizes to plan for.
+    pub fn differ(&self, a: &Dim, b: &Dim) -> bool {
+        matches!((a.at(self.sizes), b.at(self.sizes)), (Some(a), Some(b)) if a != b)
+    }
+
+    pub(super) fn def(&self) -> Option<&'static OpDef> {
+        self.node.def()
+    }
+
+    pub(super) fn bytes(&self, value: ValueId) -> Option<u64> {
+        self.facts[value].ty.bytes_at(self.sizes)
+    }
+}

@@ -1,0 +1,121 @@
+//! The questions that passes ask of a node. Where neither the node nor its op has an answer, it is the cautious one.
+
+use super::Site;
+use super::def::Role;
+use crate::ir::{Dim, Graph, Layout, Share};
+
+/// What moving a byte to or from memory costs, in FLOPs: about the ratio of the two rates on one CPU core.
+const FLOPS_PER_BYTE: f64 = 10.0;
+
+impl<'a> Site<'a> {
+    fn role(&self) -> Role {
+        self.def().map_or(Role::Plain, |def| def.role)
+    }
+
+    /// Whether lowtide knows nothing of the node: its op is not registered, and it does not say whether it is pure.
+    pub fn is_opaque(&self) -> bool {
+        self.def().is_none() && self.node().claims.pure.is_none()
+    }
+
+    /// Whether it may be moved, repeated, merged or dropped.
+    pub fn is_pure(&self) -> bool {
+        let is_pure = |body: &Graph| body.nodes().all(|(id, _)| body.site(id).is_pure());
+        self.node().claims.pure.unwrap_or_else(|| self.def().is_some_and(|def| (def.is_pure)(self)))
+            && self.node().bodies.values().all(|body| is_pure(body))
+    }
+
+    /// Whether its outputs are stored with the graph, like weights.
+    pub fn is_constant(&self) -> bool {
+        matches!(self.role(), Role::Constant)
+    }
+
+    /// Whether its first output is its first operand, bit for bit.
+    pub fn is_copy(&self) -> bool {
+        self.def().is_some_and(|def| (def.is_copy)(self))
+            && self.output(0).is_some()
+            && self.output(0) == self.input(0).ok()
+    }
+
+    /// The subgraph that it stands for, if it is only a group of other nodes.
+    pub fn group(&self) -> Option<&'a Graph> {
+        self.node().bodies.values().next().filter(|_| matches!(self.role(), Role::Group)).map(AsRef::as_ref)
+    }
+
+    /// Whether it makes its outputs in one sweep, each element from the operands' elements at that place.
+    pub fn is_elementwise(&self) -> bool {
+        let Some(body) = self.group() else { return matches!(self.role(), Role::Elementwise) };
+        let mut shapes = body.outputs().iter().map(|&output| &body.type_of(output).shape);
+        let shape = shapes.next();
+        body.nodes().all(|(id, _)| body.site(id).is_elementwise()) && shapes.all(|other| Some(other) == shape)
+    }
+
+    /// Whether its operands need not be dense.
+    pub fn reads_strided(&self) -> bool {
+        self.def().is_some_and(|def| def.reads_strided) || self.is_elementwise()
+    }
+
+    /// Whether a pass may decide to make its outputs views of its first operand.
+    pub fn may_view(&self) -> bool {
+        matches!(self.role(), Role::View(_))
+    }
+
+    /// An output as a view of a first operand with this layout: its offset in elements, and its own layout.
+    pub fn view(&self, output: usize, source: &Layout) -> Option<(Dim, Layout)> {
+        let Role::View(rule) = self.role() else { return None };
+        let (from, to) = (self.input(0).ok()?, self.output(output)?);
+        let window = rule(self, output, &source.strides(&from.shape)?)?;
+        let layout = Layout::from_strides(&to.shape, window.strides);
+        // Elements narrower than a byte have no address of their own.
+        let is_addressable = from.dtype.bits() >= 8 || (layout == Layout::Dense && window.offset == 0);
+        (is_addressable && window.offset.at(self.sizes()).is_some()).then_some((window.offset, layout))
+    }
+
+    /// The element of the first output at which each operand starts, if that output is the operands side by side.
+    pub fn parts(&self) -> Option<Vec<Dim>> {
+        let Role::Assembly(offsets) = self.role() else { return None };
+        offsets(self).filter(|_| self.output(0).is_some_and(|ty| ty.dtype.bits() >= 8))
+    }
+
+    /// Whether an output may take the bytes of the operand in `slot`, which has this layout, once nothing needs them.
+    ///
+    /// If other slots read those bytes, they must hold the same value and be allowed too.
+    pub fn may_overwrite(&self, output: usize, slot: usize, layout: &Layout) -> bool {
+        let (Some(to), Ok(from)) = (self.output(output), self.input(slot)) else { return false };
+        if self.node().claims.views.contains_key(&output) {
+            return false;
+        } else if output == 0 && self.node().claims.may_overwrite.contains(&slot) {
+            return true;
+        }
+        let is_listed = output == 0 && self.def().is_some_and(|def| def.overwritable.contains(&slot)) && from == to;
+        // A sweep's writes stay behind its reads as long as the elements do not widen.
+        let is_swept = || from.shape == to.shape && from.dtype.bits() >= to.dtype.bits() && self.is_elementwise();
+        *layout == Layout::Dense && (is_listed || is_swept())
+    }
+
+    /// Its cost: as it claims, or else an estimate in FLOPs of its arithmetic and its memory traffic.
+    pub fn cost(&self) -> Option<f64> {
+        self.node().claims.cost.or_else(|| Some(self.flops()? + FLOPS_PER_BYTE * self.traffic()? as f64))
+    }
+
+    fn flops(&self) -> Option<f64> {
+        match self.group() {
+            Some(body) => body.nodes().map(|(id, _)| body.site(id).flops()).sum(),
+            None => (self.def()?.flops)(self),
+        }
+    }
+
+    /// The bytes read and written. Views and assembled operands move none.
+    fn traffic(&self) -> Option<u64> {
+        let node = self.node();
+        let copied = node.results().filter(|&(index, _)| !matches!(node.share(index), Some(Share::View(_))));
+        let written: u64 = copied.map(|(_, value)| self.bytes(value)).sum::<Option<_>>()?;
+        let unassembled = node.reads().filter(|(slot, _)| !node.assembled().contains(slot));
+        let read: u64 = unassembled.map(|(_, value)| self.bytes(value)).sum::<Option<_>>()?;
+        Some(match self.role() {
+            Role::Constant => 0,
+            Role::View(_) => 2 * written,
+            Role::Assembly(_) => 2 * read,
+            _ => read + written,
+        })
+    }
+}

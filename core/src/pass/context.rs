@@ -1,0 +1,115 @@
+//! What a running pass sees and can do.
+
+use std::cell::{Cell, RefCell};
+use std::fmt::Display;
+use std::rc::Rc;
+
+use super::{Pass, Record, Remark};
+use crate::analysis::{Analyses, Analysis, Cache};
+use crate::ir::{Editor, Graph, NodeId};
+use crate::{Goal, Result, Settings, Work};
+
+/// A pass's one door to the graph, its analyses and the report.
+pub struct Context<'a> {
+    pub(super) graph: &'a mut Graph,
+    pub(super) cache: Rc<Cache>,
+    pub(super) settings: &'a Settings,
+    pub(super) goal: Goal,
+    pub(super) later: &'a [&'a str],
+    pub(super) record: &'a RefCell<Record>,
+    pub(super) rewrites_left: &'a Cell<u64>,
+}
+
+impl Context<'_> {
+    /// The graph as it stands.
+    pub fn graph(&self) -> &Graph {
+        self.graph
+    }
+
+    /// The assumptions that memory is counted under.
+    pub fn settings(&self) -> &Settings {
+        self.settings
+    }
+
+    /// What to aim for. Within `fit`, that may be less memory than the user's budget.
+    pub fn goal(&self) -> Goal {
+        self.goal
+    }
+
+    /// An analysis of the graph as it stands. It stays usable after an edit, but then describes the past.
+    pub fn analysis<A: Analysis>(&self) -> Rc<A> {
+        self.analyses().get()
+    }
+
+    /// All analyses of the graph as it stands.
+    pub fn analyses(&self) -> Analyses<'_> {
+        Analyses::with_cache(self.graph, self.settings, self.cache.clone())
+    }
+
+    /// Whether the pipeline runs the named pass after this one, so that this one may count on its work.
+    pub fn runs_later(&self, pass: &str) -> bool {
+        self.later.contains(&pass)
+    }
+
+    /// The allowance for a search that takes `units` at default effort.
+    pub fn work(&self, units: u64) -> Work {
+        self.settings.work(&self.record.borrow().name, units)
+    }
+
+    /// Makes one rewrite, and counts it under `what`, such as `"nodes merged"`, if it changes anything.
+    ///
+    /// Past `--rewrite-limit` the edits are not made and the answer is `None`, so the graph must be valid after each
+    /// rewrite.
+    pub fn rewrite<T>(&mut self, what: &str, edits: impl FnOnce(&mut Editor) -> Result<T>) -> Result<Option<T>> {
+        if self.rewrites_left.get() == 0 {
+            return Ok(None);
+        }
+        let before = self.graph.revisions();
+        let result = edits(&mut self.graph.edit())?;
+        if self.graph.revisions() != before {
+            self.rewrites_left.set(self.rewrites_left.get() - 1);
+            self.count(what, 1);
+            if self.rewrites_left.get() == 0 {
+                self.note(format!("the rewrite limit is reached; the last rewrite was one of: {what}"));
+            }
+        }
+        Ok(Some(result))
+    }
+
+    /// Adds to one of the pass's statistics. An empty `what` is not shown.
+    pub fn count(&self, what: &str, count: u64) {
+        if !what.is_empty() && count > 0 {
+            *self.record.borrow_mut().statistics.entry(what.into()).or_default() += count;
+        }
+    }
+
+    /// Says something about a node, such as why it was left alone.
+    pub fn remark(&self, node: NodeId, message: impl Display) {
+        let remark = Remark { node: Some(self.graph.label(node).into()), message: message.to_string() };
+        self.record.borrow_mut().remarks.push(remark);
+    }
+
+    /// Says something about the whole graph.
+    pub fn note(&self, message: impl Display) {
+        self.record.borrow_mut().remarks.push(Remark { node: None, message: message.to_string() });
+    }
+
+    /// Runs `pass` on each subgraph of this graph, except those of groups, which run as one sweep.
+    ///
+    /// A pass calls this with itself in order to work at every depth. Subgraphs have no budget of their own.
+    pub fn run_on_bodies(&mut self, pass: &dyn Pass) -> Result<()> {
+        let is_nested = |&id: &NodeId| !self.graph.node(id).bodies.is_empty() && self.graph.site(id).group().is_none();
+        let nested: Vec<_> = self.graph.nodes().map(|(id, _)| id).filter(is_nested).collect();
+        let settings = self.settings.for_body();
+        for id in nested {
+            for (name, body) in self.graph.node(id).bodies.clone() {
+                let mut body = Graph::clone(&body);
+                let goal = Goal { bytes: None, cost: None };
+                pass.run(&mut Context { graph: &mut body, cache: Rc::default(), settings: &settings, goal, ..*self })?;
+                body.edit().finish()?;
+                self.graph.edit().set_body(id, &name, body);
+            }
+        }
+        Ok(())
+    }
+}

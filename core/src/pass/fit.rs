@@ -1,0 +1,69 @@
+//! `fit(...)`: the group that owns the goal.
+//!
+//! Its passes plan in live bytes, but a budget is on the final arena, which padding and fragmentation make larger. So
+//! it runs them, and while the arena misses the budget runs them again with a tighter aim. It judges each attempt only
+//! at its end, so that a step which pays off later is not undone, and keeps the best attempt or none.
+
+use super::manager::{Manager, Run, State};
+use super::pipeline::passes;
+use super::{Figures, Step};
+use crate::Goal;
+use crate::ir::Layer;
+
+const MAX_ATTEMPTS: u32 = 5;
+
+/// Better plans sort first. Whatever the goal, a higher peak than at the start is no gain.
+fn rank(figures: Figures, start: Figures, goal: Goal) -> impl PartialOrd {
+    (figures.peak > start.peak, goal.rank(figures.bytes(), figures.cost.unwrap_or(0.0)))
+}
+
+impl Manager<'_> {
+    pub(super) fn run_fit(&self, state: &mut State, steps: &[Step], goal: Goal, later: &[&str]) -> Run {
+        let attempt_with = |aim| -> Run<State> {
+            let mut attempt = state.clone();
+            self.run_steps(&mut attempt, steps, aim, later).map(|()| attempt)
+        };
+        let mut best = attempt_with(goal)?;
+        let (mut aim, mut last) = (goal, best.figures);
+        for retry in 1..MAX_ATTEMPTS {
+            // Aiming lower helps only if the passes met their last aim and the arena spoiled it.
+            let Some(budget) = goal.bytes.filter(|&budget| last.bytes() > budget && Some(last.peak) <= aim.bytes)
+            else {
+                break;
+            };
+            let waste = last.bytes() - last.peak;
+            aim.bytes = Some(budget.saturating_sub(waste.saturating_mul(1 << retry)).min(last.peak.saturating_sub(1)));
+            let attempt = attempt_with(aim)?;
+            last = attempt.figures;
+            if rank(last, state.figures, goal) < rank(best.figures, state.figures, goal) {
+                best = attempt;
+            }
+        }
+        self.keep_better(state, best, steps, goal)
+    }
+
+    /// Moves on to `attempt`, which `steps` made of `state`, unless `state` is better as it is.
+    pub(super) fn keep_better(&self, state: &mut State, attempt: State, steps: &[Step], goal: Goal) -> Run {
+        let start = state.figures;
+        let is_no_worse = |other: Figures| rank(attempt.figures, start, goal) <= rank(other, start, goal);
+        // Bisection needs to see what the rewrites so far have made.
+        if !is_no_worse(start) && self.rewrites_left.get() > 0 {
+            // A bare peak is no fair rival to an arena, so the graph as it is gets placed too.
+            if start.arena.is_none() && attempt.figures.arena.is_some() {
+                let records = &attempt.records[state.records.len()..];
+                let places = |name: &str| {
+                    records.iter().any(|record| record.name == name && record.changed == Some(Layer::Offsets))
+                };
+                let placers = passes(steps).into_iter().filter(|(name, _)| places(name));
+                let placers: Vec<_> = placers.map(|(name, options)| Step::Pass(name.into(), options.clone())).collect();
+                self.run_steps(state, &placers, goal, &[])?;
+            }
+            if !is_no_worse(state.figures) {
+                state.note("fit", "the graph is kept as it was, since the passes made no better plan of it".into());
+                return Ok(());
+            }
+        }
+        *state = attempt;
+        Ok(())
+    }
+}

@@ -1,0 +1,245 @@
+//! Runs pipelines. Passes do not vouch for themselves: after each one the graph is verified, checked and measured.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::pipeline::passes;
+use super::{Context, Figures, Options, PassDef, Pipeline, Record, Registry, Remark, Step};
+use crate::analysis::{Analyses, Cache};
+use crate::check::{Results, check_storage, prove_same, same_interface};
+use crate::ir::{Graph, Layer};
+use crate::{Error, Goal, Result, Settings};
+
+/// The most rounds of a `fixpoint`.
+const MAX_ROUNDS: usize = 25;
+
+type Observer<'a> = &'a dyn Fn(&Record, &Graph);
+
+/// Runs pipelines of a registry's passes.
+pub struct Manager<'a> {
+    registry: &'a Registry,
+    pub(super) settings: &'a Settings,
+    observer: Option<Observer<'a>>,
+    is_guarded: bool,
+    pub(super) rewrites_left: Cell<u64>,
+    times: RefCell<BTreeMap<String, Duration>>,
+}
+
+/// The result of a pipeline. Its storage has been checked and is sound.
+#[non_exhaustive]
+pub struct Outcome {
+    /// The new graph.
+    pub graph: Graph,
+    /// The figures of the graph that went in.
+    pub before: Figures,
+    /// The figures of the new graph.
+    pub after: Figures,
+    /// The goal that the settings came to.
+    pub goal: Goal,
+    /// The runs of passes that led to the new graph. Attempts that `fit` gave up are not among them.
+    pub records: Vec<Record>,
+    /// Whether the new graph computes what the old one did.
+    pub results: Results,
+    /// The time in each pass, over all attempts and with the checks after it.
+    pub times: BTreeMap<String, Duration>,
+}
+
+impl Outcome {
+    /// Whether the budget is met, or there is none.
+    pub fn fits(&self) -> bool {
+        self.goal.bytes.is_none_or(|budget| self.after.bytes() <= budget)
+    }
+}
+
+/// A pass failed, panicked or broke the graph.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Failure {
+    /// What happened, with the name of the pass.
+    pub error: Error,
+    /// The graph as the pass found it.
+    pub graph: Graph,
+    /// The pass with its options, and the passes that were to follow it.
+    pub pipeline: Pipeline,
+    /// The goal that the pass had.
+    pub goal: Goal,
+}
+
+/// A graph on its way through a pipeline.
+#[derive(Clone)]
+pub(super) struct State {
+    pub graph: Graph,
+    cache: Cache,
+    pub figures: Figures,
+    pub records: Vec<Record>,
+}
+
+impl State {
+    pub fn note(&mut self, group: &str, message: String) {
+        let remarks = vec![Remark { node: None, message }];
+        self.records.push(Record { remarks, ..Record::new(group, self.figures) });
+    }
+}
+
+pub(super) type Run<T = ()> = Result<T, Box<Failure>>;
+
+impl<'a> Manager<'a> {
+    /// A manager for these passes and settings.
+    pub fn new(registry: &'a Registry, settings: &'a Settings) -> Self {
+        let (rewrites_left, times) = (u64::MAX.into(), RefCell::default());
+        Self { registry, settings, observer: None, is_guarded: false, rewrites_left, times }
+    }
+
+    /// Shows the graph to `observer` after every pass, in attempts that are given up too.
+    #[must_use]
+    pub fn observed_by(self, observer: &'a dyn Fn(&Record, &Graph)) -> Self {
+        Self { observer: Some(observer), ..self }
+    }
+
+    /// Stops making rewrites after this many, so that a bad one can be found by bisection.
+    #[must_use]
+    pub fn with_rewrite_limit(self, limit: u64) -> Self {
+        Self { rewrites_left: limit.into(), ..self }
+    }
+
+    /// Keeps the graph that went in if the whole pipeline comes out worse, as `fit` does for its own passes.
+    #[must_use]
+    pub fn never_worse(self) -> Self {
+        Self { is_guarded: true, ..self }
+    }
+
+    /// Runs a pipeline, and then the target's lowering.
+    ///
+    /// The graph must have passed [`Graph::require_sizes`] and [`check_storage`], and the pipeline
+    /// [`Registry::check`].
+    pub fn run(&self, graph: &Graph, pipeline: &Pipeline) -> Result<Outcome, Box<Failure>> {
+        let cache = Rc::<Cache>::default();
+        let before = Figures::of(&Analyses::with_cache(graph, self.settings, cache.clone()));
+        let goal = self.settings.goal(before.peak, before.cost.unwrap_or(0.0));
+        let failure = |error| Box::new(Failure { error, graph: graph.clone(), pipeline: pipeline.clone(), goal });
+        let mut state =
+            State { graph: graph.clone(), cache: Cache::clone(&cache), figures: before, records: Vec::new() };
+        if self.is_guarded {
+            let mut attempt = state.clone();
+            self.run_steps(&mut attempt, pipeline, goal, &[])?;
+            self.keep_better(&mut state, attempt, pipeline, goal)?;
+        } else {
+            self.run_steps(&mut state, pipeline, goal, &[])?;
+        }
+        let lowering: Pipeline = self.settings.target.lowering().parse().map_err(failure)?;
+        self.run_steps(&mut state, &lowering, goal, &[])?;
+
+        let mut culprits: Vec<_> =
+            state.records.iter().filter(|r| r.changed_arithmetic).map(|r| r.name.as_str()).collect();
+        culprits.dedup();
+        // Each pass was held to the graph before it, so only a break in that chain calls for another look.
+        let results = match culprits.is_empty() || prove_same(graph, &state.graph).is_ok() {
+            true => Results::Proved,
+            false => Results::Unchecked(format!("{} changed the arithmetic", culprits.join(", "))),
+        };
+        let State { graph, figures: after, records, .. } = state;
+        Ok(Outcome { graph, before, after, goal, records, results, times: self.times.take() })
+    }
+
+    pub(super) fn run_steps(&self, state: &mut State, steps: &[Step], goal: Goal, outer_later: &[&str]) -> Run {
+        for (index, step) in steps.iter().enumerate() {
+            let mut later: Vec<_> = passes(&steps[index + 1..]).into_iter().map(|(name, _)| name).collect();
+            later.extend(outer_later);
+            match step {
+                Step::Pass(name, options) => self.run_pass(state, name, options, goal, &later)?,
+                Step::Fixpoint(inner) => self.run_fixpoint(state, inner, goal, &later)?,
+                Step::Fit(inner) => self.run_fit(state, inner, goal, &later)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn run_fixpoint(&self, state: &mut State, steps: &[Step], goal: Goal, later: &[&str]) -> Run {
+        for _ in 0..MAX_ROUNDS {
+            let before = state.graph.clone();
+            self.run_steps(state, steps, goal, later)?;
+            if state.graph == before {
+                return Ok(());
+            }
+        }
+        state.note("fixpoint", format!("stopped after {MAX_ROUNDS} rounds, with the graph still changing"));
+        Ok(())
+    }
+
+    fn run_pass(&self, state: &mut State, name: &str, options: &Options, goal: Goal, later: &[&str]) -> Run {
+        let (started, before) = (Instant::now(), state.graph.clone());
+        let attempt = || {
+            let def = self.registry.get(name)?;
+            self.apply(state, &before, def, options, goal, later)
+        };
+        let result = catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(Error::new(text.unwrap_or("no message")).within("panicked"))
+        });
+        *self.times.borrow_mut().entry(name.into()).or_default() += started.elapsed();
+        let record = result.map_err(|error| {
+            let followers = later.iter().map(|name| Step::Pass(name.to_string(), Options::new()));
+            let pipeline = [Step::Pass(name.into(), options.clone())].into_iter().chain(followers).collect();
+            let cause = Error::new(format!("the pass `{name}` {}", error.message()));
+            let error = error.help().into_iter().fold(cause, Error::with_help);
+            Box::new(Failure { error, graph: before, pipeline, goal })
+        })?;
+        self.observer.iter().for_each(|observer| observer(&record, &state.graph));
+        state.figures = record.after;
+        state.records.push(record);
+        Ok(())
+    }
+
+    fn apply(
+        &self,
+        state: &mut State,
+        before: &Graph,
+        def: &PassDef,
+        options: &Options,
+        goal: Goal,
+        later: &[&str],
+    ) -> Result<Record> {
+        let (settings, rewrites_left) = (self.settings, &self.rewrites_left);
+        let (record, cache) =
+            (RefCell::new(Record::new(&def.name, state.figures)), Rc::new(Cache::new(state.cache.take())));
+        let mut cx = Context {
+            graph: &mut state.graph,
+            cache: cache.clone(),
+            settings,
+            goal,
+            later,
+            record: &record,
+            rewrites_left,
+        };
+        def.build(options).and_then(|pass| pass.run(&mut cx)).map_err(|error| error.within("failed"))?;
+
+        let mut record = record.into_inner();
+        record.changed = state.graph.revisions().lowest_change(before.revisions());
+        if let Some(layer) = record.changed {
+            let proof = self.check(before, &mut state.graph, layer).map_err(|error| error.within("broke the graph"))?;
+            match proof {
+                Err(error) if def.keeps_arithmetic => return Err(error.within("changed the results")),
+                proof => record.changed_arithmetic = proof.is_err(),
+            }
+            record.after = Figures::of(&Analyses::with_cache(&state.graph, settings, cache.clone()));
+        }
+        state.cache = Rc::unwrap_or_clone(cache);
+        Ok(record)
+    }
+
+    /// Fails if the graph is broken, and otherwise answers with the attempt to prove its results the same.
+    fn check(&self, before: &Graph, after: &mut Graph, changed: Layer) -> Result<Result<()>> {
+        if changed == Layer::Dataflow {
+            after.edit().finish()?;
+            after.require_sizes().map_err(|(_, error)| error)?;
+            same_interface(before, after)?;
+        } else {
+            after.verify()?;
+        }
+        check_storage(after, self.settings)?;
+        Ok(if changed <= Layer::Order { prove_same(before, after) } else { Ok(()) })
+    }
+}

@@ -1,0 +1,75 @@
+//! What the manager notes about each run of a pass.
+
+use std::collections::BTreeMap;
+
+use crate::analysis::{Analyses, Cost, Timeline};
+use crate::ir::Layer;
+
+/// The figures by which plans are compared.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Figures {
+    /// The most bytes live at once.
+    pub peak: u64,
+    /// The size of the arena, once there is one.
+    pub arena: Option<u64>,
+    /// The total [`Cost`].
+    pub cost: Option<f64>,
+}
+
+impl Figures {
+    /// Measures a graph.
+    pub fn of(analyses: &Analyses) -> Self {
+        let arena = analyses.graph().arena().map(|arena| arena.bytes);
+        Self { peak: analyses.get::<Timeline>().peak(), arena, cost: analyses.get::<Cost>().total() }
+    }
+
+    /// What a budget applies to: the arena if there is one, and otherwise the peak.
+    pub fn bytes(&self) -> u64 {
+        self.arena.unwrap_or(self.peak)
+    }
+}
+
+/// Something that a pass has to say, most often why it left something undone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Remark {
+    /// The label of the node that it is about, unless it is about the whole graph.
+    pub node: Option<String>,
+    /// The words.
+    pub message: String,
+}
+
+/// One run of one pass.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Record {
+    /// The pass.
+    pub name: String,
+    /// The graph as the pass found it.
+    pub before: Figures,
+    /// The graph as the pass left it.
+    pub after: Figures,
+    /// The lowest layer that it changed, if any.
+    pub changed: Option<Layer>,
+    /// Its counts, by what they count.
+    pub statistics: BTreeMap<String, u64>,
+    /// What it had to say.
+    pub remarks: Vec<Remark>,
+    /// Whether it changed the computation in a way that the checker cannot follow.
+    pub changed_arithmetic: bool,
+}
+
+impl Record {
+    pub(super) fn new(name: &str, figures: Figures) -> Self {
+        Self {
+            name: name.into(),
+            before: figures,
+            after: figures,
+            changed: None,
+            statistics: BTreeMap::new(),
+            remarks: Vec::new(),
+            changed_arithmetic: false,
+        }
+    }
+}

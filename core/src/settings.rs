@@ -1,0 +1,168 @@
+//! What the user asks of a run, and how plans rank against it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::units::{parse_bytes, parse_percent};
+use crate::{Error, Result, Target, Watcher, Work};
+
+/// The extra cost allowed, in percent, when the user names neither a budget nor an overhead.
+const DEFAULT_OVERHEAD: f64 = 5.0;
+
+/// The assumptions and aims that analyses and passes work under.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The runtime whose rules apply.
+    pub target: &'static Target,
+    /// Whether inputs must stay intact to the end, rather than be reused after their last reader.
+    pub keep_inputs: bool,
+    /// What offsets in the arena are multiples of.
+    pub alignment: u64,
+    /// The memory to fit into.
+    pub budget: Option<Budget>,
+    /// The extra cost allowed, in percent.
+    pub max_overhead: Option<f64>,
+    /// How long searches go on.
+    pub effort: Effort,
+    /// Follows searches, and may cut them short.
+    pub watcher: Option<Watcher>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            target: Target::arena(),
+            keep_inputs: false,
+            alignment: 64,
+            budget: None,
+            max_overhead: None,
+            effort: Effort::Default,
+            watcher: None,
+        }
+    }
+}
+
+impl Settings {
+    /// The goal for a graph with this peak and cost.
+    pub fn goal(&self, peak: u64, cost: f64) -> Goal {
+        let overhead = self.max_overhead.or(self.budget.is_none().then_some(DEFAULT_OVERHEAD));
+        Goal {
+            bytes: self.budget.map(|budget| budget.bytes(peak)),
+            cost: overhead.map(|percent| cost + cost * percent / 100.0),
+        }
+    }
+
+    /// The settings within a subgraph, whose inputs belong to its node.
+    pub(crate) fn for_body(&self) -> Self {
+        Self { keep_inputs: false, ..self.clone() }
+    }
+
+    /// The allowance for the search called `name`, which takes `units` at default effort.
+    pub fn work(&self, name: &str, units: u64) -> Work {
+        let units = match self.effort {
+            Effort::Low => units / 30,
+            Effort::Default => units,
+            Effort::High => units.saturating_mul(10),
+        };
+        Work::watched(units, name, self.watcher.as_ref())
+    }
+}
+
+/// A limit on memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Budget {
+    /// This many bytes.
+    Bytes(u64),
+    /// This percentage of the peak before any pass ran.
+    Percent(f64),
+}
+
+impl Budget {
+    fn bytes(self, peak: u64) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            // In integers, so that 100% is the peak itself however large that is.
+            Self::Percent(percent) => {
+                let bytes = u128::from(peak).saturating_mul((percent * 1e7).round() as u128) / 1_000_000_000;
+                bytes.try_into().unwrap_or(u64::MAX)
+            }
+        }
+    }
+}
+
+impl FromStr for Budget {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.contains('%') {
+            return parse_percent(text).map(Self::Percent);
+        }
+        let bytes = parse_bytes(text).map_err(|error| error.with_help("write 512MiB, 0.5GB, 1048576 or 60%"))?;
+        Ok(Self::Bytes(bytes))
+    }
+}
+
+impl fmt::Display for Budget {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Bytes(bytes) => write!(f, "{bytes}"),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
+}
+
+/// How much work searches may do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Effort {
+    /// A thirtieth of the default.
+    Low,
+    /// Enough for the figures in the manual.
+    #[default]
+    Default,
+    /// Ten times the default.
+    High,
+}
+
+impl Effort {
+    const NAMES: [(&str, Self); 3] = [("low", Self::Low), ("default", Self::Default), ("high", Self::High)];
+}
+
+impl FromStr for Effort {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let found = Self::NAMES.iter().find(|(name, _)| *name == text);
+        found
+            .map(|(_, effort)| *effort)
+            .ok_or_else(|| Error::unknown("effort", text, Self::NAMES.map(|(name, _)| name)))
+    }
+}
+
+impl fmt::Display for Effort {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(Self::NAMES[*self as usize].0)
+    }
+}
+
+/// The limits that a plan should keep, in absolute terms.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Goal {
+    /// The most memory. With it the cheapest plan wins, and without it the smallest.
+    pub bytes: Option<u64>,
+    /// The highest total cost.
+    pub cost: Option<f64>,
+}
+
+impl Goal {
+    /// A key by which better plans sort first.
+    pub(crate) fn rank(&self, bytes: u64, cost: f64) -> impl PartialOrd + use<> {
+        // Sums of fractional costs differ in their last bits with the order of the steps.
+        let cost_over = self.cost.map_or(0.0, |limit| (cost - limit * (1.0 + 1e-12)).max(0.0));
+        let bytes_over = bytes.saturating_sub(self.bytes.unwrap_or(0));
+        (cost_over, bytes_over, cost, bytes)
+    }
+}

@@ -1,0 +1,91 @@
+//! Targets: the rules of the runtime that a plan is made for.
+
+use crate::op::Site;
+use crate::{Error, Result};
+
+/// A runtime's rules. They apply to the graph before and after alike.
+#[derive(Debug)]
+pub struct Target {
+    name: &'static str,
+    about: &'static str,
+    scratch: fn(&Site) -> u64,
+    skipped: &'static [&'static str],
+    lowering: &'static str,
+}
+
+inventory::collect!(&'static Target);
+
+/// Registers a [`Target`], which `--target` then selects by name.
+#[macro_export]
+macro_rules! register_target {
+    ($target:expr) => {
+        $crate::inventory::submit!(&const { $target } as &'static $crate::Target);
+    };
+}
+
+static ARENA: Target = Target::new("arena", "one block of memory, with every decision of the plan honoured");
+
+inventory::submit!(&ARENA);
+
+impl Target {
+    /// A target that honours every decision and needs no scratch.
+    pub const fn new(name: &'static str, about: &'static str) -> Self {
+        Self { name, about, scratch: |_| 0, skipped: &[], lowering: "" }
+    }
+
+    /// Sets the bytes that this runtime's kernel for a node needs besides the node's own workspace.
+    pub const fn with_scratch(self, scratch: fn(&Site) -> u64) -> Self {
+        Self { scratch, ..self }
+    }
+
+    /// Names the passes whose work this runtime would undo. The default pipeline leaves them out.
+    pub const fn skipping(self, skipped: &'static [&'static str]) -> Self {
+        Self { skipped, ..self }
+    }
+
+    /// Sets the pipeline that runs last, before the checker, to put a graph into the form this runtime needs.
+    pub const fn with_lowering(self, lowering: &'static str) -> Self {
+        Self { lowering, ..self }
+    }
+
+    /// The default target.
+    pub fn arena() -> &'static Self {
+        &ARENA
+    }
+
+    /// Every registered target, by name.
+    pub fn all() -> Vec<&'static Self> {
+        let mut all: Vec<_> = inventory::iter::<&'static Self>().copied().collect();
+        all.sort_by_key(|target| target.name);
+        all
+    }
+
+    /// The registered target of this name.
+    pub fn named(name: &str) -> Result<&'static Self> {
+        let all = Self::all();
+        let found = all.iter().copied().find(|target| target.name == name);
+        found.ok_or_else(|| Error::unknown("target", name, all.iter().map(|target| target.name)))
+    }
+
+    /// What `--target` calls it.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// One line on what it stands for.
+    pub fn about(&self) -> &'static str {
+        self.about
+    }
+
+    pub(crate) fn scratch(&self, site: &Site) -> u64 {
+        (self.scratch)(site)
+    }
+
+    pub(crate) fn skips(&self, pass: &str) -> bool {
+        self.skipped.contains(&pass)
+    }
+
+    pub(crate) fn lowering(&self) -> &'static str {
+        self.lowering
+    }
+}

@@ -1,0 +1,1 @@
+//! The standard ops, with the names and meanings that ONNX gives them.
