@@ -1,1 +1,42 @@
 //! The standard ops, with the names and meanings that ONNX gives them.
+//!
+//! Linking this crate registers them. Each file holds a family, and each definition all that is known of its op.
+
+mod args;
+mod constant;
+mod conv;
+mod element_type;
+mod elementwise;
+mod fused;
+mod index;
+mod matmul;
+mod movement;
+mod norm;
+mod pool;
+mod random;
+mod reduce;
+mod select;
+mod shapes;
+mod slice;
+mod view;
+mod window;
+
+pub use element_type::{dtype_from_onnx, dtype_to_onnx};
+pub use fused::FUSED;
+
+/// What nearly every definition needs.
+mod prelude {
+    pub(crate) use lowtide_core::ir::{Attr, DType, Dim, Fact, Layout, Tensor, Type, Window};
+    pub(crate) use lowtide_core::op::AttrKind::{self, *};
+    pub(crate) use lowtide_core::op::{OpDef, Site};
+    pub(crate) use lowtide_core::{Error, Result, bail, ensure, register_op};
+
+    pub(crate) use crate::args::*;
+    pub(crate) use crate::shapes::*;
+
+    /// The attributes that an op takes.
+    pub(crate) type Signature = &'static [(&'static str, AttrKind)];
+
+    /// The most operands of an op that takes any number.
+    pub(crate) const MANY: usize = usize::MAX;
+}

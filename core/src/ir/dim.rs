@@ -77,6 +77,13 @@ impl Dim {
         self.0 == Form::Unknown || self.name() == Some("")
     }
 
+    /// Whether a size in it is known only by an upper bound, as those of [`Self::at_most`] are.
+    pub fn depends_on_data(&self) -> bool {
+        let Form::Sum(terms) = &self.0 else { return false };
+        let mut atoms = terms.iter().flat_map(|term| &term.factors);
+        atoms.any(|atom| matches!(atom, Atom::AtMost(..)) || atom.parts().any(Self::depends_on_data))
+    }
+
     /// An unnamed size under `name`, with its bound if it has one.
     pub(crate) fn christened(&self, name: &str) -> Self {
         match self.atom() {

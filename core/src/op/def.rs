@@ -25,6 +25,7 @@ pub struct OpDef {
     pub(super) flops: fn(&Site) -> Option<f64>,
     pub(super) role: Role,
     pub(super) overwritable: &'static [usize],
+    pub(super) sampled: &'static [usize],
     pub(super) reads_strided: bool,
 }
 
@@ -113,6 +114,7 @@ impl OpDef {
             flops: |_| Some(0.0),
             role: Role::Plain,
             overwritable: &[],
+            sampled: &[],
             reads_strided: false,
         }
     }
@@ -169,6 +171,11 @@ impl OpDef {
     /// Lists the slots whose bytes its first output may take, where the operand is dense and of the output's type.
     pub const fn may_overwrite(self, overwritable: &'static [usize]) -> Self {
         Self { overwritable, ..self }
+    }
+
+    /// Lists the slots of which it reads no more than it writes, as a lookup does of its table.
+    pub const fn samples(self, sampled: &'static [usize]) -> Self {
+        Self { sampled, ..self }
     }
 
     /// Says that its operands need not be dense.

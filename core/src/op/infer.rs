@@ -19,6 +19,9 @@ pub(crate) fn infer<'a>(mut site: Site<'a>, outputs: &'a [Output]) -> Result<Vec
     let fact = |output: &Output| match (inferred.next(), &output.ty) {
         _ if output.name.is_empty() => Ok(None),
         (Some(fact), _) if fact.ty.rank() > Type::MAX_RANK => bail!("a tensor has at most {} axes", Type::MAX_RANK),
+        (Some(fact), _) if fact.ty.shape.iter().any(|dim| dim.fixed().is_some_and(i64::is_negative)) => {
+            bail!("shape mismatch: `{}` comes out as {}, with a negative dimension", output.name, fact.ty)
+        }
         (Some(fact), None) => Ok(Some(fact)),
         (Some(fact), Some(declared)) => reconcile(&site, &output.name, fact, declared).map(Some),
         (None, Some(declared)) => Ok(Some(declared.clone().into())),

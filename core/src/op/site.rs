@@ -79,9 +79,11 @@ impl<'a> Site<'a> {
         self.attr(name)?.as_text()
     }
 
-    /// Whether two dimensions are known to differ, at the sizes to plan for.
+    /// Whether two dimensions are known to differ, at the sizes to plan for. A mere bound tells nothing.
     pub fn differ(&self, a: &Dim, b: &Dim) -> bool {
         matches!((a.at(self.sizes), b.at(self.sizes)), (Some(a), Some(b)) if a != b)
+            && !a.depends_on_data()
+            && !b.depends_on_data()
     }
 
     pub(super) fn def(&self) -> Option<&'static OpDef> {

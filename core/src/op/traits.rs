@@ -110,7 +110,9 @@ impl<'a> Site<'a> {
         let copied = node.results().filter(|&(index, _)| !matches!(node.share(index), Some(Share::View(_))));
         let written: u64 = copied.map(|(_, value)| self.bytes(value)).sum::<Option<_>>()?;
         let unassembled = node.reads().filter(|(slot, _)| !node.assembled().contains(slot));
-        let read: u64 = unassembled.map(|(_, value)| self.bytes(value)).sum::<Option<_>>()?;
+        let limit = |slot| if self.def().is_some_and(|def| def.sampled.contains(&slot)) { written } else { u64::MAX };
+        let read: u64 =
+            unassembled.map(|(slot, value)| Some(self.bytes(value)?.min(limit(slot)))).sum::<Option<_>>()?;
         Some(match self.role() {
             Role::Constant => 0,
             Role::View(_) => 2 * written,

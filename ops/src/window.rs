@@ -1,0 +1,102 @@
+//! The geometry of a window that slides over the spatial axes, for convolution and pooling.
+
+use crate::prelude::*;
+
+/// The largest stride, dilation or padding. It keeps all the arithmetic on them far from overflow.
+const LIMIT: i64 = i32::MAX as i64;
+
+/// How a window moves along one axis.
+#[derive(Clone, Debug)]
+pub(crate) struct Slide {
+    pub taps: Dim,
+    pub stride: i64,
+    pub dilation: i64,
+    pub padding: [Dim; 2],
+    /// The size of the op's output.
+    pub output: Dim,
+}
+
+/// An attribute with `count` entries, each `least` by default and never less.
+fn spatial(site: &Site, name: &str, count: usize, least: i64) -> Result<Vec<i64>> {
+    let entries = site.ints(name).filter(|entries| !entries.is_empty()).unwrap_or_else(|| vec![least; count]);
+    ensure!(entries.len() == count, "`{name}` must have {count} entries, but is {entries:?}");
+    ensure!(entries.iter().all(|entry| (least..=LIMIT).contains(entry)), "`{name}` is out of range: {entries:?}");
+    Ok(entries)
+}
+
+/// The attribute `kernel_shape`, for an operand with this many spatial axes.
+pub(crate) fn kernel_shape(site: &Site, rank: usize) -> Result<Vec<Dim>> {
+    ensure!(site.attr("kernel_shape").is_some(), "it needs the attribute `kernel_shape`");
+    Ok(spatial(site, "kernel_shape", rank, 1)?.into_iter().map(Dim::from).collect())
+}
+
+impl Slide {
+    /// The windows of a convolution or a pooling over `input`.
+    pub fn forward(site: &Site, input: &[Dim], taps: &[Dim]) -> Result<Vec<Self>> {
+        let (mut slides, auto_pad) = Self::read(site, taps)?;
+        for (slide, size) in slides.iter_mut().zip(input) {
+            let room = size + &slide.padding[0] + &slide.padding[1] - slide.span();
+            if auto_pad.starts_with("SAME") {
+                slide.output = ceil_div(size, slide.stride);
+                slide.share_padding(((&slide.output - 1) * slide.stride - room).maximum(&0.into()), auto_pad);
+            } else if site.flag("ceil_mode", false) && auto_pad == "NOTSET" {
+                // The last window must start before the padding at the end.
+                let starts = ceil_div(size + &slide.padding[0], slide.stride);
+                slide.output = (ceil_div(room, slide.stride) + 1).minimum(&starts);
+            } else {
+                slide.output = room / slide.stride + 1;
+            }
+            let fits = slide.output.fixed().is_none_or(|output| output > 0 || (output == 0 && *size == 0));
+            ensure!(fits, "shape mismatch: a window of {taps:?} does not fit in {input:?}");
+        }
+        Ok(slides)
+    }
+
+    /// The windows of a transposed convolution, which slide over its output.
+    pub fn backward(site: &Site, input: &[Dim], taps: &[Dim]) -> Result<Vec<Self>> {
+        let (mut slides, auto_pad) = Self::read(site, taps)?;
+        let extra = spatial(site, "output_padding", taps.len(), 0)?;
+        let asked = site.ints("output_shape").unwrap_or_default();
+        ensure!(asked.is_empty() || asked.len() >= taps.len(), "`output_shape` is too short: {asked:?}");
+        for (axis, (slide, size)) in slides.iter_mut().zip(input).enumerate() {
+            let full = (size - 1) * slide.stride + slide.span() + extra[axis];
+            let asked = (asked.len() + axis).checked_sub(taps.len()).map(|entry| Dim::from(asked[entry]));
+            let wanted = asked.or_else(|| auto_pad.starts_with("SAME").then(|| size * slide.stride));
+            if let Some(wanted) = &wanted {
+                slide.share_padding((&full - wanted).maximum(&0.into()), auto_pad);
+            }
+            slide.output = wanted.unwrap_or_else(|| full - &slide.padding[0] - &slide.padding[1]);
+        }
+        Ok(slides)
+    }
+
+    fn read(site: &Site, taps: &[Dim]) -> Result<(Vec<Self>, &'static str)> {
+        let rank = taps.len();
+        ensure!(taps.iter().all(|taps| *taps != 0), "the window {taps:?} is empty");
+        let auto_pad = site.choice("auto_pad", &["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"])?;
+        let (strides, dilations) = (spatial(site, "strides", rank, 1)?, spatial(site, "dilations", rank, 1)?);
+        let pads = if auto_pad == "NOTSET" { spatial(site, "pads", 2 * rank, 0)? } else { vec![0; 2 * rank] };
+        let slide = |axis: usize| Self {
+            taps: taps[axis].clone(),
+            stride: strides[axis],
+            dilation: dilations[axis],
+            padding: [pads[axis].into(), pads[rank + axis].into()],
+            output: Dim::UNKNOWN,
+        };
+        Ok(((0..rank).map(slide).collect(), auto_pad))
+    }
+
+    fn span(&self) -> Dim {
+        (&self.taps - 1) * self.dilation + 1
+    }
+
+    fn share_padding(&mut self, total: Dim, auto_pad: &str) {
+        let (less, more) = (&total / 2, ceil_div(&total, 2));
+        self.padding = if auto_pad == "SAME_UPPER" { [less, more] } else { [more, less] };
+    }
+}
+
+/// The shape of an output with these batch and channel sizes.
+pub(crate) fn output_shape(batch: &Dim, channels: &Dim, slides: Vec<Slide>) -> Vec<Dim> {
+    [batch.clone(), channels.clone()].into_iter().chain(slides.into_iter().map(|slide| slide.output)).collect()
+}
