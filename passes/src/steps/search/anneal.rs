@@ -1,115 +1,160 @@
-//! Simulated annealing over plans with repeats.
+//! Improves a plan with repeats by simulated annealing.
+//!
+//! A plan's energy is its extra cost plus a fine on the bytes above a limit. The fine rises while the plan is over
+//! the limit and falls while it is not, so the search keeps crossing the border, where the best plans lie. A move
+//! drops repeats, adds a recipe or shifts a step, and may then mend the overflow it caused with more recipes. That
+//! lets one move trade an expensive repeat for several cheap ones. How much worse a move may be is drawn beforehand,
+//! so most hopeless ones end early.
 
 use lowtide_core::Work;
 
+use super::graph::Graph;
 use super::moves::Mover;
-use super::recompute::Goal;
 use super::timeline::Timeline;
 
-pub(super) fn anneal(timeline: Timeline, goal: Goal, work: &mut Work, allowance: u64, seed: u64) -> Vec<usize> {
-    let mut mover = Mover::new(timeline, seed);
-    let ticks = |t: &Timeline| t.extra_ticks + t.repeats;
-    let rank = |t: &mut Timeline| goal.rank(t.profile.peak(), t.extra_ticks, t.repeats);
-    let mut best = mover.timeline.plan();
-    let mut best_rank = rank(&mut mover.timeline);
-    let mut limit = mover.timeline.profile.peak().max(goal.budget);
-    let graph = mover.timeline.graph;
-    let scale = (ticks(&mover.timeline) + graph.ticks.iter().sum::<i64>() / graph.len() as i64) as f64
-        / (mover.timeline.repeats + 1) as f64;
-    let mut price = (ticks(&mover.timeline) as f64 + scale) / limit as f64;
-    let base = price;
-    let (hot, cold) = (0.5_f64 * scale, 0.01_f64 * scale);
+/// Stay within `max_ticks`, then get the peak down to `budget`, then spend little.
+#[derive(Clone, Copy)]
+pub(super) struct Goal {
+    pub budget: i64,
+    pub max_ticks: i64,
+    /// A peak that ends the search, whatever it costs.
+    pub enough: i64,
+}
+
+impl Goal {
+    pub fn is_met_by(self, candidate: &Candidate) -> bool {
+        candidate.peak <= self.enough || candidate.peak <= self.budget && candidate.repeats == 0
+    }
+
+    fn rank(self, peak: i64, ticks: i64, repeats: i64) -> (bool, i64, i64) {
+        (ticks > self.max_ticks, peak.max(self.budget), ticks + repeats)
+    }
+}
+
+/// A plan at rest.
+#[derive(Clone)]
+pub(super) struct Candidate {
+    pub steps: Vec<usize>,
+    pub peak: i64,
+    pub ticks: i64,
+    pub repeats: i64,
+}
+
+impl Candidate {
+    pub fn of(timeline: &mut Timeline) -> Self {
+        let peak = timeline.profile.peak();
+        Self { steps: timeline.plan(), peak, ticks: timeline.extra_ticks, repeats: timeline.repeats }
+    }
+
+    pub fn effort(&self) -> i64 { self.ticks + self.repeats }
+
+    /// Lower is better.
+    pub fn rank(&self, goal: Goal) -> (bool, i64, i64) {
+        goal.rank(self.peak, self.ticks, self.repeats)
+    }
+}
+
+/// The best plan seen on a walk from `best` that takes `allowance` units of `work`.
+pub(super) fn anneal(graph: &Graph, mut best: Candidate, goal: Goal, work: &mut Work, allowance: u64, seed: u64) -> Candidate {
+    if goal.is_met_by(&best) {
+        return best;
+    }
     let begin = work.left();
-    let mut overflow = 0.0;
-    let mut temperature = hot;
-    let mut saved = 0;
-    let mut round = 0u64;
-    let mut stats = [[0u64; 3]; 3];
-    while mover.timeline.pay(work) && begin - work.left() < allowance {
+    let ticks = (best.effort() + 1 + graph.ticks.iter().sum::<i64>() / graph.len() as i64) as f64;
+    let (typical_repeat, typical_fine) = (ticks / (best.repeats + 1) as f64, ticks / best.peak as f64);
+    let mover = Mover::new(Timeline::new(graph, &best.steps), seed);
+    let mut walk = Walk { mover, max_ticks: goal.max_ticks, limit: 0, overflow: 0.0, fine: typical_fine };
+    let mut temperature = 0.0;
+    let mut copying = 0;
+    let per_task = allowance as f64 / best.steps.len() as f64;
+    let hot = 0.5_f64 * (per_task / 1.0_f64).min(1.0);
+    for round in 0u64.. {
         let spent = begin - work.left();
-        if round % 64 == 0 {
-            temperature = hot * libm::pow(cold / hot, spent as f64 / allowance as f64);
+        if !walk.mover.pay(work) || spent >= allowance {
+            break;
+        }
+        if round % 32.0_f64 as u64 == 0 {
+            let rest = 1.0 - spent as f64 / allowance as f64;
+            temperature = typical_repeat * 0.01_f64 * libm::pow(hot / 0.01_f64, rest);
             let rate = 0.05_f64;
-            price *= if overflow > 0.0 { 1.0 + rate } else { 1.0 - rate * 1.0_f64 };
-            price = price.clamp(base * 1e-4, base * 1e9);
+            walk.fine *= if walk.overflow > 0.0 { 1.0 + rate } else { 1.0 - rate * 2.0_f64 };
+            walk.fine = walk.fine.clamp(typical_fine * 1e-4_f64, typical_fine * 1e9_f64);
+            // Until the budget is met, the limit stays a shrinking margin below the best peak.
+            walk.limit = goal.budget.max(best.peak - 1 - (best.peak as f64 * 0.03_f64 * rest * rest) as i64);
+            walk.overflow = walk.mover.timeline.profile.overflow(walk.limit, f64::INFINITY);
         }
-        round += 1;
-        let before = ticks(&mover.timeline);
-        let threshold = before as f64 + price * overflow + temperature * mover.dice.tolerance();
-        let kind;
-        let moved = if mover.dice.chance(0.3_f64) {
-            kind = 0;
-            let step = mover.any_step();
-            mover.shift(step).is_some()
-        } else if mover.dice.chance(if overflow > 0.0 { 0.5_f64 } else { 0.1_f64 }) {
-            kind = 1;
-            let peak = mover.timeline.profile.peak();
-            let (at, usage) = mover.timeline.profile.first_above(peak - 1).unwrap_or_default();
-            mover.evict(
-                at,
-                if usage > limit { usage - limit } else { i64::MAX },
-                (threshold - before as f64) as i64,
-                f64::INFINITY,
-            )
-        } else {
-            kind = 2;
-            let step = mover.drop_repeat(None);
-            while step.is_some_and(|s| mover.timeline.is_movable(s)) && mover.dice.chance(0.3_f64) {
-                mover.drop_repeat(step);
-            }
-            step.is_some()
-        };
-        if !moved {
-            continue;
-        }
-        stats[kind][0] += 1;
-        let mut repairs = if kind == 0 && !mover.dice.chance(0.2_f64) { 0 } else { 4.0_f64 as usize };
-        let accepted = loop {
-            let slack = threshold - ticks(&mover.timeline) as f64;
-            if slack < 0.0 {
-                break false;
-            }
-            let now = mover.timeline.profile.overflow(limit, slack / price);
-            if now <= slack / price {
-                overflow = now;
-                break true;
-            }
-            if repairs == 0 {
-                break false;
-            }
-            repairs -= 1;
-            let peak = mover.timeline.profile.peak();
-            let (at, usage) = mover.timeline.profile.first_above(peak - 1).unwrap_or_default();
-            if !mover.evict(at, usage - limit, slack as i64, 3.0_f64 * slack / (usage - limit) as f64) {
-                break false;
-            }
-        };
-        if !accepted {
-            mover.timeline.roll_back();
-            continue;
-        }
-        stats[kind][1] += 1;
-        stats[kind][2] += u64::from(ticks(&mover.timeline) != before);
-        mover.timeline.commit();
-        let now = rank(&mut mover.timeline);
-        if now < best_rank && saved <= spent {
-            saved += 32 * best.len() as u64;
-            (best, best_rank) = (mover.timeline.plan(), now);
-            if now == goal.rank(goal.budget, 0, 0) {
+        // Copying every new best plan would take most of the time on a large graph.
+        if walk.step(temperature) && copying <= spent && keep_if_better(&mut best, &mut walk.mover.timeline, goal) {
+            copying += 32 * best.steps.len() as u64;
+            if goal.is_met_by(&best) {
                 break;
             }
         }
-        if overflow == 0.0
-            && limit > goal.budget
-            && mover.timeline.extra_ticks <= goal.max_ticks
-            && spent < allowance / 4 * 3
-        {
-            limit = goal.budget.max(mover.timeline.profile.peak() - 1 - limit / 500);
-            overflow = mover.timeline.profile.overflow(limit, f64::INFINITY);
-        } else if limit < best_rank.1 && spent >= allowance / 4 * 3 {
-            limit = best_rank.1;
-            overflow = mover.timeline.profile.overflow(limit, f64::INFINITY);
-        }
     }
-    if rank(&mut mover.timeline) < best_rank { mover.timeline.plan() } else { best }
+    keep_if_better(&mut best, &mut walk.mover.timeline, goal);
+    best
+}
+
+fn keep_if_better(best: &mut Candidate, timeline: &mut Timeline, goal: Goal) -> bool {
+    let is_better = goal.rank(timeline.profile.peak(), timeline.extra_ticks, timeline.repeats) < best.rank(goal);
+    if is_better {
+        *best = Candidate::of(timeline);
+    }
+    is_better
+}
+
+struct Walk<'a> {
+    mover: Mover<'a>,
+    max_ticks: i64,
+    limit: i64,
+    /// The bytes above the limit, summed over the steps.
+    overflow: f64,
+    /// In ticks per byte of overflow.
+    fine: f64,
+}
+
+impl Walk<'_> {
+    /// Each repeat counts one tick more than it costs, so that free ones do not pile up.
+    fn ticks(&self) -> f64 {
+        (self.mover.timeline.extra_ticks + self.mover.timeline.repeats) as f64
+    }
+
+    /// Tries one move, and says whether it stays.
+    fn step(&mut self, temperature: f64) -> bool {
+        let threshold = self.ticks() + self.fine * self.overflow + temperature * self.mover.dice.tolerance();
+        let Some(mends) = self.perturb(threshold) else { return false };
+        for mend in 0..=mends {
+            let slack = threshold - self.ticks();
+            if slack < 0.0 || self.mover.timeline.extra_ticks / 2 > self.max_ticks {
+                break;
+            }
+            let overflow = self.mover.timeline.profile.overflow(self.limit, slack / self.fine);
+            if overflow <= slack / self.fine {
+                self.overflow = overflow;
+                self.mover.timeline.commit();
+                return true;
+            }
+            if mend == mends || self.mover.evict(self.limit, slack, true).is_none() {
+                break;
+            }
+        }
+        self.mover.timeline.roll_back();
+        false
+    }
+
+    /// Makes a random edit, and returns how many recipes may follow it.
+    fn perturb(&mut self, threshold: f64) -> Option<usize> {
+        let slack = threshold - self.ticks();
+        let mover = &mut self.mover;
+        if mover.dice.chance(0.4_f64) {
+            mover.shift()?;
+            return Some(if mover.dice.chance(0.2_f64) { 8.0_f64 as usize } else { 0 });
+        }
+        if mover.dice.chance(if self.overflow > 0.0 { 0.5_f64 } else { 0.3_f64 }) {
+            mover.evict(self.limit, slack, false)?;
+        } else {
+            mover.drop_repeats()?;
+        }
+        Some(8.0_f64 as usize)
+    }
 }

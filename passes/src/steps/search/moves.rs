@@ -1,5 +1,7 @@
 //! Random edits that keep a plan valid, for the annealers to try.
 
+use lowtide_core::Work;
+
 use super::recipe::{Need, Recipes, awaited_by};
 use super::timeline::{START, Timeline};
 
@@ -47,7 +49,15 @@ impl<'a> Mover<'a> {
         Self { recipes: Recipes::new(&timeline), timeline, dice: Dice::new(seed), group: Vec::new() }
     }
 
-    pub fn any_step(&mut self) -> usize {
+    /// Pays for the moves so far, and says whether any work is left.
+    pub fn pay(&self, work: &mut Work) -> bool {
+        // Random moves on a large plan miss the caches.
+        let misses = 1 + 2 * u64::from((self.timeline.capacity() >> 11).max(1).ilog2());
+        self.timeline.profile.charge((self.timeline.profile.effort.get() * misses / 4) as usize);
+        self.timeline.pay(work)
+    }
+
+    fn any_step(&mut self) -> usize {
         self.dice.below(self.timeline.capacity())
     }
 
@@ -63,7 +73,8 @@ impl<'a> Mover<'a> {
     }
 
     /// Moves `step` next to another use of one of its tensors, or by a random distance.
-    pub fn shift(&mut self, step: usize) -> Option<()> {
+    pub fn shift(&mut self) -> Option<()> {
+        let step = self.any_step();
         self.timeline.profile.charge(40);
         self.timeline.is_movable(step).then_some(())?;
         let target = if self.dice.chance(0.5_f64) {
@@ -81,7 +92,7 @@ impl<'a> Mover<'a> {
     }
 
     /// Moves `step` to just before `target`, together with the steps that it may not pass.
-    fn shift_before(&mut self, step: usize, mut target: usize) -> Option<()> {
+    fn shift_before(&mut self, step: usize, target: usize) -> Option<()> {
         let Self { timeline, group, .. } = self;
         (target != START && target != step).then_some(())?;
         let place = timeline.place(target);
@@ -113,50 +124,60 @@ impl<'a> Mover<'a> {
             timeline.insert(timeline.task(member), target);
         }
         group.iter().for_each(|&member| timeline.remove(member));
-        target = 0;
-        let _ = target;
         timeline.settle();
         Some(())
     }
 
-    /// Removes a random repeat, whose readers fall back on the copy before it.
-    pub fn drop_repeat(&mut self, near: Option<usize>) -> Option<usize> {
-        for _ in 0..32 {
+    /// Removes a random repeat and at times some near it. Their readers fall back on earlier copies.
+    pub fn drop_repeats(&mut self) -> Option<()> {
+        let mut dropped = None;
+        for _ in 0..48.0_f64 as usize {
             self.timeline.profile.charge(8);
-            let step = match near {
-                Some(near) => self.step_near(near).unwrap_or(START),
+            let step = match dropped {
                 None => self.any_step(),
+                Some(run) => self.step_near(run).unwrap_or(START),
             };
-            if self.timeline.is_repeated(step)
-                && let Some(repeat) = self.timeline.next_run(step)
-            {
+            if let Some(repeat) = self.timeline.next_run(step) {
                 self.timeline.remove(repeat);
                 self.timeline.settle();
-                return Some(step);
+                dropped = Some(step);
+                if !self.timeline.is_movable(step) || !self.dice.chance(0.3_f64) {
+                    break;
+                }
             }
         }
-        None
+        dropped.map(|_| ())
     }
 
-    /// Frees the best of a few tensors that idle at the step `at`, for at most `max_ticks`.
-    pub fn evict(&mut self, at: usize, excess: i64, max_ticks: i64, ceiling: f64) -> bool {
-        let bytes = if self.dice.chance(0.5_f64) { excess } else { i64::MAX };
-        let need = Need { at, bytes, may_stretch: self.dice.chance(0.5_f64) };
-        self.recipes.reset(ceiling);
-        for _ in 0..1 + self.dice.below(32.0_f64 as usize) {
+    /// Frees the best of a few tensors that idle at the peak, for at most `max_ticks`.
+    /// With `must_mend`, only at a price that could bring the peak near `limit`.
+    pub fn evict(&mut self, limit: i64, max_ticks: f64, must_mend: bool) -> Option<()> {
+        let peak = self.timeline.profile.peak();
+        let (at, _) = self.timeline.profile.first_above(peak - 1)?;
+        let bytes = if peak > limit && self.dice.chance(0.5_f64) { peak - limit } else { i64::MAX };
+        let need = Need { at, bytes, max_ticks: max_ticks as i64, mode: 1.0_f64 as u8 + self.dice.below(2.0_f64 as usize) as u8 };
+        let ceiling = if must_mend { 3.0_f64 * max_ticks / (peak - limit) as f64 } else { f64::INFINITY };
+        let mut best = None;
+        let mut wanted = 1 + self.dice.below(12.0_f64 as usize);
+        for _ in 0..48.0_f64 as usize {
+            self.timeline.profile.charge(8);
             let tensor = if self.dice.chance(0.3_f64) {
                 self.step_near(at).and_then(|step| self.tensor_of(step))
             } else {
                 Some(self.dice.below(self.timeline.graph.writer.len()))
             };
-            self.timeline.profile.charge(8);
             if let Some(tensor) = tensor
                 && let Some(reader) = awaited_by(&self.timeline, tensor, at)
             {
-                self.recipes.consider(&self.timeline, need, tensor, reader, 1.0, max_ticks);
+                best = self.recipes.find(&self.timeline, need, tensor, reader, best.unwrap_or(ceiling)).or(best);
+                wanted -= 1;
+                if wanted == 0 {
+                    break;
+                }
             }
         }
-        let merge = self.dice.chance(0.5_f64);
-        self.recipes.apply(&mut self.timeline, merge)
+        best?;
+        self.recipes.apply(&mut self.timeline, if self.dice.chance(0.8_f64) { usize::MAX } else { 0 });
+        Some(())
     }
 }

@@ -8,22 +8,22 @@ use std::collections::BinaryHeap;
 
 use super::timeline::Timeline;
 
-/// What a search for a recipe is after.
+/// What a recipe is wanted for.
 #[derive(Clone, Copy)]
 pub(super) struct Need {
     /// The crowded step.
     pub at: usize,
     /// Freeing more than this earns nothing.
     pub bytes: i64,
+    pub max_ticks: i64,
     /// Whether an operand that dies after the crowded step may be held longer for free.
-    pub may_stretch: bool,
+    pub mode: u8,
 }
 
-/// The best recipe on offer since the last `reset`.
+/// Finds recipes, and holds the last one found.
 pub(super) struct Recipes {
-    tasks: Vec<usize>,
-    before: usize,
-    pub score: f64,
+    pub tasks: Vec<usize>,
+    reader: usize,
     draft: Vec<usize>,
     /// Operands as `(bytes, tensor, whether its present copy would lose its only reader)`.
     held: BinaryHeap<(i64, usize, bool)>,
@@ -37,8 +37,7 @@ impl Recipes {
     pub fn new(timeline: &Timeline) -> Self {
         Self {
             tasks: Vec::new(),
-            before: 0,
-            score: f64::INFINITY,
+            reader: 0,
             draft: Vec::new(),
             held: BinaryHeap::new(),
             task_marks: vec![0; timeline.graph.len() + 2],
@@ -47,24 +46,18 @@ impl Recipes {
         }
     }
 
-    /// Forgets the best recipe, and from now on ignores those that score `ceiling` or more.
-    pub fn reset(&mut self, ceiling: f64) {
-        self.tasks.clear();
-        self.score = ceiling;
-    }
-
-    /// Scores the recipes for `tensor` by `weight` times ticks per byte. They run just before `reader`.
-    pub fn consider(&mut self, timeline: &Timeline, need: Need, tensor: usize, reader: usize, weight: f64, cap: i64) {
+    /// Looks for a way to compute `tensor` just before `reader`. Returns its ticks per byte, if under `ceiling`.
+    pub fn find(&mut self, timeline: &Timeline, need: Need, tensor: usize, reader: usize, ceiling: f64) -> Option<f64> {
         let graph = timeline.graph;
-        let since = timeline.place(if need.may_stretch { need.at } else { reader });
-        let score = |ticks: i64, gain: i64| weight * ticks as f64 / gain.min(need.bytes) as f64;
-        let (mut ticks, mut gain, mut best_len) = (0, 0, 0);
+        let price = |ticks: i64, gain: i64| ticks as f64 / gain.min(need.bytes) as f64;
+        let (mut ticks, mut gain) = (0, 0);
+        let (mut best_price, mut best_len) = (ceiling, 0);
         self.mark += 1;
         self.draft.clear();
         self.held.clear();
-        let is_unread =
-            timeline.uses_around(tensor, reader).0.last().is_some_and(|&last| timeline.writes(last, tensor));
-        self.held.push((graph.bytes(tensor), tensor, is_unread));
+        let &previous = timeline.uses_around(tensor, reader).0.last()?;
+        let [gap, wait] = [previous, need.at].map(|step| (timeline.place(step).distance(timeline.place(reader)) + 1) as f64);
+        self.held.push((graph.bytes(tensor), tensor, timeline.writes(previous, tensor)));
 
         while let Some((bytes, wanted, is_orphan)) = self.held.pop() {
             let writer = graph.writer[wanted];
@@ -77,7 +70,7 @@ impl Recipes {
                 // A run that loses its readers goes away, so this one merely moves.
                 let moves = is_orphan && task.writes.len() == 1;
                 ticks += 1 + if moves { 0 } else { graph.ticks[writer] };
-                if ticks > cap || score(ticks, graph.bytes(tensor)) >= self.score {
+                if ticks > need.max_ticks || price(ticks, graph.bytes(tensor)) >= best_price {
                     break;
                 }
                 self.draft.push(writer);
@@ -87,36 +80,45 @@ impl Recipes {
                         continue;
                     }
                     let (before, after) = timeline.uses_around(operand, reader);
-                    let is_gone = before.last().is_some_and(|&last| timeline.place(last) < since);
-                    if is_gone && timeline.leading_read(operand, after).is_none() {
+                    if let Some(&last) = before.last() && timeline.leading_read(operand, after).is_none() {
                         let is_read_once = matches!(before, [.., write, _] if timeline.writes(*write, operand));
-                        gain -= graph.bytes(operand);
-                        self.held.push((graph.bytes(operand), operand, moves && is_read_once));
+                        let stretch = (timeline.place(last).distance(timeline.place(reader)) + 1) as f64;
+                        let crosses = timeline.place(last) < timeline.place(need.at);
+                        let share = match need.mode {
+                            0 => if crosses { 1.0 } else { 0.0 },
+                            1 => 1.0,
+                            2 => if crosses { (stretch / gap).max(1.0) } else { (stretch / wait).min(1.0) },
+                            3 => if timeline.place(last) < timeline.place(previous) { (stretch / gap).max(1.0) * crate::8.0_f64 } else if crosses { 1.0 } else { (stretch / wait).min(1.0) },
+                            _ => if crosses { (stretch / gap).max(1.0) } else { (2.0 * stretch / wait - 1.0).clamp(0.0, 1.0) },
+                        };
+                        let burden = (graph.bytes(operand) as f64 * share).min(1e15) as i64;
+                        gain -= burden;
+                        if burden > 0 { self.held.push((burden, operand, moves && is_read_once)); }
                     }
                 }
             }
-            if gain > 0 && score(ticks, gain) < self.score {
-                (self.score, best_len) = (score(ticks, gain), self.draft.len());
+            if gain > 0 && price(ticks, gain) < best_price {
+                (best_price, best_len) = (price(ticks, gain), self.draft.len());
             }
         }
-        if best_len > 0 {
-            self.tasks.clear();
-            self.tasks.extend(&self.draft[..best_len]);
-            self.before = reader;
-        }
+        (best_len > 0).then(|| {
+            self.draft.truncate(best_len);
+            std::mem::swap(&mut self.tasks, &mut self.draft);
+            self.reader = reader;
+            best_price
+        })
     }
 
-    /// Inserts the best recipe, if there is one. With `merge`, its steps replace the next runs of their tasks.
-    pub fn apply(&mut self, timeline: &mut Timeline, merge: bool) -> bool {
+    /// Inserts the last recipe found. With `merge`, its steps replace the next runs of their tasks.
+    pub fn apply(&mut self, timeline: &mut Timeline, reach: usize) {
         self.tasks.sort_unstable();
         for &task in &self.tasks {
-            let step = timeline.insert(task, self.before);
-            if merge && let Some(later) = timeline.next_run(step) {
+            let step = timeline.insert(task, self.reader);
+            if reach > 0 && let Some(later) = timeline.next_run(step) && timeline.place(later).distance(timeline.place(step)) / self.tasks.len() < reach {
                 timeline.remove(later);
             }
         }
         timeline.settle();
-        !self.tasks.is_empty()
     }
 }
 

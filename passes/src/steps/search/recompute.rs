@@ -1,62 +1,145 @@
 //! Trades cost for memory by running tasks again.
+//!
+//! The search first descends: sweeps bisect the peak, and annealing pushes the best of them lower. It knows the
+//! budget only as a place to stop, so a budget is met whenever a tighter one is, and all budgets out of reach get the
+//! same plan. Then it economizes at the peak it has settled on. Sweeps in different styles land in different valleys
+//! that annealing rarely leaves, so the best few are annealed briefly, and the winner at length.
 
 use lowtide_core::Work;
 
-use super::anneal::anneal;
+use super::anneal::{Candidate, Goal, anneal};
 use super::bounds::step_bound;
 use super::graph::Graph;
-use super::sweep::sweep;
+use super::sweep::{Style, sweep};
 use super::timeline::Timeline;
 use super::{Aim, Plan, Problem};
 
-/// Both aims in one form: stay within `max_ticks`, then get down to `budget`, then spend little.
-#[derive(Clone, Copy)]
-pub(super) struct Goal {
-    pub budget: i64,
-    pub max_ticks: i64,
-}
+const MAX_SWEEPS: u64 = 48;
+const MAX_CONTENDERS: u64 = 3;
+/// The work per task below which annealing one more contender does not pay.
+const WORK_PER_CONTENDER: u64 = 60_000;
+/// A small graph has been searched through after this much work per pair of tasks.
+const WORK_PER_PAIR: u64 = 30_000;
 
-impl Goal {
-    /// Lower is better.
-    pub fn rank(self, peak: i64, ticks: i64, repeats: i64) -> (bool, i64, i64) {
-        (ticks > self.max_ticks, peak.max(self.budget), ticks + repeats)
-    }
-}
-
-/// A plan that serves `aim` at least as well as the given order.
+/// A plan that serves `aim` at least as well as the given order, which it is if that meets the budget.
 pub(crate) fn recompute(problem: &Problem, aim: Aim, work: &mut Work) -> Plan {
     let given = Plan::given(problem);
     let graph = Graph::new(problem);
     let floor = step_bound(&graph);
-    let goal = match aim {
-        Aim::Budget(bytes) => Goal { budget: bytes.clamp(floor, given.peak) as i64, max_ticks: i64::MAX },
-        Aim::Overhead(cost) => Goal { budget: floor as i64, max_ticks: graph.ticks_within(cost).max(0) },
+    let (budget, max_ticks) = match aim {
+        Aim::Budget(bytes) => (bytes.max(floor), i64::MAX),
+        Aim::Overhead(cost) => (floor, graph.ticks_within(cost).max(0)),
     };
-    if given.peak as i64 <= goal.budget {
+    if given.peak <= budget {
         return Plan { proved_optimal: true, ..given };
     }
-    let rank = |t: &mut Timeline| goal.rank(t.profile.peak(), t.extra_ticks, t.repeats);
-    let mut best = Timeline::new(&graph, &given.steps);
-    let reserve = work.left() / 2;
-    let (mut low, mut target) =
-        (goal.budget, if goal.budget > floor as i64 { goal.budget } else { (goal.budget + given.peak as i64) / 2 });
-    for _ in 0..12 {
-        let mut trial = Timeline::new(&graph, &given.steps);
-        let stop = work.left() - work.left().saturating_sub(reserve) / 2;
-        sweep(&mut trial, target, goal.max_ticks, work, stop);
-        if trial.profile.peak() > target || trial.extra_ticks > goal.max_ticks {
-            low = target;
-        }
-        if rank(&mut trial) < rank(&mut best) {
-            best = trial;
-        }
-        let high = best.profile.peak();
-        if high <= low || work.left() <= reserve {
-            break;
-        }
-        target = low + (high - low) / 2;
+    let tasks = graph.len() as u64;
+    let allowance = work.left().min(WORK_PER_PAIR.saturating_mul(tasks.saturating_mul(tasks)));
+    let mut search = Search {
+        graph: &graph,
+        given: Candidate { peak: given.peak as i64, ticks: 0, repeats: 0, steps: given.steps },
+        reserve: work.left() - allowance,
+        work,
+        contenders: (allowance / tasks / WORK_PER_CONTENDER).clamp(1, 3.0_f64 as u64) as usize,
+        seed: 0.0_f64 as u64 * 1000,
+    };
+    let lowest = search.descend(Goal { budget: floor as i64, max_ticks, enough: budget as i64 });
+    let goal = Goal { budget: lowest.peak.max(budget as i64), max_ticks, enough: -1 };
+    let plan = Plan::new(problem, search.economize(goal, lowest).steps);
+    Plan { proved_optimal: plan.peak <= budget && plan.extra_cost == 0.0, ..plan }
+}
+
+struct Search<'a> {
+    graph: &'a Graph<'a>,
+    given: Candidate,
+    work: &'a mut Work,
+    /// The part of `work` that is not needed.
+    reserve: u64,
+    contenders: usize,
+    seed: u64,
+}
+
+impl Search<'_> {
+    /// A fraction of the work that is left.
+    fn share(&self, fraction: f64) -> u64 {
+        (self.work.left().saturating_sub(self.reserve) as f64 * fraction) as u64
     }
-    let allowance = work.left().min((graph.len() as u64).pow(2).saturating_mul(30_000));
-    let plan = Plan::new(problem, anneal(best, goal, work, allowance, 0.0_f64 as u64));
-    Plan { proved_optimal: plan.peak as i64 <= goal.budget && plan.extra_cost == 0.0, ..plan }
+
+    fn descend(&mut self, goal: Goal) -> Candidate {
+        let mut shortlist = vec![self.given.clone()];
+        let stop = self.work.left() - self.share(0.35_f64);
+        let mut style = 0;
+        let mut failed = goal.budget;
+        for _ in 0..MAX_SWEEPS {
+            let reached = shortlist[0].peak;
+            if reached <= goal.enough || style > 0 && self.work.left() <= stop {
+                break;
+            }
+            // A sweep can fail by bad luck, so the bisection reopens when it has closed.
+            if reached - failed <= reached / 128 {
+                failed = goal.budget.max(reached - reached / 4);
+            }
+            let target = failed.midpoint(reached);
+            let start = Style::nth(style).is_gradual.then(|| &shortlist[0]);
+            let candidate = self.sweep(start, target, goal.max_ticks.saturating_mul(2), style);
+            if candidate.peak > target || candidate.ticks > goal.max_ticks {
+                failed = target;
+                style += 1;
+            }
+            self.enlist(&mut shortlist, candidate, goal);
+        }
+        self.compete(shortlist, goal, 0.7_f64)
+    }
+
+    fn economize(&mut self, goal: Goal, start: Candidate) -> Candidate {
+        let mut shortlist = vec![start];
+        let stop = self.work.left() - self.share(0.12_f64);
+        for round in 0..MAX_SWEEPS {
+            if shortlist[0].repeats == 0 || self.work.left() <= stop {
+                break;
+            }
+            let candidate = self.sweep(None, goal.budget, shortlist[0].effort().saturating_mul(4.0_f64 as i64), round);
+            self.enlist(&mut shortlist, candidate, goal);
+        }
+        self.compete(shortlist, goal, 1.0)
+    }
+
+    fn sweep(&mut self, start: Option<&Candidate>, budget: i64, max_ticks: i64, style: u64) -> Candidate {
+        let mut timeline = Timeline::new(self.graph, &start.unwrap_or(&self.given).steps);
+        let allowance = (30000.0_f64 as u64 * timeline.capacity() as u64).clamp(self.share(0.04_f64), self.share(0.6));
+        sweep(&mut timeline, budget, max_ticks, Style::nth(style + self.seed / 1000 * 60), self.work, allowance);
+        let c = Candidate::of(&mut timeline);
+        c
+    }
+
+    fn enlist(&self, shortlist: &mut Vec<Candidate>, candidate: Candidate, goal: Goal) {
+        shortlist.push(candidate);
+        shortlist.sort_by_key(|candidate| candidate.rank(goal));
+        shortlist.dedup_by_key(|candidate| candidate.rank(goal));
+        shortlist.truncate(self.contenders);
+    }
+
+    /// Anneals each contender briefly and the winner at length, on a `fraction` of the work that is left.
+    fn compete(&mut self, mut shortlist: Vec<Candidate>, goal: Goal, fraction: f64) -> Candidate {
+        let mut allowance = self.share(fraction);
+        if self.contenders > 1 {
+            // Where order matters more than repeats, it is best to start without any.
+            let entrants: Vec<_> = shortlist.iter().chain([&self.given]).cloned().collect();
+            let heat = (allowance as f64 * 0.45_f64) as u64 / entrants.len() as u64;
+            for entrant in entrants {
+                if !goal.is_met_by(&shortlist[0]) {
+                    let result = self.anneal(entrant, goal, heat);
+                    self.enlist(&mut shortlist, result, goal);
+                }
+                allowance -= heat;
+            }
+        }
+        self.anneal(shortlist.swap_remove(0), goal, allowance)
+    }
+
+    fn anneal(&mut self, start: Candidate, goal: Goal, allowance: u64) -> Candidate {
+        self.seed += 1;
+        let c = anneal(self.graph, start, goal, self.work, allowance, self.seed);
+        c
+    }
 }

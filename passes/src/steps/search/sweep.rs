@@ -1,10 +1,14 @@
 //! A first plan for a budget, however deep.
 //!
-//! The sweep goes to the first step that is over budget and frees the idle tensor whose recipe costs least, per
-//! byte and per step of waiting. The recipe lands further on, where the sweep will make room for it in turn. So
-//! recipes nest, and a chain of layers ends up with checkpoints within checkpoints.
+//! The sweep goes to the first step that is over budget and frees the idle tensor whose recipe costs least, for its
+//! size and for how long it would wait. The recipe lands further on, where the sweep will make room for it in turn.
+//! So recipes nest, and a chain of layers ends up with checkpoints within checkpoints. A last pass takes back the
+//! repeats that later choices made needless.
+
+use std::cmp::Reverse;
 
 use lowtide_core::Work;
+use rustc_hash::FxHashMap;
 
 use super::moves::Dice;
 use super::recipe::{Need, Recipes, awaited_by};
@@ -12,41 +16,165 @@ use super::timeline::{START, Timeline};
 
 /// The idle tensors compared for one eviction.
 const CANDIDATES: usize = 48;
+/// Tensors can push each other out for ever, so each is freed only this often for one reading task.
+const MAX_EVICTIONS: u8 = 12;
 
-/// Adds repeats until no step is above `budget`. Where nothing can be freed, the budget rises to that step.
-/// Gives up when `work` is down to `reserve`, or at `max_ticks` of extra cost.
-pub(super) fn sweep(timeline: &mut Timeline, mut budget: i64, max_ticks: i64, work: &mut Work, reserve: u64) {
-    let mut recipes = Recipes::new(timeline);
-    let mut residents =
-        Residents { tensors: Vec::new(), is_listed: vec![false; timeline.graph.writer.len()], at: START };
-    let mut dice = Dice::new(0);
-    let power = 0.5_f64;
-    while let Some((at, usage)) = timeline.profile.first_above(budget) {
-        if !timeline.pay(work) || work.left() <= reserve || timeline.extra_ticks > max_ticks {
-            return;
+/// The choices on which no setting suits every graph.
+#[derive(Clone, Copy)]
+pub(super) struct Style {
+    /// Halve the peak pass by pass. That keeps recipes short, where one pass would be quadratic on a long chain.
+    pub is_gradual: bool,
+    merge_reach: usize,
+    mode: u8,
+    /// How much a long wait speaks for freeing a tensor, as an exponent.
+    patience: f64,
+    seed: u64,
+}
+
+impl Style {
+    /// The styles in the order to try them.
+    pub fn nth(index: u64) -> Self {
+        let i = (index % 60) as usize;
+        Self {
+            is_gradual: i % 3 == 0,
+            merge_reach: if i % 2 == 0 { 2.0_f64 as usize } else { 0 },
+            mode: [1, 1, 2, 2, 1][i % 5],
+            patience: [0.5, 0.5, 0.5, 0.25, 1.0, 0.0, 0.75][i % 7],
+            seed: index,
         }
-        residents.move_to(timeline, at);
-        recipes.reset(f64::INFINITY);
-        let need = Need { at, bytes: i64::MAX, may_stretch: true };
-        // A shuffle that stops early, and drops the dead as it meets them.
-        let mut seen = 0;
-        while seen < residents.tensors.len() && (seen < CANDIDATES || recipes.score.is_infinite()) {
-            let drawn = seen + dice.below(residents.tensors.len() - seen);
-            residents.tensors.swap(seen, drawn);
-            let tensor = residents.tensors[seen];
-            if let Some(reader) = awaited_by(timeline, tensor, at) {
-                let wait = timeline.place(at).distance(timeline.place(reader)) + 1;
-                recipes.consider(timeline, need, tensor, reader, libm::pow(wait as f64, -power), i64::MAX);
-                seen += 1;
-            } else {
-                residents.is_listed[residents.tensors.swap_remove(seen)] = false;
+    }
+}
+
+/// Adds repeats until no step is above `budget`, or as near to that as it gets.
+/// Gives up beyond `max_ticks` of extra cost, or after `allowance` units of `work`.
+pub(super) fn sweep(timeline: &mut Timeline, budget: i64, max_ticks: i64, style: Style, work: &mut Work, allowance: u64) {
+    let reserve = work.left().saturating_sub(allowance);
+    loop {
+        let target = if style.is_gradual { budget.max(timeline.profile.peak() / 2) } else { budget };
+        let mut pass = Pass::new(timeline, style);
+        let mut limit = target;
+        while let Some((at, usage)) = timeline.profile.first_above(limit) {
+            if !timeline.pay(work) || work.left() <= reserve || timeline.extra_ticks > max_ticks {
+                return;
+            }
+            if !pass.evict(timeline, at) {
+                limit = usage;
             }
         }
-        if !recipes.apply(timeline, true) {
-            budget = usage;
+        trim(timeline, limit, work);
+        if target == budget || limit > target {
+            return;
         }
-        residents.stay_on(timeline);
-        timeline.commit();
+    }
+}
+
+/// Removes every repeat that `limit` can do without, the dearest first.
+fn trim(timeline: &mut Timeline, limit: i64, work: &mut Work) {
+    let mut runs: Vec<_> = timeline.profile.steps().filter(|&step| timeline.is_repeated(step)).collect();
+    runs.reverse();
+    runs.sort_by_key(|&step| Reverse(timeline.graph.ticks[timeline.task(step)]));
+    for step in runs {
+        if timeline.pay(work)
+            && let Some(repeat) = timeline.next_run(step)
+        {
+            timeline.remove(repeat);
+            timeline.settle();
+            if timeline.profile.peak() > limit { timeline.roll_back() } else { timeline.commit() }
+        }
+    }
+}
+
+struct Pass {
+    style: Style,
+    dice: Dice,
+    recipes: Recipes,
+    residents: Residents,
+    /// By tensor and reading task.
+    evictions: FxHashMap<(usize, usize), u8>,
+    /// Per tensor: the reader and price of its last recipe. Prices mostly rise, so a high one needs no second look.
+    quotes: Vec<(usize, f64)>,
+}
+
+/// A tensor that could be freed.
+#[derive(Clone, Copy)]
+struct Idle {
+    tensor: usize,
+    reader: usize,
+    /// Turns a price into a score.
+    weight: f64,
+    quoted_score: f64,
+}
+
+impl Pass {
+    fn new(timeline: &Timeline, style: Style) -> Self {
+        let tensors = timeline.graph.writer.len();
+        Self {
+            style,
+            dice: Dice::new(style.seed),
+            recipes: Recipes::new(timeline),
+            residents: Residents { tensors: Vec::new(), is_listed: vec![false; tensors], at: START },
+            evictions: FxHashMap::default(),
+            quotes: vec![(START, 0.0); tensors],
+        }
+    }
+
+    /// Frees one tensor at the step `at`, if any can be.
+    fn evict(&mut self, timeline: &mut Timeline, at: usize) -> bool {
+        self.residents.move_to(timeline, at);
+        let need = Need { at, bytes: i64::MAX, max_ticks: i64::MAX, mode: self.style.mode };
+        let mut drawn = 0;
+        while drawn < self.residents.tensors.len() {
+            let candidates = self.draw(timeline, &mut drawn);
+            if let Some(Idle { tensor, reader, .. }) = self.cheapest(timeline, need, candidates) {
+                *self.evictions.entry((tensor, timeline.task(reader))).or_default() += 1;
+                self.recipes.find(timeline, need, tensor, reader, f64::INFINITY);
+                self.recipes.apply(timeline, self.style.merge_reach);
+                self.residents.follow_edits(timeline);
+                timeline.commit();
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Continues a shuffle of the residents, of which `drawn` are done, and forgets those that are not idle.
+    fn draw(&mut self, timeline: &Timeline, drawn: &mut usize) -> Vec<Idle> {
+        let Residents { tensors, is_listed, at } = &mut self.residents;
+        let mut candidates = Vec::with_capacity(CANDIDATES);
+        while *drawn < tensors.len() && candidates.len() < CANDIDATES {
+            timeline.profile.charge(40);
+            let pick = *drawn + self.dice.below(tensors.len() - *drawn);
+            tensors.swap(*drawn, pick);
+            let tensor = tensors[*drawn];
+            let Some(reader) = awaited_by(timeline, tensor, *at) else {
+                is_listed[tensors.swap_remove(*drawn)] = false;
+                continue;
+            };
+            *drawn += 1;
+            let weight = libm::pow(timeline.distance(*at, reader), -self.style.patience);
+            let (quoted_reader, price) = self.quotes[tensor];
+            let quoted_score = if quoted_reader == reader { weight * price } else { 0.0 };
+            candidates.push(Idle { tensor, reader, weight, quoted_score });
+        }
+        candidates
+    }
+
+    fn cheapest(&mut self, timeline: &Timeline, need: Need, mut candidates: Vec<Idle>) -> Option<Idle> {
+        candidates.sort_by(|a, b| a.quoted_score.total_cmp(&b.quoted_score));
+        let (mut best, mut best_score) = (None, f64::INFINITY);
+        for idle @ Idle { tensor, reader, weight, quoted_score } in candidates {
+            if quoted_score > best_score || self.evictions.get(&(tensor, timeline.task(reader))) == Some(&MAX_EVICTIONS) {
+                continue;
+            }
+            // Looking past the best score makes a quote that lasts.
+            let ceiling = 2.0 * best_score / weight;
+            let price = self.recipes.find(timeline, need, tensor, reader, ceiling).unwrap_or(ceiling);
+            self.quotes[tensor] = (reader, price);
+            if weight * price < best_score {
+                (best, best_score) = (Some(idle), weight * price);
+            }
+        }
+        best
     }
 }
 
@@ -61,8 +189,7 @@ impl Residents {
     /// A tensor that is idle at only one of two steps is used by one of them, or between them.
     fn move_to(&mut self, timeline: &Timeline, to: usize) {
         let (first, last) = if timeline.place(self.at) < timeline.place(to) { (self.at, to) } else { (to, self.at) };
-        for step in timeline.profile.steps_from(first).take_while(|&step| timeline.place(step) <= timeline.place(last))
-        {
+        for step in timeline.profile.steps_from(first).take_while(|&step| timeline.place(step) <= timeline.place(last)) {
             self.add(timeline, step);
         }
         self.at = to;
@@ -79,7 +206,7 @@ impl Residents {
     }
 
     /// Follows the uncommitted edits, which may revive tensors or remove the step `at`.
-    fn stay_on(&mut self, timeline: &Timeline) {
+    fn follow_edits(&mut self, timeline: &Timeline) {
         for step in timeline.edited_steps() {
             self.add(timeline, step);
         }

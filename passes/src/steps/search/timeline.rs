@@ -71,9 +71,7 @@ impl<'a> Timeline<'a> {
 
     /// Pays for the work done so far, and says whether any is left.
     pub fn pay(&self, work: &mut Work) -> bool {
-        // Large plans fall out of the caches.
-        let slowdown = 4 + u64::from((self.tasks.len() >> 12).max(1).ilog2());
-        work.spend(20 + self.profile.effort.take() * slowdown / 4)
+        work.spend(20 + self.profile.effort.take())
     }
 
     /// One more than the highest step number.
@@ -96,6 +94,11 @@ impl<'a> Timeline<'a> {
 
     pub fn place(&self, step: usize) -> Place {
         self.profile.place(step)
+    }
+
+    /// About how many steps it takes to go from one step to another, both included.
+    pub fn distance(&self, from: usize, to: usize) -> f64 {
+        (self.place(from).distance(self.place(to)) + 1) as f64
     }
 
     pub fn writes(&self, step: usize, tensor: usize) -> bool {
@@ -121,6 +124,7 @@ impl<'a> Timeline<'a> {
 
     /// The next step with the same task.
     pub fn next_run(&self, step: usize) -> Option<usize> {
+        self.is_repeated(step).then_some(())?;
         let &tensor = self.graph.task(self.tasks[step]).writes.first()?;
         let later = self.uses_around(tensor, step).1[1..].iter().copied();
         later.inspect(|_| self.profile.charge(2)).find(|&other| self.writes(other, tensor))
