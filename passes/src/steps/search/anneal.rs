@@ -46,7 +46,9 @@ impl Candidate {
         Self { steps: timeline.plan(), peak, ticks: timeline.extra_ticks, repeats: timeline.repeats }
     }
 
-    pub fn effort(&self) -> i64 { self.ticks + self.repeats }
+    pub fn effort(&self) -> i64 {
+        self.ticks + self.repeats
+    }
 
     /// Lower is better.
     pub fn rank(&self, goal: Goal) -> (bool, i64, i64) {
@@ -55,7 +57,14 @@ impl Candidate {
 }
 
 /// The best plan seen on a walk from `best` that takes `allowance` units of `work`.
-pub(super) fn anneal(graph: &Graph, mut best: Candidate, goal: Goal, work: &mut Work, allowance: u64, seed: u64) -> Candidate {
+pub(super) fn anneal(
+    graph: &Graph,
+    mut best: Candidate,
+    goal: Goal,
+    work: &mut Work,
+    allowance: u64,
+    seed: u64,
+) -> Candidate {
     if goal.is_met_by(&best) {
         return best;
     }

@@ -83,7 +83,13 @@ pub(super) struct Outcome {
 
 impl<'a> Window<'a> {
     /// `dies` says whether a tensor is needed no more after the window.
-    pub fn new(graph: &'a Graph, tasks: &'a [usize], live_before: u64, unread: u64, dies: impl Fn(usize) -> bool) -> Self {
+    pub fn new(
+        graph: &'a Graph,
+        tasks: &'a [usize],
+        live_before: u64,
+        unread: u64,
+        dies: impl Fn(usize) -> bool,
+    ) -> Self {
         let index_of: FxHashMap<usize, usize> = tasks.iter().copied().zip(0..).collect();
         let mut members = vec![Member::default(); tasks.len()];
         let mut readers: FxHashMap<usize, Set> = FxHashMap::default();
@@ -99,7 +105,8 @@ impl<'a> Window<'a> {
         for (member, task) in members.iter_mut().zip(tasks.iter().map(|&task| graph.task(task))) {
             let bytes = |tensor: &usize| graph.problem.tensors[*tensor].bytes;
             member.rise = graph.problem.bytes_of(&task.writes) + task.workspace;
-            member.lasting = task.writes.iter().filter(|&&out| readers.contains_key(&out) || !dies(out)).map(bytes).sum();
+            member.lasting =
+                task.writes.iter().filter(|&&out| readers.contains_key(&out) || !dies(out)).map(bytes).sum();
             member.frees = task.reads.iter().filter_map(|read| Some((*readers.get(read)?, bytes(read)))).collect();
             // Tensors with the same readers die together, which keeps tasks with many operands cheap.
             member.frees.sort_unstable_by_key(|(readers, _)| readers.0);

@@ -155,7 +155,7 @@ impl<'a> Mover<'a> {
         let peak = self.timeline.profile.peak();
         let (at, _) = self.timeline.profile.first_above(peak - 1)?;
         let bytes = if peak > limit && self.dice.chance(0.5_f64) { peak - limit } else { i64::MAX };
-        let need = Need { at, bytes, max_ticks: max_ticks as i64, mode: 1.0_f64 as u8 + self.dice.below(2.0_f64 as usize) as u8 };
+        let need = Need { at, bytes, max_ticks: max_ticks as i64, weighs_time: self.dice.chance(0.5) };
         let ceiling = if must_mend { 3.0_f64 * max_ticks / (peak - limit) as f64 } else { f64::INFINITY };
         let mut best = None;
         let mut wanted = 1 + self.dice.below(12.0_f64 as usize);

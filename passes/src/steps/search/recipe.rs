@@ -16,13 +16,13 @@ pub(super) struct Need {
     /// Freeing more than this earns nothing.
     pub bytes: i64,
     pub max_ticks: i64,
-    /// Whether an operand that dies after the crowded step may be held longer for free.
-    pub mode: u8,
+    /// Whether an operand is a burden in proportion to how much longer it is held, or always in full.
+    pub weighs_time: bool,
 }
 
 /// Finds recipes, and holds the last one found.
 pub(super) struct Recipes {
-    pub tasks: Vec<usize>,
+    tasks: Vec<usize>,
     reader: usize,
     draft: Vec<usize>,
     /// Operands as `(bytes, tensor, whether its present copy would lose its only reader)`.
@@ -49,14 +49,14 @@ impl Recipes {
     /// Looks for a way to compute `tensor` just before `reader`. Returns its ticks per byte, if under `ceiling`.
     pub fn find(&mut self, timeline: &Timeline, need: Need, tensor: usize, reader: usize, ceiling: f64) -> Option<f64> {
         let graph = timeline.graph;
-        let price = |ticks: i64, gain: i64| ticks as f64 / gain.min(need.bytes) as f64;
+        let price = |ticks: i64, gain: i128| ticks as f64 / (gain as i64).min(need.bytes) as f64;
         let (mut ticks, mut gain) = (0, 0);
         let (mut best_price, mut best_len) = (ceiling, 0);
         self.mark += 1;
         self.draft.clear();
         self.held.clear();
         let &previous = timeline.uses_around(tensor, reader).0.last()?;
-        let [gap, wait] = [previous, need.at].map(|step| (timeline.place(step).distance(timeline.place(reader)) + 1) as f64);
+        let [gap, wait] = [previous, need.at].map(|step| timeline.distance(step, reader));
         self.held.push((graph.bytes(tensor), tensor, timeline.writes(previous, tensor)));
 
         while let Some((bytes, wanted, is_orphan)) = self.held.pop() {
@@ -65,12 +65,12 @@ impl Recipes {
             if !task.repeatable {
                 continue;
             }
-            gain += bytes;
+            gain += i128::from(bytes);
             if std::mem::replace(&mut self.task_marks[writer], self.mark) != self.mark {
                 // A run that loses its readers goes away, so this one merely moves.
                 let moves = is_orphan && task.writes.len() == 1;
                 ticks += 1 + if moves { 0 } else { graph.ticks[writer] };
-                if ticks > need.max_ticks || price(ticks, graph.bytes(tensor)) >= best_price {
+                if ticks > need.max_ticks || price(ticks, graph.bytes(tensor).into()) >= best_price {
                     break;
                 }
                 self.draft.push(writer);
@@ -80,20 +80,20 @@ impl Recipes {
                         continue;
                     }
                     let (before, after) = timeline.uses_around(operand, reader);
-                    if let Some(&last) = before.last() && timeline.leading_read(operand, after).is_none() {
-                        let is_read_once = matches!(before, [.., write, _] if timeline.writes(*write, operand));
-                        let stretch = (timeline.place(last).distance(timeline.place(reader)) + 1) as f64;
-                        let crosses = timeline.place(last) < timeline.place(need.at);
-                        let share = match need.mode {
-                            0 => if crosses { 1.0 } else { 0.0 },
-                            1 => 1.0,
-                            2 => if crosses { (stretch / gap).max(1.0) } else { (stretch / wait).min(1.0) },
-                            3 => if timeline.place(last) < timeline.place(previous) { (stretch / gap).max(1.0) * crate::8.0_f64 } else if crosses { 1.0 } else { (stretch / wait).min(1.0) },
-                            _ => if crosses { (stretch / gap).max(1.0) } else { (2.0 * stretch / wait - 1.0).clamp(0.0, 1.0) },
-                        };
-                        let burden = (graph.bytes(operand) as f64 * share).min(1e15) as i64;
-                        gain -= burden;
-                        if burden > 0 { self.held.push((burden, operand, moves && is_read_once)); }
+                    let Some(&last) = before.last().filter(|_| timeline.leading_read(operand, after).is_none()) else {
+                        continue;
+                    };
+                    let stretch = timeline.distance(last, reader);
+                    let share = match need.weighs_time {
+                        false => 1.0,
+                        true if timeline.place(last) < timeline.place(need.at) => (stretch / gap).max(1.0),
+                        true => (stretch / wait).min(1.0),
+                    };
+                    let burden = (graph.bytes(operand) as f64 * share) as i64;
+                    let is_read_once = matches!(before, [.., write, _] if timeline.writes(*write, operand));
+                    if burden > 0 {
+                        gain -= i128::from(burden);
+                        self.held.push((burden, operand, moves && is_read_once));
                     }
                 }
             }
@@ -114,7 +114,10 @@ impl Recipes {
         self.tasks.sort_unstable();
         for &task in &self.tasks {
             let step = timeline.insert(task, self.reader);
-            if reach > 0 && let Some(later) = timeline.next_run(step) && timeline.place(later).distance(timeline.place(step)) / self.tasks.len() < reach {
+            if reach > 0
+                && let Some(later) = timeline.next_run(step)
+                && timeline.place(later).distance(timeline.place(step)) / self.tasks.len() < reach
+            {
                 timeline.remove(later);
             }
         }

@@ -33,14 +33,20 @@ pub(crate) fn schedule(problem: &Problem, work: &mut Work) -> Plan {
     }
     let allowance = work.left();
     for (round, share) in [64, 16, 4, 2].into_iter().enumerate() {
-        if search.is_solved() { break; }
+        if search.is_solved() {
+            break;
+        }
         search.search_windows(work, allowance / share / 4);
         let before = search.best.peak;
-        if search.is_solved() || work.is_spent() { break; }
+        if search.is_solved() || work.is_spent() {
+            break;
+        }
         search.anneal(work, allowance / share, round as u64);
         search.raise_floor();
         let gap = (search.best.peak - search.floor) as f64 / search.best.peak as f64;
-        if gap * 4.0 * (share as f64) < 4.0 { break; }
+        if gap * 4.0 * (share as f64) < 4.0 {
+            break;
+        }
     }
     Plan { proved_optimal: search.is_solved(), ..search.best }
 }
@@ -94,7 +100,13 @@ impl Search<'_> {
             work.spend(order[range.clone()].iter().map(|&task| 200 + 60 * graph.task(task).reads.len() as u64).sum());
             let outcome = window.search(self.floor, peak, width, (!is_tiny).then_some(&mut *work));
             let lowest = outcome.better.as_ref().map_or(peak, |(peak, _)| *peak);
-            let next_width = if outcome.is_exact { 0 } else if lowest < peak { width } else { width * 4 };
+            let next_width = if outcome.is_exact {
+                0
+            } else if lowest < peak {
+                width
+            } else {
+                width * 4
+            };
             if let Some((_, tasks)) = outcome.better {
                 order[range].copy_from_slice(&tasks);
             }
@@ -123,7 +135,9 @@ impl Search<'_> {
             if round % 256 == 0 {
                 let progress = spent as f64 / allowance as f64;
                 temperature = typical * 2.0_f64 * libm::pow(0.02_f64, progress);
-                limit = lowest.min(mover.timeline.profile.peak()) - 1 - (typical * 3.0_f64 * libm::pow(0.1_f64, progress)) as i64;
+                limit = lowest.min(mover.timeline.profile.peak())
+                    - 1
+                    - (typical * 3.0_f64 * libm::pow(0.1_f64, progress)) as i64;
                 limit = limit.max(0);
                 overflow = mover.timeline.profile.overflow(limit, f64::INFINITY);
             }
@@ -173,7 +187,8 @@ fn lifetimes(graph: &Graph, order: &[usize]) -> (Vec<usize>, Vec<u64>) {
     }
     let mut live_before = vec![graph.problem.bytes_of(&graph.task(graph.start()).writes)];
     for (step, &task) in order.iter().enumerate() {
-        let freed: i64 = uses(task).filter(|&&tensor| last_use[tensor] == step).map(|&tensor| graph.bytes(tensor)).sum();
+        let freed: i64 =
+            uses(task).filter(|&&tensor| last_use[tensor] == step).map(|&tensor| graph.bytes(tensor)).sum();
         live_before.push(live_before[step] + graph.problem.bytes_of(&graph.task(task).writes) - freed as u64);
     }
     (last_use, live_before)

@@ -25,7 +25,7 @@ pub(super) struct Style {
     /// Halve the peak pass by pass. That keeps recipes short, where one pass would be quadratic on a long chain.
     pub is_gradual: bool,
     merge_reach: usize,
-    mode: u8,
+    weighs_time: bool,
     /// How much a long wait speaks for freeing a tensor, as an exponent.
     patience: f64,
     seed: u64,
@@ -38,7 +38,7 @@ impl Style {
         Self {
             is_gradual: i % 3 == 0,
             merge_reach: if i % 2 == 0 { 2.0_f64 as usize } else { 0 },
-            mode: [1, 1, 2, 2, 1][i % 5],
+            weighs_time: i % 5 / 2 == 1,
             patience: [0.5, 0.5, 0.5, 0.25, 1.0, 0.0, 0.75][i % 7],
             seed: index,
         }
@@ -47,7 +47,14 @@ impl Style {
 
 /// Adds repeats until no step is above `budget`, or as near to that as it gets.
 /// Gives up beyond `max_ticks` of extra cost, or after `allowance` units of `work`.
-pub(super) fn sweep(timeline: &mut Timeline, budget: i64, max_ticks: i64, style: Style, work: &mut Work, allowance: u64) {
+pub(super) fn sweep(
+    timeline: &mut Timeline,
+    budget: i64,
+    max_ticks: i64,
+    style: Style,
+    work: &mut Work,
+    allowance: u64,
+) {
     let reserve = work.left().saturating_sub(allowance);
     loop {
         let target = if style.is_gradual { budget.max(timeline.profile.peak() / 2) } else { budget };
@@ -121,7 +128,7 @@ impl Pass {
     /// Frees one tensor at the step `at`, if any can be.
     fn evict(&mut self, timeline: &mut Timeline, at: usize) -> bool {
         self.residents.move_to(timeline, at);
-        let need = Need { at, bytes: i64::MAX, max_ticks: i64::MAX, mode: self.style.mode };
+        let need = Need { at, bytes: i64::MAX, max_ticks: i64::MAX, weighs_time: self.style.weighs_time };
         let mut drawn = 0;
         while drawn < self.residents.tensors.len() {
             let candidates = self.draw(timeline, &mut drawn);
@@ -163,7 +170,8 @@ impl Pass {
         candidates.sort_by(|a, b| a.quoted_score.total_cmp(&b.quoted_score));
         let (mut best, mut best_score) = (None, f64::INFINITY);
         for idle @ Idle { tensor, reader, weight, quoted_score } in candidates {
-            if quoted_score > best_score || self.evictions.get(&(tensor, timeline.task(reader))) == Some(&MAX_EVICTIONS) {
+            if quoted_score > best_score || self.evictions.get(&(tensor, timeline.task(reader))) == Some(&MAX_EVICTIONS)
+            {
                 continue;
             }
             // Looking past the best score makes a quote that lasts.
@@ -189,7 +197,8 @@ impl Residents {
     /// A tensor that is idle at only one of two steps is used by one of them, or between them.
     fn move_to(&mut self, timeline: &Timeline, to: usize) {
         let (first, last) = if timeline.place(self.at) < timeline.place(to) { (self.at, to) } else { (to, self.at) };
-        for step in timeline.profile.steps_from(first).take_while(|&step| timeline.place(step) <= timeline.place(last)) {
+        for step in timeline.profile.steps_from(first).take_while(|&step| timeline.place(step) <= timeline.place(last))
+        {
             self.add(timeline, step);
         }
         self.at = to;
