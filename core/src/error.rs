@@ -33,6 +33,12 @@ impl Error {
         }
     }
 
+    /// The error for a panic that was caught.
+    pub fn of_panic(panic: &(dyn std::any::Any + Send)) -> Self {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Self::new(text.unwrap_or("no message")).within("panicked")
+    }
+
     /// Adds advice on how to mend the fault.
     #[must_use]
     pub fn with_help(mut self, help: impl Display) -> Self {

@@ -81,7 +81,8 @@ impl Target {
         (self.scratch)(site)
     }
 
-    pub(crate) fn skips(&self, pass: &str) -> bool {
+    /// Whether this runtime would undo the work of the named pass.
+    pub fn skips(&self, pass: &str) -> bool {
         self.skipped.contains(&pass)
     }
 

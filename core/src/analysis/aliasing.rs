@@ -71,8 +71,13 @@ impl Aliasing {
             }
             Share::Overwrite(slot) => {
                 let source = &self.storage[node.operand(slot)?];
-                let layout = if source.layout == Layout::Dense { Layout::Dense } else { Layout::Unknown };
-                Storage { layout, ..source.clone() }
+                match source.layout {
+                    Layout::Dense => source.clone(),
+                    _ if graph.bytes(node.output(output)?) == self.buffers[source.buffer].bytes => {
+                        Storage { buffer: source.buffer, offset: Some(0), layout: Layout::Dense }
+                    }
+                    _ => Storage { layout: Layout::Unknown, ..source.clone() },
+                }
             }
             Share::State => self.storage[graph.updates()[&node.output(output)?]].clone(),
         })

@@ -33,7 +33,6 @@ pub struct LiveBuffer {
 
 /// What a buffer is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Owner {
     /// Values, of which this one is written first.
     Value(ValueId),

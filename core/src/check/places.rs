@@ -84,6 +84,9 @@ fn overwrite(site: &Site, output: usize, slot: usize, source: &Place, own: &Plac
         Layout::Dense => {
             Place { writer: own.writer, bytes: source.first..source.first + own.bytes.end, ..source.clone() }
         }
+        _ if own.bytes.end == source.bytes.end - source.bytes.start => {
+            Place { writer: own.writer, first: source.bytes.start, layout: Layout::Dense, ..source.clone() }
+        }
         _ => Place { writer: own.writer, layout: Layout::Unknown, ..source.clone() },
     })
 }

@@ -103,8 +103,8 @@ impl Editor<'_> {
     /// Hands a value back to the caller.
     pub fn add_output(&mut self, value: ValueId) {
         self.touch(Layer::Dataflow);
+        self.graph.output_positions.entry(value).or_default().push(self.graph.outputs.len());
         self.graph.outputs.push(value);
-        self.graph.values[value].is_output = true;
     }
 
     /// Says that an input or weight is state, so that nothing is inferred from its data. Call it before adding readers.
@@ -132,9 +132,15 @@ impl Editor<'_> {
         }
         self.touch_keeping_sharing(Layer::Dataflow);
         self.graph.sizes = sizes.clone();
+        self.edit_bodies(|body| body.set_sizes(sizes));
+    }
+
+    fn edit_bodies(&mut self, change: impl Fn(&mut Editor)) {
         for id in self.graph.order() {
-            if !self.graph.node(id).bodies.is_empty() {
-                self.node_mut(id).bodies.values_mut().for_each(|body| Arc::make_mut(body).edit().set_sizes(sizes));
+            for (name, body) in self.graph.node(id).bodies.clone() {
+                let mut body = Graph::clone(&body);
+                change(&mut body.edit());
+                self.set_body(id, &name, body);
             }
         }
     }
@@ -150,7 +156,7 @@ impl Editor<'_> {
             fact.ty.shape = fact.ty.shape.iter().enumerate().map(christen).collect();
         }
         self.graph.facts.push(fact);
-        let value = self.graph.values.push(Value { name: name.clone(), origin, is_output: false });
+        let value = self.graph.values.push(Value { name: name.clone(), origin });
         self.graph.names.insert(name, value);
         value
     }
@@ -255,9 +261,9 @@ impl Editor<'_> {
         let (old_name, new_name) = (self.graph.name_of(old), self.graph.name_of(new));
         ensure!(self.graph.can_replace(old, new), "`{new_name}` cannot take the name of the output `{old_name}`");
         self.swap_names(old, new);
-        self.graph.outputs.iter_mut().filter(|output| **output == old).for_each(|output| *output = new);
-        self.graph.values[old].is_output = false;
-        self.graph.values[new].is_output = true;
+        let positions = self.graph.output_positions.remove(&old).unwrap_or_default();
+        positions.iter().for_each(|&position| self.graph.outputs[position] = new);
+        self.graph.output_positions.insert(new, positions);
         if let Some(state) = self.graph.updates.remove(&old) {
             self.graph.updates.insert(new, state);
         }
@@ -370,6 +376,13 @@ impl Editor<'_> {
             node.shares.clear();
             node.assembled.clear();
         }
+    }
+
+    /// Drops every decision on sharing and placement, here and in every subgraph.
+    pub fn clear_storage(&mut self) {
+        self.clear_sharing();
+        self.set_arena(None);
+        self.edit_bodies(|body| body.clear_storage());
     }
 
     /// Sets or drops the placement.

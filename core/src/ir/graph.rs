@@ -65,7 +65,6 @@ impl Arena {
 pub(super) struct Value {
     pub name: Arc<str>,
     pub origin: Origin,
-    pub is_output: bool,
 }
 
 /// A node and its neighbours in the order. A removed node keeps its entry, so that its id stays taken.
@@ -90,6 +89,8 @@ pub struct Graph {
     pub(super) weights: Vec<ValueId>,
     pub(super) captures: Vec<ValueId>,
     pub(super) outputs: Vec<ValueId>,
+    /// Where in `outputs` each of them stands.
+    pub(super) output_positions: FxHashMap<ValueId, Vec<usize>>,
     pub(super) updates: BTreeMap<ValueId, ValueId>,
     pub(super) states: BTreeSet<ValueId>,
     pub(super) values: IdMap<ValueId, Value>,
@@ -120,6 +121,7 @@ impl Graph {
             weights: Vec::new(),
             captures: Vec::new(),
             outputs: Vec::new(),
+            output_positions: FxHashMap::default(),
             updates: BTreeMap::new(),
             states: BTreeSet::new(),
             values: IdMap::default(),
@@ -255,7 +257,7 @@ impl Graph {
 
     /// Whether the caller gets this value back.
     pub fn is_output(&self, value: ValueId) -> bool {
-        self.values[value].is_output
+        self.output_positions.contains_key(&value)
     }
 
     /// Whether an output updates this input or weight.

@@ -63,6 +63,10 @@ impl<K: Id, V> IdMap<K, V> {
         IdMap(vec![entry; self.0.len()], PhantomData)
     }
 
+    pub(crate) fn allocated(&self) -> usize {
+        self.0.capacity() * size_of::<V>()
+    }
+
     pub(crate) fn contains(&self, id: K) -> bool {
         id.index() < self.0.len()
     }

@@ -18,7 +18,8 @@ use crate::{Error, Result, bail, ensure};
 const MAX_TOTAL_BYTES: u64 = 1 << 61;
 
 impl Graph {
-    pub(crate) fn verify(&self) -> Result<()> {
+    /// Checks the structure of the graph. [`Editor::finish`](super::Editor::finish) checks its types as well.
+    pub fn verify(&self) -> Result<()> {
         let mut is_defined = self.value_map(false);
         self.inputs.iter().chain(&self.weights).chain(&self.captures).for_each(|&value| is_defined[value] = true);
         for (id, node) in self.nodes() {

@@ -144,6 +144,22 @@ impl<'a> Manager<'a> {
         Ok(Outcome { graph, before, after, goal, records, results, times: self.times.take() })
     }
 
+    /// The figures that a graph would have after two passes, or `None` if the first changes nothing or one fails.
+    ///
+    /// This is for advice. Nothing is checked, which makes it quick, and so no graph comes of it. `then` may be empty.
+    pub fn try_out(&self, graph: &Graph, pass: &str, then: &str) -> Option<Figures> {
+        let (settings, rewrites_left) = (self.settings, &self.rewrites_left);
+        let (mut trial, cache) = (graph.clone(), Rc::<Cache>::default());
+        let before = Figures::of(&Analyses::with_cache(graph, settings, cache.clone()));
+        let (goal, record) = (settings.goal(before.peak, before.cost.unwrap_or(0.0)), &Record::new(pass, before).into());
+        let mut cx = Context { graph: &mut trial, cache, settings, goal, later: &[then], record, rewrites_left };
+        for name in [pass, then].into_iter().filter(|name| !name.is_empty()) {
+            self.registry.get(name).and_then(|def| def.build(&Options::new())?.run(&mut cx)).ok()?;
+            cx.graph.revisions().lowest_change(graph.revisions())?;
+        }
+        Some(Figures::of(&cx.analyses()))
+    }
+
     pub(super) fn run_steps(&self, state: &mut State, steps: &[Step], goal: Goal, outer_later: &[&str]) -> Run {
         for (index, step) in steps.iter().enumerate() {
             let mut later: Vec<_> = passes(&steps[index + 1..]).into_iter().map(|(name, _)| name).collect();
@@ -175,10 +191,7 @@ impl<'a> Manager<'a> {
             let def = self.registry.get(name)?;
             self.apply(state, &before, def, options, goal, later)
         };
-        let result = catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|panic| {
-            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            Err(Error::new(text.unwrap_or("no message")).within("panicked"))
-        });
+        let result = catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|panic| Err(Error::of_panic(&*panic)));
         *self.times.borrow_mut().entry(name.into()).or_default() += started.elapsed();
         let record = result.map_err(|error| {
             let followers = later.iter().map(|name| Step::Pass(name.to_string(), Options::new()));
