@@ -1,1 +1,14 @@
-//! The built-in passes.
+//! The built-in passes. They are written against the public API alone, and register as a user's passes would.
+
+mod cse;
+mod dce;
+mod fuse;
+mod in_place;
+mod levels;
+mod place;
+mod steps;
+
+/// The pipeline that runs when the user names none, before plugins take their places in it.
+///
+/// `schedule` goes before `fuse`, because a fused node holds all its operands at once and so ties the scheduler's hands.
+pub const DEFAULT_PIPELINE: &str = "dce,cse,fit(schedule,fuse,recompute,in-place,place)";

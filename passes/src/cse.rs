@@ -1,0 +1,151 @@
+//! `cse`: computes each value once, where that does not raise the peak.
+//!
+//! A forward walk finds each node's earlier twin. The decisions then go backwards, so that a repeated chain is weighed
+//! by the value at its end, which is all that has to be held, and the rest of the chain goes for free.
+
+use lowtide_core::analysis::{Aliasing, Analyses, Liveness, Timeline};
+use lowtide_core::ir::{Graph, Layout, NodeId, ValueId};
+use lowtide_core::pass::{Context, Pass};
+use lowtide_core::units::format_bytes;
+use lowtide_core::{Result, register_pass};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::levels::Levels;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Cse {
+    /// Merges even where that raises the peak.
+    always: bool,
+}
+
+register_pass!("cse", Cse, about("merges nodes that compute the same, and drops plain copies"), keeps_arithmetic());
+
+impl Pass for Cse {
+    fn run(&self, cx: &mut Context) -> Result<()> {
+        cx.run_on_bodies(self)?;
+        drop_copies(cx)?;
+        // Twin views can merge only once their sources have, which takes a second round.
+        self.merge_twins(cx, false)?;
+        self.merge_twins(cx, true)
+    }
+}
+
+fn drop_copies(cx: &mut Context) -> Result<()> {
+    let aliasing = cx.analysis::<Aliasing>();
+    for id in cx.graph().order() {
+        let (graph, site) = (cx.graph(), cx.graph().site(id));
+        let node = site.node();
+        if !site.is_copy() || !site.is_pure() || node.results().count() > 1 {
+            continue;
+        }
+        let (Some(source), Some(copy)) = (node.operand(0), node.output(0)) else { continue };
+        let buffer = aliasing.buffer_of(source);
+        let fills_buffer = aliasing.storage(source).layout == Layout::Dense && buffer.bytes == graph.bytes(source);
+        // A copy of state keeps the old contents, and a copy out of a larger buffer lets that one go.
+        if fills_buffer && !graph.is_state(buffer.opener) && graph.can_replace(copy, source) {
+            cx.rewrite("copies dropped", |edit| edit.replace_value(copy, source).map(|()| edit.remove(id)))?;
+        }
+    }
+    Ok(())
+}
+
+/// Each node that repeats an earlier one, with that one. Recomputed nodes repeat on purpose, and take no part.
+fn find_twins(graph: &Graph) -> FxHashMap<NodeId, NodeId> {
+    let mut first_of = graph.value_map(None::<ValueId>);
+    let (mut seen, mut twins) = (FxHashMap::<_, Vec<NodeId>>::default(), FxHashMap::default());
+    for (id, node) in graph.nodes().filter(|&(id, node)| !node.recomputed && graph.site(id).is_pure()) {
+        let operands: Vec<_> = node.reads().map(|(slot, value)| (slot, first_of[value].unwrap_or(value))).collect();
+        let types: Vec<_> = node.outputs().iter().map(|output| output.map(|value| graph.type_of(value))).collect();
+        let candidates = seen.entry((&node.op, &node.attrs, operands, types)).or_default();
+        let is_twin = |&&other: &&NodeId| (&graph.node(other).claims, &graph.node(other).bodies) == (&node.claims, &node.bodies);
+        // A constant that only declares its type could be any constant.
+        let is_defined = !graph.site(id).is_constant() || !node.attrs.is_empty();
+        match candidates.iter().rev().take(8).find(is_twin).filter(|_| is_defined) {
+            Some(&twin) => {
+                node.results().for_each(|(index, value)| first_of[value] = graph.node(twin).output(index));
+                twins.insert(id, twin);
+            }
+            None => candidates.push(id),
+        }
+    }
+    twins
+}
+
+impl Cse {
+    fn merge_twins(&self, cx: &mut Context, explains: bool) -> Result<()> {
+        let twins = find_twins(cx.graph());
+        if twins.is_empty() {
+            return Ok(());
+        }
+        let mut graph = cx.graph().clone();
+        graph.edit().clear_sharing();
+        let settings = cx.settings().clone();
+        let analyses = Analyses::new(&graph, &settings);
+        let mut memory = Memory::new(&analyses, self.always);
+        let mut is_needed = graph.value_map(false);
+        graph.outputs().iter().for_each(|&output| is_needed[output] = true);
+        for id in graph.order().into_iter().rev() {
+            let node = graph.node(id);
+            if let Some(&twin) = twins.get(&id) {
+                let needed = node.results().filter(|&(_, value)| is_needed[value]);
+                let pairs: Vec<_> = needed.filter_map(|(index, old)| Some((old, graph.node(twin).output(index)?))).collect();
+                let can_replace = pairs.iter().all(|&(old, new)| cx.graph().can_replace(old, new));
+                let verdict = if can_replace { memory.hold(&pairs) } else { Err("both are outputs of the graph".into()) };
+                match verdict {
+                    Ok(()) => {
+                        cx.rewrite("nodes merged", |edit| {
+                            pairs.iter().try_for_each(|&(old, new)| edit.replace_value(old, new)).map(|()| edit.remove(id))
+                        })?;
+                        continue;
+                    }
+                    Err(reason) if explains => cx.remark(id, format!("not merged with `{}`: {reason}", graph.label(twin))),
+                    Err(_) => {}
+                }
+            }
+            node.reads().for_each(|(_, value)| is_needed[value] = true);
+        }
+        Ok(())
+    }
+}
+
+/// The memory that the merges so far have come to.
+struct Memory<'a> {
+    analyses: &'a Analyses<'a>,
+    levels: Levels,
+    ceiling: i64,
+    /// The step through which each twin's buffer is now held.
+    held_until: FxHashMap<ValueId, usize>,
+}
+
+impl<'a> Memory<'a> {
+    fn new(analyses: &'a Analyses, is_unlimited: bool) -> Self {
+        let timeline = analyses.get::<Timeline>();
+        let ceiling = if is_unlimited { i64::MAX } else { timeline.peak() as i64 };
+        Self { analyses, levels: Levels::new(timeline.live()), ceiling, held_until: FxHashMap::default() }
+    }
+
+    /// Holds each new value for as long as the old one lived, or says why not.
+    fn hold(&mut self, pairs: &[(ValueId, ValueId)]) -> Result<(), String> {
+        let (aliasing, liveness) = (self.analyses.get::<Aliasing>(), self.analyses.get::<Liveness>());
+        let (mut changes, mut holds) = (Vec::new(), Vec::new());
+        for &(old, new) in pairs {
+            let [from, to] = [old, new].map(|value| aliasing.storage(value).buffer);
+            let (Some(freed), Some(held), true) = (liveness.buffer(from), liveness.buffer(to), from != to) else { continue };
+            if aliasing.buffer_of(old).opener != old {
+                return Err("they are views of different buffers".into());
+            }
+            let until = self.held_until.get(&new).copied().unwrap_or(held.last);
+            changes.extend([(until + 1..freed.last + 1, held.bytes as i64), (freed.first..freed.last + 1, -(freed.bytes as i64))]);
+            holds.push((new, until.max(freed.last)));
+        }
+        changes.iter().for_each(|(steps, bytes)| self.levels.add(steps.clone(), *bytes));
+        let excess = self.levels.highest(0..liveness.step_count()).unwrap_or(0).saturating_sub(self.ceiling);
+        if excess > 0 {
+            changes.into_iter().for_each(|(steps, bytes)| self.levels.add(steps, -bytes));
+            return Err(format!("holding that would raise the peak by {}", format_bytes(excess as u64)));
+        }
+        self.held_until.extend(holds);
+        Ok(())
+    }
+}

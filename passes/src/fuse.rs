@@ -1,0 +1,234 @@
+//! `fuse`: turns a region of element-wise nodes into one node, which makes its outputs in a single sweep.
+//!
+//! The values within a region then take no memory, however it branches, and its outputs can overwrite its operands.
+//! A region runs where its last member did, so it holds its operands until then. It is kept only if that raises no
+//! step in between, and its own step is no higher than its members' were.
+
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::rc::Rc;
+
+use lowtide_core::analysis::{Aliasing, Analyses, Liveness, Timeline, Uses};
+use lowtide_core::ir::{BufferId, Editor, Graph, IdMap, Layout, Node, NodeId, ValueId};
+use lowtide_core::pass::{Context, Pass};
+use lowtide_core::{Result, register_pass};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+struct Fuse {
+    /// The most nodes in one region.
+    max_nodes: usize,
+}
+
+impl Default for Fuse {
+    fn default() -> Self {
+        Self { max_nodes: 256 }
+    }
+}
+
+register_pass!("fuse", Fuse, about("turns element-wise regions into one node that can run in place"), keeps_arithmetic());
+
+impl Pass for Fuse {
+    fn run(&self, cx: &mut Context) -> Result<()> {
+        cx.run_on_bodies(self)?;
+        if !cx.graph().nodes().any(|(id, _)| is_fusable(cx.graph(), id)) {
+            return Ok(());
+        }
+        let mut graph = cx.graph().clone();
+        graph.edit().clear_sharing();
+        let mut regions = Regions::new(&graph, &Analyses::new(&graph, cx.settings()), cx.runs_later("in-place"));
+        for anchor in (0..regions.liveness.order().len()).rev() {
+            let mut members = regions.grow(anchor, self.max_nodes);
+            let grown = members.len();
+            while members.len() > 1 && !regions.pays(&members) {
+                // Long regions shrink by halves, which keeps the pass near linear.
+                let kept = if members.len() > 16 { members.len() / 2 } else { members.len() - 1 };
+                members = members.into_iter().rev().take(kept).collect();
+            }
+            if members.len() < grown {
+                cx.remark(regions.node(anchor), "not fused with all that it could be: that would hold more at once");
+            }
+            if members.len() > 1 {
+                let outputs: Vec<_> = regions.results(&members).filter(|&value| regions.escapes(value, &members)).collect();
+                let nodes: Vec<_> = members.iter().map(|&step| regions.node(step)).collect();
+                regions.take(&members);
+                if !outputs.is_empty() && cx.rewrite("", |edit| replace(edit, &nodes, &outputs))?.is_some() {
+                    cx.count("nodes fused", nodes.len() as u64);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_fusable(graph: &Graph, id: NodeId) -> bool {
+    let (site, node) = (graph.site(id), graph.node(id));
+    // Known values are left where the shape rules and the checker can see them.
+    let is_plain = |value| graph.fact(value).known.is_none() && graph.type_of(value).dtype.bits() >= 8;
+    let has_claims = !node.claims.views.is_empty() || !node.claims.may_overwrite.is_empty() || node.claims.workspace > 0;
+    node.bodies.is_empty()
+        && site.is_elementwise()
+        && site.is_pure()
+        && !has_claims
+        && !node.recomputed
+        && matches!(node.outputs(), &[Some(value)] if is_plain(value))
+}
+
+/// The steps of a region's members.
+type Members = BTreeSet<usize>;
+
+struct Regions<'a> {
+    graph: &'a Graph,
+    aliasing: Rc<Aliasing>,
+    liveness: Rc<Liveness>,
+    timeline: Rc<Timeline>,
+    uses: Rc<Uses>,
+    counts_on_in_place: bool,
+    is_taken: Vec<bool>,
+    /// The last step that reads each counted buffer, once the regions found so far have moved.
+    last_reads: IdMap<BufferId, Option<usize>>,
+}
+
+impl<'a> Regions<'a> {
+    fn new(graph: &'a Graph, analyses: &Analyses, counts_on_in_place: bool) -> Self {
+        let (aliasing, liveness) = (analyses.get::<Aliasing>(), analyses.get::<Liveness>());
+        let mut last_reads = aliasing.buffers().with_all(None);
+        for (id, _) in aliasing.buffers().iter() {
+            last_reads[id] = liveness.buffer(id).map(|buffer| buffer.last + usize::from(buffer.is_kept));
+        }
+        let is_taken = vec![false; liveness.order().len()];
+        Self { graph, aliasing, liveness, timeline: analyses.get(), uses: analyses.get(), counts_on_in_place, is_taken, last_reads }
+    }
+
+    fn node(&self, step: usize) -> NodeId {
+        self.liveness.order()[step]
+    }
+
+    fn operands(&self, step: usize) -> impl Iterator<Item = ValueId> {
+        self.graph.node(self.node(step)).reads().map(|(_, value)| value)
+    }
+
+    fn results(&self, members: &Members) -> impl Iterator<Item = ValueId> {
+        members.iter().filter_map(|&step| self.graph.node(self.node(step)).output(0))
+    }
+
+    fn readers(&self, value: ValueId) -> impl Iterator<Item = usize> {
+        self.uses.readers(value).iter().map(|&reader| self.liveness.step(reader))
+    }
+
+    fn escapes(&self, value: ValueId, members: &Members) -> bool {
+        self.graph.is_output(value) || self.readers(value).any(|step| !members.contains(&step))
+    }
+
+    /// The largest region that can run at `anchor`. Dropping its earliest members leaves one that still can.
+    fn grow(&self, anchor: usize, max_nodes: usize) -> Members {
+        let result = |step: usize| self.graph.node(self.node(step)).output(0);
+        let shape = |step| result(step).map(|value| &self.graph.type_of(value).shape);
+        let (mut members, mut candidates) = (Members::new(), BinaryHeap::from([anchor]));
+        while let Some(step) = candidates.pop().filter(|_| members.len() < max_nodes) {
+            let can_wait = |value| self.readers(value).all(|reader| reader > anchor || members.contains(&reader));
+            let is_free = !self.is_taken[step] && !members.contains(&step) && is_fusable(self.graph, self.node(step));
+            if is_free && shape(step) == shape(anchor) && result(step).is_some_and(can_wait) {
+                members.insert(step);
+                let producers = self.operands(step).filter_map(|value| self.graph.producer(value));
+                candidates.extend(producers.map(|producer| self.liveness.step(producer)));
+                // A neighbour with a common operand joins too, so that both can take their operands' bytes.
+                let is_read_before = |value| self.uses.readers(value).binary_search_by_key(&(step - 1), |&id| self.liveness.step(id)).is_ok();
+                let is_counted = |&value: &ValueId| !self.aliasing.buffer_of(value).is_apart;
+                candidates.extend((step > 0 && self.operands(step).filter(is_counted).any(is_read_before)).then(|| step - 1));
+            }
+        }
+        members
+    }
+
+    /// The counted buffers that the members read and that none of them writes, each with an operand in it.
+    fn sources(&self, members: &Members) -> BTreeMap<BufferId, ValueId> {
+        let is_member = |value| self.graph.producer(value).is_some_and(|id| members.contains(&self.liveness.step(id)));
+        let operands = members.iter().flat_map(|&step| self.operands(step)).filter(|&value| !is_member(value));
+        let buffers = operands.map(|value| (self.aliasing.storage(value).buffer, value));
+        buffers.filter(|&(buffer, _)| self.last_reads[buffer].is_some()).collect()
+    }
+
+    /// The change in live bytes that takes effect at each step, up to the region's own.
+    fn changes(&self, members: &Members, anchor: usize) -> BTreeMap<usize, i64> {
+        let mut changes = BTreeMap::new();
+        let mut change = |step: usize, bytes: i64| *changes.entry(step).or_default() += if step <= anchor { bytes } else { 0 };
+        for (&step, value) in members.iter().zip(self.results(members)) {
+            let bytes = self.graph.bytes(value) as i64;
+            change(step, -bytes);
+            change(if self.escapes(value, members) { anchor } else { self.liveness.last_use(value) + 1 }, bytes);
+        }
+        for (buffer, value) in self.sources(members) {
+            change(self.last_reads[buffer].unwrap_or(anchor) + 1, self.aliasing.buffer_of(value).bytes as i64);
+        }
+        changes
+    }
+
+    /// The bytes that the outputs of these members, run as one node, can take from operands that die with it.
+    fn reuse(&self, members: &Members, anchor: usize) -> i64 {
+        let dies = |&(buffer, value): &(BufferId, ValueId)| {
+            self.last_reads[buffer] <= Some(anchor) && self.aliasing.storage(value).layout == Layout::Dense
+        };
+        let sources = self.sources(members).into_iter().filter(dies);
+        let mut free: Vec<_> = sources.map(|(_, value)| self.aliasing.buffer_of(value).bytes).collect();
+        let outputs = self.results(members).filter(|&value| self.counts_on_in_place && self.escapes(value, members));
+        let taken = outputs.filter_map(|value| Some(free.swap_remove(free.iter().position(|&b| b == self.graph.bytes(value))?)));
+        taken.sum::<u64>() as i64
+    }
+
+    fn pays(&self, members: &Members) -> bool {
+        let Some(&anchor) = members.last() else { return false };
+        let changes = self.changes(members, anchor);
+        let mut rise = 0;
+        for (&step, bytes) in changes.range(..=anchor) {
+            rise += bytes;
+            let next = changes.range(step + 1..).next().map_or(anchor, |(&next, _)| next.min(anchor));
+            if rise > 0 && (step..next).any(|between| !members.contains(&between)) {
+                return false;
+            }
+        }
+        let level = |step: usize| self.timeline.live()[step] as i64;
+        let apart = members.iter().map(|&step| level(step) - self.reuse(&Members::from([step]), step));
+        Some(level(anchor) + rise - self.reuse(members, anchor)) <= apart.max()
+    }
+
+    fn take(&mut self, members: &Members) {
+        for buffer in self.sources(members).into_keys() {
+            self.last_reads[buffer] = self.last_reads[buffer].max(members.last().copied());
+        }
+        members.iter().for_each(|&step| self.is_taken[step] = true);
+    }
+}
+
+/// Puts one node that computes `outputs` where the last of `members` is.
+fn replace(edit: &mut Editor, members: &[NodeId], outputs: &[ValueId]) -> Result<()> {
+    let graph = edit.graph();
+    let mut body = Graph::new("", graph.opset(), graph.sizes().clone());
+    let (mut inner, mut operands) = (BTreeMap::new(), Vec::new());
+    for &member in members {
+        let mut node = graph.node(member).clone();
+        for (slot, value) in graph.node(member).reads() {
+            let input = inner.entry(value).or_insert_with(|| {
+                operands.push(value);
+                body.edit().add_input(graph.name_of(value), graph.type_of(value).clone())
+            });
+            node.set_operand(slot, *input);
+        }
+        let results = graph.node(member).results().map(|(_, value)| value);
+        let copy = body.edit().push(node, results.map(|value| (graph.name_of(value), graph.type_of(value).clone())))?;
+        inner.extend(graph.node(member).output(0).zip(body.node(copy).output(0)));
+    }
+    outputs.iter().for_each(|output| body.edit().add_output(inner[output]));
+
+    let mut fused = Node::new(lowtide_ops::FUSED, operands);
+    if members.iter().any(|&member| graph.node(member).claims.cost.is_some()) {
+        fused.claims.cost = members.iter().map(|&member| graph.site(member).cost()).sum();
+    }
+    fused.bodies.insert("body".into(), body.into());
+    let names: Vec<_> = outputs.iter().map(|&value| graph.name_of(value).to_owned()).collect();
+    let id = edit.insert_before(members[members.len() - 1], fused, names.iter().map(String::as_str))?;
+    let results: Vec<_> = edit.graph().node(id).results().map(|(_, value)| value).collect();
+    outputs.iter().zip(&results).try_for_each(|(&old, &new)| edit.replace_value(old, new))?;
+    members.iter().for_each(|&member| edit.remove(member));
+    results.into_iter().zip(names).for_each(|(value, name)| edit.rename(value, &name));
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! `in-place`: decides which values share a buffer.
+//!
+//! The decisions come in three rounds. First the [views] that cannot prolong a larger buffer, which do not depend on
+//! the order. Then overwrites of equal size, which cannot raise any step. The planners count on these two. Last come
+//! the [merges] that trade one stretch of the timeline for another, each kept only if the simulation says that it pays.
+
+mod merges;
+mod views;
+
+use lowtide_core::analysis::Analyses;
+use lowtide_core::ir::{Layout, Share, ValueId};
+use lowtide_core::op::Site;
+use lowtide_core::pass::{Context, Pass};
+use lowtide_core::{Result, register_pass};
+use serde::{Deserialize, Serialize};
+pub(crate) use views::with_safe_views;
+
+#[derive(Default, Serialize, Deserialize)]
+struct InPlace;
+
+register_pass!("in-place", InPlace, about("makes values views of others, or lets them overwrite dead ones"), keeps_arithmetic());
+
+impl Pass for InPlace {
+    fn run(&self, cx: &mut Context) -> Result<()> {
+        cx.run_on_bodies(self)?;
+        let graph = with_safe_views(cx.graph(), cx.settings());
+        let (decisions, refusals) = merges::decide(&Analyses::new(&graph, cx.settings()));
+        refusals.into_iter().for_each(|(id, reason)| cx.remark(id, format!("not run in place: {reason}")));
+
+        // Old and new decisions may not be sound together, so the old ones go first.
+        let is_current = |id| {
+            let (node, decision) = (cx.graph().node(id), &decisions[id]);
+            let decided = node.results().filter(|(index, _)| !node.claims.views.contains_key(index));
+            decided.filter_map(|(index, _)| Some((index, node.share(index)?))).eq(decision.shares.clone())
+                && node.assembled().iter().eq(&decision.assembled)
+        };
+        if graph.order().into_iter().all(is_current) {
+            return Ok(());
+        }
+        cx.rewrite("", |edit| {
+            edit.clear_sharing();
+            Ok(())
+        })?;
+        for id in graph.order() {
+            let decision = &decisions[id];
+            let what = match decision.shares.values().next() {
+                Some(Share::View(_)) => "views made",
+                Some(_) => "buffers reused",
+                None => "results assembled in place",
+            };
+            cx.rewrite(what, |edit| {
+                edit.set_sharing(id, decision.shares.clone(), decision.assembled.iter().copied());
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// The operands, with their slots, whose buffers an output could take if nothing needed them afterwards.
+///
+/// `storage` gives a value's buffer and layout. All operands in one buffer must be one value, in slots that allow it.
+pub(crate) fn takeable<'a, B: Ord + Copy>(
+    site: &Site,
+    output: usize,
+    storage: impl Fn(ValueId) -> (B, &'a Layout),
+) -> Vec<(usize, ValueId)> {
+    let allows = |&(slot, value): &(usize, ValueId)| site.may_overwrite(output, slot, storage(value).1);
+    let mut operands: Vec<_> = site.node().reads().collect();
+    operands.sort_by_key(|&(_, value)| storage(value).0);
+    let by_buffer = operands.chunk_by(|a, b| storage(a.1).0 == storage(b.1).0);
+    let mut takeable: Vec<_> = by_buffer.filter(|all| all.iter().all(|one| one.1 == all[0].1 && allows(one))).map(|all| all[0]).collect();
+    takeable.sort_unstable();
+    takeable
+}

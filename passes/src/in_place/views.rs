@@ -1,0 +1,50 @@
+//! The views that are never worse than a copy, in any order.
+
+use lowtide_core::Settings;
+use lowtide_core::analysis::{Analyses, Uses};
+use lowtide_core::ir::{Graph, Layout, Origin, Share, ValueId};
+
+/// The graph without its decisions on sharing, except that every safe view is made.
+pub(crate) fn with_safe_views(graph: &Graph, settings: &Settings) -> Graph {
+    let uses = Analyses::new(graph, settings).get::<Uses>();
+    let mut viewed = graph.clone();
+    viewed.edit().clear_sharing();
+    // For each view, the value whose buffer it is in, and its layout.
+    let mut views = graph.value_map(None::<(ValueId, Layout)>);
+    for (id, node) in graph.nodes() {
+        let site = graph.site(id);
+        let mut shares = Vec::new();
+        for (index, value) in node.results() {
+            let declared = node.claims.views.get(&index).copied();
+            let Some(source) = declared.or(site.may_view().then_some(0)).and_then(|slot| node.operand(slot)) else { continue };
+            let (root, source_layout) = views[source].clone().unwrap_or((source, Layout::Dense));
+            if declared.is_some() {
+                views[value] = Some((root, Layout::Unknown));
+            } else if let Some((_, layout)) = site.view(index, &source_layout)
+                && (is_apart(graph, root) || graph.bytes(value) >= graph.bytes(root))
+                && can_be_view(graph, &uses, value, &layout, graph.is_state(root))
+            {
+                views[value] = Some((root, layout));
+                shares.push((index, Share::View(0)));
+            }
+        }
+        viewed.edit().set_sharing(id, shares.into_iter().collect(), []);
+    }
+    viewed
+}
+
+fn is_apart(graph: &Graph, value: ValueId) -> bool {
+    graph.producer(value).map_or(*graph.origin(value) != Origin::Input, |id| graph.site(id).is_constant())
+}
+
+/// Whether everyone who uses `value` can take it as a view with this layout.
+pub(super) fn can_be_view(graph: &Graph, uses: &Uses, value: ValueId, layout: &Layout, is_of_state: bool) -> bool {
+    // A node's claims were made for an operand of its own. And state is overwritten before the caller sees an output.
+    let accepts = |&reader| {
+        let claims = &graph.node(reader).claims;
+        let is_read_only = claims.views.is_empty() && claims.may_overwrite.is_empty();
+        (*layout == Layout::Dense && !is_of_state) || (is_read_only && (*layout == Layout::Dense || graph.site(reader).reads_strided()))
+    };
+    let suits_caller = !graph.is_output(value) || (*layout == Layout::Dense && !is_of_state && !graph.updates().contains_key(&value));
+    suits_caller && uses.readers(value).iter().all(accepts)
+}
