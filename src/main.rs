@@ -1,3 +1,5 @@
 //! The `lowtide` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    lowtide::main()
+}

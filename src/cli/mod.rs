@@ -1,0 +1,99 @@
+//! The command line.
+
+mod debug;
+mod opt;
+mod output;
+mod passes;
+mod report;
+mod verify;
+
+use std::process::ExitCode;
+use std::sync::Mutex;
+
+use clap::{Parser, Subcommand};
+use lowtide_core::Error;
+
+use crate::report::printable;
+
+/// Makes tensor graphs need less memory, and proves that they still compute the same.
+#[derive(Parser)]
+#[command(name = "lowtide", version, after_help = "\
+Examples:
+  lowtide report model.ron
+  lowtide opt model.ron --budget 50% -o small.ron
+  lowtide verify model.ron small.ron
+
+Exit status: 0 done, 1 a check said no, 2 bad input or usage, 3 a pass failed.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show how much memory a graph needs, who holds it, and what would help
+    Report(report::Report),
+    /// Run a pipeline, check the result, and show the memory before and after
+    Opt(opt::Opt),
+    /// Check that a planned graph is sound and computes the same as its original
+    Verify(verify::Verify),
+    /// List the passes with their options, the analyses and the targets
+    Passes(passes::Passes),
+}
+
+/// The answer of a command that ran to its end.
+enum Answer {
+    Yes,
+    /// A check said no.
+    No,
+}
+
+impl From<bool> for Answer {
+    fn from(is_yes: bool) -> Self {
+        if is_yes { Self::Yes } else { Self::No }
+    }
+}
+
+/// Why a command could not run to its end.
+enum Stop {
+    BadInput(Error),
+    PassFailed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::BadInput(error)
+    }
+}
+
+/// Where the last panic was. The pass manager catches panics, but sees only their messages.
+static PANIC_PLACE: Mutex<Option<String>> = Mutex::new(None);
+
+/// The whole `lowtide` command line, with every pass, analysis, op and target that the calling binary links.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    if std::env::var_os("RUST_BACKTRACE").is_none_or(|setting| setting == "0") {
+        std::panic::set_hook(Box::new(|panic| {
+            if let (Ok(mut place), Some(location)) = (PANIC_PLACE.lock(), panic.location()) {
+                *place = Some(format!("the panic was at {location}"));
+            }
+        }));
+    }
+    let run = std::panic::AssertUnwindSafe(|| match cli.command {
+        Command::Report(command) => command.run(),
+        Command::Opt(command) => command.run(),
+        Command::Verify(command) => command.run(),
+        Command::Passes(command) => command.run(),
+    });
+    let (status, error) = match std::panic::catch_unwind(run) {
+        Ok(Ok(Answer::Yes)) => return ExitCode::SUCCESS,
+        Ok(Ok(Answer::No)) => return ExitCode::from(1),
+        Ok(Err(Stop::BadInput(error))) => (2, error),
+        Ok(Err(Stop::PassFailed(error))) => (3, error),
+        Err(panic) => (3, Error::of_panic(&*panic).within("a bug in lowtide or a plugin")),
+    };
+    let place = PANIC_PLACE.lock().ok().and_then(|mut place| place.take()).map(|place| format!("note: {place}"));
+    let lines: Vec<_> = format!("error: {error}").lines().map(printable).chain(place).collect();
+    output::tell(lines.join("\n"));
+    ExitCode::from(status)
+}

@@ -1,0 +1,88 @@
+//! `lowtide opt`.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use lowtide_core::Result;
+use lowtide_core::ir::Graph;
+use lowtide_core::pass::{Record, Registry};
+
+use super::debug::{Debugging, reproduce};
+use super::output::{Form, json, print, tell};
+use super::{Answer, Stop};
+use crate::file::{Format, require_writable, to_text, write_graph};
+use crate::job::{Aims, Assumptions};
+use crate::report::{Report, printable};
+
+#[derive(Args)]
+pub struct Opt {
+    /// The graph, or - for standard input
+    file: PathBuf,
+    /// Where to write the new graph. With -, it goes to standard output and the report to standard error
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+    /// The form of the report
+    #[arg(long, value_enum, default_value_t)]
+    format: Form,
+    /// Show why the passes left single nodes alone
+    #[arg(long)]
+    remarks: bool,
+    #[command(flatten)]
+    aims: Aims,
+    #[command(flatten)]
+    assumptions: Assumptions,
+    #[command(flatten)]
+    debugging: Debugging,
+}
+
+impl Opt {
+    pub(super) fn run(self) -> Result<Answer, Stop> {
+        let registry = Registry::linked()?;
+        let settings = self.aims.settings(&self.assumptions);
+        let pipeline = self.aims.pipeline(&registry, settings.target)?;
+        self.debugging.check(&registry)?;
+        self.output.iter().try_for_each(|path| Format::of(path).and_then(|_| require_writable(path)))?;
+
+        let mut file = self.assumptions.read(&self.file)?;
+        if let (true, Some(_), Err(why)) = (pipeline.is_empty(), &self.output, file.require_sizes()) {
+            // Converting takes no sizes, though a report would.
+            if file.graph.dimension_names().0.iter().any(|name| !file.graph.sizes().contains_key(name)) {
+                self.write(&file.graph, file.format)?;
+                tell(format!("note: converted without a report; for one, {}", printable(why.help().unwrap_or_default())));
+                return Ok(Answer::Yes);
+            }
+        }
+        self.assumptions.admit(&mut file, &self.file)?;
+        file.notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
+
+        let observer = |record: &Record, graph: &Graph| self.debugging.show(record, graph);
+        let manager = self.aims.manager(&registry, &settings).observed_by(&observer);
+        let manager = manager.with_rewrite_limit(self.debugging.rewrite_limit.unwrap_or(u64::MAX));
+        let outcome = manager.run(&file.graph, &pipeline).map_err(|failure| Stop::PassFailed(reproduce(&failure, &settings)))?;
+        self.debugging.show_times(&outcome);
+        self.write(&outcome.graph, file.format)?;
+
+        // Advice takes time, and only JSON shows that for the graph before.
+        let advised_before = Some(&file.graph).filter(|_| self.format == Form::Json);
+        let report = Report::of_graph(&file.graph, &settings, file.notes).with_outcome(&pipeline, &outcome, &settings);
+        let report = report.with_advice(advised_before, Some(&outcome.graph), &settings);
+        let text = match self.format {
+            Form::Text => report.to_text(self.remarks),
+            Form::Json => json(&report)?,
+        };
+        if self.writes_to_stdout() { tell(text.trim_end()) } else { print(&text)? }
+        Ok(outcome.fits().into())
+    }
+
+    fn writes_to_stdout(&self) -> bool {
+        self.output.as_deref() == Some(Path::new("-"))
+    }
+
+    fn write(&self, graph: &Graph, read_as: Format) -> Result<()> {
+        match &self.output {
+            _ if self.writes_to_stdout() => print(&to_text(graph, read_as)?),
+            Some(path) => write_graph(graph, path),
+            None => Ok(()),
+        }
+    }
+}

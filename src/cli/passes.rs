@@ -1,0 +1,47 @@
+//! `lowtide passes`.
+
+use clap::Args;
+use lowtide_core::Target;
+use lowtide_core::analysis::AnalysisDef;
+use lowtide_core::pass::{PassDef, Registry};
+use serde_json::{Value, json};
+
+use super::output::{Form, json, print};
+use super::{Answer, Stop};
+use crate::job::Aims;
+use crate::report::{Table, VERSION};
+
+#[derive(Args)]
+pub struct Passes {
+    /// The form of the list
+    #[arg(long, value_enum, default_value_t)]
+    format: Form,
+}
+
+impl Passes {
+    pub(super) fn run(self) -> Result<Answer, Stop> {
+        let (registry, analyses, targets) = (Registry::linked()?, AnalysisDef::all()?, Target::all());
+        let pipeline = Aims::default().pipeline(&registry, Target::arena())?.to_string();
+        if self.format == Form::Json {
+            let pass = |def: &PassDef| json!({"name": def.name, "origin": def.origin, "about": def.about, "options": def.options});
+            let analysis = |def: &&AnalysisDef| json!({"name": def.name(), "origin": def.origin(), "about": def.about()});
+            print(&json(&json!({
+                "version": VERSION,
+                "default_pipeline": pipeline,
+                "passes": registry.passes().map(pass).collect::<Value>(),
+                "analyses": analyses.iter().map(analysis).collect::<Value>(),
+                "targets": targets.iter().map(|target| json!({"name": target.name(), "about": target.about()})).collect::<Value>(),
+            }))?)?;
+            return Ok(Answer::Yes);
+        }
+        let [mut pass_table, mut analysis_table, mut target_table] = ["<<<"; 3].map(Table::new);
+        for def in registry.passes() {
+            pass_table.row([&*def.name, &def.origin, &def.about]);
+            def.options.iter().for_each(|(name, default)| pass_table.row(["", "", &format!("  option {name}={default}")]));
+        }
+        analyses.iter().for_each(|def| analysis_table.row([def.name(), def.origin(), def.about()]));
+        targets.iter().for_each(|target| target_table.row([target.name(), target.about()]));
+        print(&format!("Passes\n{pass_table}\nAnalyses\n{analysis_table}\nTargets\n{target_table}\nDefault pipeline\n  {pipeline}\n"))?;
+        Ok(Answer::Yes)
+    }
+}

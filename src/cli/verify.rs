@@ -1,0 +1,43 @@
+//! `lowtide verify`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use lowtide_core::check::{Results, check_storage, prove_same, same_interface};
+
+use super::output::{Form, json, print, tell};
+use super::{Answer, Stop};
+use crate::job::Assumptions;
+use crate::report::{Check, VERSION, printable};
+
+#[derive(Args)]
+pub struct Verify {
+    /// The original graph
+    before: PathBuf,
+    /// The graph that should compute the same
+    after: PathBuf,
+    /// The form of the verdict
+    #[arg(long, value_enum, default_value_t)]
+    format: Form,
+    #[command(flatten)]
+    assumptions: Assumptions,
+}
+
+impl Verify {
+    pub(super) fn run(self) -> Result<Answer, Stop> {
+        let (before, after) = (self.assumptions.read(&self.before)?, self.assumptions.read(&self.after)?);
+        after.require_sizes()?;
+        after.notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
+        let storage = check_storage(&after.graph, &self.assumptions.settings());
+        let results = same_interface(&before.graph, &after.graph).map(|()| match prove_same(&before.graph, &after.graph) {
+            Ok(()) => Results::Proved,
+            Err(gap) => Results::Unchecked(gap.to_string()),
+        });
+        let check = Check::new(&storage, &results);
+        print(&match self.format {
+            Form::Text => format!("Checked: {}.\n", printable(&check.summary)),
+            Form::Json => json(&serde_json::json!({"version": VERSION, "check": check}))?,
+        })?;
+        Ok((storage.is_ok() && results == Ok(Results::Proved)).into())
+    }
+}

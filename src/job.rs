@@ -1,0 +1,137 @@
+//! From what the user asks for to a graph, settings and a pipeline that are ready to run.
+
+use std::path::Path;
+
+use clap::Args;
+use lowtide_core::check::check_storage;
+use lowtide_core::ir::{Graph, Sizes};
+use lowtide_core::pass::{Manager, Outcome, Pipeline, Registry};
+use lowtide_core::units::{parse_bytes, parse_percent};
+use lowtide_core::{Budget, Effort, Error, Result, Settings, Target, bail, ensure};
+
+use crate::GraphFile;
+
+/// Far above any page size, and low enough that padding cannot overflow a sum of sizes.
+const MAX_ALIGNMENT: u64 = 1 << 30;
+
+/// Runs the default pipeline, with every linked pass that asks for a place in it.
+///
+/// [`Manager`] runs any other pipeline.
+pub fn optimize(graph: &Graph, settings: &Settings) -> Result<Outcome> {
+    graph.require_sizes().map_err(|(_, error)| error)?;
+    check_storage(graph, settings)?;
+    let (registry, aims) = (Registry::linked()?, Aims::default());
+    let pipeline = aims.pipeline(&registry, settings.target)?;
+    aims.manager(&registry, settings).run(graph, &pipeline).map_err(|failure| failure.error)
+}
+
+/// What memory is counted under.
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Assumptions")]
+pub struct Assumptions {
+    /// The size to plan for, for a named dimension
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
+    pub dims: Vec<(String, u64)>,
+    /// The runtime whose rules apply; `lowtide passes` lists them [default: arena]
+    #[arg(long, value_name = "NAME", value_parser = Target::named)]
+    pub target: Option<&'static Target>,
+    /// Keep the inputs intact, rather than reuse their bytes after their last reader
+    #[arg(long)]
+    pub keep_inputs: bool,
+    /// What offsets are multiples of [default: 64]
+    #[arg(long, value_name = "N", value_parser = parse_alignment)]
+    pub align: Option<u64>,
+}
+
+/// What to run, and to what end.
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Planning")]
+pub struct Aims {
+    /// The pipeline, such as "a,b{key=value},fixpoint(c,d)"; "" only converts
+    #[arg(short, long, value_name = "PIPELINE")]
+    pub passes: Option<Pipeline>,
+    /// Leave a pass out of the pipeline
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub skip: Vec<String>,
+    /// Find the cheapest plan that fits: 512MiB, 1048576, or 60% of the peak before
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
+    pub budget: Option<Budget>,
+    /// Find the smallest plan within this much extra cost [default without a budget: 5%]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent, allow_hyphen_values = true)]
+    pub max_overhead: Option<f64>,
+    /// How long to search, counted in work so that results repeat: low, default or high
+    #[arg(long)]
+    pub effort: Option<Effort>,
+}
+
+fn parse_dim(text: &str) -> Result<(String, u64)> {
+    let parsed = text.rsplit_once('=').and_then(|(name, size)| Some((name.trim().into(), size.trim().parse().ok()?)));
+    parsed.ok_or_else(|| Error::new("expected a name and a whole number, as in batch=8"))
+}
+
+pub fn parse_alignment(text: &str) -> Result<u64> {
+    let alignment = parse_bytes(text)?;
+    ensure!((1..=MAX_ALIGNMENT).contains(&alignment), "an alignment must be between 1 and {MAX_ALIGNMENT}");
+    Ok(alignment)
+}
+
+impl Assumptions {
+    pub fn settings(&self) -> Settings {
+        let mut settings = Settings::default();
+        settings.target = self.target.unwrap_or(settings.target);
+        settings.alignment = self.align.unwrap_or(settings.alignment);
+        settings.keep_inputs = self.keep_inputs;
+        settings
+    }
+
+    /// Reads a graph at these sizes. It is not yet known to have sizes, or to be sound.
+    pub fn read(&self, path: &Path) -> Result<GraphFile> {
+        let sizes: Sizes = self.dims.iter().cloned().collect();
+        let file = GraphFile::read(path, &sizes)?;
+        if !sizes.is_empty() {
+            let (plain, bounded) = file.graph.dimension_names();
+            if let Some(name) = sizes.keys().find(|name| !plain.contains(*name) && !bounded.contains(*name)) {
+                let error = Error::unknown("dimension", name, plain.iter().chain(&bounded).map(String::as_str));
+                return Err(error.within(path.display()));
+            }
+        }
+        Ok(file)
+    }
+
+    /// Makes sure that passes and analyses can run on a graph that was read from `path`.
+    pub fn admit(&self, file: &mut GraphFile, path: &Path) -> Result<()> {
+        file.require_sizes()?;
+        let Err(error) = check_storage(&file.graph, &self.settings()) else { return Ok(()) };
+        if let Err(fault) = check_storage(&file.graph, &Settings::default()) {
+            bail!("{}: the storage is not sound: {fault}", path.display());
+        }
+        file.notes.push(format!("the file's plan does not hold under these assumptions, and has been dropped: {error}"));
+        file.graph.edit().clear_storage();
+        Ok(())
+    }
+}
+
+impl Aims {
+    pub fn settings(&self, assumptions: &Assumptions) -> Settings {
+        let mut settings = assumptions.settings();
+        (settings.budget, settings.max_overhead) = (self.budget, self.max_overhead);
+        settings.effort = self.effort.unwrap_or_default();
+        settings
+    }
+
+    pub fn pipeline(&self, registry: &Registry, target: &Target) -> Result<Pipeline> {
+        let mut pipeline = match &self.passes {
+            Some(pipeline) => pipeline.clone(),
+            None => registry.default_pipeline(lowtide_passes::DEFAULT_PIPELINE.parse()?, target)?,
+        };
+        self.skip.iter().try_for_each(|name| registry.get(name).map(drop))?;
+        pipeline.retain(&|name| !self.skip.iter().any(|skipped| skipped == name));
+        registry.check(&pipeline).map(|()| pipeline)
+    }
+
+    /// A pipeline that the user wrote runs as written. The default one must not make a graph worse.
+    pub fn manager<'a>(&self, registry: &'a Registry, settings: &'a Settings) -> Manager<'a> {
+        let manager = Manager::new(registry, settings);
+        if self.passes.is_none() { manager.never_worse() } else { manager }
+    }
+}

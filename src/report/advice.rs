@@ -1,0 +1,88 @@
+//! What would help, and what stands in the way. Each saving is measured by trying it on a copy of the graph.
+
+use std::collections::BTreeMap;
+
+use lowtide_core::analysis::{Analyses, LowerBound, Timeline};
+use lowtide_core::pass::{Figures, Manager, Registry};
+use lowtide_core::units::format_bytes;
+use lowtide_core::{Effort, Settings};
+use serde::{Deserialize, Serialize};
+
+use super::MemoryAnalysis;
+
+/// The passes to try, each with what it does.
+const TRIALS: [(&str, &str); 5] = [
+    ("dce", "Removing the nodes that nothing needs"),
+    ("cse", "Merging the nodes that compute the same"),
+    ("schedule", "Running the nodes in another order"),
+    ("fuse", "Fusing element-wise nodes"),
+    ("recompute", "Recomputing values that idle across the peak"),
+];
+
+/// One way to lower the peak. Savings are each measured alone, and do not add up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Saving {
+    /// The bytes by which the peak fell when it was tried, at low effort.
+    pub bytes: u64,
+    /// A sentence that says what to do and what that saves.
+    pub advice: String,
+}
+
+pub(crate) fn savings(analyses: &Analyses) -> Vec<Saving> {
+    let (graph, now) = (analyses.graph(), Figures::of(analyses));
+    let mut settings = Settings::default();
+    (settings.target, settings.effort) = (analyses.settings().target, Effort::Low);
+    let mut savings = Vec::new();
+    let mut add = |what: &str, then: Figures, how: &str| {
+        let bytes = now.peak.saturating_sub(then.peak);
+        let extra = now.cost.zip(then.cost).map(|(now, then)| 100.0 * (then / now - 1.0)).filter(|extra| *extra >= 0.05);
+        let price = extra.map(|extra| format!(", for {extra:.1}% more cost")).unwrap_or_default();
+        savings.extend((bytes > 0).then(|| Saving { bytes, advice: format!("{what} would save {}{price} ({how}).", format_bytes(bytes)) }));
+    };
+    if analyses.settings().keep_inputs {
+        add("Reusing the inputs' bytes", Figures::of(&Analyses::new(graph, &settings)), "leave out --keep-inputs");
+    }
+    settings.keep_inputs = analyses.settings().keep_inputs;
+
+    if let (Ok(registry), true) = (Registry::linked(), now.peak > analyses.get::<LowerBound>().bytes()) {
+        let manager = Manager::new(&registry, &settings);
+        let shares = !settings.target.skips("in-place");
+        let shared = manager.try_out(graph, "in-place", "").filter(|_| shares).unwrap_or(now);
+        add("Making views and running nodes in place", shared, "-p in-place");
+        let then = if shares { "in-place" } else { "" };
+        for (pass, what) in TRIALS.into_iter().filter(|(pass, _)| !settings.target.skips(pass)) {
+            if let Some(figures) = manager.try_out(graph, pass, then).filter(|figures| figures.peak < shared.peak) {
+                add(what, figures, format!("-p {pass},{then}").trim_end_matches(','));
+            }
+        }
+    }
+    savings.sort_by_key(|saving| std::cmp::Reverse(saving.bytes));
+    savings
+}
+
+/// Why the graph, which `analysis` describes, takes more than `budget`.
+pub(super) fn obstacles(analyses: &Analyses, analysis: &MemoryAnalysis, budget: u64) -> Vec<String> {
+    let (graph, bound, peak) = (analyses.graph(), analyses.get::<LowerBound>(), analyses.get::<Timeline>().peak());
+    if let Some(arena) = analysis.arena_bytes.filter(|_| peak <= budget) {
+        let waste = format_bytes(arena - peak);
+        return vec![format!("The live values fit, but alignment and fragmentation add {waste}; try --align or --effort high.")];
+    }
+    let mut obstacles = Vec::new();
+    if bound.bytes() > budget {
+        let who = bound.bottleneck().map_or("the inputs or outputs alone need".into(), |id| {
+            format!("{} `{}` alone, with its operands and outputs, needs", graph.node(id).op, graph.label(id))
+        });
+        obstacles.push(format!("No plan of these nodes can fit: {who} {}.", format_bytes(bound.bytes())));
+    }
+    let mut held = BTreeMap::new();
+    for value in &analysis.live_at_peak {
+        let (bytes, _, count) = held.entry(value.holder).or_insert((0, &value.name, 0));
+        (*bytes, *count) = (*bytes + value.bytes, *count + 1);
+    }
+    obstacles.extend(held.into_iter().map(|(holder, (bytes, largest, count))| {
+        let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+        format!("At the peak, {} is {} ({largest}{others}).", format_bytes(bytes), holder.describe())
+    }));
+    obstacles
+}

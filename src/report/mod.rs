@@ -1,0 +1,206 @@
+//! Reports: how much before, how much after, at what price, who holds the peak, and what would help.
+
+mod advice;
+mod analysis;
+mod analyzer;
+mod stable;
+mod table;
+mod text;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use advice::Saving;
+pub use analysis::{Holder, LiveValue, MemoryAnalysis};
+pub use analyzer::{MemoryAnalyzer, MemoryHotspot, MemoryUsageReport};
+use lowtide_core::Settings;
+use lowtide_core::analysis::Analyses;
+use lowtide_core::check::Results;
+use lowtide_core::ir::{Graph, Sizes};
+use lowtide_core::pass::{Outcome, Pipeline, Record};
+use serde::{Deserialize, Serialize};
+pub(crate) use table::{Table, printable};
+
+use crate::file::serialize_cost;
+
+/// The version of the report in JSON.
+pub(crate) const VERSION: u32 = 1;
+
+/// All that `report` and `opt` say. Its JSON form is this structure.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub version: u32,
+    #[serde(default)]
+    pub name: String,
+    #[serde(default)]
+    pub assumptions: Assumed,
+    #[serde(default)]
+    pub notes: Vec<String>,
+    pub before: MemoryAnalysis,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<MemoryAnalysis>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pipeline: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub passes: Option<Vec<PassRun>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<BudgetVerdict>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<Check>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Assumed {
+    pub target: String,
+    pub keep_inputs: bool,
+    pub alignment: u64,
+    pub dims: Sizes,
+    /// The dimensions that depend on data, and are counted at their upper bounds.
+    pub bounded_dims: Vec<String>,
+    /// The ops that have no definition and whose nodes do not say that they are pure.
+    pub unknown_ops: BTreeSet<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PassRun {
+    pub name: String,
+    pub changed: bool,
+    pub peak_before: u64,
+    pub peak_after: u64,
+    pub arena_bytes: Option<u64>,
+    #[serde(serialize_with = "serialize_cost")]
+    pub cost: Option<f64>,
+    pub statistics: BTreeMap<String, u64>,
+    pub remarks: Vec<Remark>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Remark {
+    pub node: Option<String>,
+    pub message: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct BudgetVerdict {
+    pub bytes: u64,
+    pub met: bool,
+    pub obstacles: Vec<String>,
+}
+
+/// The checker's two verdicts.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Check {
+    /// `sound` or `unsound`.
+    pub storage: String,
+    /// `proved`, `different` or `unchecked`.
+    pub results: String,
+    /// Both verdicts in words, with the reasons.
+    pub summary: String,
+}
+
+impl Check {
+    /// `results` is an error where the graphs are known to differ.
+    pub fn new(storage: &lowtide_core::Result<()>, results: &lowtide_core::Result<Results>) -> Self {
+        let (storage, storage_words) = match storage {
+            Ok(()) => ("sound", "storage is sound".into()),
+            Err(fault) => ("unsound", format!("storage is NOT sound: {fault}")),
+        };
+        let (results, results_words) = match results {
+            Ok(Results::Proved) => ("proved", "results are proved the same".into()),
+            Ok(Results::Unchecked(reason)) => ("unchecked", format!("results are NOT proved the same: {reason}")),
+            Ok(other) => ("unchecked", format!("results are {other:?}")),
+            Err(difference) => ("different", format!("results are NOT the same: {difference}")),
+        };
+        Self { storage: storage.into(), results: results.into(), summary: format!("{storage_words}; {results_words}") }
+    }
+}
+
+impl Report {
+    /// The report on one graph, without advice.
+    pub fn of_graph(graph: &Graph, settings: &Settings, notes: Vec<String>) -> Self {
+        let opaque_ops = |graph: &Graph| -> Vec<_> {
+            graph.nodes().filter(|&(id, _)| graph.site(id).is_opaque()).map(|(_, node)| node.op.clone()).collect()
+        };
+        let assumptions = Assumed {
+            target: settings.target.name().into(),
+            keep_inputs: settings.keep_inputs,
+            alignment: settings.alignment,
+            dims: graph.sizes().clone(),
+            bounded_dims: graph.dimension_names().1.into_iter().filter(|name| !graph.sizes().contains_key(name)).collect(),
+            unknown_ops: graph.with_bodies().into_iter().flat_map(opaque_ops).collect(),
+        };
+        let before = MemoryAnalysis::measure(&Analyses::new(graph, settings));
+        Self { version: VERSION, name: graph.name().into(), assumptions, notes, before, ..Self::default() }
+    }
+
+    /// Adds what a pipeline made of the graph.
+    pub fn with_outcome(self, pipeline: &Pipeline, outcome: &Outcome, settings: &Settings) -> Self {
+        let analyses = Analyses::new(&outcome.graph, settings);
+        let after = MemoryAnalysis::measure(&analyses);
+        let verdict = |bytes| {
+            let obstacles = if outcome.fits() { Vec::new() } else { advice::obstacles(&analyses, &after, bytes) };
+            BudgetVerdict { bytes, met: outcome.fits(), obstacles }
+        };
+        Self {
+            pipeline: Some(pipeline.to_string()),
+            passes: Some(outcome.records.iter().map(PassRun::of).collect()),
+            budget: outcome.goal.bytes.map(verdict),
+            check: Some(Check::new(&Ok(()), &Ok(outcome.results.clone()))),
+            after: Some(after),
+            ..self
+        }
+    }
+
+    /// Adds the savings that are open to the graph before, and to the graph after, where each is given.
+    pub fn with_advice(mut self, before: Option<&Graph>, after: Option<&Graph>, settings: &Settings) -> Self {
+        for (analysis, graph) in [(Some(&mut self.before), before), (self.after.as_mut(), after)] {
+            if let (Some(analysis), Some(graph)) = (analysis, graph) {
+                *analysis = std::mem::take(analysis).with_savings(advice::savings(&Analyses::new(graph, settings)));
+            }
+        }
+        self
+    }
+
+    /// The graph as it ends up.
+    pub fn last(&self) -> &MemoryAnalysis {
+        self.after.as_ref().unwrap_or(&self.before)
+    }
+
+    pub fn passes(&self) -> &[PassRun] {
+        self.passes.as_deref().unwrap_or_default()
+    }
+}
+
+impl PassRun {
+    fn of(record: &Record) -> Self {
+        let remarks = record.remarks.iter().map(|remark| Remark { node: remark.node.clone(), message: remark.message.clone() });
+        Self {
+            name: record.name.clone(),
+            changed: record.changed.is_some(),
+            peak_before: record.before.peak,
+            peak_after: record.after.peak,
+            arena_bytes: record.after.arena,
+            cost: record.after.cost,
+            statistics: record.statistics.clone(),
+            remarks: remarks.collect(),
+        }
+    }
+
+    pub fn change(&self) -> i64 {
+        self.peak_after as i64 - self.peak_before as i64
+    }
+
+    /// The statistics on one line, and a flag if the peak rose.
+    pub fn summary(&self, number: fn(u64) -> String) -> String {
+        let counts = self.statistics.iter().map(|(what, &count)| format!("{} {what}", number(count)));
+        counts.chain((self.change() > 0).then(|| "THE PEAK ROSE".into())).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The remarks with the pass's name: those about nodes too, or only those about the whole graph.
+    pub fn remark_lines(&self, with_nodes: bool) -> impl Iterator<Item = String> {
+        self.remarks.iter().filter_map(move |Remark { node, message }| match node {
+            Some(node) => with_nodes.then(|| format!("{}: {node}: {message}", self.name)),
+            None => Some(format!("{}: {message}", self.name)),
+        })
+    }
+}

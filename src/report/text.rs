@@ -1,0 +1,151 @@
+//! The report for a terminal.
+
+use lowtide_core::units::{format_bytes, format_count};
+
+use super::{MemoryAnalysis, Report, Table, printable};
+
+const SHOWN_AT_PEAK: usize = 6;
+
+pub(crate) fn signed_bytes(change: i64) -> String {
+    let sign = ["-", "", "+"][(change.signum() + 1) as usize];
+    format!("{sign}{}", format_bytes(change.unsigned_abs()))
+}
+
+pub(crate) fn percent_change(before: f64, after: f64) -> String {
+    if before == after || before == 0.0 { String::new() } else { format!("{:+.1}%", 100.0 * (after / before - 1.0)) }
+}
+
+pub(crate) fn format_cost(cost: f64) -> String {
+    if cost < 1e6 { ((cost * 1e3).round() / 1e3).to_string() } else { format!("{cost:.2e}") }
+}
+
+fn section(title: &str, lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let mut table = Table::new("<");
+    lines.into_iter().for_each(|line| table.row([line]));
+    titled(title, &table)
+}
+
+/// Nothing, for an empty table.
+fn titled(title: &str, table: &Table) -> String {
+    let rows: String = table.to_string().lines().map(|line| format!("  {line}\n")).collect();
+    if rows.is_empty() { rows } else { format!("  {}\n{rows}", printable(title)) }
+}
+
+impl Report {
+    /// One screen. The remarks about single nodes are in it only if `with_remarks`.
+    pub fn to_text(&self, with_remarks: bool) -> String {
+        let sections = [
+            format!("{}\n", printable(&self.headline())),
+            self.figures().to_string(),
+            self.sparklines().to_string(),
+            self.pass_table().to_string(),
+            self.peak_section(),
+            section("What stands in the way", self.budget.iter().flat_map(|budget| &budget.obstacles)),
+            section("What would help", &self.last().optimization_suggestions),
+            section("Remarks", self.passes().iter().flat_map(|pass| pass.remark_lines(with_remarks)).chain(self.hint(with_remarks))),
+            section("Notes", self.caveats()),
+            self.check.iter().map(|check| format!("  Checked: {}.\n", printable(&check.summary))).collect(),
+        ];
+        sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+    }
+
+    /// The graph and the assumptions, on one line.
+    pub(crate) fn headline(&self) -> String {
+        let Self { name, assumptions, before, .. } = self;
+        let mut parts = vec![format!("{} node{}", format_count(before.nodes as u64), if before.nodes == 1 { "" } else { "s" })];
+        parts.extend(assumptions.dims.iter().map(|(name, size)| format!("{name}={size}")));
+        parts.push(format!("target {}", assumptions.target));
+        parts.push(if assumptions.keep_inputs { "inputs kept" } else { "inputs reusable" }.into());
+        parts.extend((before.weight_bytes > 0).then(|| format!("weights {} (counted apart)", format_bytes(before.weight_bytes))));
+        format!("{}: {}", if name.is_empty() { "graph" } else { name }, parts.join(", "))
+    }
+
+    /// The notes, and what the figures take on trust.
+    pub(crate) fn caveats(&self) -> Vec<String> {
+        let list = |names: Vec<&str>, words: &str| (!names.is_empty()).then(|| format!("{words}: {}", names.join(", ")));
+        let unknown = self.assumptions.unknown_ops.iter().map(String::as_str).collect();
+        let bounded = self.assumptions.bounded_dims.iter().map(String::as_str).collect();
+        let caveats = [
+            list(unknown, "these ops are not known to be pure, so each runs once and in order"),
+            list(bounded, "these sizes depend on data, and are counted at their upper bounds"),
+        ];
+        self.notes.iter().cloned().chain(caveats.into_iter().flatten()).collect()
+    }
+
+    fn hint(&self, with_remarks: bool) -> Option<String> {
+        let count = self.passes().iter().flat_map(|pass| &pass.remarks).filter(|remark| remark.node.is_some()).count();
+        (count > 0 && !with_remarks).then(|| format!("--remarks shows {} about single nodes", format_count(count as u64)))
+    }
+
+    /// The rows for peak, arena and cost: a title, before, after, the change, and a comment.
+    pub(crate) fn figure_rows(&self) -> Vec<[String; 5]> {
+        let (before, last) = (&self.before, self.last());
+        let row = |title: &str, figure: &dyn Fn(&MemoryAnalysis) -> Option<(f64, String)>, comments: Vec<Option<String>>| {
+            let (old, new) = (figure(before), self.after.as_ref().map(figure));
+            let change = old.as_ref().zip(new.clone().flatten()).map(|(old, new)| percent_change(old.0, new.0));
+            let shown = |figure: Option<(f64, String)>| figure.map_or("-".into(), |(_, text)| text);
+            let comments: Vec<_> = comments.into_iter().flatten().collect();
+            [title.into(), shown(old), new.map(shown).unwrap_or_default(), change.unwrap_or_default(), comments.join("; ")]
+        };
+        let bytes = |bytes: u64| (bytes as f64, format_bytes(bytes));
+        let budget = self.budget.as_ref().map(|budget| {
+            let excess = last.arena_bytes.unwrap_or(last.peak_memory_usage).saturating_sub(budget.bytes);
+            let verdict = if budget.met { "met".into() } else { format!("MISSED by {}", format_bytes(excess)) };
+            format!("budget {} {verdict}", format_bytes(budget.bytes))
+        });
+        let (for_arena, for_peak) = if last.arena_bytes.is_some() { (budget, None) } else { (None, budget) };
+        let bound = Some(format!("lower bound {}", format_bytes(last.peak_lower_bound)));
+        let mut rows = vec![row("peak", &|a| Some(bytes(a.peak_memory_usage)), vec![for_peak, bound])];
+        if before.arena_bytes.or(last.arena_bytes).is_some() {
+            let fragmentation = last.fragmentation_ratio.map(|ratio| format!("{:.1}% fragmentation", 100.0 * ratio));
+            rows.push(row("arena", &|a| a.arena_bytes.map(bytes), vec![for_arena, fragmentation]));
+        }
+        let unknown = (last.nodes_of_unknown_cost > 0).then(|| format!("unknown for {} of the nodes", format_count(last.nodes_of_unknown_cost as u64)));
+        let estimated = last.cost_is_estimated.then(|| "estimated, in FLOPs".into());
+        rows.push(row("cost", &|a| a.cost.map(|cost| (cost, format_cost(cost))), vec![estimated, unknown]));
+        rows
+    }
+
+    fn figures(&self) -> Table {
+        let mut table = Table::new("<>>><");
+        self.after.iter().for_each(|_| table.row(["", "before", "after"]));
+        self.figure_rows().into_iter().for_each(|row| table.row(row));
+        table
+    }
+
+    fn sparklines(&self) -> Table {
+        const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+        let top = u128::from(self.before.peak_memory_usage.max(self.last().peak_memory_usage).max(1));
+        let bar = |&bytes: &u64| BARS[((u128::from(bytes) * 8).div_ceil(top) as usize).clamp(1, 8) - 1];
+        let line = |analysis: &MemoryAnalysis| analysis.timeline.iter().map(bar).collect::<String>();
+        let mut table = Table::new("<<");
+        table.row([if self.after.is_some() { "before" } else { "live" }, &line(&self.before)]);
+        self.after.iter().for_each(|after| table.row(["after", &line(after)]));
+        table
+    }
+
+    fn pass_table(&self) -> Table {
+        let mut table = Table::new("<>><");
+        for (row, pass) in self.passes().iter().filter(|pass| pass.changed || !pass.statistics.is_empty()).enumerate() {
+            if row == 0 {
+                table.row(["pass", "peak", "change"]);
+            }
+            table.row([pass.name.clone(), format_bytes(pass.peak_after), signed_bytes(pass.change()), pass.summary(format_count)]);
+        }
+        table
+    }
+
+    fn peak_section(&self) -> String {
+        let MemoryAnalysis { live_at_peak, peak_node, .. } = self.last();
+        let (shown, rest) = live_at_peak.split_at(live_at_peak.len().min(SHOWN_AT_PEAK));
+        let mut table = Table::new("><<<");
+        for value in shown {
+            let until = format!("until {}", value.until.as_deref().unwrap_or("the end"));
+            table.row([format_bytes(value.bytes), value.name.clone(), value.ty.clone().unwrap_or_default(), until]);
+        }
+        if !rest.is_empty() {
+            table.row([format_bytes(rest.iter().map(|value| value.bytes).sum()), format!("{} more", format_count(rest.len() as u64))]);
+        }
+        titled(&format!("Live at the peak{}", peak_node.as_ref().map(|node| format!(" ({node})")).unwrap_or_default()), &table)
+    }
+}

@@ -1,0 +1,125 @@
+//! `lowtide.ron`: how the graphs of a folder are run.
+//!
+//! It cannot name plugins, so that checking out someone's folder never runs a program.
+
+use std::path::Path;
+
+use lowtide_core::pass::Pipeline;
+use lowtide_core::units::parse_percent;
+use lowtide_core::{Budget, Effort, Error, Result, Target};
+use serde::{Deserialize, Deserializer, de};
+
+use crate::file::text::Text;
+use crate::file::{Format, Map, read_bytes};
+use crate::job::{Aims, Assumptions, parse_alignment};
+
+pub const CONFIG_FILE: &str = "lowtide.ron";
+
+/// The flags of `opt`, for a folder or for one graph in it.
+#[derive(Clone, Default, Deserialize)]
+#[serde(rename = "Snapshots", default, deny_unknown_fields)]
+pub struct Case {
+    #[serde(deserialize_with = "parsed")]
+    passes: Option<Pipeline>,
+    skip: Option<Vec<String>>,
+    #[serde(deserialize_with = "parsed")]
+    budget: Option<Budget>,
+    #[serde(deserialize_with = "percent")]
+    max_overhead: Option<f64>,
+    #[serde(deserialize_with = "parsed")]
+    effort: Option<Effort>,
+    dims: Map<u64>,
+    #[serde(deserialize_with = "target")]
+    target: Option<&'static Target>,
+    keep_inputs: Option<bool>,
+    #[serde(deserialize_with = "alignment")]
+    align: Option<u64>,
+    /// Whether to store the remarks and the new graph too.
+    pub details: Option<bool>,
+    graphs: Map<Case>,
+}
+
+fn through<'de, D: Deserializer<'de>, T>(deserializer: D, parse: fn(&str) -> Result<T>) -> Result<Option<T>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a string or a whole number")]
+    enum Flag {
+        Text(String),
+        Number(u64),
+    }
+    let text = match Flag::deserialize(deserializer)? {
+        Flag::Text(text) => text,
+        Flag::Number(number) => number.to_string(),
+    };
+    parse(&text).map(Some).map_err(de::Error::custom)
+}
+
+fn parsed<'de, D: Deserializer<'de>, T: std::str::FromStr<Err = Error>>(from: D) -> Result<Option<T>, D::Error> {
+    through(from, str::parse)
+}
+
+fn percent<'de, D: Deserializer<'de>>(from: D) -> Result<Option<f64>, D::Error> {
+    through(from, parse_percent)
+}
+
+fn target<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'static Target>, D::Error> {
+    through(from, Target::named)
+}
+
+fn alignment<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    through(from, parse_alignment)
+}
+
+impl Case {
+    /// This case, with whatever it leaves open taken from `outer`.
+    fn over(self, outer: Self) -> Self {
+        Self {
+            passes: self.passes.or(outer.passes),
+            skip: self.skip.or(outer.skip),
+            budget: self.budget.or(outer.budget),
+            max_overhead: self.max_overhead.or(outer.max_overhead),
+            effort: self.effort.or(outer.effort),
+            dims: outer.dims.0.into_iter().chain(self.dims.0).collect(),
+            target: self.target.or(outer.target),
+            keep_inputs: self.keep_inputs.or(outer.keep_inputs),
+            align: self.align.or(outer.align),
+            details: self.details.or(outer.details),
+            graphs: Map::default(),
+        }
+    }
+
+    pub fn job(&self) -> (Assumptions, Aims) {
+        let Self { passes, skip, budget, max_overhead, effort, dims, target, keep_inputs, align, .. } = self.clone();
+        let assumptions = Assumptions { dims: dims.0.into_iter().collect(), target, keep_inputs: keep_inputs.unwrap_or(false), align };
+        (assumptions, Aims { passes, skip: skip.unwrap_or_default(), budget, max_overhead, effort })
+    }
+}
+
+pub struct Config {
+    /// What holds for the whole folder, and for its subfolders.
+    pub shared: Case,
+    graphs: Map<Case>,
+}
+
+impl Config {
+    /// The configuration of `folder`, which need not have a file of its own.
+    pub fn read(folder: &Path, inherited: Case) -> Result<Self> {
+        let path = folder.join(CONFIG_FILE);
+        if !path.exists() {
+            return Ok(Self { shared: inherited, graphs: Map::default() });
+        }
+        let bytes = read_bytes(&path)?;
+        let text = Text::decode(&path, &bytes)?;
+        let mut case: Case = text.parse(Format::Ron)?;
+        let graphs = std::mem::take(&mut case.graphs);
+        let files: Vec<_> = folder.read_dir().into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        if let Some(missing) = graphs.0.keys().find(|name| !files.contains(name)) {
+            let error = Error::unknown("graph", missing, files.iter().map(String::as_str));
+            return Err(text.blame(&["graphs".into(), missing.as_str().into()], &error));
+        }
+        Ok(Self { shared: case.over(inherited), graphs })
+    }
+
+    pub fn case_of(&self, file_name: &str) -> Case {
+        self.graphs.0.get(file_name).cloned().unwrap_or_default().over(self.shared.clone())
+    }
+}

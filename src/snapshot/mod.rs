@@ -1,0 +1,82 @@
+//! Stored reports for a folder of graphs.
+
+mod config;
+
+use std::path::{Path, PathBuf};
+
+use config::{CONFIG_FILE, Case, Config};
+use lowtide_core::pass::Registry;
+use lowtide_core::{Error, Result};
+
+use crate::report::Report;
+use crate::{Format, to_text};
+
+/// The report on one graph, in the form that is stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// The graph's path within its folder, with `__` between the parts.
+    pub name: String,
+    /// The report.
+    pub text: String,
+}
+
+/// Runs every graph in a folder and its subfolders, as the `lowtide.ron` files there say, with the linked passes.
+pub fn snapshots_of(folder: impl AsRef<Path>) -> Result<Vec<Snapshot>> {
+    let registry = Registry::linked()?;
+    find_graphs(folder.as_ref(), &[])?.iter().map(|graph| graph.snapshot(&registry)).collect()
+}
+
+/// A graph's file, and how to run it.
+pub(crate) struct Subject {
+    pub name: String,
+    pub path: PathBuf,
+    case: Case,
+}
+
+/// The graphs in and below `folder`, by name. Hidden entries and those in `excluded` are passed over.
+pub(crate) fn find_graphs(folder: &Path, excluded: &[PathBuf]) -> Result<Vec<Subject>> {
+    let excluded: Vec<_> = excluded.iter().filter_map(|path| path.canonicalize().ok()).collect();
+    let (mut subjects, mut folders) = (Vec::new(), vec![(folder.to_owned(), String::new(), Case::default())]);
+    while let Some((folder, prefix, inherited)) = folders.pop() {
+        let unreadable = |error| Error::new(error).within(format!("cannot read {}", folder.display()));
+        let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(unreadable)?;
+        let config = Config::read(&folder, inherited)?;
+        for entry in entries {
+            let (path, file_name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+            if file_name.starts_with('.') || file_name == CONFIG_FILE || path.canonicalize().is_ok_and(|path| excluded.contains(&path)) {
+                continue;
+            }
+            // Links to folders are not followed, since they can form a loop.
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.push((path, format!("{prefix}{file_name}__"), config.shared.clone()));
+            } else if matches!(Format::of(&path), Ok(Some(_))) {
+                subjects.push(Subject { name: format!("{prefix}{file_name}"), case: config.case_of(&file_name), path });
+            }
+        }
+    }
+    subjects.sort_by(|a, b| (&a.name, &a.path).cmp(&(&b.name, &b.path)));
+    match subjects.windows(2).find(|pair| pair[0].name == pair[1].name) {
+        Some([a, b]) => Err(Error::new(format!("{} and {} would share one snapshot", a.path.display(), b.path.display()))),
+        _ => Ok(subjects),
+    }
+}
+
+impl Subject {
+    pub fn snapshot(&self, registry: &Registry) -> Result<Snapshot> {
+        let (assumptions, aims) = self.case.job();
+        let settings = aims.settings(&assumptions);
+        let pipeline = aims.pipeline(registry, settings.target).map_err(|error| error.within(self.path.display()))?;
+        let mut file = assumptions.read(&self.path)?;
+        assumptions.admit(&mut file, &self.path)?;
+        let outcome = aims.manager(registry, &settings).run(&file.graph, &pipeline);
+        let outcome = outcome.map_err(|failure| failure.error.within(self.path.display()))?;
+        let report = Report::of_graph(&file.graph, &settings, file.notes).with_outcome(&pipeline, &outcome, &settings);
+        let is_detailed = self.case.details.unwrap_or(false);
+        let mut text = report.to_stable_text(is_detailed);
+        if is_detailed {
+            text += &format!("\n{}", to_text(&outcome.graph, Format::Ron)?);
+        }
+        Ok(Snapshot { name: self.name.clone(), text })
+    }
+}
