@@ -105,7 +105,8 @@ impl Assumptions {
         if let Err(fault) = check_storage(&file.graph, &Settings::default()) {
             bail!("{}: the storage is not sound: {fault}", path.display());
         }
-        file.notes.push(format!("the file's plan does not hold under these assumptions, and has been dropped: {error}"));
+        file.notes
+            .push(format!("the file's plan does not hold under these assumptions, and has been dropped: {error}"));
         file.graph.edit().clear_storage();
         Ok(())
     }

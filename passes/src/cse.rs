@@ -58,7 +58,8 @@ fn find_twins(graph: &Graph) -> FxHashMap<NodeId, NodeId> {
         let operands: Vec<_> = node.reads().map(|(slot, value)| (slot, first_of[value].unwrap_or(value))).collect();
         let types: Vec<_> = node.outputs().iter().map(|output| output.map(|value| graph.type_of(value))).collect();
         let candidates = seen.entry((&node.op, &node.attrs, operands, types)).or_default();
-        let is_twin = |&&other: &&NodeId| (&graph.node(other).claims, &graph.node(other).bodies) == (&node.claims, &node.bodies);
+        let is_twin =
+            |&&other: &&NodeId| (&graph.node(other).claims, &graph.node(other).bodies) == (&node.claims, &node.bodies);
         // A constant that only declares its type could be any constant.
         let is_defined = !graph.site(id).is_constant() || !node.attrs.is_empty();
         match candidates.iter().rev().take(8).find(is_twin).filter(|_| is_defined) {
@@ -89,17 +90,24 @@ impl Cse {
             let node = graph.node(id);
             if let Some(&twin) = twins.get(&id) {
                 let needed = node.results().filter(|&(_, value)| is_needed[value]);
-                let pairs: Vec<_> = needed.filter_map(|(index, old)| Some((old, graph.node(twin).output(index)?))).collect();
+                let pairs: Vec<_> =
+                    needed.filter_map(|(index, old)| Some((old, graph.node(twin).output(index)?))).collect();
                 let can_replace = pairs.iter().all(|&(old, new)| cx.graph().can_replace(old, new));
-                let verdict = if can_replace { memory.hold(&pairs) } else { Err("both are outputs of the graph".into()) };
+                let verdict =
+                    if can_replace { memory.hold(&pairs) } else { Err("both are outputs of the graph".into()) };
                 match verdict {
                     Ok(()) => {
                         cx.rewrite("nodes merged", |edit| {
-                            pairs.iter().try_for_each(|&(old, new)| edit.replace_value(old, new)).map(|()| edit.remove(id))
+                            pairs
+                                .iter()
+                                .try_for_each(|&(old, new)| edit.replace_value(old, new))
+                                .map(|()| edit.remove(id))
                         })?;
                         continue;
                     }
-                    Err(reason) if explains => cx.remark(id, format!("not merged with `{}`: {reason}", graph.label(twin))),
+                    Err(reason) if explains => {
+                        cx.remark(id, format!("not merged with `{}`: {reason}", graph.label(twin)))
+                    }
                     Err(_) => {}
                 }
             }
@@ -131,12 +139,17 @@ impl<'a> Memory<'a> {
         let (mut changes, mut holds) = (Vec::new(), Vec::new());
         for &(old, new) in pairs {
             let [from, to] = [old, new].map(|value| aliasing.storage(value).buffer);
-            let (Some(freed), Some(held), true) = (liveness.buffer(from), liveness.buffer(to), from != to) else { continue };
+            let (Some(freed), Some(held), true) = (liveness.buffer(from), liveness.buffer(to), from != to) else {
+                continue;
+            };
             if aliasing.buffer_of(old).opener != old {
                 return Err("they are views of different buffers".into());
             }
             let until = self.held_until.get(&new).copied().unwrap_or(held.last);
-            changes.extend([(until + 1..freed.last + 1, held.bytes as i64), (freed.first..freed.last + 1, -(freed.bytes as i64))]);
+            changes.extend([
+                (until + 1..freed.last + 1, held.bytes as i64),
+                (freed.first..freed.last + 1, -(freed.bytes as i64)),
+            ]);
             holds.push((new, until.max(freed.last)));
         }
         changes.iter().for_each(|(steps, bytes)| self.levels.add(steps.clone(), *bytes));

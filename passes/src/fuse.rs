@@ -25,7 +25,12 @@ impl Default for Fuse {
     }
 }
 
-register_pass!("fuse", Fuse, about("turns element-wise regions into one node that can run in place"), keeps_arithmetic());
+register_pass!(
+    "fuse",
+    Fuse,
+    about("turns element-wise regions into one node that can run in place"),
+    keeps_arithmetic()
+);
 
 impl Pass for Fuse {
     fn run(&self, cx: &mut Context) -> Result<()> {
@@ -48,7 +53,8 @@ impl Pass for Fuse {
                 cx.remark(regions.node(anchor), "not fused with all that it could be: that would hold more at once");
             }
             if members.len() > 1 {
-                let outputs: Vec<_> = regions.results(&members).filter(|&value| regions.escapes(value, &members)).collect();
+                let outputs: Vec<_> =
+                    regions.results(&members).filter(|&value| regions.escapes(value, &members)).collect();
                 let nodes: Vec<_> = members.iter().map(|&step| regions.node(step)).collect();
                 regions.take(&members);
                 if !outputs.is_empty() && cx.rewrite("", |edit| replace(edit, &nodes, &outputs))?.is_some() {
@@ -64,7 +70,8 @@ fn is_fusable(graph: &Graph, id: NodeId) -> bool {
     let (site, node) = (graph.site(id), graph.node(id));
     // Known values are left where the shape rules and the checker can see them.
     let is_plain = |value| graph.fact(value).known.is_none() && graph.type_of(value).dtype.bits() >= 8;
-    let has_claims = !node.claims.views.is_empty() || !node.claims.may_overwrite.is_empty() || node.claims.workspace > 0;
+    let has_claims =
+        !node.claims.views.is_empty() || !node.claims.may_overwrite.is_empty() || node.claims.workspace > 0;
     node.bodies.is_empty()
         && site.is_elementwise()
         && site.is_pure()
@@ -96,7 +103,16 @@ impl<'a> Regions<'a> {
             last_reads[id] = liveness.buffer(id).map(|buffer| buffer.last + usize::from(buffer.is_kept));
         }
         let is_taken = vec![false; liveness.order().len()];
-        Self { graph, aliasing, liveness, timeline: analyses.get(), uses: analyses.get(), counts_on_in_place, is_taken, last_reads }
+        Self {
+            graph,
+            aliasing,
+            liveness,
+            timeline: analyses.get(),
+            uses: analyses.get(),
+            counts_on_in_place,
+            is_taken,
+            last_reads,
+        }
     }
 
     fn node(&self, step: usize) -> NodeId {
@@ -132,9 +148,12 @@ impl<'a> Regions<'a> {
                 let producers = self.operands(step).filter_map(|value| self.graph.producer(value));
                 candidates.extend(producers.map(|producer| self.liveness.step(producer)));
                 // A neighbour with a common operand joins too, so that both can take their operands' bytes.
-                let is_read_before = |value| self.uses.readers(value).binary_search_by_key(&(step - 1), |&id| self.liveness.step(id)).is_ok();
+                let is_read_before = |value| {
+                    self.uses.readers(value).binary_search_by_key(&(step - 1), |&id| self.liveness.step(id)).is_ok()
+                };
                 let is_counted = |&value: &ValueId| !self.aliasing.buffer_of(value).is_apart;
-                candidates.extend((step > 0 && self.operands(step).filter(is_counted).any(is_read_before)).then(|| step - 1));
+                candidates
+                    .extend((step > 0 && self.operands(step).filter(is_counted).any(is_read_before)).then(|| step - 1));
             }
         }
         members
@@ -151,7 +170,8 @@ impl<'a> Regions<'a> {
     /// The change in live bytes that takes effect at each step, up to the region's own.
     fn changes(&self, members: &Members, anchor: usize) -> BTreeMap<usize, i64> {
         let mut changes = BTreeMap::new();
-        let mut change = |step: usize, bytes: i64| *changes.entry(step).or_default() += if step <= anchor { bytes } else { 0 };
+        let mut change =
+            |step: usize, bytes: i64| *changes.entry(step).or_default() += if step <= anchor { bytes } else { 0 };
         for (&step, value) in members.iter().zip(self.results(members)) {
             let bytes = self.graph.bytes(value) as i64;
             change(step, -bytes);
@@ -171,7 +191,8 @@ impl<'a> Regions<'a> {
         let sources = self.sources(members).into_iter().filter(dies);
         let mut free: Vec<_> = sources.map(|(_, value)| self.aliasing.buffer_of(value).bytes).collect();
         let outputs = self.results(members).filter(|&value| self.counts_on_in_place && self.escapes(value, members));
-        let taken = outputs.filter_map(|value| Some(free.swap_remove(free.iter().position(|&b| b == self.graph.bytes(value))?)));
+        let taken = outputs
+            .filter_map(|value| Some(free.swap_remove(free.iter().position(|&b| b == self.graph.bytes(value))?)));
         taken.sum::<u64>() as i64
     }
 

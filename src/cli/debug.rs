@@ -58,12 +58,19 @@ pub fn reproduce(failure: &Failure, settings: &Settings) -> Error {
     let mut flags = vec![format!("-p {}", quoted(&failure.pipeline.to_string()))];
     flags.extend(failure.goal.bytes.map(|bytes| format!("--budget {bytes}")));
     flags.extend(settings.max_overhead.map(|percent| format!("--max-overhead {percent}%")));
-    flags.push(format!("--target {} --align {} --effort {}", settings.target.name(), settings.alignment, settings.effort));
+    flags.push(format!(
+        "--target {} --align {} --effort {}",
+        settings.target.name(),
+        settings.alignment,
+        settings.effort
+    ));
     flags.extend(settings.keep_inputs.then(|| "--keep-inputs".into()));
     let save = || -> Result<String, Box<dyn std::error::Error>> {
-        let (mut file, path) = tempfile::Builder::new().prefix("lowtide-reproducer-").suffix(".ron").tempfile()?.keep()?;
+        let (mut file, path) =
+            tempfile::Builder::new().prefix("lowtide-reproducer-").suffix(".ron").tempfile()?.keep()?;
         let command = format!("lowtide opt {} {}", quoted(&path.to_string_lossy()), flags.join(" "));
-        let header: String = format!("{}\n{command}", failure.error).lines().map(|line| format!("// {line}\n")).collect();
+        let header: String =
+            format!("{}\n{command}", failure.error).lines().map(|line| format!("// {line}\n")).collect();
         file.write_all((header + &to_text(&failure.graph, Format::Ron)?).as_bytes())?;
         Ok(format!("a reproducer is in {}; to run it: {command}", path.display()))
     };

@@ -17,13 +17,17 @@ use crate::report::printable;
 
 /// Makes tensor graphs need less memory, and proves that they still compute the same.
 #[derive(Parser)]
-#[command(name = "lowtide", version, after_help = "\
+#[command(
+    name = "lowtide",
+    version,
+    after_help = "\
 Examples:
   lowtide report model.ron
   lowtide opt model.ron --budget 50% -o small.ron
   lowtide verify model.ron small.ron
 
-Exit status: 0 done, 1 a check said no, 2 bad input or usage, 3 a pass failed.")]
+Exit status: 0 done, 1 a check said no, 2 bad input or usage, 3 a pass failed."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -48,7 +48,10 @@ impl Opt {
             // Converting takes no sizes, though a report would.
             if file.graph.dimension_names().0.iter().any(|name| !file.graph.sizes().contains_key(name)) {
                 self.write(&file.graph, file.format)?;
-                tell(format!("note: converted without a report; for one, {}", printable(why.help().unwrap_or_default())));
+                tell(format!(
+                    "note: converted without a report; for one, {}",
+                    printable(why.help().unwrap_or_default())
+                ));
                 return Ok(Answer::Yes);
             }
         }
@@ -58,7 +61,8 @@ impl Opt {
         let observer = |record: &Record, graph: &Graph| self.debugging.show(record, graph);
         let manager = self.aims.manager(&registry, &settings).observed_by(&observer);
         let manager = manager.with_rewrite_limit(self.debugging.rewrite_limit.unwrap_or(u64::MAX));
-        let outcome = manager.run(&file.graph, &pipeline).map_err(|failure| Stop::PassFailed(reproduce(&failure, &settings)))?;
+        let outcome =
+            manager.run(&file.graph, &pipeline).map_err(|failure| Stop::PassFailed(reproduce(&failure, &settings)))?;
         self.debugging.show_times(&outcome);
         self.write(&outcome.graph, file.format)?;
 
@@ -70,7 +74,11 @@ impl Opt {
             Form::Text => report.to_text(self.remarks),
             Form::Json => json(&report)?,
         };
-        if self.writes_to_stdout() { tell(text.trim_end()) } else { print(&text)? }
+        if self.writes_to_stdout() {
+            tell(text.trim_end())
+        } else {
+            print(&text)?
+        }
         Ok(outcome.fits().into())
     }
 

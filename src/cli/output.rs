@@ -19,7 +19,9 @@ pub enum Form {
 pub fn print(text: &str) -> Result<()> {
     let mut stdout = std::io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Error::new(error).within("cannot write to standard output")),
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Error::new(error).within("cannot write to standard output"))
+        }
         _ => Ok(()),
     }
 }

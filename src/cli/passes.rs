@@ -24,7 +24,8 @@ impl Passes {
         let pipeline = Aims::default().pipeline(&registry, Target::arena())?.to_string();
         if self.format == Form::Json {
             let pass = |def: &PassDef| json!({"name": def.name, "origin": def.origin, "about": def.about, "options": def.options});
-            let analysis = |def: &&AnalysisDef| json!({"name": def.name(), "origin": def.origin(), "about": def.about()});
+            let analysis =
+                |def: &&AnalysisDef| json!({"name": def.name(), "origin": def.origin(), "about": def.about()});
             print(&json(&json!({
                 "version": VERSION,
                 "default_pipeline": pipeline,
@@ -37,11 +38,15 @@ impl Passes {
         let [mut pass_table, mut analysis_table, mut target_table] = ["<<<"; 3].map(Table::new);
         for def in registry.passes() {
             pass_table.row([&*def.name, &def.origin, &def.about]);
-            def.options.iter().for_each(|(name, default)| pass_table.row(["", "", &format!("  option {name}={default}")]));
+            def.options
+                .iter()
+                .for_each(|(name, default)| pass_table.row(["", "", &format!("  option {name}={default}")]));
         }
         analyses.iter().for_each(|def| analysis_table.row([def.name(), def.origin(), def.about()]));
         targets.iter().for_each(|target| target_table.row([target.name(), target.about()]));
-        print(&format!("Passes\n{pass_table}\nAnalyses\n{analysis_table}\nTargets\n{target_table}\nDefault pipeline\n  {pipeline}\n"))?;
+        print(&format!(
+            "Passes\n{pass_table}\nAnalyses\n{analysis_table}\nTargets\n{target_table}\nDefault pipeline\n  {pipeline}\n"
+        ))?;
         Ok(Answer::Yes)
     }
 }

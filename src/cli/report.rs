@@ -30,9 +30,12 @@ impl Report {
         self.assumptions.admit(&mut file, &self.file)?;
         file.notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
         let (graph, settings) = (&file.graph, self.assumptions.settings());
-        let report = || report::Report::of_graph(graph, &settings, file.notes.clone()).with_advice(Some(graph), None, &settings);
+        let report =
+            || report::Report::of_graph(graph, &settings, file.notes.clone()).with_advice(Some(graph), None, &settings);
         print(&match (self.analysis, self.format) {
-            (Some(def), _) => def.describe(&Analyses::new(graph, &settings)).lines().map(|line| printable(line) + "\n").collect(),
+            (Some(def), _) => {
+                def.describe(&Analyses::new(graph, &settings)).lines().map(|line| printable(line) + "\n").collect()
+            }
             (None, Form::Text) => report().to_text(false),
             (None, Form::Json) => json(&report())?,
         })?;

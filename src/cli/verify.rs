@@ -29,10 +29,11 @@ impl Verify {
         after.require_sizes()?;
         after.notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
         let storage = check_storage(&after.graph, &self.assumptions.settings());
-        let results = same_interface(&before.graph, &after.graph).map(|()| match prove_same(&before.graph, &after.graph) {
-            Ok(()) => Results::Proved,
-            Err(gap) => Results::Unchecked(gap.to_string()),
-        });
+        let results =
+            same_interface(&before.graph, &after.graph).map(|()| match prove_same(&before.graph, &after.graph) {
+                Ok(()) => Results::Proved,
+                Err(gap) => Results::Unchecked(gap.to_string()),
+            });
         let check = Check::new(&storage, &results);
         print(&match self.format {
             Form::Text => format!("Checked: {}.\n", printable(&check.summary)),

@@ -75,7 +75,9 @@ pub fn decode(ty: &Type, data: &Attr) -> Result<Tensor> {
     match data {
         Attr::Tensor(tensor) => return Tensor::new(ty.dtype, shape, tensor.bytes().clone()),
         Attr::Text(hex) => {
-            let byte = |pair: &[u8]| Some((char::from(pair[0]).to_digit(16)? * 16 + char::from(*pair.get(1)?).to_digit(16)?) as u8);
+            let byte = |pair: &[u8]| {
+                Some((char::from(pair[0]).to_digit(16)? * 16 + char::from(*pair.get(1)?).to_digit(16)?) as u8)
+            };
             let Some(bytes) = hex.as_bytes().chunks(2).map(byte).collect::<Option<Vec<_>>>() else {
                 bail!("data in a string must be pairs of hexadecimal digits");
             };
@@ -83,14 +85,29 @@ pub fn decode(ty: &Type, data: &Attr) -> Result<Tensor> {
         }
         _ => flatten(data, &mut elements),
     }
-    ensure!(ty.elements() == elements.len() as i64, "{ty} has {} elements, but the data has {}", ty.elements(), elements.len());
+    ensure!(
+        ty.elements() == elements.len() as i64,
+        "{ty} has {} elements, but the data has {}",
+        ty.elements(),
+        elements.len()
+    );
     let not_number = || Error::new(format!("the data holds something that is not an element of {ty}"));
     if ty.dtype.is_float() {
         let number = |element: &Attr| element.as_float().or_else(|| element.as_text()?.parse().ok());
-        Tensor::from_floats(ty.dtype, shape, elements.into_iter().map(number).collect::<Option<Vec<_>>>().ok_or_else(not_number)?)
+        Tensor::from_floats(
+            ty.dtype,
+            shape,
+            elements.into_iter().map(number).collect::<Option<Vec<_>>>().ok_or_else(not_number)?,
+        )
     } else {
-        let number = |element: &Attr| if let Attr::Int(number) = element { Some(*number) } else { element.as_int().map(i128::from) };
-        Tensor::from_ints(ty.dtype, shape, elements.into_iter().map(number).collect::<Option<Vec<_>>>().ok_or_else(not_number)?)
+        let number = |element: &Attr| {
+            if let Attr::Int(number) = element { Some(*number) } else { element.as_int().map(i128::from) }
+        };
+        Tensor::from_ints(
+            ty.dtype,
+            shape,
+            elements.into_iter().map(number).collect::<Option<Vec<_>>>().ok_or_else(not_number)?,
+        )
     }
 }
 
@@ -150,10 +167,18 @@ impl<'de> Visitor<'de> for AnyAttr {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, access: A) -> Result<Attr, A::Error> {
-        let entries: lowtide_core::ir::Attrs = Map::collect(access)?.0.into_iter().map(|(key, AttrValue(attr))| (key, attr)).collect();
+        let entries: lowtide_core::ir::Attrs =
+            Map::collect(access)?.0.into_iter().map(|(key, AttrValue(attr))| (key, attr)).collect();
         let text = |key| entries.get(key).and_then(Attr::as_text);
-        match (entries.len(), text("type"), entries.get("data"), text("float").and_then(|text| text.parse::<f64>().ok())) {
-            (2, Some(ty), Some(data), _) => ty.parse().and_then(|ty| decode(&ty, data)).map(Attr::Tensor).map_err(de::Error::custom),
+        match (
+            entries.len(),
+            text("type"),
+            entries.get("data"),
+            text("float").and_then(|text| text.parse::<f64>().ok()),
+        ) {
+            (2, Some(ty), Some(data), _) => {
+                ty.parse().and_then(|ty| decode(&ty, data)).map(Attr::Tensor).map_err(de::Error::custom)
+            }
             (1, _, _, Some(number)) if !number.is_finite() => Ok(number.into()),
             _ => Ok(Attr::Map(entries)),
         }

@@ -87,7 +87,12 @@ impl<'a> Builder<'a, '_> {
             let ty = required(&entry.ty).at(route!["weights", index, "type"])?;
             let mut weight = Weight::default();
             weight.overridable = entry.overridable;
-            weight.data = entry.data.as_ref().map(|data| decode(&ty, &data.0)).transpose().at(route!["weights", index, "data"])?;
+            weight.data = entry
+                .data
+                .as_ref()
+                .map(|data| decode(&ty, &data.0))
+                .transpose()
+                .at(route!["weights", index, "data"])?;
             self.values.insert(&entry.name, self.graph.edit().add_weight(&entry.name, ty, weight));
         }
         for &state in self.document.updates.0.values().filter_map(|state| self.values.get(state.as_str())) {
@@ -97,8 +102,11 @@ impl<'a> Builder<'a, '_> {
     }
 
     fn add_node(&mut self, entry: &'a NodeEntry) -> Result<NodeId, Fault> {
-        let operand = |(slot, name): (usize, &String)| (!name.is_empty()).then(|| self.value(name)).transpose().at(route!["in", slot]);
-        let mut node = Node::new(&entry.op, entry.inputs.iter().enumerate().map(operand).collect::<Result<Vec<_>, _>>()?);
+        let operand = |(slot, name): (usize, &String)| {
+            (!name.is_empty()).then(|| self.value(name)).transpose().at(route!["in", slot])
+        };
+        let mut node =
+            Node::new(&entry.op, entry.inputs.iter().enumerate().map(operand).collect::<Result<Vec<_>, _>>()?);
         node.attrs = entry.attrs.0.iter().map(|(name, attr)| (name.clone(), attr.0.clone())).collect();
         node.claims = claims(entry)?;
         (node.label, node.recomputed, node.metadata) = (entry.name.clone(), entry.recomputed, entry.metadata.0.clone());
@@ -109,7 +117,8 @@ impl<'a> Builder<'a, '_> {
             let error = Error::new(format!("there are {} types for {} outputs", types.len(), entry.outputs.len()));
             return Err(error).at(route!["types"]);
         }
-        let output = |(index, name): (usize, &String)| Output::from((name, types.get(index).and_then(|ty| ty.0.clone())));
+        let output =
+            |(index, name): (usize, &String)| Output::from((name, types.get(index).and_then(|ty| ty.0.clone())));
         let pushed = self.graph.edit().push(node, entry.outputs.iter().enumerate().map(output));
         let id = pushed.map_err(|error| error.within(&entry.op))?;
         self.values.extend(self.graph.node(id).results().map(|(index, value)| (entry.outputs[index].as_str(), value)));
@@ -194,8 +203,14 @@ fn claims(entry: &NodeEntry) -> Result<Claims, Fault> {
         claims.pure = claims.pure.filter(|&is_pure| is_pure);
         claims.views = views(entry)?;
         // An author who has an op of their own run in place vouches that it can.
-        let taken = entry.outputs.first().and_then(|first| entry.overwrites.0.get(first)).filter(|_| entry.may_overwrite.is_empty());
-        claims.may_overwrite.extend((0..entry.inputs.len()).filter(|&slot| has_first_output && Some(&entry.inputs[slot]) == taken));
+        let taken = entry
+            .outputs
+            .first()
+            .and_then(|first| entry.overwrites.0.get(first))
+            .filter(|_| entry.may_overwrite.is_empty());
+        claims
+            .may_overwrite
+            .extend((0..entry.inputs.len()).filter(|&slot| has_first_output && Some(&entry.inputs[slot]) == taken));
     }
     Ok(claims)
 }

@@ -207,7 +207,8 @@ pub trait At<T> {
 
 impl<T, E: Into<Fault>> At<T> for Result<T, E> {
     fn at(self, path: impl IntoIterator<Item = Segment>) -> Result<T, Fault> {
-        self.map_err(Into::into).map_err(|Fault { path: rest, error }| Fault { path: path.into_iter().chain(rest).collect(), error })
+        self.map_err(Into::into)
+            .map_err(|Fault { path: rest, error }| Fault { path: path.into_iter().chain(rest).collect(), error })
     }
 }
 
@@ -237,8 +238,11 @@ impl Document {
             return Some(route!["weights", index, "type"].collect());
         }
         self.nodes.iter().enumerate().find_map(|(index, node)| {
-            let own = node.outputs.iter().position(|output| output == name).map(|output| route!["out", output].collect());
-            let inner = |(key, body): (&String, &Self)| Some(route!["bodies", key.as_str()].chain(body.path_of(name)?).collect());
+            let own =
+                node.outputs.iter().position(|output| output == name).map(|output| route!["out", output].collect());
+            let inner = |(key, body): (&String, &Self)| {
+                Some(route!["bodies", key.as_str()].chain(body.path_of(name)?).collect())
+            };
             let rest: Vec<_> = own.or_else(|| node.bodies.0.iter().find_map(inner))?;
             Some(route!["nodes", index].chain(rest).collect())
         })

@@ -47,7 +47,9 @@ impl<'a> Scope<'a> {
     }
 
     fn is_taken(&self, name: &str) -> bool {
-        self.graph.find(name).is_some() || self.new_names.contains(name) || self.outer.is_some_and(|outer| outer.is_taken(name))
+        self.graph.find(name).is_some()
+            || self.new_names.contains(name)
+            || self.outer.is_some_and(|outer| outer.is_taken(name))
     }
 
     fn name(&self, value: ValueId) -> String {
@@ -100,7 +102,8 @@ impl<'a> Scope<'a> {
             };
         }
         // A name in `may_overwrite` vouches for every slot that holds it, so one that is also in another is left out.
-        let (listed, unlisted): (Vec<_>, Vec<_>) = node.reads().partition(|(slot, _)| node.claims.may_overwrite.contains(slot));
+        let (listed, unlisted): (Vec<_>, Vec<_>) =
+            node.reads().partition(|(slot, _)| node.claims.may_overwrite.contains(slot));
         let mut excluded: FxHashSet<_> = unlisted.into_iter().map(|(_, value)| value).collect();
         // A group captures nothing, so its members can keep the names that they had outside.
         let outer = Some(self).filter(|_| self.graph.site(id).group().is_none() || !node.captures.is_empty());
@@ -115,18 +118,27 @@ impl<'a> Scope<'a> {
             cost: node.claims.cost,
             workspace: node.claims.workspace,
             views,
-            may_overwrite: listed.into_iter().filter(|&(_, value)| excluded.insert(value)).map(|(slot, _)| operand(slot)).collect(),
+            may_overwrite: listed
+                .into_iter()
+                .filter(|&(_, value)| excluded.insert(value))
+                .map(|(slot, _)| operand(slot))
+                .collect(),
             overwrites,
             assembles: node.assembled().iter().map(|&slot| operand(slot)).collect(),
             recomputed: node.recomputed,
             metadata: Map(node.metadata.clone()),
-            bodies: node.bodies.iter().map(|(name, body)| (name, Scope::new(body, outer, &node.captures).document())).collect(),
+            bodies: node
+                .bodies
+                .iter()
+                .map(|(name, body)| (name, Scope::new(body, outer, &node.captures).document()))
+                .collect(),
         }
     }
 
     fn arena(&self) -> Option<ArenaEntry> {
         let arena = self.graph.arena()?;
-        let first_output = |id: NodeId| self.optional_name(self.graph.node(id).results().next().map(|(_, value)| value));
+        let first_output =
+            |id: NodeId| self.optional_name(self.graph.node(id).results().next().map(|(_, value)| value));
         Some(ArenaEntry {
             bytes: arena.bytes,
             alignment: Some(arena.alignment),

@@ -74,10 +74,16 @@ impl GraphFile {
         Self::from_document(&document, format, sizes, |fault| text.blame(&fault.path, &fault.error))
     }
 
-    fn from_document(document: &Document, format: Format, sizes: &Sizes, blame: impl Fn(Fault) -> Error) -> Result<Self> {
+    fn from_document(
+        document: &Document,
+        format: Format,
+        sizes: &Sizes,
+        blame: impl Fn(Fault) -> Error,
+    ) -> Result<Self> {
         let mut notes = Vec::new();
         let graph = build::build(document, sizes, &mut notes).map_err(&blame)?;
-        let unsized_because = graph.require_sizes().err().map(|(name, error)| blame(document.fault_at_value(&name, error)));
+        let unsized_because =
+            graph.require_sizes().err().map(|(name, error)| blame(document.fault_at_value(&name, error)));
         Ok(Self { graph, format, notes, unsized_because })
     }
 

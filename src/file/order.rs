@@ -11,7 +11,8 @@ impl NodeEntry {
     pub fn captured_names(&self) -> Vec<&str> {
         let (mut captured, mut seen) = (Vec::new(), FxHashSet::default());
         for body in self.bodies.0.values() {
-            let defined: FxHashSet<_> = body.source_names().chain(body.nodes.iter().flat_map(Self::output_names)).collect();
+            let defined: FxHashSet<_> =
+                body.source_names().chain(body.nodes.iter().flat_map(Self::output_names)).collect();
             let used = body.nodes.iter().flat_map(Self::used_names).chain(body.outputs.iter().map(String::as_str));
             captured.extend(used.filter(|name| !defined.contains(name) && seen.insert(*name)));
         }
@@ -29,7 +30,10 @@ impl NodeEntry {
 
 impl Document {
     fn source_names(&self) -> impl Iterator<Item = &str> {
-        self.inputs.iter().map(|input| input.name.as_str()).chain(self.weights.iter().map(|weight| weight.name.as_str()))
+        self.inputs
+            .iter()
+            .map(|input| input.name.as_str())
+            .chain(self.weights.iter().map(|weight| weight.name.as_str()))
     }
 
     /// The node that defines each name; `None` for inputs and weights.
@@ -56,7 +60,8 @@ impl Document {
 
     /// The positions of the nodes in an order in which they can run, as near to the listed one as can be.
     pub fn sorted_nodes(&self, definitions: &FxHashMap<&str, Option<usize>>) -> Result<Vec<usize>, Fault> {
-        let producers = |node: &NodeEntry| node.used_names().into_iter().filter_map(|name| *definitions.get(name)?).collect();
+        let producers =
+            |node: &NodeEntry| node.used_names().into_iter().filter_map(|name| *definitions.get(name)?).collect();
         let needs: Vec<Vec<usize>> = self.nodes.iter().map(producers).collect();
         // Nodes that may have effects keep their listed order, if the dataflow lets them.
         let (mut with_effects, mut last_effect) = (needs.clone(), None);
@@ -69,7 +74,8 @@ impl Document {
             let name = |&index: &usize| format!("`{}`", self.nodes[index].output_names().next().unwrap_or_default());
             let mut names: Vec<_> = cycle.iter().take(8).map(name).collect();
             names.extend((cycle.len() > 8).then(|| "...".into()).into_iter().chain([name(&cycle[0])]));
-            Err(Error::new(format!("the graph has a cycle: {}", names.join(" needs ")))).at(route!["nodes", cycle[0], "in"])
+            Err(Error::new(format!("the graph has a cycle: {}", names.join(" needs "))))
+                .at(route!["nodes", cycle[0], "in"])
         })
     }
 }
@@ -78,7 +84,8 @@ impl Document {
 fn sort(needs: &[Vec<usize>]) -> Result<Vec<usize>, Vec<usize>> {
     let (mut order, mut is_seen, mut is_done) = (Vec::new(), vec![false; needs.len()], vec![false; needs.len()]);
     for start in 0..needs.len() {
-        let mut stack = Vec::from_iter((!std::mem::replace(&mut is_seen[start], true)).then(|| (start, needs[start].iter())));
+        let mut stack =
+            Vec::from_iter((!std::mem::replace(&mut is_seen[start], true)).then(|| (start, needs[start].iter())));
         while let Some((node, rest)) = stack.last_mut() {
             match rest.find(|&&needed| !is_done[needed]) {
                 Some(&needed) if std::mem::replace(&mut is_seen[needed], true) => {

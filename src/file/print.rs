@@ -19,7 +19,8 @@ struct Printer {
 
 impl Printer {
     fn graph(&self, document: &Document) -> Result<String> {
-        let Document { version, name, opset, dims, metadata, inputs, weights, nodes, outputs, updates, arena } = document;
+        let Document { version, name, opset, dims, metadata, inputs, weights, nodes, outputs, updates, arena } =
+            document;
         let nodes = nodes.iter().map(|node| self.node(node)).collect::<Result<_>>()?;
         let fields = [
             ("version", version.map(|version| version.to_string())),
@@ -88,7 +89,9 @@ impl Printer {
 
     fn inline(&self, value: &impl Serialize) -> Result<String> {
         if !self.is_json {
-            return ron_options().to_string_pretty(value, ron::ser::PrettyConfig::new().depth_limit(0)).map_err(Error::new);
+            return ron_options()
+                .to_string_pretty(value, ron::ser::PrettyConfig::new().depth_limit(0))
+                .map_err(Error::new);
         }
         let mut bytes = Vec::new();
         value.serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, Spaced)).map_err(Error::new)?;

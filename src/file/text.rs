@@ -52,7 +52,8 @@ impl<'a> Text<'a> {
         let this = Self { name, text };
         match this.text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_malformed) {
             Some(at) => {
-                let error = Error::new(format!("the file is not {} text", encoding.name())).with_help("save it as UTF-8");
+                let error =
+                    Error::new(format!("the file is not {} text", encoding.name())).with_help("save it as UTF-8");
                 Err(this.point(at..at, &error))
             }
             None if this.tokens().next().is_none() => Err(Error::new("the file is empty").within(this.name)),
@@ -73,10 +74,10 @@ impl<'a> Text<'a> {
         let (span, true) = self.locate(&["version".into()]) else { return Ok(()) };
         let error = match self.text[span.clone()].parse::<u64>() {
             Ok(0) => Error::new("there is no format version 0"),
-            Ok(version) if version > newest.into() => {
-                Error::new(format!("the file has format version {version}, which is newer than this lowtide's {newest}"))
-                    .with_help("upgrade lowtide")
-            }
+            Ok(version) if version > newest.into() => Error::new(format!(
+                "the file has format version {version}, which is newer than this lowtide's {newest}"
+            ))
+            .with_help("upgrade lowtide"),
             _ => return Ok(()),
         };
         Err(self.point(span, &error))
@@ -87,7 +88,8 @@ impl<'a> Text<'a> {
             return serde_json::from_str(&self.text).map_err(|error| {
                 let message = error.to_string();
                 let message = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-                let line: usize = self.text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
+                let line: usize =
+                    self.text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
                 // serde_json stops at the last byte that it read.
                 self.point_at_token(line + error.column().saturating_sub(1), message)
             });
@@ -112,8 +114,14 @@ impl<'a> Text<'a> {
         while let Some(token) = tokens.next() {
             let word = &self.text[token.clone()];
             let is_word = word.starts_with(char::is_alphabetic) && !word.contains('"');
-            if is_word && !matches!(word, "true" | "false" | "None" | "inf" | "NaN") && !matches!(tokens.peek(), ":" | "(") {
-                return Err(self.point(token, &Error::new(format!("`{word}` is not a value")).with_help(format!("write \"{word}\""))));
+            if is_word
+                && !matches!(word, "true" | "false" | "None" | "inf" | "NaN")
+                && !matches!(tokens.peek(), ":" | "(")
+            {
+                return Err(self.point(
+                    token,
+                    &Error::new(format!("`{word}` is not a value")).with_help(format!("write \"{word}\"")),
+                ));
             }
         }
         Ok(())

@@ -42,7 +42,8 @@ impl Iterator for Tokens<'_> {
         loop {
             let rest = self.text[self.position..].trim_start();
             let start = self.text.len() - rest.len();
-            let through = |end: &str, from: usize| rest[from..].find(end).map_or(rest.len(), |at| from + at + end.len());
+            let through =
+                |end: &str, from: usize| rest[from..].find(end).map_or(rest.len(), |at| from + at + end.len());
             let is_word = |c: char| c.is_alphanumeric() || matches!(c, '_' | '.' | '+' | '-');
             let hashes = rest.strip_prefix('r').map(|raw| raw.len() - raw.trim_start_matches('#').len());
             let (length, is_token) = match (rest.chars().next()?, hashes) {

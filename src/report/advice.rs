@@ -34,12 +34,17 @@ pub(crate) fn savings(analyses: &Analyses) -> Vec<Saving> {
     let mut settings = Settings::default();
     (settings.target, settings.effort) = (analyses.settings().target, Effort::Low);
     let mut savings = Vec::new();
-    let mut add = |what: &str, then: Figures, how: &str| {
-        let bytes = now.peak.saturating_sub(then.peak);
-        let extra = now.cost.zip(then.cost).map(|(now, then)| 100.0 * (then / now - 1.0)).filter(|extra| *extra >= 0.05);
-        let price = extra.map(|extra| format!(", for {extra:.1}% more cost")).unwrap_or_default();
-        savings.extend((bytes > 0).then(|| Saving { bytes, advice: format!("{what} would save {}{price} ({how}).", format_bytes(bytes)) }));
-    };
+    let mut add =
+        |what: &str, then: Figures, how: &str| {
+            let bytes = now.peak.saturating_sub(then.peak);
+            let extra =
+                now.cost.zip(then.cost).map(|(now, then)| 100.0 * (then / now - 1.0)).filter(|extra| *extra >= 0.05);
+            let price = extra.map(|extra| format!(", for {extra:.1}% more cost")).unwrap_or_default();
+            savings.extend((bytes > 0).then(|| Saving {
+                bytes,
+                advice: format!("{what} would save {}{price} ({how}).", format_bytes(bytes)),
+            }));
+        };
     if analyses.settings().keep_inputs {
         add("Reusing the inputs' bytes", Figures::of(&Analyses::new(graph, &settings)), "leave out --keep-inputs");
     }
@@ -66,7 +71,9 @@ pub(super) fn obstacles(analyses: &Analyses, analysis: &MemoryAnalysis, budget: 
     let (graph, bound, peak) = (analyses.graph(), analyses.get::<LowerBound>(), analyses.get::<Timeline>().peak());
     if let Some(arena) = analysis.arena_bytes.filter(|_| peak <= budget) {
         let waste = format_bytes(arena - peak);
-        return vec![format!("The live values fit, but alignment and fragmentation add {waste}; try --align or --effort high.")];
+        return vec![format!(
+            "The live values fit, but alignment and fragmentation add {waste}; try --align or --effort high."
+        )];
     }
     let mut obstacles = Vec::new();
     if bound.bytes() > budget {

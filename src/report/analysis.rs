@@ -119,20 +119,28 @@ impl MemoryAnalysis {
         let live_at_peak = live_at_peak(analyses);
         let arena_bytes = graph.arena().map(|arena| arena.bytes);
         let (live, points) = (timeline.live(), timeline.live().len().min(TIMELINE_POINTS));
-        let stretch = |point: usize| live[point * live.len() / points..(point + 1) * live.len() / points].iter().copied().max();
+        let stretch =
+            |point: usize| live[point * live.len() / points..(point + 1) * live.len() / points].iter().copied().max();
         Self {
             nodes: liveness.order().len(),
             total_memory_usage: memory_by_operation.values().sum(),
             peak_memory_usage: timeline.peak(),
             peak_lower_bound: analyses.get::<LowerBound>().bytes(),
             arena_bytes,
-            fragmentation_ratio: arena_bytes.map(|arena| arena.saturating_sub(timeline.peak()) as f64 / arena.max(1) as f64),
+            fragmentation_ratio: arena_bytes
+                .map(|arena| arena.saturating_sub(timeline.peak()) as f64 / arena.max(1) as f64),
             weight_bytes: graph.with_bodies().into_iter().map(weight_bytes).sum(),
             cost: cost.total(),
             nodes_of_unknown_cost: cost.unknown_nodes(),
-            cost_is_estimated: graph.nodes().any(|(id, node)| node.claims.cost.is_none() && graph.site(id).cost().is_some()),
+            cost_is_estimated: graph
+                .nodes()
+                .any(|(id, node)| node.claims.cost.is_none() && graph.site(id).cost().is_some()),
             memory_by_operation: memory_by_operation.into_iter().map(|(op, bytes)| (op.into(), bytes)).collect(),
-            memory_hotspots: live_at_peak.iter().take(HOTSPOTS).map(|value| (value.name.clone(), value.bytes)).collect(),
+            memory_hotspots: live_at_peak
+                .iter()
+                .take(HOTSPOTS)
+                .map(|value| (value.name.clone(), value.bytes))
+                .collect(),
             optimization_suggestions: Vec::new(),
             savings: Vec::new(),
             peak_node: liveness.order().get(timeline.peak_step()).map(|&id| graph.label(id).into()),

@@ -126,7 +126,12 @@ impl Report {
             keep_inputs: settings.keep_inputs,
             alignment: settings.alignment,
             dims: graph.sizes().clone(),
-            bounded_dims: graph.dimension_names().1.into_iter().filter(|name| !graph.sizes().contains_key(name)).collect(),
+            bounded_dims: graph
+                .dimension_names()
+                .1
+                .into_iter()
+                .filter(|name| !graph.sizes().contains_key(name))
+                .collect(),
             unknown_ops: graph.with_bodies().into_iter().flat_map(opaque_ops).collect(),
         };
         let before = MemoryAnalysis::measure(&Analyses::new(graph, settings));
@@ -173,7 +178,8 @@ impl Report {
 
 impl PassRun {
     fn of(record: &Record) -> Self {
-        let remarks = record.remarks.iter().map(|remark| Remark { node: remark.node.clone(), message: remark.message.clone() });
+        let remarks =
+            record.remarks.iter().map(|remark| Remark { node: remark.node.clone(), message: remark.message.clone() });
         Self {
             name: record.name.clone(),
             changed: record.changed.is_some(),

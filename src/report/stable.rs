@@ -26,7 +26,9 @@ impl Report {
         figure("arena", &|a| a.arena_bytes.map(|bytes| bytes.to_string()));
         figure("cost", &|a| a.cost.map(|cost| cost.to_string()));
         lines.push(format!("lower bound: {}", self.last().peak_lower_bound));
-        lines.extend(self.budget.iter().map(|b| format!("budget: {}, {}", b.bytes, if b.met { "met" } else { "MISSED" })));
+        lines.extend(
+            self.budget.iter().map(|b| format!("budget: {}, {}", b.bytes, if b.met { "met" } else { "MISSED" })),
+        );
         lines.extend(self.check.iter().map(|check| format!("checked: {}", check.summary)));
 
         let mut section = |title: &str, entries: Vec<String>| {
@@ -34,10 +36,19 @@ impl Report {
             lines.extend(entries.into_iter().map(|entry| format!("  {}", entry.trim_end())));
         };
         let changed = self.passes().iter().filter(|pass| pass.changed || !pass.statistics.is_empty());
-        section("passes", changed.map(|p| format!("{} {:+} {}", p.name, p.change(), p.summary(|n| n.to_string()))).collect());
+        section(
+            "passes",
+            changed.map(|p| format!("{} {:+} {}", p.name, p.change(), p.summary(|n| n.to_string()))).collect(),
+        );
         let largest = self.last().live_at_peak.iter().take(SHOWN_AT_PEAK);
-        section("largest at the peak", largest.map(|v| format!("{} {} {}", v.bytes, v.name, v.ty.as_deref().unwrap_or_default())).collect());
-        section("remarks", self.passes().iter().filter(|_| with_remarks).flat_map(|pass| pass.remark_lines(true)).collect());
+        section(
+            "largest at the peak",
+            largest.map(|v| format!("{} {} {}", v.bytes, v.name, v.ty.as_deref().unwrap_or_default())).collect(),
+        );
+        section(
+            "remarks",
+            self.passes().iter().filter(|_| with_remarks).flat_map(|pass| pass.remark_lines(true)).collect(),
+        );
         section("notes", self.caveats());
         lines.iter().map(|line| printable(line) + "\n").collect()
     }

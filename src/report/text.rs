@@ -42,7 +42,10 @@ impl Report {
             self.peak_section(),
             section("What stands in the way", self.budget.iter().flat_map(|budget| &budget.obstacles)),
             section("What would help", &self.last().optimization_suggestions),
-            section("Remarks", self.passes().iter().flat_map(|pass| pass.remark_lines(with_remarks)).chain(self.hint(with_remarks))),
+            section(
+                "Remarks",
+                self.passes().iter().flat_map(|pass| pass.remark_lines(with_remarks)).chain(self.hint(with_remarks)),
+            ),
             section("Notes", self.caveats()),
             self.check.iter().map(|check| format!("  Checked: {}.\n", printable(&check.summary))).collect(),
         ];
@@ -52,17 +55,21 @@ impl Report {
     /// The graph and the assumptions, on one line.
     pub(crate) fn headline(&self) -> String {
         let Self { name, assumptions, before, .. } = self;
-        let mut parts = vec![format!("{} node{}", format_count(before.nodes as u64), if before.nodes == 1 { "" } else { "s" })];
+        let mut parts =
+            vec![format!("{} node{}", format_count(before.nodes as u64), if before.nodes == 1 { "" } else { "s" })];
         parts.extend(assumptions.dims.iter().map(|(name, size)| format!("{name}={size}")));
         parts.push(format!("target {}", assumptions.target));
         parts.push(if assumptions.keep_inputs { "inputs kept" } else { "inputs reusable" }.into());
-        parts.extend((before.weight_bytes > 0).then(|| format!("weights {} (counted apart)", format_bytes(before.weight_bytes))));
+        parts.extend(
+            (before.weight_bytes > 0).then(|| format!("weights {} (counted apart)", format_bytes(before.weight_bytes))),
+        );
         format!("{}: {}", if name.is_empty() { "graph" } else { name }, parts.join(", "))
     }
 
     /// The notes, and what the figures take on trust.
     pub(crate) fn caveats(&self) -> Vec<String> {
-        let list = |names: Vec<&str>, words: &str| (!names.is_empty()).then(|| format!("{words}: {}", names.join(", ")));
+        let list =
+            |names: Vec<&str>, words: &str| (!names.is_empty()).then(|| format!("{words}: {}", names.join(", ")));
         let unknown = self.assumptions.unknown_ops.iter().map(String::as_str).collect();
         let bounded = self.assumptions.bounded_dims.iter().map(String::as_str).collect();
         let caveats = [
@@ -74,19 +81,27 @@ impl Report {
 
     fn hint(&self, with_remarks: bool) -> Option<String> {
         let count = self.passes().iter().flat_map(|pass| &pass.remarks).filter(|remark| remark.node.is_some()).count();
-        (count > 0 && !with_remarks).then(|| format!("--remarks shows {} about single nodes", format_count(count as u64)))
+        (count > 0 && !with_remarks)
+            .then(|| format!("--remarks shows {} about single nodes", format_count(count as u64)))
     }
 
     /// The rows for peak, arena and cost: a title, before, after, the change, and a comment.
     pub(crate) fn figure_rows(&self) -> Vec<[String; 5]> {
         let (before, last) = (&self.before, self.last());
-        let row = |title: &str, figure: &dyn Fn(&MemoryAnalysis) -> Option<(f64, String)>, comments: Vec<Option<String>>| {
-            let (old, new) = (figure(before), self.after.as_ref().map(figure));
-            let change = old.as_ref().zip(new.clone().flatten()).map(|(old, new)| percent_change(old.0, new.0));
-            let shown = |figure: Option<(f64, String)>| figure.map_or("-".into(), |(_, text)| text);
-            let comments: Vec<_> = comments.into_iter().flatten().collect();
-            [title.into(), shown(old), new.map(shown).unwrap_or_default(), change.unwrap_or_default(), comments.join("; ")]
-        };
+        let row =
+            |title: &str, figure: &dyn Fn(&MemoryAnalysis) -> Option<(f64, String)>, comments: Vec<Option<String>>| {
+                let (old, new) = (figure(before), self.after.as_ref().map(figure));
+                let change = old.as_ref().zip(new.clone().flatten()).map(|(old, new)| percent_change(old.0, new.0));
+                let shown = |figure: Option<(f64, String)>| figure.map_or("-".into(), |(_, text)| text);
+                let comments: Vec<_> = comments.into_iter().flatten().collect();
+                [
+                    title.into(),
+                    shown(old),
+                    new.map(shown).unwrap_or_default(),
+                    change.unwrap_or_default(),
+                    comments.join("; "),
+                ]
+            };
         let bytes = |bytes: u64| (bytes as f64, format_bytes(bytes));
         let budget = self.budget.as_ref().map(|budget| {
             let excess = last.arena_bytes.unwrap_or(last.peak_memory_usage).saturating_sub(budget.bytes);
@@ -100,7 +115,8 @@ impl Report {
             let fragmentation = last.fragmentation_ratio.map(|ratio| format!("{:.1}% fragmentation", 100.0 * ratio));
             rows.push(row("arena", &|a| a.arena_bytes.map(bytes), vec![for_arena, fragmentation]));
         }
-        let unknown = (last.nodes_of_unknown_cost > 0).then(|| format!("unknown for {} of the nodes", format_count(last.nodes_of_unknown_cost as u64)));
+        let unknown = (last.nodes_of_unknown_cost > 0)
+            .then(|| format!("unknown for {} of the nodes", format_count(last.nodes_of_unknown_cost as u64)));
         let estimated = last.cost_is_estimated.then(|| "estimated, in FLOPs".into());
         rows.push(row("cost", &|a| a.cost.map(|cost| (cost, format_cost(cost))), vec![estimated, unknown]));
         rows
@@ -130,7 +146,12 @@ impl Report {
             if row == 0 {
                 table.row(["pass", "peak", "change"]);
             }
-            table.row([pass.name.clone(), format_bytes(pass.peak_after), signed_bytes(pass.change()), pass.summary(format_count)]);
+            table.row([
+                pass.name.clone(),
+                format_bytes(pass.peak_after),
+                signed_bytes(pass.change()),
+                pass.summary(format_count),
+            ]);
         }
         table
     }
@@ -144,8 +165,14 @@ impl Report {
             table.row([format_bytes(value.bytes), value.name.clone(), value.ty.clone().unwrap_or_default(), until]);
         }
         if !rest.is_empty() {
-            table.row([format_bytes(rest.iter().map(|value| value.bytes).sum()), format!("{} more", format_count(rest.len() as u64))]);
+            table.row([
+                format_bytes(rest.iter().map(|value| value.bytes).sum()),
+                format!("{} more", format_count(rest.len() as u64)),
+            ]);
         }
-        titled(&format!("Live at the peak{}", peak_node.as_ref().map(|node| format!(" ({node})")).unwrap_or_default()), &table)
+        titled(
+            &format!("Live at the peak{}", peak_node.as_ref().map(|node| format!(" ({node})")).unwrap_or_default()),
+            &table,
+        )
     }
 }

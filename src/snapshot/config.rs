@@ -89,7 +89,12 @@ impl Case {
 
     pub fn job(&self) -> (Assumptions, Aims) {
         let Self { passes, skip, budget, max_overhead, effort, dims, target, keep_inputs, align, .. } = self.clone();
-        let assumptions = Assumptions { dims: dims.0.into_iter().collect(), target, keep_inputs: keep_inputs.unwrap_or(false), align };
+        let assumptions = Assumptions {
+            dims: dims.0.into_iter().collect(),
+            target,
+            keep_inputs: keep_inputs.unwrap_or(false),
+            align,
+        };
         (assumptions, Aims { passes, skip: skip.unwrap_or_default(), budget, max_overhead, effort })
     }
 }
@@ -111,7 +116,13 @@ impl Config {
         let text = Text::decode(&path, &bytes)?;
         let mut case: Case = text.parse(Format::Ron)?;
         let graphs = std::mem::take(&mut case.graphs);
-        let files: Vec<_> = folder.read_dir().into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        let files: Vec<_> = folder
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect();
         if let Some(missing) = graphs.0.keys().find(|name| !files.contains(name)) {
             let error = Error::unknown("graph", missing, files.iter().map(String::as_str));
             return Err(text.blame(&["graphs".into(), missing.as_str().into()], &error));

@@ -44,7 +44,10 @@ pub(crate) fn find_graphs(folder: &Path, excluded: &[PathBuf]) -> Result<Vec<Sub
         let config = Config::read(&folder, inherited)?;
         for entry in entries {
             let (path, file_name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
-            if file_name.starts_with('.') || file_name == CONFIG_FILE || path.canonicalize().is_ok_and(|path| excluded.contains(&path)) {
+            if file_name.starts_with('.')
+                || file_name == CONFIG_FILE
+                || path.canonicalize().is_ok_and(|path| excluded.contains(&path))
+            {
                 continue;
             }
             // Links to folders are not followed, since they can form a loop.
@@ -57,7 +60,9 @@ pub(crate) fn find_graphs(folder: &Path, excluded: &[PathBuf]) -> Result<Vec<Sub
     }
     subjects.sort_by(|a, b| (&a.name, &a.path).cmp(&(&b.name, &b.path)));
     match subjects.windows(2).find(|pair| pair[0].name == pair[1].name) {
-        Some([a, b]) => Err(Error::new(format!("{} and {} would share one snapshot", a.path.display(), b.path.display()))),
+        Some([a, b]) => {
+            Err(Error::new(format!("{} and {} would share one snapshot", a.path.display(), b.path.display())))
+        }
         _ => Ok(subjects),
     }
 }

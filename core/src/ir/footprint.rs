@@ -46,7 +46,9 @@ fn attr(value: &Attr) -> usize {
 
 fn node(node: &Node) -> usize {
     let slots = list(&node.inputs) + list(&node.captures) + list(&node.outputs);
-    let sharing = entries(&node.shares) + entries(&node.claims.views) + size_of::<usize>() * (node.assembled.len() + node.claims.may_overwrite.len());
+    let sharing = entries(&node.shares)
+        + entries(&node.claims.views)
+        + size_of::<usize>() * (node.assembled.len() + node.claims.may_overwrite.len());
     let words = node.op.capacity() + node.label.as_ref().map_or(0, String::capacity) + texts(&node.metadata);
     size_of::<Node>() + slots + sharing + words + named(&node.attrs, attr) + named(&node.bodies, |_| 0)
 }
@@ -56,15 +58,18 @@ impl Graph {
     pub fn footprint(&self) -> Footprint {
         let mut total = Footprint::default();
         for graph in self.with_bodies() {
-            total.nodes += graph.steps.allocated() + graph.steps.iter().map(|(_, step)| node(&step.node)).sum::<usize>();
+            total.nodes +=
+                graph.steps.allocated() + graph.steps.iter().map(|(_, step)| node(&step.node)).sum::<usize>();
             total.values += graph.values.allocated() + graph.facts.allocated();
-            total.values += graph.names.iter().next().map_or(0, |(name, id)| size_of_val(name) + size_of_val(id)) * graph.names.capacity();
+            total.values += graph.names.iter().next().map_or(0, |(name, id)| size_of_val(name) + size_of_val(id))
+                * graph.names.capacity();
             for (id, value) in graph.values.iter() {
                 let known = if let Some(Known::Dims(dims)) = &graph.facts[id].known { size_of_val(&**dims) } else { 0 };
                 let weight = if let Origin::Weight(_) = value.origin { size_of::<Weight>() } else { 0 };
                 total.values += value.name.len() + size_of_val(&*graph.facts[id].ty.shape) + known + weight;
             }
-            let interface: usize = [&graph.inputs, &graph.weights, &graph.captures, &graph.outputs].into_iter().map(list).sum();
+            let interface: usize =
+                [&graph.inputs, &graph.weights, &graph.captures, &graph.outputs].into_iter().map(list).sum();
             let arena = graph.arena.as_ref().map_or(0, |arena| entries(&arena.offsets) + entries(&arena.workspaces));
             total.rest += size_of::<Self>() + graph.name.capacity() + interface + entries(&graph.updates) + arena;
             total.rest += named(&graph.sizes, |_| 0) + texts(&graph.metadata);

@@ -151,7 +151,8 @@ impl<'a> Manager<'a> {
         let (settings, rewrites_left) = (self.settings, &self.rewrites_left);
         let (mut trial, cache) = (graph.clone(), Rc::<Cache>::default());
         let before = Figures::of(&Analyses::with_cache(graph, settings, cache.clone()));
-        let (goal, record) = (settings.goal(before.peak, before.cost.unwrap_or(0.0)), &Record::new(pass, before).into());
+        let (goal, record) =
+            (settings.goal(before.peak, before.cost.unwrap_or(0.0)), &Record::new(pass, before).into());
         let mut cx = Context { graph: &mut trial, cache, settings, goal, later: &[then], record, rewrites_left };
         for name in [pass, then].into_iter().filter(|name| !name.is_empty()) {
             self.registry.get(name).and_then(|def| def.build(&Options::new())?.run(&mut cx)).ok()?;

@@ -69,7 +69,15 @@ impl<'a> Merges<'a> {
             let producer = graph.producer(buffer.opener);
             let first = producer.map_or(0, |node| liveness.step(node));
             let (is_apart, is_state) = (buffer.is_apart, graph.is_state(buffer.opener));
-            groups[id] = Group { bytes: buffer.bytes, first, last: first, last_overwrite: None, is_apart, is_state, is_fixed: producer.is_none() };
+            groups[id] = Group {
+                bytes: buffer.bytes,
+                first,
+                last: first,
+                last_overwrite: None,
+                is_apart,
+                is_state,
+                is_fixed: producer.is_none(),
+            };
         }
         for value in graph.values() {
             // The bytes of state outlast the graph, but its old contents need not.
@@ -104,7 +112,9 @@ impl<'a> Merges<'a> {
     fn unshared(&self, id: NodeId) -> Vec<(usize, ValueId)> {
         let node = self.graph.node(id);
         let is_unshared = |&(index, value): &(usize, ValueId)| {
-            node.share(index).is_none() && !self.decisions[id].shares.contains_key(&index) && !self.group(value).is_apart
+            node.share(index).is_none()
+                && !self.decisions[id].shares.contains_key(&index)
+                && !self.group(value).is_apart
         };
         node.results().filter(is_unshared).collect()
     }
@@ -130,7 +140,8 @@ impl<'a> Merges<'a> {
         };
         members.iter().for_each(|member| add(member, -1));
         add(&merged, 1);
-        let is_harmless = steps(&merged) == steps(&members[0]) || members.iter().all(|member| member.bytes == merged.bytes);
+        let is_harmless =
+            steps(&merged) == steps(&members[0]) || members.iter().all(|member| member.bytes == merged.bytes);
         if !is_harmless {
             let changed = members[1..].iter().map(steps).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
             let changed = changed.unwrap_or_default();
@@ -166,7 +177,8 @@ impl<'a> Merges<'a> {
                         || self.uses.readers(value).iter().all(|&reader| graph.node(reader).def().is_none())
                 };
                 let (needed, operand_bytes) = (self.group(value).bytes, graph.bytes(operand));
-                let is_right_size = if is_exact { group.bytes == needed } else { group.bytes > needed && is_readable() };
+                let is_right_size =
+                    if is_exact { group.bytes == needed } else { group.bytes > needed && is_readable() };
                 is_dying && is_right_size && (operand_bytes >= needed || *self.layout(operand) == Layout::Unknown)
             };
             let operands: Vec<_> = self.takeable(id, index).into_iter().filter(fits).collect();
@@ -176,7 +188,8 @@ impl<'a> Merges<'a> {
                 let direct = (!is_read && self.group(state).last <= step).then_some((Share::State, state));
                 direct.or(operands.iter().find(|&&(_, operand)| self.root(operand) == self.root(state)).map(over))
             });
-            let is_plain = |&&(_, operand): &&(usize, ValueId)| !self.group(operand).is_apart && !self.group(operand).is_state;
+            let is_plain =
+                |&&(_, operand): &&(usize, ValueId)| !self.group(operand).is_apart && !self.group(operand).is_state;
             let Some((share, host)) = into_state.or(operands.iter().find(is_plain).map(over)) else { continue };
             if self.merge(host, &[value]) {
                 let root = self.root(host);
@@ -220,8 +233,10 @@ impl<'a> Merges<'a> {
         let mut seen = std::collections::BTreeSet::new();
         for (slot, part) in graph.node(id).reads().filter(|&(_, part)| seen.insert(part)) {
             let group = self.group(part);
-            let fills_group = *self.layout(part) == Layout::Dense && group.bytes == graph.bytes(part) && group.bytes > 0;
-            let stays_intact = group.last_overwrite < Some(step) && (group.last <= step || self.group(whole).last_overwrite.is_none());
+            let fills_group =
+                *self.layout(part) == Layout::Dense && group.bytes == graph.bytes(part) && group.bytes > 0;
+            let stays_intact =
+                group.last_overwrite < Some(step) && (group.last <= step || self.group(whole).last_overwrite.is_none());
             // A part as large as the whole could later be taken for it.
             let is_proper = group.bytes < graph.bytes(whole);
             if fills_group && stays_intact && is_proper && !group.is_fixed && !group.is_apart {
@@ -240,12 +255,19 @@ impl<'a> Merges<'a> {
         let (graph, site, step) = (self.graph, self.graph.site(id), self.liveness.step(id));
         self.unshared(id).first().filter(|(index, _)| *index == 0)?;
         let is_counted = |value| !self.aliasing.buffer_of(value).is_apart;
-        let (_, operand) = site.node().reads().find(|&(slot, value)| site.may_overwrite(0, slot, &Layout::Dense) && is_counted(value))?;
+        let (_, operand) = site
+            .node()
+            .reads()
+            .find(|&(slot, value)| site.may_overwrite(0, slot, &Layout::Dense) && is_counted(value))?;
         let (name, buffer) = (graph.name_of(operand), self.liveness.buffer(self.aliasing.storage(operand).buffer)?);
         Some(match () {
             () if buffer.is_kept => format!("`{name}` must outlast the graph"),
-            () if buffer.last > step => format!("`{name}` is still needed by `{}`", graph.label(self.liveness.order()[buffer.last])),
-            () if self.takeable(id, 0).is_empty() => format!("`{name}` is read in another layout than it would be written"),
+            () if buffer.last > step => {
+                format!("`{name}` is still needed by `{}`", graph.label(self.liveness.order()[buffer.last]))
+            }
+            () if self.takeable(id, 0).is_empty() => {
+                format!("`{name}` is read in another layout than it would be written")
+            }
             () => format!("`{name}` lies in a buffer of another size, or one that is needed longer"),
         })
     }

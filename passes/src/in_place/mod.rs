@@ -18,7 +18,12 @@ pub(crate) use views::with_safe_views;
 #[derive(Default, Serialize, Deserialize)]
 struct InPlace;
 
-register_pass!("in-place", InPlace, about("makes values views of others, or lets them overwrite dead ones"), keeps_arithmetic());
+register_pass!(
+    "in-place",
+    InPlace,
+    about("makes values views of others, or lets them overwrite dead ones"),
+    keeps_arithmetic()
+);
 
 impl Pass for InPlace {
     fn run(&self, cx: &mut Context) -> Result<()> {
@@ -69,7 +74,8 @@ pub(crate) fn takeable<'a, B: Ord + Copy>(
     let mut operands: Vec<_> = site.node().reads().collect();
     operands.sort_by_key(|&(_, value)| storage(value).0);
     let by_buffer = operands.chunk_by(|a, b| storage(a.1).0 == storage(b.1).0);
-    let mut takeable: Vec<_> = by_buffer.filter(|all| all.iter().all(|one| one.1 == all[0].1 && allows(one))).map(|all| all[0]).collect();
+    let mut takeable: Vec<_> =
+        by_buffer.filter(|all| all.iter().all(|one| one.1 == all[0].1 && allows(one))).map(|all| all[0]).collect();
     takeable.sort_unstable();
     takeable
 }

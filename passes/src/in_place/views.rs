@@ -16,7 +16,9 @@ pub(crate) fn with_safe_views(graph: &Graph, settings: &Settings) -> Graph {
         let mut shares = Vec::new();
         for (index, value) in node.results() {
             let declared = node.claims.views.get(&index).copied();
-            let Some(source) = declared.or(site.may_view().then_some(0)).and_then(|slot| node.operand(slot)) else { continue };
+            let Some(source) = declared.or(site.may_view().then_some(0)).and_then(|slot| node.operand(slot)) else {
+                continue;
+            };
             let (root, source_layout) = views[source].clone().unwrap_or((source, Layout::Dense));
             if declared.is_some() {
                 views[value] = Some((root, Layout::Unknown));
@@ -43,8 +45,10 @@ pub(super) fn can_be_view(graph: &Graph, uses: &Uses, value: ValueId, layout: &L
     let accepts = |&reader| {
         let claims = &graph.node(reader).claims;
         let is_read_only = claims.views.is_empty() && claims.may_overwrite.is_empty();
-        (*layout == Layout::Dense && !is_of_state) || (is_read_only && (*layout == Layout::Dense || graph.site(reader).reads_strided()))
+        (*layout == Layout::Dense && !is_of_state)
+            || (is_read_only && (*layout == Layout::Dense || graph.site(reader).reads_strided()))
     };
-    let suits_caller = !graph.is_output(value) || (*layout == Layout::Dense && !is_of_state && !graph.updates().contains_key(&value));
+    let suits_caller =
+        !graph.is_output(value) || (*layout == Layout::Dense && !is_of_state && !graph.updates().contains_key(&value));
     suits_caller && uses.readers(value).iter().all(accepts)
 }

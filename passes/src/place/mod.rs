@@ -20,7 +20,8 @@ impl Pass for Place {
         cx.run_on_bodies(self)?;
         let (liveness, alignment) = (cx.analysis::<Liveness>(), cx.settings().alignment);
         let block = |buffer: &lowtide_core::analysis::LiveBuffer| {
-            let size = if let Owner::Workspace(id) = buffer.owner { cx.analyses().workspace_room(id) } else { buffer.bytes };
+            let size =
+                if let Owner::Workspace(id) = buffer.owner { cx.analyses().workspace_room(id) } else { buffer.bytes };
             Block::new(buffer.first as u64..buffer.last as u64 + 1, size, alignment)
         };
         let blocks: Vec<_> = liveness.buffers().iter().map(block).collect();
@@ -43,7 +44,10 @@ impl Pass for Place {
         })?;
         cx.count("buffers placed", placed.unwrap_or(0));
         if packing.height > packing.lower_bound {
-            cx.note(format!("the arena may be up to {} above the smallest", format_bytes(packing.height - packing.lower_bound)));
+            cx.note(format!(
+                "the arena may be up to {} above the smallest",
+                format_bytes(packing.height - packing.lower_bound)
+            ));
         }
         Ok(())
     }

@@ -68,7 +68,9 @@ impl Pass for Recompute {
 /// Remarks on the nodes whose results idle across the plan's peak because they must not be repeated.
 fn explain_peak(cx: &Context, tasks: &Tasks, plan: &Plan) {
     let problem = &tasks.problem;
-    let Some(peak) = search::simulate(problem, &plan.steps).iter().position(|&bytes| bytes == plan.peak) else { return };
+    let Some(peak) = search::simulate(problem, &plan.steps).iter().position(|&bytes| bytes == plan.peak) else {
+        return;
+    };
     let mut is_idle = vec![false; problem.tensors.len()];
     for (step, &task) in plan.steps.iter().enumerate().skip(peak).rev() {
         problem.tasks[task].reads.iter().for_each(|&tensor| is_idle[tensor] = step > peak);
@@ -77,7 +79,10 @@ fn explain_peak(cx: &Context, tasks: &Tasks, plan: &Plan) {
         let idle = problem.tasks[task].writes.iter().filter(|&&tensor| is_idle[tensor]);
         let bytes: u64 = idle.map(|&tensor| problem.tensors[tensor].bytes).sum();
         if let (Some(obstacle), 1..) = (tasks.obstacles[task], bytes) {
-            cx.remark(tasks.nodes[task], format!("not repeated, though {} idle across the peak: {obstacle}", format_bytes(bytes)));
+            cx.remark(
+                tasks.nodes[task],
+                format!("not repeated, though {} idle across the peak: {obstacle}", format_bytes(bytes)),
+            );
         }
     }
 }

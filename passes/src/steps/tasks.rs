@@ -86,7 +86,8 @@ impl<'a> Builder<'a> {
         let (graph, uses, liveness) = (self.graph, self.analyses.get::<Uses>(), self.analyses.get::<Liveness>());
         graph.inputs().iter().for_each(|&input| self.tasks.needs[input] = vec![self.open(input, None)]);
         for (id, node) in graph.nodes() {
-            let mut reads: Vec<_> = node.reads().flat_map(|(_, value)| self.tasks.needs[value].iter().copied()).collect();
+            let mut reads: Vec<_> =
+                node.reads().flat_map(|(_, value)| self.tasks.needs[value].iter().copied()).collect();
             reads.sort_unstable();
             reads.dedup();
             let is_used = node.results().any(|(_, value)| graph.is_output(value) || !uses.readers(value).is_empty());
@@ -131,7 +132,8 @@ impl<'a> Builder<'a> {
             let tensor = self.tensor_of(value);
             tensor.is_none() || tensor == home || self.graph.fact(value).known.is_some()
         };
-        let only_views = node.results().all(is_view) && homes.all(|other| other == home) && node.reads().all(is_incidental);
+        let only_views =
+            node.results().all(is_view) && homes.all(|other| other == home) && node.reads().all(is_incidental);
         site.is_pure() && site.cost().is_some() && (site.is_constant() || only_views)
     }
 
@@ -140,7 +142,8 @@ impl<'a> Builder<'a> {
         for (_, value) in self.graph.node(id).results() {
             self.tasks.needs[value] = reads.to_vec();
             let home = self.tensor_of(value);
-            self.tasks.is_exact &= reads.iter().all(|&tensor| Some(tensor) == home || self.tasks.problem.tensors[tensor].bytes == 0);
+            self.tasks.is_exact &=
+                reads.iter().all(|&tensor| Some(tensor) == home || self.tasks.problem.tensors[tensor].bytes == 0);
         }
         // It may have to be repeated whenever one of its sources is.
         for writer in reads.iter().filter_map(|&tensor| self.writers[tensor]) {
