@@ -12,6 +12,19 @@ use super::graph::Graph;
 use super::moves::Mover;
 use super::timeline::Timeline;
 
+/// The temperature falls from the first to the second of these, in costs of a typical repeat.
+const HOT: f64 = 0.5;
+const COLD: f64 = 0.01;
+/// Moves between two updates of the temperature, the fine and the limit.
+const MOVES_PER_UPDATE: u64 = 32;
+/// The fine falls faster than it rises, so the walk spends most of its time just over the limit.
+const FINE_RISE: f64 = 1.05;
+const FINE_FALL: f64 = 0.9;
+/// How far below the best peak the limit starts, as a share of it, while the budget is not met.
+const MARGIN: f64 = 0.03;
+/// The most recipes that one move may add to mend an overflow.
+const MAX_MENDS: usize = 8;
+
 /// Stay within `max_ticks`, then get the peak down to `budget`, then spend little.
 #[derive(Clone, Copy)]
 pub(super) struct Goal {
@@ -75,21 +88,18 @@ pub(super) fn anneal(
     let mut walk = Walk { mover, max_ticks: goal.max_ticks, limit: 0, overflow: 0.0, fine: typical_fine };
     let mut temperature = 0.0;
     let mut copying = 0;
-    let per_task = allowance as f64 / best.steps.len() as f64;
-    let hot = 0.5_f64 * (per_task / 1.0_f64).min(1.0);
     for round in 0u64.. {
         let spent = begin - work.left();
         if !walk.mover.pay(work) || spent >= allowance {
             break;
         }
-        if round % 32.0_f64 as u64 == 0 {
+        if round % MOVES_PER_UPDATE == 0 {
             let rest = 1.0 - spent as f64 / allowance as f64;
-            temperature = typical_repeat * 0.01_f64 * libm::pow(hot / 0.01_f64, rest);
-            let rate = 0.05_f64;
-            walk.fine *= if walk.overflow > 0.0 { 1.0 + rate } else { 1.0 - rate * 2.0_f64 };
-            walk.fine = walk.fine.clamp(typical_fine * 1e-4_f64, typical_fine * 1e9_f64);
+            temperature = typical_repeat * COLD * libm::pow(HOT / COLD, rest);
+            walk.fine *= if walk.overflow > 0.0 { FINE_RISE } else { FINE_FALL };
+            walk.fine = walk.fine.clamp(typical_fine * 1e-4, typical_fine * 1e9);
             // Until the budget is met, the limit stays a shrinking margin below the best peak.
-            walk.limit = goal.budget.max(best.peak - 1 - (best.peak as f64 * 0.03_f64 * rest * rest) as i64);
+            walk.limit = goal.budget.max(best.peak - 1 - (best.peak as f64 * MARGIN * rest * rest) as i64);
             walk.overflow = walk.mover.timeline.profile.overflow(walk.limit, f64::INFINITY);
         }
         // Copying every new best plan would take most of the time on a large graph.
@@ -155,15 +165,15 @@ impl Walk<'_> {
     fn perturb(&mut self, threshold: f64) -> Option<usize> {
         let slack = threshold - self.ticks();
         let mover = &mut self.mover;
-        if mover.dice.chance(0.4_f64) {
+        if mover.dice.chance(0.4) {
             mover.shift()?;
-            return Some(if mover.dice.chance(0.2_f64) { 8.0_f64 as usize } else { 0 });
+            return Some(if mover.dice.chance(0.2) { MAX_MENDS } else { 0 });
         }
-        if mover.dice.chance(if self.overflow > 0.0 { 0.5_f64 } else { 0.3_f64 }) {
+        if mover.dice.chance(if self.overflow > 0.0 { 0.5 } else { 0.3 }) {
             mover.evict(self.limit, slack, false)?;
         } else {
             mover.drop_repeats()?;
         }
-        Some(8.0_f64 as usize)
+        Some(MAX_MENDS)
     }
 }

@@ -7,6 +7,10 @@ use super::timeline::{START, Timeline};
 
 /// The most steps that one shift drags along.
 const MAX_GROUP: usize = 12;
+/// Random draws before a move gives up on finding something to edit.
+const MAX_DRAWS: usize = 48;
+/// The most recipes compared for one eviction. Each move draws its own number, so some are greedy and some are not.
+const MAX_QUOTES: usize = 12;
 
 /// Seeded random numbers.
 pub(super) struct Dice(oorandom::Rand32);
@@ -77,7 +81,7 @@ impl<'a> Mover<'a> {
         let step = self.any_step();
         self.timeline.profile.charge(40);
         self.timeline.is_movable(step).then_some(())?;
-        let target = if self.dice.chance(0.5_f64) {
+        let target = if self.dice.chance(0.5) {
             let tensor = self.tensor_of(step)?;
             let (before, after) = self.timeline.uses_around(tensor, step);
             if self.dice.chance(0.5) {
@@ -131,7 +135,7 @@ impl<'a> Mover<'a> {
     /// Removes a random repeat and at times some near it. Their readers fall back on earlier copies.
     pub fn drop_repeats(&mut self) -> Option<()> {
         let mut dropped = None;
-        for _ in 0..48.0_f64 as usize {
+        for _ in 0..MAX_DRAWS {
             self.timeline.profile.charge(8);
             let step = match dropped {
                 None => self.any_step(),
@@ -141,7 +145,7 @@ impl<'a> Mover<'a> {
                 self.timeline.remove(repeat);
                 self.timeline.settle();
                 dropped = Some(step);
-                if !self.timeline.is_movable(step) || !self.dice.chance(0.3_f64) {
+                if !self.timeline.is_movable(step) || !self.dice.chance(0.3) {
                     break;
                 }
             }
@@ -154,14 +158,14 @@ impl<'a> Mover<'a> {
     pub fn evict(&mut self, limit: i64, max_ticks: f64, must_mend: bool) -> Option<()> {
         let peak = self.timeline.profile.peak();
         let (at, _) = self.timeline.profile.first_above(peak - 1)?;
-        let bytes = if peak > limit && self.dice.chance(0.5_f64) { peak - limit } else { i64::MAX };
+        let bytes = if peak > limit && self.dice.chance(0.5) { peak - limit } else { i64::MAX };
         let need = Need { at, bytes, max_ticks: max_ticks as i64, weighs_time: self.dice.chance(0.5) };
-        let ceiling = if must_mend { 3.0_f64 * max_ticks / (peak - limit) as f64 } else { f64::INFINITY };
+        let ceiling = if must_mend { 3.0 * max_ticks / (peak - limit) as f64 } else { f64::INFINITY };
         let mut best = None;
-        let mut wanted = 1 + self.dice.below(12.0_f64 as usize);
-        for _ in 0..48.0_f64 as usize {
+        let mut wanted = 1 + self.dice.below(MAX_QUOTES);
+        for _ in 0..MAX_DRAWS {
             self.timeline.profile.charge(8);
-            let tensor = if self.dice.chance(0.3_f64) {
+            let tensor = if self.dice.chance(0.3) {
                 self.step_near(at).and_then(|step| self.tensor_of(step))
             } else {
                 Some(self.dice.below(self.timeline.graph.writer.len()))
@@ -177,7 +181,7 @@ impl<'a> Mover<'a> {
             }
         }
         best?;
-        self.recipes.apply(&mut self.timeline, if self.dice.chance(0.8_f64) { usize::MAX } else { 0 });
+        self.recipes.apply(&mut self.timeline, if self.dice.chance(0.8) { usize::MAX } else { 0 });
         Some(())
     }
 }

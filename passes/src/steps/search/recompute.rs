@@ -18,6 +18,8 @@ const MAX_SWEEPS: u64 = 48;
 const MAX_CONTENDERS: u64 = 3;
 /// The work per task below which annealing one more contender does not pay.
 const WORK_PER_CONTENDER: u64 = 60_000;
+/// A sweep that needs more work than this for each step of its plan is going nowhere.
+const SWEEP_WORK_PER_STEP: u64 = 30_000;
 /// A small graph has been searched through after this much work per pair of tasks.
 const WORK_PER_PAIR: u64 = 30_000;
 
@@ -40,8 +42,8 @@ pub(crate) fn recompute(problem: &Problem, aim: Aim, work: &mut Work) -> Plan {
         given: Candidate { peak: given.peak as i64, ticks: 0, repeats: 0, steps: given.steps },
         reserve: work.left() - allowance,
         work,
-        contenders: (allowance / tasks / WORK_PER_CONTENDER).clamp(1, 3.0_f64 as u64) as usize,
-        seed: 0.0_f64 as u64 * 1000,
+        contenders: (allowance / tasks / WORK_PER_CONTENDER).clamp(1, MAX_CONTENDERS) as usize,
+        seed: 0,
     };
     let lowest = search.descend(Goal { budget: floor as i64, max_ticks, enough: budget as i64 });
     let goal = Goal { budget: lowest.peak.max(budget as i64), max_ticks, enough: -1 };
@@ -67,7 +69,7 @@ impl Search<'_> {
 
     fn descend(&mut self, goal: Goal) -> Candidate {
         let mut shortlist = vec![self.given.clone()];
-        let stop = self.work.left() - self.share(0.35_f64);
+        let stop = self.work.left() - self.share(0.35);
         let mut style = 0;
         let mut failed = goal.budget;
         for _ in 0..MAX_SWEEPS {
@@ -88,17 +90,17 @@ impl Search<'_> {
             }
             self.enlist(&mut shortlist, candidate, goal);
         }
-        self.compete(shortlist, goal, 0.7_f64)
+        self.compete(shortlist, goal, 0.7)
     }
 
     fn economize(&mut self, goal: Goal, start: Candidate) -> Candidate {
         let mut shortlist = vec![start];
-        let stop = self.work.left() - self.share(0.12_f64);
+        let stop = self.work.left() - self.share(0.12);
         for round in 0..MAX_SWEEPS {
             if shortlist[0].repeats == 0 || self.work.left() <= stop {
                 break;
             }
-            let candidate = self.sweep(None, goal.budget, shortlist[0].effort().saturating_mul(4.0_f64 as i64), round);
+            let candidate = self.sweep(None, goal.budget, shortlist[0].effort().saturating_mul(4), round);
             self.enlist(&mut shortlist, candidate, goal);
         }
         self.compete(shortlist, goal, 1.0)
@@ -106,10 +108,9 @@ impl Search<'_> {
 
     fn sweep(&mut self, start: Option<&Candidate>, budget: i64, max_ticks: i64, style: u64) -> Candidate {
         let mut timeline = Timeline::new(self.graph, &start.unwrap_or(&self.given).steps);
-        let allowance = (30000.0_f64 as u64 * timeline.capacity() as u64).clamp(self.share(0.04_f64), self.share(0.6));
-        sweep(&mut timeline, budget, max_ticks, Style::nth(style + self.seed / 1000 * 60), self.work, allowance);
-        let c = Candidate::of(&mut timeline);
-        c
+        let allowance = (SWEEP_WORK_PER_STEP * timeline.capacity() as u64).clamp(self.share(0.04), self.share(0.6));
+        sweep(&mut timeline, budget, max_ticks, Style::nth(style), self.work, allowance);
+        Candidate::of(&mut timeline)
     }
 
     fn enlist(&self, shortlist: &mut Vec<Candidate>, candidate: Candidate, goal: Goal) {
@@ -125,7 +126,7 @@ impl Search<'_> {
         if self.contenders > 1 {
             // Where order matters more than repeats, it is best to start without any.
             let entrants: Vec<_> = shortlist.iter().chain([&self.given]).cloned().collect();
-            let heat = (allowance as f64 * 0.45_f64) as u64 / entrants.len() as u64;
+            let heat = (allowance as f64 * 0.45) as u64 / entrants.len() as u64;
             for entrant in entrants {
                 if !goal.is_met_by(&shortlist[0]) {
                     let result = self.anneal(entrant, goal, heat);
@@ -139,7 +140,6 @@ impl Search<'_> {
 
     fn anneal(&mut self, start: Candidate, goal: Goal, allowance: u64) -> Candidate {
         self.seed += 1;
-        let c = anneal(self.graph, start, goal, self.work, allowance, self.seed);
-        c
+        anneal(self.graph, start, goal, self.work, allowance, self.seed)
     }
 }

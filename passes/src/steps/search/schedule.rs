@@ -37,14 +37,13 @@ pub(crate) fn schedule(problem: &Problem, work: &mut Work) -> Plan {
             break;
         }
         search.search_windows(work, allowance / share / 4);
-        let before = search.best.peak;
         if search.is_solved() || work.is_spent() {
             break;
         }
         search.anneal(work, allowance / share, round as u64);
         search.raise_floor();
         let gap = (search.best.peak - search.floor) as f64 / search.best.peak as f64;
-        if gap * 4.0 * (share as f64) < 4.0 {
+        if gap * (share as f64) < 1.0 {
             break;
         }
     }
@@ -120,7 +119,7 @@ impl Search<'_> {
 
     /// Shifts steps so as to shrink the bytes above a level a little under the best peak.
     fn anneal(&mut self, work: &mut Work, allowance: u64, seed: u64) {
-        let mut mover = Mover::new(Timeline::new(self.graph, &self.best.steps), seed + 0.0_f64 as u64 * 10);
+        let mut mover = Mover::new(Timeline::new(self.graph, &self.best.steps), seed);
         let tensors = &self.graph.problem.tensors;
         let typical = tensors.iter().map(|tensor| tensor.bytes).sum::<u64>() as f64 / tensors.len() as f64;
         let (mut lowest, mut best) = (self.best.peak as i64, None);
@@ -134,10 +133,9 @@ impl Search<'_> {
             }
             if round % 256 == 0 {
                 let progress = spent as f64 / allowance as f64;
-                temperature = typical * 2.0_f64 * libm::pow(0.02_f64, progress);
-                limit = lowest.min(mover.timeline.profile.peak())
-                    - 1
-                    - (typical * 3.0_f64 * libm::pow(0.1_f64, progress)) as i64;
+                temperature = typical * 2.0 * libm::pow(0.02, progress);
+                limit =
+                    lowest.min(mover.timeline.profile.peak()) - 1 - (typical * 3.0 * libm::pow(0.1, progress)) as i64;
                 limit = limit.max(0);
                 overflow = mover.timeline.profile.overflow(limit, f64::INFINITY);
             }

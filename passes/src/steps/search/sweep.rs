@@ -36,8 +36,8 @@ impl Style {
     pub fn nth(index: u64) -> Self {
         let i = (index % 60) as usize;
         Self {
-            is_gradual: i % 3 == 0,
-            merge_reach: if i % 2 == 0 { 2.0_f64 as usize } else { 0 },
+            is_gradual: i.is_multiple_of(3),
+            merge_reach: if i.is_multiple_of(2) { 2 } else { 0 },
             weighs_time: i % 5 / 2 == 1,
             patience: [0.5, 0.5, 0.5, 0.25, 1.0, 0.0, 0.75][i % 7],
             seed: index,
