@@ -7,8 +7,14 @@ const VALUE_ATTRS: Signature =
 
 register_op! {
     // Two constants that give only their type need not be equal, so they must not be merged.
-    OpDef::new("Constant", 0..=0, constant).attrs(VALUE_ATTRS).constant().pure_if(|site| !site.node().attrs.is_empty()),
-    OpDef::new("ConstantOfShape", 0..=1, constant_of_shape).attrs(&[("value", Any), ("shape", Ints)]),
+    OpDef::new("Constant", 0..=0, constant)
+        .attrs(VALUE_ATTRS)
+        .constant()
+        .pure_if(|site| !site.node().attrs.is_empty())
+        .kernel(|site| repeating(literal(site)?.ok_or_else(|| Error::new("it has no value"))?)),
+    OpDef::new("ConstantOfShape", 0..=1, constant_of_shape)
+        .attrs(&[("value", Any), ("shape", Ints)])
+        .kernel(|site| repeating(filler(site)?)),
 }
 
 /// The data that the node's attribute spells out: a tensor, a number, or nested lists of numbers.
@@ -81,4 +87,14 @@ fn constant_of_shape(site: &Site) -> Facts {
     let Some(shape) = site.required_list("shape", 0)? else { return UNDECIDED };
     let element = filler(site)?;
     Ok(vec![filled(Type::new(element.dtype(), shape), &element)?])
+}
+
+/// The kernel that fills its output with `data`, which is all of it or one element.
+fn repeating(data: Tensor) -> Result<Kernel> {
+    Ok(Kernel::new(move |call| {
+        let (source, target) = (Operand::from(&data), call.output(0)?);
+        let copies = target.len() / data.bytes().len().max(1);
+        source.broadcast(&[&[copies], source.shape()].concat()).copy_to(target);
+        Ok(())
+    }))
 }

@@ -6,17 +6,27 @@ const fn scatter(name: &'static str, rule: fn(&Site) -> Facts) -> OpDef {
     OpDef::new(name, 3..=3, rule).attrs(&[("axis", Int), ("reduction", Text)]).may_overwrite(&[0])
 }
 
+const fn lookup(name: &'static str, rule: fn(&Site) -> Facts) -> OpDef {
+    OpDef::new(name, 2..=2, rule).attrs(&[("axis", Int)]).samples(&[0]).moves()
+}
+
 register_op! {
-    OpDef::new("Gather", 2..=2, gather_rule).attrs(&[("axis", Int)]).samples(&[0]),
-    OpDef::new("GatherElements", 2..=2, |site| one(site.input(0)?.dtype, picked_elements(site)?))
-        .attrs(&[("axis", Int)])
-        .samples(&[0]),
-    OpDef::new("GatherND", 2..=2, |site| one(site.input(0)?.dtype, picked_slices(site)?))
+    lookup("Gather", gather_rule).kernel(|_| Ok(Kernel::new(gather))),
+    lookup("GatherElements", |site| one(site.input(0)?.dtype, picked_elements(site)?))
+        .kernel(|_| Ok(Kernel::new(|call| read_places(call, element_places(call)?)))),
+    lookup("GatherND", |site| one(site.input(0)?.dtype, picked_slices(site)?))
         .attrs(&[("batch_dims", Int)])
-        .samples(&[0]),
-    scatter("ScatterElements", |site| scatter_rule(site, &picked_elements(site)?)),
-    scatter("Scatter", |site| scatter_rule(site, &picked_elements(site)?)),
-    scatter("ScatterND", |site| scatter_rule(site, &picked_slices(site)?)).attrs(&[("reduction", Text)]),
+        .kernel(|_| Ok(Kernel::new(|call| read_places(call, slice_places(call)?)))),
+    scatter("ScatterElements", |site| scatter_rule(site, &picked_elements(site)?))
+        .kernel(|site| writing(site, element_places)),
+    scatter("Scatter", |site| scatter_rule(site, &picked_elements(site)?)).kernel(|site| writing(site, element_places)),
+    scatter("ScatterND", |site| scatter_rule(site, &picked_slices(site)?))
+        .attrs(&[("reduction", Text)])
+        .kernel(|site| writing(site, slice_places)),
+    OpDef::new("TensorScatter", 2..=3, cache_rule)
+        .attrs(&[("axis", Int), ("mode", Text)])
+        .may_overwrite(&[0])
+        .kernel(|_| Ok(Kernel::new(update_cache))),
 }
 
 const REDUCTIONS: &[&str] = &["none", "add", "mul", "max", "min"];
@@ -27,10 +37,14 @@ fn indices<'a>(site: &Site<'a>) -> Result<&'a Type> {
     Ok(indices)
 }
 
+pub(crate) fn gather_shape(site: &Site, axis: usize) -> Result<Vec<Dim>> {
+    let x = site.input(0)?;
+    Ok([&x.shape[..axis], &indices(site)?.shape, &x.shape[axis + 1..]].concat())
+}
+
 fn gather_rule(site: &Site) -> Facts {
     let x = site.input(0)?;
-    let axis = site.axis(0, x.rank())?;
-    one(x.dtype, [&x.shape[..axis], &indices(site)?.shape, &x.shape[axis + 1..]].concat())
+    one(x.dtype, gather_shape(site, site.axis(0, x.rank())?)?)
 }
 
 /// The shape of what is picked where each index stands for one element.
@@ -61,4 +75,107 @@ fn scatter_rule(site: &Site, updates: &[Dim]) -> Facts {
     common_dtype(site, [0, 2])?;
     expect_shape(site, 2, updates)?;
     like_first(site)
+}
+
+fn cache_rule(site: &Site) -> Facts {
+    let (cache, update) = (site.input(0)?, site.input(1)?);
+    let axis = site.axis(-2, cache.rank())?;
+    ensure!(axis > 0, "`axis` must not be that of the batch");
+    site.choice("mode", &["linear", "circular"])?;
+    expect_shape(site, 1, &resized(&cache.shape, axis, update.shape.get(axis).unwrap_or(&Dim::UNKNOWN)))?;
+    expect_shape(site, 2, &cache.shape[..1])?;
+    one(common_dtype(site, [0, 1])?, cache.shape.iter())
+}
+
+/// An index that may count from the back, counted from the front.
+pub(crate) fn position(index: i64, size: usize) -> Result<usize> {
+    ensure!((-(size as i64)..size as i64).contains(&index), "the index {index} is out of range for size {size}");
+    Ok(if index < 0 { size as i64 + index } else { index } as usize)
+}
+
+/// Equally long runs of the first operand's elements: their length, and where each starts.
+type Places<'a> = (usize, Box<dyn Iterator<Item = Result<usize>> + 'a>);
+
+fn gather(call: &mut Call) -> Result<()> {
+    let (shape, indices) = (call.input(0)?.shape(), call.input(1)?);
+    let (outer, size, inner) = around(shape, call.site().axis(0, shape.len())?);
+    let starts = move |row| indices.numbers().map(move |index| Ok((row * size + position(index, size)?) * inner));
+    read_places(call, (inner, Box::new((0..outer).flat_map(starts))))
+}
+
+fn element_places<'a>(call: &Call<'a>) -> Result<Places<'a>> {
+    let (x, indices) = (call.input(0)?, call.input(1)?);
+    let axis = call.site().axis(0, x.shape().len())?;
+    let mut strides = x.strides().to_vec();
+    let (size, stride) = (x.shape()[axis], std::mem::take(&mut strides[axis]) as usize);
+    let rows = Operand::strided(x.dtype(), indices.shape().to_vec(), strides, 0, &[]).offsets();
+    Ok((1, Box::new(rows.zip(indices.numbers()).map(move |(row, index)| Ok(row + position(index, size)? * stride)))))
+}
+
+fn slice_places<'a>(call: &Call<'a>) -> Result<Places<'a>> {
+    let (shape, indices) = (call.input(0)?.shape(), call.input(1)?);
+    let (&depth, rows) = indices.shape().split_last().unwrap_or((&0, &[]));
+    let batch = call.site().int("batch_dims").unwrap_or(0) as usize;
+    let (indexed, length) = (&shape[batch..batch + depth], count(&shape[batch + depth..]));
+    let (rows_per_batch, mut numbers) = (count(&rows[batch..]), indices.numbers());
+    let start = move |row: usize| {
+        let descend = |outer: usize, (&size, index)| Ok(outer * size + position(index, size)?);
+        indexed.iter().zip(&mut numbers).try_fold(row / rows_per_batch, descend).map(|slice| slice * length)
+    };
+    Ok((length, Box::new((0..count(rows)).map(start))))
+}
+
+fn read_places(call: &mut Call, (length, starts): Places) -> Result<()> {
+    let (source, width) = (call.elements::<u8>(0), width(call.input(0)?));
+    for (target, start) in call.output::<u8>(0)?.chunks_mut(length * width).zip(starts) {
+        target.copy_from_slice(&source[start? * width..][..target.len()]);
+    }
+    Ok(())
+}
+
+/// The kernel that merges its third operand into the places that its second points to.
+fn writing(site: &Site, places: for<'a> fn(&Call<'a>) -> Result<Places<'a>>) -> Result<Kernel> {
+    let (dtype, reduction) = (site.input(0)?.dtype, site.choice("reduction", REDUCTIONS)?);
+    let merge: fn(&str, DType, &[u8], &mut [u8]) = match reduction {
+        "none" => |_, _, update, target| target.copy_from_slice(update),
+        _ => by_lane!(dtype; f32, f64, i64 => reduce_into::<L>),
+    };
+    Ok(Kernel::new(move |call| {
+        let ((length, starts), width) = (places(call)?, width(call.input(0)?));
+        let (updates, target) = (call.elements::<u8>(2), call.output::<u8>(0)?);
+        for (update, start) in updates.chunks(length * width).zip(starts) {
+            merge(reduction, dtype, update, &mut target[start? * width..][..update.len()]);
+        }
+        Ok(())
+    }))
+}
+
+fn reduce_into<L: Number>(reduction: &str, dtype: DType, updates: &[u8], target: &mut [u8]) {
+    let combine = match reduction {
+        "add" => L::plus,
+        "mul" => L::times,
+        "max" => L::larger,
+        _ => L::smaller,
+    };
+    let (width, mut old, mut new) = (dtype.bits() as usize / 8, [L::default()], [L::default()]);
+    for (element, update) in target.chunks_mut(width).zip(updates.chunks(width)) {
+        L::load(dtype, element, &mut old);
+        L::load(dtype, update, &mut new);
+        L::store(&[combine(old[0], new[0])], dtype, element);
+    }
+}
+
+fn update_cache(call: &mut Call) -> Result<()> {
+    let (site, shape, update) = (call.site(), call.input(0)?.shape(), call.input(1)?);
+    let axis = site.axis(-2, shape.len())?;
+    let ((outer, size, inner), added) = (around(shape, axis), update.shape()[axis]);
+    let (length, cache) = (inner * width(update), call.output::<u8>(0)?);
+    for (index, row) in update.elements::<u8>().chunks(length).enumerate() {
+        let (outer_index, batch) = (index / added, index / added / (outer / shape[0]));
+        let start = call.operand(2).map_or(0, |starts| starts.get::<i64>(batch));
+        let at = start.saturating_add((index % added) as i64);
+        let at = if site.text("mode") == Some("circular") { at.rem_euclid(size as i64) } else { at };
+        cache[(outer_index * size + position(at, size)?) * length..][..length].copy_from_slice(row);
+    }
+    Ok(())
 }

@@ -2,13 +2,17 @@
 //!
 //! Linking this crate registers them. Each file holds a family, and each definition all that is known of its op.
 
+mod activation;
 mod args;
 mod constant;
 mod conv;
 mod element_type;
 mod elementwise;
 mod fused;
+mod generate;
 mod index;
+mod lanes;
+mod math;
 mod matmul;
 mod movement;
 mod norm;
@@ -28,10 +32,11 @@ pub use fused::FUSED;
 mod prelude {
     pub(crate) use lowtide_core::ir::{Attr, DType, Dim, Fact, Layout, Tensor, Type, Window};
     pub(crate) use lowtide_core::op::AttrKind::{self, *};
-    pub(crate) use lowtide_core::op::{OpDef, Site};
+    pub(crate) use lowtide_core::op::{Call, Formula, Kernel, Lane, OpDef, Operand, Site, count};
     pub(crate) use lowtide_core::{Error, Result, bail, ensure, register_op};
 
     pub(crate) use crate::args::*;
+    pub(crate) use crate::lanes::*;
     pub(crate) use crate::shapes::*;
 
     /// The attributes that an op takes.

@@ -2,22 +2,41 @@
 
 use crate::prelude::*;
 
+const BLOCK_ATTRS: Signature = &[("blocksize", Int), ("mode", Text)];
+
 register_op! {
-    OpDef::new("Concat", 1..=MANY, concat).attrs(&[("axis", Int)]).assembly(concat_offsets),
+    OpDef::new("Concat", 1..=MANY, concat).attrs(&[("axis", Int)]).assembly(concat_offsets).kernel(|_| Ok(Kernel::new(join))),
+    OpDef::new("Tile", 1..=2, tile_rule).attrs(&[("repeats", Ints)]).moves().reads_strided().kernel(|_| Ok(Kernel::new(tile))),
+    OpDef::new("Pad", 1..=4, pad_rule)
+        .attrs(&[("axes", Ints), ("mode", Text), ("pads", Ints), ("value", Float)])
+        .copy_if(|site| margins(site).is_ok_and(|margins| margins.iter().flatten().all(|margin| *margin == 0)))
+        .kernel(pad_kernel),
+    OpDef::new("Trilu", 1..=2, |site| site.at_least(0, 2).and(site.scalar("k", 1)).and_then(|_| like_first(site)))
+        .attrs(&[("k", Int), ("upper", Int)])
+        .may_overwrite(&[0])
+        .kernel(|_| Ok(Kernel::new(triangle))),
+    OpDef::new("DepthToSpace", 1..=1, depth_to_space_rule).attrs(BLOCK_ATTRS).kernel(|_| Ok(Kernel::new(depth_to_space))),
+    OpDef::new("SpaceToDepth", 1..=1, space_to_depth_rule).attrs(BLOCK_ATTRS).kernel(|_| Ok(Kernel::new(space_to_depth))),
+    OpDef::new("ReverseSequence", 2..=2, like_first).attrs(&[("batch_axis", Int), ("time_axis", Int)]),
 }
 
 fn concat(site: &Site) -> Facts {
     let slots = 0..site.node().inputs.len();
-    let (first, dtype) = (site.input(0)?, common_dtype(site, slots.clone())?);
+    one(common_dtype(site, slots.clone())?, joined(site, slots)?)
+}
+
+/// The shape of the operands in these slots, side by side along `axis`.
+pub(crate) fn joined(site: &Site, slots: impl Iterator<Item = usize>) -> Result<Vec<Dim>> {
+    let parts = slots.map(|slot| site.input(slot)).collect::<Result<Vec<_>>>()?;
+    let Some(first) = parts.first() else { bail!("it has nothing to join") };
     let axis = site.axis(0, first.rank())?;
     let mut shape = resized(&first.shape, axis, 0);
-    for slot in slots {
-        let part = site.input(slot)?;
+    for part in &parts {
         let fits = part.rank() == first.rank() && agree(site, &resized(&part.shape, axis, &shape[axis]), &shape);
         ensure!(fits, "shape mismatch: {first} and {part} cannot be joined along axis {axis}");
         shape[axis] = &shape[axis] + &part.shape[axis];
     }
-    one(dtype, shape)
+    Ok(shape)
 }
 
 fn concat_offsets(site: &Site) -> Option<Vec<Dim>> {
@@ -25,4 +44,149 @@ fn concat_offsets(site: &Site) -> Option<Vec<Dim>> {
     let axis = site.axis(0, whole.rank()).ok()?;
     let advance = |offset: &mut Dim, part: &Type| Some(std::mem::replace(offset, &*offset + part.elements()));
     whole.shape[..axis].iter().all(|dim| *dim == 1).then(|| site.inputs().into_iter().scan(0.into(), advance).collect())
+}
+
+fn join(call: &mut Call) -> Result<()> {
+    let (shape, width) = (call.shape(0), width(call.input(0)?));
+    let axis = call.site().axis(0, shape.len())?;
+    let (whole, mut start) = (call.output::<u8>(0)?, 0);
+    for part in (0..).map_while(|slot| call.operand(slot)) {
+        let (mut reader, length) = (part.reader(), count(&part.shape()[axis..]) * width);
+        if part.output().is_none() {
+            whole.chunks_mut(count(&shape[axis..]) * width).for_each(|row| reader.fill(&mut row[start..][..length]));
+        }
+        start += length;
+    }
+    Ok(())
+}
+
+fn tile_rule(site: &Site) -> Facts {
+    let x = site.input(0)?;
+    let repeats = site.required_list("repeats", 1)?.unwrap_or_else(|| unknown(x.rank()));
+    ensure!(repeats.len() == x.rank(), "shape mismatch: {x} cannot be repeated {repeats:?} times");
+    one(x.dtype, x.shape.iter().zip(repeats).map(|(size, times)| size * times))
+}
+
+fn tile(call: &mut Call) -> Result<()> {
+    let x = call.input(0)?;
+    let shape = x.shape().iter().zip(call.shape(0)).flat_map(|(&size, tiled)| [tiled / size, size]).collect();
+    x.window(0, shape, x.strides().iter().flat_map(|&stride| [0, stride]).collect()).copy_to(call.output(0)?);
+    Ok(())
+}
+
+const PAD_MODES: &[&str] = &["constant", "reflect", "edge", "wrap"];
+
+/// What a Pad adds before and after each axis. A negative margin cuts.
+fn margins(site: &Site) -> Result<Vec<[Dim; 2]>> {
+    let rank = site.input(0)?.rank();
+    let axes = axes(site.list("axes", 3)?.or(0..rank as i64), rank)?;
+    let (Some(pads), Some(axes)) = (site.required_list("pads", 1)?, axes) else {
+        return Ok(vec![[Dim::UNKNOWN; 2]; rank]);
+    };
+    ensure!(pads.len() == 2 * axes.len(), "`pads` must have {} entries, but is {pads:?}", 2 * axes.len());
+    let margin = |axis| match axes.iter().position(|&listed| listed == axis) {
+        Some(entry) => [pads[entry].clone(), pads[axes.len() + entry].clone()],
+        None => [0.into(), 0.into()],
+    };
+    Ok((0..rank).map(margin).collect())
+}
+
+fn pad_rule(site: &Site) -> Facts {
+    site.choice("mode", PAD_MODES)?;
+    let sizes = site.input(0)?.shape.iter().zip(margins(site)?);
+    one(common_dtype(site, [0, 2])?, sizes.map(|(size, [before, after])| size + before + after))
+}
+
+fn pad_kernel(site: &Site) -> Result<Kernel> {
+    let (dtype, mode) = (site.input(0)?.dtype, site.choice("mode", PAD_MODES)?);
+    let mut default = vec![0; dtype.bits().div_ceil(8) as usize];
+    if let Some(value) = site.float("value") {
+        require_lanes(site)?;
+        f64::store(&[value], dtype, &mut default);
+    }
+    Ok(Kernel::new(move |call| pad(call, mode, call.elements(2).get(..default.len()).unwrap_or(&default))))
+}
+
+fn pad(call: &mut Call, mode: &str, filler: &[u8]) -> Result<()> {
+    let (x, shape) = (call.input(0)?, call.shape(0));
+    let Some((&columns, outer)) = shape.split_last() else { return call.set_output(0, x) };
+    let margins = margins(&call.site())?.iter().map(|margin| fixed(margin).unwrap_or(vec![0; 2])).collect::<Vec<_>>();
+    // Where an index of the output reads along its axis, unless it reads the filler.
+    let source = |axis: usize, index: usize| {
+        let (before, after) = (i128::from(margins[axis][0]), i128::from(margins[axis][1]));
+        let kept = x.shape()[axis] as i128 + before.min(0) + after.min(0);
+        let at = match (index as i128 - before.max(0), mode) {
+            (at, _) if (0..kept).contains(&at) => at,
+            (_, mode) if mode == "constant" || kept <= 0 => return None,
+            (at, "edge") => at.clamp(0, kept - 1),
+            (at, "wrap") => at.rem_euclid(kept),
+            (at, _) => kept - 1 - (at.rem_euclid((2 * kept - 2).max(1)) - (kept - 1)).abs(),
+        };
+        Some((at - before.min(0)) as usize * x.strides()[axis] as usize * filler.len())
+    };
+    let (last, width, data) = (outer.len(), filler.len(), x.elements::<u8>());
+    let [left, right] = [0, 1].map(|side| margins[last][side].clamp(0, columns as i64) as usize);
+    let middle = left..(columns - right).max(left);
+    for (row, target) in call.output::<u8>(0)?.chunks_mut(columns * width).enumerate() {
+        let start: Option<usize> = coordinates(row, outer).map(|(axis, index)| source(axis, index)).sum();
+        let mut copy = |column: usize, length: usize| {
+            let target = &mut target[column * width..][..length * width];
+            match start.zip(source(last, column)).filter(|_| length > 0) {
+                Some((start, at)) => target.copy_from_slice(&data[start + at..][..length * width]),
+                None => target.chunks_mut(width).for_each(|element| element.copy_from_slice(filler)),
+            }
+        };
+        copy(middle.start, middle.len());
+        (0..middle.start).chain(middle.end..columns).for_each(|column| copy(column, 1));
+    }
+    Ok(())
+}
+
+fn triangle(call: &mut Call) -> Result<()> {
+    let (site, shape, width) = (call.site(), call.shape(0), width(call.input(0)?));
+    let (_, rows, columns) = around(&shape, shape.len() - 2);
+    let (k, is_upper) = (first(call, 1).or(site.int("k")).unwrap_or(0), site.flag("upper", true));
+    for (row, elements) in call.output::<u8>(0)?.chunks_mut(columns * width).enumerate() {
+        let edge = k.saturating_add((row % rows) as i64 + i64::from(!is_upper)).clamp(0, columns as i64);
+        let (left, right) = elements.split_at_mut(edge as usize * width);
+        if is_upper { left } else { right }.fill(0);
+    }
+    Ok(())
+}
+
+/// The side of a block, and whether the channel varies more slowly than the place in the block.
+fn blocks(site: &Site) -> Result<(i64, bool)> {
+    Ok((site.positive("blocksize", None)?, site.choice("mode", &["DCR", "CRD"])? == "CRD"))
+}
+
+fn depth_to_space_rule(site: &Site) -> Facts {
+    let ([batch, depth, height, width], (side, _)) = (site.ranked(0)?, blocks(site)?);
+    one(site.input(0)?.dtype, [batch.clone(), divided(site, depth, side * side)?, height * side, width * side])
+}
+
+fn space_to_depth_rule(site: &Site) -> Facts {
+    let ([batch, depth, height, width], (side, _)) = (site.ranked(0)?, blocks(site)?);
+    let shape = [batch.clone(), depth * side * side, divided(site, height, side)?, divided(site, width, side)?];
+    one(site.input(0)?.dtype, shape)
+}
+
+fn depth_to_space(call: &mut Call) -> Result<()> {
+    let ([batch, depth, height, width], (side, is_crd)) = (sizes(call.input(0)?), blocks(&call.site())?);
+    let (side, depth) = (side as usize, depth / (side * side) as usize);
+    match is_crd {
+        true => shuffle(call, [batch, depth, side, side, height, width], [0, 1, 4, 2, 5, 3]),
+        false => shuffle(call, [batch, side, side, depth, height, width], [0, 3, 4, 1, 5, 2]),
+    }
+}
+
+fn space_to_depth(call: &mut Call) -> Result<()> {
+    let ([batch, depth, height, width], (side, is_crd)) = (sizes(call.input(0)?), blocks(&call.site())?);
+    let (side, order) = (side as usize, if is_crd { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] });
+    shuffle(call, [batch, depth, height / side, side, width / side, side], order)
+}
+
+/// Reshapes the operand, and copies it with the axes in another order.
+fn shuffle(call: &mut Call, shape: [usize; 6], order: [usize; 6]) -> Result<()> {
+    Operand::dense(call.input(0)?.dtype(), shape.into(), call.elements(0)).along(order).copy_to(call.output(0)?);
+    Ok(())
 }

@@ -1,24 +1,32 @@
 //! Ops that draw random numbers. They are repeatable only with a seed.
 
+use rand_mt::Mt;
+
 use crate::prelude::*;
 
 const fn random(name: &'static str, operands: usize, attrs: Signature) -> OpDef {
-    OpDef::new(name, operands..=operands, random_rule).attrs(attrs).pure_if(is_seeded).flops(per_output::<20>)
+    OpDef::new(name, operands..=operands, random_rule).attrs(attrs).random().pure_if(is_seeded).flops(per_output::<20>)
 }
 
 const UNIFORM: Signature = &[("shape", Ints), ("dtype", Any), ("seed", Float), ("low", Float), ("high", Float)];
 const NORMAL: Signature = &[("shape", Ints), ("dtype", Any), ("seed", Float), ("mean", Float), ("scale", Float)];
 
 register_op! {
-    random("RandomUniform", 0, UNIFORM),
-    random("RandomNormal", 0, NORMAL),
-    random("RandomUniformLike", 1, UNIFORM.split_at(1).1).samples(&[0]),
-    random("RandomNormalLike", 1, NORMAL.split_at(1).1).samples(&[0]),
+    random("RandomUniform", 0, UNIFORM).kernel(uniform),
+    random("RandomNormal", 0, NORMAL).kernel(normal),
+    random("RandomUniformLike", 1, UNIFORM.split_at(1).1).samples(&[0]).kernel(uniform),
+    random("RandomNormalLike", 1, NORMAL.split_at(1).1).samples(&[0]).kernel(normal),
     random("Bernoulli", 1, &[("dtype", Any), ("seed", Float)]),
+    OpDef::new("Multinomial", 1..=1, multinomial_rule)
+        .attrs(&[("dtype", Any), ("sample_size", Int), ("seed", Float)])
+        .random()
+        .pure_if(is_seeded),
     OpDef::new("Dropout", 1..=3, dropout_rule)
         .attrs(&[("ratio", Float), ("seed", Int), ("training_mode", Int)])
         .pure_if(|site| is_seeded(site) || is_off(site))
+        .random()
         .copy_if(is_off)
+        .kernel(|site| in_floats(site, dropout))
         .may_overwrite(&[0])
         .flops(|site| if is_off(site) { Some(0.0) } else { per_input::<20>(site) }),
 }
@@ -47,4 +55,51 @@ fn dropout_rule(site: &Site) -> Facts {
     let x = site.input(0)?;
     let mask = if site.opset() < 10 { x.dtype } else { DType::Bool };
     Ok(vec![x.clone().into(), x.with_dtype(mask).into()])
+}
+
+fn multinomial_rule(site: &Site) -> Facts {
+    let [batch, _] = site.ranked(0)?;
+    one(site.dtype("dtype")?.unwrap_or(DType::I32), [batch.clone(), site.positive("sample_size", Some(1))?.into()])
+}
+
+/// Numbers from 0 up to 1. They are those of the Mersenne Twister, which ONNX's own examples are drawn with.
+fn draws(call: &Call) -> impl FnMut() -> f64 + Clone + use<> {
+    let seed = match call.site().float("seed") {
+        Some(seed) if seed.fract() == 0.0 => seed as i64 as u32,
+        Some(seed) => (seed as f32).to_bits(),
+        None => !call.seed() as u32,
+    };
+    let mut twister = Mt::new(seed);
+    move || {
+        (f64::from(twister.next_u32() >> 5) + f64::from(twister.next_u32() >> 6) / f64::from(1 << 26))
+            / f64::from(1 << 27)
+    }
+}
+
+fn uniform(site: &Site) -> Result<Kernel> {
+    let (low, high) = (site.float("low").unwrap_or(0.0), site.float("high").unwrap_or(1.0));
+    converting(site, move |call| {
+        call.write(0, std::iter::repeat_with(draws(call)).map(|draw| low + (high - low) * draw))
+    })
+}
+
+fn normal(site: &Site) -> Result<Kernel> {
+    let (mean, scale) = (site.float("mean").unwrap_or(0.0), site.float("scale").unwrap_or(1.0));
+    converting(site, move |call| {
+        let mut draw = draws(call);
+        // The transform of Box and Muller.
+        let standard = || (-2.0 * (1.0 - draw()).ln()).sqrt() * (std::f64::consts::TAU * draw()).cos();
+        call.write(0, std::iter::repeat_with(standard).map(|number| mean + scale * number))
+    })
+}
+
+fn dropout(call: &mut Call) -> Result<()> {
+    let site = call.site();
+    let ratio = if is_off(&site) { 0.0 } else { first(call, 1).or(site.float("ratio")).unwrap_or(0.5) };
+    ensure!((0.0..1.0).contains(&ratio), "the ratio must be from 0 up to 1, but is {ratio}");
+    let mask = std::iter::repeat_with(draws(call)).map(|draw| f32::from(draw >= ratio));
+    if ratio > 0.0 {
+        call.output::<f32>(0)?.iter_mut().zip(mask.clone()).for_each(|(x, kept)| *x *= kept / (1.0 - ratio as f32));
+    }
+    call.write(1, mask)
 }

@@ -8,6 +8,9 @@ pub(crate) type Facts = Result<Vec<Fact>>;
 /// The answer where not even the ranks are known, so that the node must declare its types.
 pub(crate) const UNDECIDED: Facts = Ok(Vec::new());
 
+/// The shape of a single number.
+pub(crate) const SCALAR: [i64; 0] = [];
+
 /// A value of which only the type is known.
 pub(crate) fn tensor(dtype: DType, shape: impl IntoIterator<Item = impl Into<Dim>>) -> Fact {
     Type::new(dtype, shape).into()
@@ -41,9 +44,24 @@ pub(crate) fn ceil_div(dim: impl Into<Dim>, divisor: i64) -> Dim {
     (dim.into() - 1) / divisor + 1
 }
 
+/// One of `parts` equal parts of a dimension.
+pub(crate) fn divided(site: &Site, dim: &Dim, parts: i64) -> Result<Dim> {
+    ensure!(!site.differ(&(dim / parts * parts), dim), "shape mismatch: {dim} is not a multiple of {parts}");
+    Ok(dim / parts)
+}
+
 /// 1 where `a < b`, and 0 elsewhere.
-pub(crate) fn less(a: &Dim, b: &Dim) -> Dim {
-    (b - a).minimum(&1.into()).maximum(&0.into())
+pub(crate) fn less(site: &Site, a: &Dim, b: &Dim) -> Dim {
+    match b - a {
+        gap if site.is_nonnegative(&-&gap) => 0.into(),
+        gap if site.is_nonnegative(&(&gap - 1)) => 1.into(),
+        gap => gap.minimum(&1.into()).maximum(&0.into()),
+    }
+}
+
+/// The larger of `dim` and 0.
+pub(crate) fn positive_part(site: &Site, dim: Dim) -> Dim {
+    if site.is_nonnegative(&dim) { dim } else { dim.maximum(&0.into()) }
 }
 
 /// The shape that all of `shapes` broadcast to.

@@ -17,22 +17,21 @@ struct Cut {
 }
 
 impl Cut {
-    fn new(size: &Dim, start: &Dim, end: &Dim, step: &Dim) -> Result<Self> {
+    fn new(site: &Site, size: &Dim, start: &Dim, end: &Dim, step: &Dim) -> Result<Self> {
         ensure!(*step != 0, "a step is 0");
-        let (zero, last) = (Dim::from(0), size - 1);
-        let (start, end) = (position(start, size), position(end, size));
+        let (start, end) = (position(site, start, size), position(site, end, size));
         let (first, length) = match step.fixed() {
             Some(step @ 1..) => {
-                let first = start.maximum(&zero);
+                let first = positive_part(site, start);
                 (first.minimum(size), ceil_div(end.minimum(size) - first, step))
             }
             Some(step) => {
-                let first = start.maximum(&zero).minimum(&last);
+                let first = positive_part(site, start).minimum(&(size - 1));
                 (first.clone(), ceil_div(first - end.maximum(&(-1).into()), step.saturating_neg()))
             }
             None => (Dim::UNKNOWN, Dim::UNKNOWN),
         };
-        let length = Some(length.maximum(&zero)).filter(|length| !length.is_unnamed());
+        let length = Some(positive_part(site, length)).filter(|length| !length.is_unnamed());
         // A step that is never taken may be too large to multiply.
         let step = if length == Some(1.into()) { 1.into() } else { step.clone() };
         Ok(Self { first, step, length: length.unwrap_or_else(|| Dim::at_most(size.clone())) })
@@ -40,13 +39,13 @@ impl Cut {
 }
 
 /// An index that may count from the back, counted from the front.
-fn position(index: &Dim, size: &Dim) -> Dim {
+fn position(site: &Site, index: &Dim, size: &Dim) -> Dim {
     // Exporters write "as far as it goes" as the largest or smallest integer, of 32 or 64 bits.
     let far = size.fixed().unwrap_or(i32::MAX.into());
     match index.fixed() {
         Some(index) if index >= far => size.clone(),
         Some(index) if index < -far => (-1).into(),
-        _ => index + size * less(index, &0.into()),
+        _ => index + size * less(site, index, &0.into()),
     }
 }
 
@@ -61,7 +60,7 @@ fn cuts(site: &Site) -> Result<Option<Vec<Cut>>> {
     let (Some(axes), Some(steps)) = (axes, site.list("steps", 4)?.or(vec![1; count])) else { return Ok(None) };
     ensure!([ends.len(), axes.len(), steps.len()] == [count; 3], "starts, ends, axes and steps differ in length");
     let cut = |(axis, size): (usize, &Dim)| match axes.iter().position(|&listed| listed == axis) {
-        Some(entry) => Cut::new(size, &starts[entry], &ends[entry], &steps[entry]),
+        Some(entry) => Cut::new(site, size, &starts[entry], &ends[entry], &steps[entry]),
         None => Ok(Cut { first: 0.into(), step: 1.into(), length: size.clone() }),
     };
     x.shape.iter().enumerate().map(cut).collect::<Result<_>>().map(Some)

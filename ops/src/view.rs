@@ -8,7 +8,7 @@ const fn reshaping(name: &'static str, most_operands: usize, rule: fn(&Site) -> 
 }
 
 register_op! {
-    reshaping("Identity", 1, |site| Ok(site.operand(0).cloned().into_iter().collect())),
+    reshaping("Identity", 1, identity),
     reshaping("Reshape", 2, reshape).attrs(&[("shape", Ints), ("allowzero", Int)]),
     reshaping("Flatten", 1, flatten).attrs(&[("axis", Int)]),
     reshaping("Squeeze", 2, squeeze).attrs(&[("axes", Ints)]),
@@ -18,6 +18,10 @@ register_op! {
         .view(|site, _, strides| Some(Window::new(0, permuted(site, strides).ok()?)))
         .copy_if(|site| permutation(site).is_ok_and(|order| order.is_sorted())),
     OpDef::new("Expand", 1..=2, expand).attrs(&[("shape", Ints)]).view(expanded).copy_if(|_| true),
+}
+
+fn identity(site: &Site) -> Facts {
+    Ok(site.operand(0).into_iter().cloned().collect())
 }
 
 fn reshape(site: &Site) -> Facts {

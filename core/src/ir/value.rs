@@ -55,6 +55,8 @@ pub enum Known {
     Data(Tensor),
     /// Integers that follow the sizes, as a shape does.
     Dims(Arc<[Dim]>),
+    /// Only that it is a sequence of this many tensors of this type. Dimensions that vary among them are unnamed.
+    Items(Dim, Type),
 }
 
 /// A value's type, and its contents where they are known.
@@ -71,11 +73,15 @@ impl Fact {
     /// The most elements of a value whose contents are followed through the graph.
     pub const SMALL: usize = 256;
 
-    /// An integer or boolean value with these elements. It is [`Known::Data`] if they are all fixed.
+    /// A value whose elements are these integers. It is [`Known::Data`] if they are all fixed.
     pub fn of_dims(ty: Type, elements: Vec<Dim>) -> Self {
         let numbers: Option<Vec<i128>> = elements.iter().map(|dim| dim.fixed().map(i128::from)).collect();
         let known = match (numbers, ty.fixed_shape()) {
+            (Some(numbers), Some(shape)) if ty.dtype.is_float() => {
+                Tensor::from_floats(ty.dtype, shape, numbers.into_iter().map(|n| n as f64)).ok().map(Known::Data)
+            }
             (Some(numbers), Some(shape)) => Tensor::from_ints(ty.dtype, shape, numbers).ok().map(Known::Data),
+            _ if elements.iter().all(Dim::is_unnamed) => None,
             _ => Some(Known::Dims(elements.into())),
         };
         Self { ty, known }
@@ -95,6 +101,7 @@ impl Fact {
     pub fn dims(&self) -> Option<Vec<Dim>> {
         match self.known.as_ref()? {
             Known::Dims(dims) => Some(dims.to_vec()),
+            Known::Items(..) => None,
             Known::Data(tensor) => tensor.ints()?.into_iter().map(|n| i64::try_from(n).ok().map(Dim::from)).collect(),
         }
     }
@@ -104,6 +111,7 @@ impl Fact {
         self.known.as_ref().filter(|known| match known {
             Known::Data(tensor) => self.is_small() && tensor.dtype() != DType::Opaque,
             Known::Dims(dims) => !dims.iter().any(Dim::is_unnamed),
+            Known::Items(..) => false,
         })
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use super::Site;
-use crate::ir::{Attr, Dim, Fact, Window};
+use super::{Formula, Kernel, Site};
+use crate::ir::{Attr, Dim, Fact, Type, Window};
 use crate::{Result, ensure};
 
 /// Everything lowtide knows of one op. It is pure, and costs what it reads and writes, unless it says otherwise.
@@ -27,6 +27,22 @@ pub struct OpDef {
     pub(super) overwritable: &'static [usize],
     pub(super) sampled: &'static [usize],
     pub(super) reads_strided: bool,
+    pub(super) moves: bool,
+    pub(super) is_random: bool,
+    pub(super) on_dims: Option<DimRule>,
+    pub(super) body_inputs: BodyRule,
+    pub(super) implementation: Implementation,
+}
+
+type DimRule = fn(&Site, &[Dim]) -> Dim;
+type BodyRule = fn(&Site, &str) -> Result<Vec<Type>>;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Implementation {
+    /// None, unless its role implies one.
+    Implied,
+    Formula(fn(&Site) -> Result<Formula>),
+    Kernel(fn(&Site) -> Result<Kernel>),
 }
 
 pub(super) type ViewRule = fn(&Site, usize, &[Dim]) -> Option<Window>;
@@ -116,6 +132,11 @@ impl OpDef {
             overwritable: &[],
             sampled: &[],
             reads_strided: false,
+            moves: false,
+            is_random: false,
+            on_dims: None,
+            body_inputs: |site, _| (0..site.node().inputs.len()).map(|slot| site.input(slot).cloned()).collect(),
+            implementation: Implementation::Implied,
         }
     }
 
@@ -169,6 +190,8 @@ impl OpDef {
     }
 
     /// Lists the slots whose bytes its first output may take, where the operand is dense and of the output's type.
+    ///
+    /// Its [`Kernel`] finds the first of them in that output.
     pub const fn may_overwrite(self, overwritable: &'static [usize]) -> Self {
         Self { overwritable, ..self }
     }
@@ -181,6 +204,43 @@ impl OpDef {
     /// Says that its operands need not be dense.
     pub const fn reads_strided(self) -> Self {
         Self { reads_strided: true, ..self }
+    }
+
+    /// Says that each output element is a copy of one of its first operand's, so that sizes can be followed through it.
+    pub const fn moves(self) -> Self {
+        Self { moves: true, ..self }
+    }
+
+    /// Says that it draws random numbers. Even with a seed each runtime draws its own, so it is never folded.
+    pub const fn random(self) -> Self {
+        Self { is_random: true, ..self }
+    }
+
+    /// Gives an element-wise op's result where its operands' elements are sizes, or [`Dim::UNKNOWN`].
+    pub const fn on_dims(self, rule: fn(&Site, &[Dim]) -> Dim) -> Self {
+        Self { on_dims: Some(rule), ..self }
+    }
+
+    /// Gives the types of the named subgraph's inputs, where they are not simply those of the operands.
+    pub const fn body_inputs(self, body_inputs: fn(&Site, &str) -> Result<Vec<Type>>) -> Self {
+        Self { body_inputs, ..self }
+    }
+
+    /// Makes it [element-wise](Self::elementwise), and says what it computes for a node's types and attributes.
+    pub const fn formula(self, choose: fn(&Site) -> Result<Formula>) -> Self {
+        Self { implementation: Implementation::Formula(choose), ..self.elementwise() }
+    }
+
+    /// Gives the kernel for a node, or says which of its types or attributes there is none for.
+    ///
+    /// A view and a group need none: theirs follow from the window and from the subgraph.
+    pub const fn kernel(self, choose: fn(&Site) -> Result<Kernel>) -> Self {
+        Self { implementation: Implementation::Kernel(choose), ..self }
+    }
+
+    /// Whether it can run, for some types and attributes at least.
+    pub fn has_kernel(&self) -> bool {
+        !matches!(self.implementation, Implementation::Implied) || matches!(self.role, Role::View(_) | Role::Group)
     }
 
     /// The name that nodes call it by.

@@ -1,5 +1,6 @@
 //! Derives a node's outputs from its op's rule and from the types it declares.
 
+use super::follow::follow;
 use super::{OpDef, Site};
 use crate::ir::{Dim, Fact, Output, Type};
 use crate::{Error, Result, bail, ensure};
@@ -11,6 +12,7 @@ pub(crate) fn infer<'a>(mut site: Site<'a>, outputs: &'a [Output]) -> Result<Vec
         check_signature(def, &site)?;
         site.declared = outputs;
         inferred = (def.infer)(&site)?;
+        follow(&site, outputs, &mut inferred);
         let count = inferred.len();
         let has_extra = count > 0 && outputs.iter().skip(count).any(|output| !output.name.is_empty());
         ensure!(!has_extra, "it has {} outputs, but gives at most {count}", outputs.len());

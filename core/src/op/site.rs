@@ -1,7 +1,10 @@
 //! A node together with what is known of its operands: all that an op's definition gets to see.
 
+use std::collections::BTreeSet;
+
 use super::OpDef;
-use crate::ir::{Attr, Dim, Fact, IdMap, Node, Sizes, Type, ValueId};
+use super::instance::Actual;
+use crate::ir::{Attr, Dim, Fact, Graph, IdMap, Node, Sizes, Type, ValueId};
 use crate::{Error, Result};
 
 /// A node in its surroundings.
@@ -13,12 +16,18 @@ pub struct Site<'a> {
     sizes: &'a Sizes,
     /// While the outputs are being inferred, the types that the node declares for them.
     pub(super) declared: &'a [crate::ir::Output],
+    /// While the node runs, what its operands and outputs really are.
+    actual: Option<&'a Actual>,
 }
 
 impl<'a> Site<'a> {
     /// The node, with `facts` as what is known of the values of its graph.
     pub fn new(node: &'a Node, facts: &'a IdMap<ValueId, Fact>, opset: u32, sizes: &'a Sizes) -> Self {
-        Self { node, facts, opset, sizes, declared: &[] }
+        Self { node, facts, opset, sizes, declared: &[], actual: None }
+    }
+
+    pub(super) fn with_actual(self, actual: &'a Actual, sizes: &'a Sizes) -> Self {
+        Self { actual: Some(actual), sizes, ..self }
     }
 
     /// The node.
@@ -38,7 +47,10 @@ impl<'a> Site<'a> {
 
     /// What is known of an operand, unless it is omitted.
     pub fn operand(&self, slot: usize) -> Option<&'a Fact> {
-        self.node.operand(slot).map(|value| &self.facts[value])
+        match self.actual {
+            Some(actual) => actual.operands.get(slot)?.as_ref(),
+            None => self.node.operand(slot).map(|value| &self.facts[value]),
+        }
     }
 
     /// The type of an operand that must be there.
@@ -48,10 +60,16 @@ impl<'a> Site<'a> {
 
     /// The type of an output. During inference it is there only if the node declares it.
     pub fn output(&self, index: usize) -> Option<&'a Type> {
-        match self.declared.get(index) {
-            Some(output) => output.ty.as_ref(),
-            None => self.node.output(index).map(|value| &self.facts[value].ty),
+        match (self.actual, self.declared.get(index)) {
+            (Some(actual), _) => actual.outputs.get(index)?.as_ref(),
+            (_, Some(output)) => output.ty.as_ref(),
+            _ => self.node.output(index).map(|value| &self.facts[value].ty),
         }
+    }
+
+    /// Whether the node has this output, and does not omit it.
+    pub fn has_output(&self, index: usize) -> bool {
+        self.declared.get(index).map_or(self.node.output(index).is_some(), |output| !output.name.is_empty())
     }
 
     /// An attribute.
@@ -86,11 +104,33 @@ impl<'a> Site<'a> {
             && !b.depends_on_data()
     }
 
+    /// Whether an expression is never negative: by its form, or because it is at least some tensor's dimension.
+    pub fn is_nonnegative(&self, dim: &Dim) -> bool {
+        if dim.is_at_least(&0.into()) {
+            return true;
+        } else if dim.is_unnamed() || dim.at(self.sizes).is_some_and(i64::is_negative) {
+            return false;
+        }
+        let mut tried = BTreeSet::new();
+        let sizes = self.facts.iter().rev().flat_map(|(_, fact)| fact.ty.shape.iter());
+        sizes.filter(|size| size.fixed().is_none() && tried.insert(*size)).take(64).any(|size| dim.is_at_least(size))
+    }
+
     pub(super) fn def(&self) -> Option<&'static OpDef> {
         self.node.def()
     }
 
     pub(super) fn bytes(&self, value: ValueId) -> Option<u64> {
         self.facts[value].ty.bytes_at(self.sizes)
+    }
+}
+
+impl Graph {
+    /// The types of the inputs of a subgraph of `node`, which reads values of this graph but need not be in it yet.
+    ///
+    /// A loop may change the shapes that it carries. So ask again once `node` has the subgraph: dimensions that turn
+    /// out to change are then [unknown](Dim::UNKNOWN), and the subgraph must be built anew with names for them.
+    pub fn body_inputs(&self, node: &Node, body: &str) -> Result<Option<Vec<Type>>> {
+        OpDef::named(&node.op)?.map(|def| (def.body_inputs)(&self.site_of(node), body)).transpose()
     }
 }

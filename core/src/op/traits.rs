@@ -8,7 +8,7 @@ use crate::ir::{Dim, Graph, Layout, Share};
 const FLOPS_PER_BYTE: f64 = 10.0;
 
 impl<'a> Site<'a> {
-    fn role(&self) -> Role {
+    pub(super) fn role(&self) -> Role {
         self.def().map_or(Role::Plain, |def| def.role)
     }
 
@@ -22,6 +22,11 @@ impl<'a> Site<'a> {
         let is_pure = |body: &Graph| body.nodes().all(|(id, _)| body.site(id).is_pure());
         self.node().claims.pure.unwrap_or_else(|| self.def().is_some_and(|def| (def.is_pure)(self)))
             && self.node().bodies.values().all(|body| is_pure(body))
+    }
+
+    /// Whether it draws random numbers, which differ between runtimes even where a seed makes it pure.
+    pub fn is_random(&self) -> bool {
+        self.def().is_some_and(|def| def.is_random && !(def.is_copy)(self))
     }
 
     /// Whether its outputs are stored with the graph, like weights.

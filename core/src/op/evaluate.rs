@@ -1,0 +1,117 @@
+//! Runs nodes on tensors of their own, with no plan: for folding constants and for testing kernels.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use bytes::Bytes;
+
+use super::instance::Actual;
+use super::operand::byte_count;
+use super::{Instance, Kernel, Operand, Site};
+use crate::ir::{Fact, Graph, Origin, Tensor, Type};
+use crate::{Error, Result, bail, ensure};
+
+/// Bytes that are aligned for any element.
+struct Aligned {
+    words: Vec<u64>,
+    length: usize,
+}
+
+impl Aligned {
+    fn zeroed(length: usize) -> Result<Self> {
+        let mut words = Vec::new();
+        ensure!(words.try_reserve_exact(length.div_ceil(8)).is_ok(), "there is no memory for {length} bytes");
+        words.resize(length.div_ceil(8), 0);
+        Ok(Self { words, length })
+    }
+
+    fn bytes(&mut self) -> &mut [u8] {
+        &mut cast_slice_mut(&mut self.words)[..self.length]
+    }
+}
+
+impl AsRef<[u8]> for Aligned {
+    fn as_ref(&self) -> &[u8] {
+        &cast_slice(&self.words)[..self.length]
+    }
+}
+
+impl Tensor {
+    /// The tensor itself if its bytes are aligned to its elements, as kernels need, and otherwise such a copy.
+    pub fn aligned(&self) -> Result<Self> {
+        if Operand::from(self).is_aligned() {
+            return Ok(self.clone());
+        }
+        let mut copy = Aligned::zeroed(self.bytes().len())?;
+        copy.bytes().copy_from_slice(self.bytes());
+        Self::new(self.dtype(), self.shape().to_vec(), Bytes::from_owner(copy))
+    }
+}
+
+impl Site<'_> {
+    /// Runs the node on these operands, one for each slot. It gives one tensor for each output that is not omitted.
+    pub fn evaluate(&self, operands: &[Option<Tensor>]) -> Result<Vec<Option<Tensor>>> {
+        let planned = (0..self.node().outputs().len()).map(|index| self.output(index).cloned()).collect();
+        self.evaluate_within(operands, planned, u64::MAX)
+    }
+
+    /// Likewise with these types planned for the outputs. It fails if one of them, or the scratch, is over `limit` bytes.
+    pub(super) fn evaluate_within(
+        &self,
+        operands: &[Option<Tensor>],
+        outputs: Vec<Option<Type>>,
+        limit: u64,
+    ) -> Result<Vec<Option<Tensor>>> {
+        let tensors = operands.iter().map(|tensor| tensor.as_ref().map(Tensor::aligned).transpose());
+        let tensors = tensors.collect::<Result<Vec<_>>>()?;
+        let operands = tensors.iter().map(|tensor| tensor.clone().map(Fact::from)).collect();
+        let instance = Instance::of_facts(self, Actual { operands, outputs })?;
+        let (site, count) = (instance.site(), self.node().outputs().len());
+        let allocate = |bytes: Option<u64>| match bytes {
+            Some(bytes) if bytes <= limit => Aligned::zeroed(bytes as usize),
+            _ => bail!("a result is too large"),
+        };
+        let kernel = Kernel::of(&site)?;
+        let rooms =
+            (0..count).map(|index| site.output(index).map(|ty| allocate(ty.bytes_at(site.sizes()))).transpose());
+        let (mut rooms, mut scratch) = (rooms.collect::<Result<Vec<_>>>()?, allocate(Some(kernel.scratch_bytes()))?);
+        let shapes = kernel.run(
+            &instance,
+            &tensors.iter().map(|tensor| tensor.as_ref().map(Operand::from)).collect::<Vec<_>>(),
+            rooms.iter_mut().map(|room| room.as_mut().map(Aligned::bytes)).collect(),
+            scratch.bytes(),
+            &mut |name, inputs| {
+                self.node().bodies[name].evaluate(&inputs.iter().map(Operand::to_tensor).collect::<Result<Vec<_>>>()?)
+            },
+        )?;
+        let tensor = |(index, (room, shape)): (usize, (Option<Aligned>, Option<Vec<usize>>))| {
+            let (dtype, shape) = (site.output(index)?.dtype, shape?);
+            let room = Aligned { length: byte_count(dtype, &shape), ..room? };
+            Some(Tensor::new(dtype, shape, Bytes::from_owner(room)))
+        };
+        rooms.into_iter().zip(shapes).enumerate().map(|output| tensor(output).transpose()).collect()
+    }
+}
+
+impl Graph {
+    /// Computes the outputs from the inputs, followed by any captures. It keeps every value, and follows no plan.
+    pub fn evaluate(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let wanted = self.inputs().len() + self.captures().len();
+        ensure!(inputs.len() == wanted, "the graph takes {wanted} inputs, but got {}", inputs.len());
+        let mut values = self.value_map(None);
+        for (&value, input) in self.inputs().iter().chain(self.captures()).zip(inputs) {
+            values[value] = Some(input.clone());
+        }
+        for &value in self.weights() {
+            let data = if let Origin::Weight(weight) = self.origin(value) { weight.data.clone() } else { None };
+            ensure!(data.is_some(), "the weight `{}` has no data", self.name_of(value));
+            values[value] = data;
+        }
+        for (id, node) in self.nodes() {
+            let slots = 0..node.inputs.len() + node.captures.len();
+            let operands: Vec<_> = slots.map(|slot| values[node.operand(slot)?].clone()).collect();
+            let blame = |error: Error| error.within(format!("{} `{}`", node.op, self.label(id)));
+            let mut results = self.site(id).evaluate(&operands).map_err(blame)?;
+            node.results().for_each(|(index, value)| values[value] = results[index].take());
+        }
+        Ok(self.outputs().iter().filter_map(|&output| values[output].clone()).collect())
+    }
+}
