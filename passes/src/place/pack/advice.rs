@@ -1,23 +1,26 @@
-use super::problem::Problem;
+//! What a solver has learnt from its failures, and carries from one attempt to the next.
+
 use oorandom::Rand32;
+
+use super::problem::Problem;
+
 pub struct Advice {
+    /// For each item, how low it should lie. Long and large items start highest.
     pub priorities: Vec<f32>,
+    /// For each section, how often it was a dead end.
     pub failures: Vec<f32>,
-    pub random: Rand32,
+    random: Rand32,
 }
+
 impl Advice {
-    pub fn new(problem: &Problem, a: f32, seed: u64) -> Self {
-        let priorities = problem
-            .items
-            .iter()
-            .map(|item| 1.0 + libm::logf(item.span().len() as f32) + a * libm::logf(item.size as f32))
+    pub fn new(problem: &Problem, seed: u64) -> Self {
+        let priorities = (problem.items.iter())
+            .map(|item| 1.0 + libm::logf(item.span().len() as f32) + 0.5 * libm::logf(item.size as f32))
             .collect();
-        Self {
-            priorities,
-            failures: vec![(0_f32); problem.sections],
-            random: Rand32::new(seed + (0_f32) as u64 * 1000),
-        }
+        Self { priorities, failures: vec![0.0; problem.sections], random: Rand32::new(seed) }
     }
+
+    /// Raises an item's priority by a random amount, so that attempts do not go in circles.
     pub fn promote(&mut self, item: usize, most: f32) {
         self.priorities[item] += most * self.random.rand_float();
     }

@@ -8,6 +8,9 @@ use super::advice::Advice;
 use super::problem::Problem;
 use super::skyline::{Sections, Skyline, Step, Verdict};
 
+/// The most that a dead end adds to the priority of an item.
+const PROMOTION: f32 = 0.05;
+
 pub enum Outcome {
     Fits(Vec<u64>),
     Impossible,
@@ -45,11 +48,10 @@ pub struct Search<'a> {
     judged_at: Vec<u64>,
     /// Work done and not yet paid for.
     cost: u64,
-    guide: &'a [u64],
 }
 
 impl<'a> Search<'a> {
-    pub fn new(problem: &'a Problem, height: u64, advice: &'a mut Advice, guide: &'a [u64]) -> Self {
+    pub fn new(problem: &'a Problem, height: u64, advice: &'a mut Advice) -> Self {
         Self {
             problem,
             advice,
@@ -60,7 +62,6 @@ impl<'a> Search<'a> {
             clock: 1,
             judged_at: vec![0; problem.sections],
             cost: 30 * problem.items.len() as u64,
-            guide,
         }
     }
 
@@ -93,7 +94,7 @@ impl<'a> Search<'a> {
         let item = self.best_candidate(choice.section, choice.pressure);
         let span = self.problem.items[item].span();
         self.cost += 3 * self.problem.pins.len() as u64;
-        if let Some(_section) = self.skyline.obstacle(item) {
+        if self.skyline.obstacle(item).is_some() {
             let step = self.skyline.ban(item);
             self.record(step, span);
         } else {
@@ -138,24 +139,13 @@ impl<'a> Search<'a> {
         self.cost += 50 + 3 * self.problem.starting_in(valley.clone()).len() as u64;
         let items = &self.problem.items;
         let any = pressure == 0;
-        let (edge, fit, guide) = ((1_f32), (0_f32), (0_f32));
         let merit = |index: usize| {
             let item = &items[index];
             if let Some(pin) = item.pinned {
                 return if pin == floor { f32::MAX } else { -(pin as f32) };
             }
             let walls_touched = u8::from(item.start == valley.start) + u8::from(item.end == valley.end);
-            let top = floor + item.padded;
-            let flush =
-                u8::from(item.start == valley.start && item.start > 0 && self.skyline.floor(item.start - 1) == top)
-                    + u8::from(
-                        item.end == valley.end
-                            && item.end < self.problem.sections
-                            && self.skyline.floor(item.end) == top,
-                    );
-            self.advice.priorities[index]
-                + if any { 0.0 } else { edge * f32::from(walls_touched) + fit * f32::from(flush) }
-                + if self.guide[index] == floor { guide } else { 0.0 }
+            self.advice.priorities[index] + if any { 0.0 } else { f32::from(walls_touched) }
         };
         (self.skyline.within(&valley))
             .filter(|&item| (any || items[item].span().contains(&section)) && self.skyline.is_candidate(item, floor))
@@ -171,7 +161,7 @@ impl<'a> Search<'a> {
         let earlier = self.problem.starting_in(0..section + 1);
         self.cost += 50 + earlier.len() as u64;
         for item in earlier.filter(|&item| self.problem.items[item].end > section && !self.skyline.is_placed(item)) {
-            self.advice.promote(item, (0.05_f32));
+            self.advice.promote(item, PROMOTION);
         }
     }
 
