@@ -198,7 +198,10 @@ impl PassRun {
 
     /// The statistics on one line, and a flag if the peak rose.
     pub fn summary(&self, number: fn(u64) -> String) -> String {
-        let counts = self.statistics.iter().map(|(what, &count)| format!("{} {what}", number(count)));
+        let counts = self.statistics.iter().map(|(what, &count)| match (count, what.split_once(' ')) {
+            (1, Some((things, verb))) => format!("1 {} {verb}", singular(things)),
+            _ => format!("{} {what}", number(count)),
+        });
         counts.chain((self.change() > 0).then(|| "THE PEAK ROSE".into())).collect::<Vec<_>>().join(", ")
     }
 
@@ -209,4 +212,8 @@ impl PassRun {
             None => Some(format!("{}: {message}", self.name)),
         })
     }
+}
+
+fn singular(plural: &str) -> String {
+    plural.strip_suffix("ies").map_or_else(|| plural.strip_suffix('s').unwrap_or(plural).into(), |stem| format!("{stem}y"))
 }

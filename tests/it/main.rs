@@ -1,4 +1,9 @@
 //! End-to-end tests. They are one binary, so that lowtide is linked once.
 
+mod bad_input;
+mod commands;
 mod common;
+mod manager;
+mod properties;
+mod random_graph;
 mod snapshots;

@@ -105,7 +105,11 @@ impl Context<'_> {
             for (name, body) in self.graph.node(id).bodies.clone() {
                 let mut body = Graph::clone(&body);
                 let goal = Goal { bytes: None, cost: None };
+                let earlier = self.record.borrow().remarks.len();
                 pass.run(&mut Context { graph: &mut body, cache: Rc::default(), settings: &settings, goal, ..*self })?;
+                for remark in &mut self.record.borrow_mut().remarks[earlier..] {
+                    remark.node.get_or_insert_with(|| format!("{name} of {}", self.graph.label(id)));
+                }
                 body.edit().finish()?;
                 self.graph.edit().set_body(id, &name, body);
             }

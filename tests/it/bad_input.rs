@@ -1,0 +1,107 @@
+//! Bad input exits 2 with the place and the cause, and writes nothing.
+
+use crate::common::{Folder, Run};
+
+const GOOD: &str = r#"Graph(
+    inputs: [(name: "x", type: "f32[4, 8]")],
+    nodes: [
+        (op: "Relu", in: ["x"], out: ["hidden"]),
+        (op: "Softmax", in: ["hidden"], out: ["y"], attrs: {"axis": -1}),
+    ],
+    outputs: ["y"],
+)
+"#;
+
+fn opt(text: impl AsRef<[u8]>, flags: &[&str]) -> Run {
+    let folder = Folder::new();
+    let run = folder.write("g.ron", text).run(&[&["opt", "g.ron", "-o", "out.ron"], flags].concat());
+    assert_eq!(folder.path("out.ron").exists(), run.status < 2);
+    run
+}
+
+/// `GOOD` with one change is refused at this line and column, in these words.
+#[track_caller]
+fn refused(old: &str, new: &str, place: &str, words: &[&str]) {
+    assert!(GOOD.contains(old));
+    let run = opt(GOOD.replacen(old, new, 1), &[]).exits(2).says(&format!("g.ron:{place}")).says("^");
+    words.iter().fold(run, |run, words| run.says(words));
+}
+
+#[test]
+fn faults_in_a_graph_are_shown_where_they_are() {
+    refused(r#"out: ["hidden"])"#, r#"out: ["hidden")"#, "4:", &["xpected"]);
+    refused("attrs", "atrs", "5:53", &["atrs", "did you mean `attrs`?"]);
+    refused(r#"in: ["hidden"]"#, r#"in: ["hiden"]"#, "5:30", &["`hiden` is not defined", "did you mean `hidden`?"]);
+    refused(r#"out: ["y"]"#, r#"out: ["hidden"]"#, "5:47", &["`hidden` is defined twice"]);
+    refused(r#""axis": -1"#, r#""axis": -1, "axis": 0"#, "5:", &["`axis` is repeated"]);
+    refused(r#"in: ["x"]"#, r#"in: ["y"]"#, "", &["cycle"]);
+    refused(r#""Softmax", in: ["hidden"], out: ["y"], attrs: {"axis": -1}"#, r#""MatMul", in: ["x", "x"], out: ["y"]"#, "5:", &["MatMul"]);
+    refused(r#"out: ["hidden"]"#, r#"out: ["hidden"], types: ["f32[8, 4]"]"#, "4:", &["f32[8, 4]", "f32[4, 8]"]);
+    refused("f32[4, 8]", "f32[batch, 8]", "2:32", &["--dim batch="]);
+    refused("f32[4, 8]", "f32[4294967296, 4294967296]", "2:32", &["64 bits"]);
+    refused("f32[4, 8]", "f23[4, 8]", "2:", &["f23"]);
+    refused("Graph(", "Graph(version: 2, novelty: 1,", "1:", &["version 2"]);
+    refused(r#""axis""#, r#""axes""#, "5:", &["did you mean `axis`?"]);
+    refused("Relu", "Rellu", "4:", &["did you mean `Relu`?"]);
+}
+
+#[test]
+fn two_unnamed_dimensions_are_two_unknowns() {
+    let text = r#"(
+        inputs: [(name: "x", type: "f32[?]"), (name: "w", type: "f32[?]")],
+        nodes: [(op: "Relu", in: ["x"], out: ["a"]), (op: "Relu", in: ["w"], out: ["b"])],
+        outputs: ["a", "b"],
+    )"#;
+    opt(text, &[]).exits(2).says("--dim w.0=").says("--dim x.0=");
+    opt(text, &["--dim", "x.0=256"]).exits(2).says("--dim w.0=");
+    let report = opt(text, &["--dim", "x.0=256", "--dim", "w.0=1", "--format", "json"]).exits(0).json();
+    assert_eq!(report["before"]["peak_memory_usage"], 2052);
+}
+
+#[test]
+fn faults_in_flags_are_named() {
+    let refused = |flags: &[&str], words| _ = opt(GOOD, flags).exits(2).says(words);
+    refused(&["-p", "dce,shedule"], "did you mean `schedule`?");
+    refused(&["-p", "fuse{max_node=3}"], "did you mean `max_nodes`?");
+    refused(&["-p", "fuse{max_nodes=many}"], "max_nodes");
+    refused(&["-p", "fixpoint(dce"], "`)`");
+    refused(&["--skip", "inplace"], "did you mean `in-place`?");
+    refused(&["--print-after", "plase"], "did you mean `place`?");
+    refused(&["--budget", "lots"], "512MiB");
+    refused(&["--budget", "-5%"], "-5%");
+    refused(&["--dim", "batch=2"], "batch");
+    refused(&["--target", "arenna"], "did you mean `arena`?");
+    refused(&["--align", "0"], "alignment");
+}
+
+#[test]
+fn files_that_are_no_graphs_are_refused() {
+    for text in [&b""[..], b"\0\x01\x02\xff", b"[1, 2]", &GOOD.as_bytes()[..90], "(".repeat(100_000).as_bytes()] {
+        opt(text, &[]).exits(2).says("g.ron");
+    }
+    Folder::new().run(&["report", "missing.ron"]).exits(2).says("cannot read missing.ron");
+    Folder::new().write("g.ron", GOOD).run(&["opt", "g.ron", "-o", "no/out.ron"]).exits(2).says("no/out.ron");
+}
+
+#[test]
+fn a_plan_that_is_not_sound_is_refused() {
+    let arena = r#"arena: (bytes: 256, offsets: {"x": 0, "hidden": 64, "y": 0}), outputs"#;
+    opt(GOOD.replace("outputs", arena), &[]).exits(2).says("not sound").says("`hidden` has taken its bytes");
+}
+
+#[test]
+fn files_as_editors_save_them_are_fine() {
+    let clean = opt(GOOD, &[]).exits(0).stdout;
+    let utf16: Vec<_> = format!("\u{feff}{GOOD}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let commented = format!("\u{feff}// A comment.\n/* Another. */ {GOOD}").replace('\n', "\r\n");
+    for text in [commented.into_bytes(), utf16] {
+        assert_eq!(opt(text, &[]).exits(0).stdout, clean);
+    }
+}
+
+#[test]
+fn nodes_out_of_order_are_sorted_with_a_note() {
+    let mut lines: Vec<_> = GOOD.lines().collect();
+    lines.swap(3, 4);
+    opt(lines.join("\n"), &[]).exits(0).says("have been sorted");
+}
