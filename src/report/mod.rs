@@ -215,5 +215,7 @@ impl PassRun {
 }
 
 fn singular(plural: &str) -> String {
-    plural.strip_suffix("ies").map_or_else(|| plural.strip_suffix('s').unwrap_or(plural).into(), |stem| format!("{stem}y"))
+    plural
+        .strip_suffix("ies")
+        .map_or_else(|| plural.strip_suffix('s').unwrap_or(plural).into(), |stem| format!("{stem}y"))
 }

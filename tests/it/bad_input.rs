@@ -35,7 +35,12 @@ fn faults_in_a_graph_are_shown_where_they_are() {
     refused(r#"out: ["y"]"#, r#"out: ["hidden"]"#, "5:47", &["`hidden` is defined twice"]);
     refused(r#""axis": -1"#, r#""axis": -1, "axis": 0"#, "5:", &["`axis` is repeated"]);
     refused(r#"in: ["x"]"#, r#"in: ["y"]"#, "", &["cycle"]);
-    refused(r#""Softmax", in: ["hidden"], out: ["y"], attrs: {"axis": -1}"#, r#""MatMul", in: ["x", "x"], out: ["y"]"#, "5:", &["MatMul"]);
+    refused(
+        r#""Softmax", in: ["hidden"], out: ["y"], attrs: {"axis": -1}"#,
+        r#""MatMul", in: ["x", "x"], out: ["y"]"#,
+        "5:",
+        &["MatMul"],
+    );
     refused(r#"out: ["hidden"]"#, r#"out: ["hidden"], types: ["f32[8, 4]"]"#, "4:", &["f32[8, 4]", "f32[4, 8]"]);
     refused("f32[4, 8]", "f32[batch, 8]", "2:32", &["--dim batch="]);
     refused("f32[4, 8]", "f32[4294967296, 4294967296]", "2:32", &["64 bits"]);

@@ -57,7 +57,10 @@ fn budgets_are_written_in_many_ways() {
 #[test]
 fn a_budget_out_of_reach_gives_the_best_plan_and_the_obstacle() {
     let (folder, random) = (Folder::new(), repo("tests/graphs/recompute/random.ron"));
-    folder.run(&["opt", &random, "--budget", "20KiB", "-o", "best.ron"]).exits(1).says("8 KiB is from nodes that are not `pure`");
+    folder
+        .run(&["opt", &random, "--budget", "20KiB", "-o", "best.ron"])
+        .exits(1)
+        .says("8 KiB is from nodes that are not `pure`");
     folder.run(&["opt", &random, "--budget", "1KiB"]).exits(1).says("acme.Mix `d` alone");
     folder.run(&["verify", &random, "best.ron"]).exits(0);
 }
@@ -91,7 +94,9 @@ fn a_dynamic_graph_stays_dynamic_and_its_arena_holds_at_one_size() {
     let folder = Folder::new();
     folder.write("g.ron", text).run(&["opt", "g.ron", "--dim", "n=8", "-o", "out.ron"]).exits(0);
     assert!(folder.read("out.ron").contains("f32[2*n, 2*n]"));
-    let arena = |dim| folder.run(&["report", "out.ron", "--dim", dim, "--format", "json"]).json()["before"]["arena_bytes"].clone();
+    let arena = |dim| {
+        folder.run(&["report", "out.ron", "--dim", dim, "--format", "json"]).json()["before"]["arena_bytes"].clone()
+    };
     assert_eq!((arena("n=8"), arena("n=9")), (json!(256 + 1024), json!(null)));
 }
 

@@ -60,7 +60,8 @@ fn a_pass_that_goes_wrong_is_named_with_the_graph_that_it_got() {
 
 #[test]
 fn changed_arithmetic_is_not_called_proved() {
-    let square = |cx: &mut Context| edit(cx, |edit, order| edit.set_operand(order[2], 0, edit.graph().find("b").unwrap()));
+    let square =
+        |cx: &mut Context| edit(cx, |edit, order| edit.set_operand(order[2], 0, edit.graph().find("b").unwrap()));
     assert_eq!(run("custom", square).unwrap().results, Results::Unchecked("custom changed the arithmetic".into()));
 }
 

@@ -150,7 +150,12 @@ impl Generator {
                 let b = self.pick_where(|other| other == shape)?.name;
                 let branch = |op, x| format!(r#"(nodes: [(op: {op:?}, in: [{x:?}], out: ["r"])], outputs: ["r"])"#);
                 let (then, otherwise) = (branch("Neg", a), branch("Relu", b));
-                self.node("If", &["c"], &[shape], &format!(r#"bodies: {{"then_branch": {then}, "else_branch": {otherwise}}}"#));
+                self.node(
+                    "If",
+                    &["c"],
+                    &[shape],
+                    &format!(r#"bodies: {{"then_branch": {then}, "else_branch": {otherwise}}}"#),
+                );
             }
             13 => self.node("test.View", &[&a], &[shape], &format!(r#"pure: true, cost: 0, views: {{"OUT": {a:?}}}"#)),
             14 => {
