@@ -16,6 +16,7 @@
 //! # Ok::<(), lowtide::Error>(())
 //! ```
 
+mod buffers;
 mod cli;
 mod file;
 mod job;

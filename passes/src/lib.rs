@@ -8,6 +8,8 @@ mod levels;
 mod place;
 mod steps;
 
+pub use place::pack::{Block, PackError, Packing, pack};
+
 /// The pipeline that runs when the user names none, before plugins take their places in it.
 ///
 /// `schedule` goes before `fuse`, because a fused node holds all its operands at once and so ties the scheduler's hands.

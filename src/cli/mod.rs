@@ -4,6 +4,7 @@ mod debug;
 mod opt;
 mod output;
 mod passes;
+mod place;
 mod report;
 mod verify;
 
@@ -41,6 +42,8 @@ enum Command {
     Opt(opt::Opt),
     /// Check that a planned graph is sound and computes the same as its original
     Verify(verify::Verify),
+    /// Give offsets to bare buffers, listed in MiniMalloc's CSV format
+    Place(place::Place),
     /// List the passes with their options, the analyses and the targets
     Passes(passes::Passes),
 }
@@ -87,6 +90,7 @@ pub fn main() -> ExitCode {
         Command::Report(command) => command.run(),
         Command::Opt(command) => command.run(),
         Command::Verify(command) => command.run(),
+        Command::Place(command) => command.run(),
         Command::Passes(command) => command.run(),
     });
     let (status, error) = match std::panic::catch_unwind(run) {

@@ -61,6 +61,10 @@ impl<'a> Text<'a> {
         }
     }
 
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
     fn tokens(&self) -> Tokens<'_> {
         Tokens::new(&self.text)
     }
@@ -179,7 +183,7 @@ impl<'a> Text<'a> {
     }
 
     /// The error with the file, the line, and carets under the part of `span` that is on that line.
-    fn point(&self, span: Range<usize>, error: &Error) -> Error {
+    pub fn point(&self, span: Range<usize>, error: &Error) -> Error {
         let start = self.text[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
         let line = self.text[start..].lines().next().unwrap_or_default();
         let within = |at: usize| (at - start).min(line.len());

@@ -1,6 +1,6 @@
 //! `place`: gives every buffer an offset in one arena.
 
-mod pack;
+pub mod pack;
 
 use lowtide_core::analysis::{Liveness, Owner};
 use lowtide_core::ir::Arena;

@@ -15,27 +15,28 @@ use std::ops::Range;
 
 use lowtide_core::Work;
 
-use problem::{Problem, check_pins};
+use problem::{Problem, check_blocks};
 use solve::solve;
 
 /// A piece of memory that is needed for a while.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Block {
-    /// When it is live.
-    pub lifetime: Range<u64>,
-    /// Its size in bytes.
-    pub size: u64,
-    /// Its offset is a multiple of this, which may be any positive number.
-    pub alignment: u64,
-    /// The offset that it must have, if any.
-    pub pinned: Option<u64>,
+    lifetime: Range<u64>,
+    size: u64,
+    alignment: u64,
+    pinned: Option<u64>,
 }
 
 impl Block {
-    /// A block that may go anywhere.
+    /// A block that is live during `lifetime`, and may lie at any multiple of `alignment`. Zero counts as one.
     pub fn new(lifetime: Range<u64>, size: u64, alignment: u64) -> Self {
-        Self { lifetime, size, alignment, pinned: None }
+        Self { lifetime, size, alignment: alignment.max(1), pinned: None }
+    }
+
+    /// The same block, which must lie at `offset` if there is one.
+    #[must_use]
+    pub fn pinned_to(self, offset: Option<u64>) -> Self {
+        Self { pinned: offset, ..self }
     }
 
     fn takes_room(&self) -> bool {
@@ -55,32 +56,35 @@ pub struct Packing {
     pub lower_bound: u64,
 }
 
-/// Pins that no packing can honour. Blocks are named by their index.
+/// Why blocks cannot be packed at all. They are named by their index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PinError {
+#[non_exhaustive]
+pub enum PackError {
+    /// The sizes, the alignments and the highest pin add up to 2⁶² or more.
+    TooLarge,
     /// This block's pin is not a multiple of its alignment.
     Misaligned(usize),
     /// These blocks are live together and pinned to overlapping bytes.
     Overlap(usize, usize),
 }
 
-impl fmt::Display for PinError {
+impl fmt::Display for PackError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::TooLarge => write!(f, "the buffers are too large: together they must stay under 2^62 bytes"),
             Self::Misaligned(block) => write!(f, "block {block} is pinned to an offset that breaks its alignment"),
             Self::Overlap(a, b) => write!(f, "blocks {a} and {b} are live together and pinned to overlapping bytes"),
         }
     }
 }
 
-impl std::error::Error for PinError {}
+impl std::error::Error for PackError {}
 
 /// Returns the lowest packing found, even if it is above `capacity`.
 ///
 /// It stops when the packing fits the capacity, is proved to be the lowest, or the work is spent.
-/// The sizes, alignments and pins must add up to less than 2⁶².
-pub fn pack(blocks: &[Block], capacity: Option<u64>, work: &mut Work) -> Result<Packing, PinError> {
-    check_pins(blocks)?;
+pub fn pack(blocks: &[Block], capacity: Option<u64>, work: &mut Work) -> Result<Packing, PackError> {
+    check_blocks(blocks)?;
     let problem = Problem::new(blocks);
     let mut offsets: Vec<u64> = blocks.iter().map(|block| block.pinned.unwrap_or(0)).collect();
     let height = |offsets: &[u64]| blocks.iter().zip(offsets).map(|(block, at)| at + block.size).max().unwrap_or(0);

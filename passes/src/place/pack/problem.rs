@@ -8,7 +8,7 @@
 use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Range;
 
-use super::{Block, PinError};
+use super::{Block, PackError};
 
 /// A block that takes room, live in the sections `start..end`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -110,10 +110,14 @@ pub fn totals(count: usize, amounts: impl Iterator<Item = (Range<usize>, u64)>) 
     totals
 }
 
-pub fn check_pins(blocks: &[Block]) -> Result<(), PinError> {
+pub fn check_blocks(blocks: &[Block]) -> Result<(), PackError> {
+    let stacked: u128 = blocks.iter().map(|block| u128::from(block.size) + u128::from(block.alignment)).sum();
+    if stacked + u128::from(blocks.iter().filter_map(|block| block.pinned).max().unwrap_or(0)) >= 1 << 62 {
+        return Err(PackError::TooLarge);
+    }
     let misaligned = |block: &Block| block.pinned.is_some_and(|offset| !offset.is_multiple_of(block.alignment));
     if let Some(block) = blocks.iter().position(misaligned) {
-        return Err(PinError::Misaligned(block));
+        return Err(PackError::Misaligned(block));
     }
     let mut live = BTreeMap::<u64, usize>::new();
     for (_, starts, index) in events(blocks, |block| block.pinned.is_some()) {
@@ -123,7 +127,7 @@ pub fn check_pins(blocks: &[Block]) -> Result<(), PinError> {
         } else if let Some((below, &other)) = live.range(..offset + blocks[index].size).next_back()
             && below + blocks[other].size > offset
         {
-            return Err(PinError::Overlap(other.min(index), other.max(index)));
+            return Err(PackError::Overlap(other.min(index), other.max(index)));
         } else {
             live.insert(offset, index);
         }

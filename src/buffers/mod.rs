@@ -1,0 +1,54 @@
+//! Bare buffers, with no graph behind them, in the CSV format of MiniMalloc.
+
+mod check;
+mod read;
+
+use std::ops::Range;
+
+pub use check::check;
+use lowtide_core::{Error, Result};
+use lowtide_passes::Block;
+pub use read::read;
+
+/// One row of the file.
+pub struct Buffer {
+    pub id: String,
+    pub lifetime: Range<i64>,
+    pub size: u64,
+    pub alignment: u64,
+    /// Handed on to the output and not otherwise used, as in MiniMalloc.
+    pub hint: Option<i64>,
+    pub pinned: Option<u64>,
+}
+
+impl Buffer {
+    pub fn to_block(&self) -> Block {
+        let [start, end] = [self.lifetime.start, self.lifetime.end].map(|time| time.abs_diff(i64::MIN));
+        Block::new(start..end, self.size, self.alignment).pinned_to(self.pinned)
+    }
+}
+
+/// The buffers with their offsets. An optional column is written only if some buffer needs it.
+pub fn to_csv(buffers: &[Buffer], offsets: &[u64]) -> Result<String> {
+    let has_alignment = buffers.iter().any(|buffer| buffer.alignment != 1);
+    let has_hint = buffers.iter().any(|buffer| buffer.hint.is_some());
+    let is_written = [true, true, true, true, has_alignment, has_hint, true];
+    let header = ["id", "lower", "upper", "size", "alignment", "hint", "offset"].map(String::from);
+    let rows = buffers.iter().zip(offsets).map(|(buffer, offset)| {
+        [
+            buffer.id.clone(),
+            buffer.lifetime.start.to_string(),
+            buffer.lifetime.end.to_string(),
+            buffer.size.to_string(),
+            buffer.alignment.to_string(),
+            buffer.hint.unwrap_or(-1).to_string(),
+            offset.to_string(),
+        ]
+    });
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for row in std::iter::once(header).chain(rows) {
+        let cells = row.iter().zip(is_written).filter_map(|(cell, is_written)| is_written.then_some(cell));
+        writer.write_record(cells).map_err(Error::new)?;
+    }
+    String::from_utf8(writer.into_inner().map_err(Error::new)?).map_err(Error::new)
+}

@@ -1,0 +1,181 @@
+//! `lowtide place`.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use lowtide_core::units::{format_bytes, format_count, parse_bytes};
+use lowtide_core::{Effort, Error, Result, Settings};
+use lowtide_passes::{PackError, pack};
+use serde::Serialize;
+
+use super::output::{Form, json, print, tell};
+use super::{Answer, Stop};
+use crate::buffers::{self, Buffer};
+use crate::file::{require_writable, write_whole};
+use crate::job::parse_alignment;
+use crate::report::{Table, VERSION, printable};
+
+/// The work that the search may take at default effort. It is more than in a pipeline, as placing is the whole job.
+const BASE_WORK: u64 = 1_500_000_000;
+const WORK_PER_BUFFER: u64 = 50_000;
+
+#[derive(Args)]
+pub struct Place {
+    /// The buffers, with the columns id, lower, upper and size; or - for standard input
+    file: PathBuf,
+    /// Where to write them with their offsets. With -, they go to standard output and the report to standard error
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+    /// Stop as soon as the buffers fit into this much, such as 1048576 or 1MiB [default: find the smallest arena]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
+    capacity: Option<u64>,
+    /// What all offsets are multiples of, besides each buffer's own alignment
+    #[arg(long, value_name = "N", value_parser = parse_alignment, default_value_t = 1)]
+    align: u64,
+    /// How long to search, counted in work so that results repeat: low, default or high
+    #[arg(long)]
+    effort: Option<Effort>,
+    /// The form of the report
+    #[arg(long, value_enum, default_value_t)]
+    format: Form,
+}
+
+/// All that `place` says. Its JSON form is this structure.
+#[derive(Serialize)]
+struct Report {
+    version: u32,
+    buffers: usize,
+    capacity: Option<u64>,
+    status: Status,
+    summary: String,
+    /// Absent if the pins rule out every placement.
+    #[serde(flatten)]
+    figures: Option<Figures>,
+    notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Status {
+    /// Proved to be the smallest, and within the capacity if there is one.
+    Optimal,
+    /// Within the capacity if there is one.
+    Placed,
+    /// Above the capacity, though a placement within it may exist.
+    NotFound,
+    /// Proved not to fit.
+    Impossible,
+}
+
+#[derive(Clone, Copy, Serialize)]
+struct Figures {
+    peak_memory_usage: u64,
+    arena_lower_bound: u64,
+    arena_bytes: u64,
+    fragmentation_ratio: f64,
+}
+
+impl Place {
+    pub(super) fn run(self) -> Result<Answer, Stop> {
+        self.output.iter().try_for_each(|path| require_writable(path))?;
+        let mut notes = Vec::new();
+        let buffers = buffers::read(&self.file, self.align, &mut notes)?;
+        notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
+
+        let mut settings = Settings::default();
+        settings.effort = self.effort.unwrap_or_default();
+        let mut work = settings.work("place", BASE_WORK + WORK_PER_BUFFER * buffers.len() as u64);
+        let blocks: Vec<_> = buffers.iter().map(Buffer::to_block).collect();
+        let (figures, (status, summary)) = match pack(&blocks, self.capacity, &mut work) {
+            Ok(packing) => {
+                let usage = buffers::check(&buffers, &packing.offsets)
+                    .map_err(|fault| Stop::PassFailed(fault.within("a bug in lowtide: the placement is not sound")))?;
+                self.write(&buffers, &packing.offsets)?;
+                let figures = Figures {
+                    peak_memory_usage: usage.peak,
+                    arena_lower_bound: packing.lower_bound,
+                    arena_bytes: usage.arena,
+                    fragmentation_ratio: (usage.arena - usage.peak) as f64 / usage.arena.max(1) as f64,
+                };
+                (Some(figures), self.judge(figures))
+            }
+            Err(error) => {
+                let cause = explain(error, &buffers).ok_or_else(|| Error::new(error).within(self.file.display()))?;
+                (None, (Status::Impossible, format!("No placement exists: {cause}.")))
+            }
+        };
+
+        let (buffers, capacity) = (buffers.len(), self.capacity);
+        let report = Report { version: VERSION, buffers, capacity, status, summary, figures, notes };
+        let text = if self.format == Form::Json { json(&report)? } else { report.to_text() };
+        if self.writes_to_stdout() {
+            tell(text.trim_end())
+        } else {
+            print(&text)?
+        }
+        Ok(matches!(status, Status::Optimal | Status::Placed).into())
+    }
+
+    fn judge(&self, figures: Figures) -> (Status, String) {
+        let Figures { arena_lower_bound: bound, arena_bytes: arena, .. } = figures;
+        match self.capacity {
+            Some(capacity) if bound > capacity => (
+                Status::Impossible,
+                format!("No placement exists within {}: at least {} are needed.", exact(capacity), exact(bound)),
+            ),
+            Some(capacity) if arena > capacity => {
+                let advice = if self.effort == Some(Effort::High) { "" } else { "; a higher --effort searches longer" };
+                let summary = format!("No placement was found within {}, nor ruled out{advice}.", exact(capacity));
+                (Status::NotFound, summary)
+            }
+            _ if arena == bound => (Status::Optimal, "The placement is optimal.".into()),
+            Some(_) => (Status::Placed, "The placement fits the capacity.".into()),
+            None => (Status::Placed, format!("The placement is at most {} above the smallest.", exact(arena - bound))),
+        }
+    }
+
+    fn writes_to_stdout(&self) -> bool {
+        self.output.as_deref() == Some(Path::new("-"))
+    }
+
+    fn write(&self, buffers: &[Buffer], offsets: &[u64]) -> Result<()> {
+        let Some(path) = &self.output else { return Ok(()) };
+        let text = buffers::to_csv(buffers, offsets)?;
+        if self.writes_to_stdout() { print(&text) } else { write_whole(path, text.as_bytes()) }
+    }
+}
+
+/// What is wrong with the pins, if they are the cause.
+fn explain(error: PackError, buffers: &[Buffer]) -> Option<String> {
+    match error {
+        PackError::Misaligned(index) => {
+            let Buffer { id, alignment, pinned, .. } = &buffers[index];
+            pinned.map(|pin| format!("`{id}` is pinned to {pin}, which is not a multiple of its alignment {alignment}"))
+        }
+        PackError::Overlap(a, b) => {
+            Some(format!("`{}` and `{}` are live together and pinned to the same bytes", buffers[a].id, buffers[b].id))
+        }
+        _ => None,
+    }
+}
+
+fn exact(bytes: u64) -> String {
+    format!("{} byte{}", format_count(bytes), if bytes == 1 { "" } else { "s" })
+}
+
+impl Report {
+    fn to_text(&self) -> String {
+        let summary = printable(&self.summary);
+        let Some(figures) = self.figures else { return format!("{summary}\n") };
+        let mut table = Table::new("<>><");
+        let mut row =
+            |name: &str, bytes, remark: &str| table.row([name, &format_count(bytes), &format_bytes(bytes), remark]);
+        let fragmentation = format!("{:.2}% fragmentation", 100.0 * figures.fragmentation_ratio);
+        row("peak", figures.peak_memory_usage, "");
+        row("lower bound", figures.arena_lower_bound, "");
+        row("arena", figures.arena_bytes, &fragmentation);
+        self.capacity.into_iter().for_each(|capacity| row("capacity", capacity, ""));
+        let count = format!("{} buffer{}", format_count(self.buffers as u64), if self.buffers == 1 { "" } else { "s" });
+        format!("{count}\n\n{table}\n{summary}\nChecked: no two live buffers overlap.\n")
+    }
+}
