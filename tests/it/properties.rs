@@ -69,6 +69,17 @@ fn no_plan_goes_below_the_lower_bound() {
 }
 
 #[test]
+fn the_source_of_a_copy_may_live_in_the_state_that_the_copy_updates() {
+    let text = r#"(
+        inputs: [(name: "s", type: "f32[256]")],
+        nodes: [(op: "acme.Make", out: ["a"], types: ["f32[256]"]), (op: "Identity", in: ["a"], out: ["y"])],
+        outputs: ["y"],
+        updates: {"y": "s"},
+    )"#;
+    assert_eq!(Analyses::new(&graph(text), &Settings::default()).get::<LowerBound>().bytes(), 1024);
+}
+
+#[test]
 fn the_planners_never_raise_the_peak_that_they_count_on() {
     for (seed, before, settings) in cases() {
         let peak = |pipeline| optimize(&before, pipeline, &settings).after.peak;

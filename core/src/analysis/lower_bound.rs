@@ -5,7 +5,7 @@
 //! *could* share a buffer form a family and count once, at the least that they could take. The bound is on these
 //! nodes: a pass that changes the arithmetic makes a new graph, with a bound of its own.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Analyses, Analysis};
 use crate::check::number_values;
@@ -72,8 +72,15 @@ impl Families {
             }
             let twin = *twins.entry(numbers[value]).or_insert(value);
             this.join(value, twin);
-            this.floors[value] = if is_free || may_be_state[value] { 0 } else { floor };
+            this.floors[value] = if is_free { 0 } else { floor };
             this.floors[value] = this.floors[value].min(this.floors[twin]);
+        }
+        // State is counted once, apart from all this, and any member of its family may live in it.
+        let states: FxHashSet<_> = graph.values().filter(|&v| may_be_state[v]).map(|v| this.root(v)).collect();
+        for value in graph.values() {
+            if states.contains(&this.root(value)) {
+                this.floors[value] = 0;
+            }
         }
         this
     }
