@@ -18,6 +18,7 @@
 
 mod buffers;
 mod cli;
+mod diff;
 mod file;
 mod job;
 mod report;

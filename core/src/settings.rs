@@ -80,7 +80,8 @@ pub enum Budget {
 }
 
 impl Budget {
-    fn bytes(self, peak: u64) -> u64 {
+    /// The limit in bytes, where a percentage is of `peak`.
+    pub fn bytes(self, peak: u64) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes,
             // In integers, so that 100% is the peak itself however large that is.

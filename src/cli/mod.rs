@@ -1,11 +1,13 @@
 //! The command line.
 
 mod debug;
+mod diff;
 mod opt;
 mod output;
 mod passes;
 mod place;
 mod report;
+mod snapshot;
 mod verify;
 
 use std::process::ExitCode;
@@ -44,6 +46,10 @@ enum Command {
     Verify(verify::Verify),
     /// Give offsets to bare buffers, listed in MiniMalloc's CSV format
     Place(place::Place),
+    /// Hold every graph in a folder to its stored report
+    Snapshot(snapshot::Snapshots),
+    /// Show what grew or shrank between two graphs or two JSON reports, and why
+    Diff(diff::Diff),
     /// List the passes with their options, the analyses and the targets
     Passes(passes::Passes),
 }
@@ -91,6 +97,8 @@ pub fn main() -> ExitCode {
         Command::Opt(command) => command.run(),
         Command::Verify(command) => command.run(),
         Command::Place(command) => command.run(),
+        Command::Snapshot(command) => command.run(),
+        Command::Diff(command) => command.run(),
         Command::Passes(command) => command.run(),
     });
     let (status, error) = match std::panic::catch_unwind(run) {

@@ -8,7 +8,7 @@ use lowtide_core::ir::Graph;
 use lowtide_core::pass::{Record, Registry};
 
 use super::debug::{Debugging, reproduce};
-use super::output::{Form, json, print, tell};
+use super::output::{ReportForm, print, tell};
 use super::{Answer, Stop};
 use crate::file::{Format, require_writable, to_text, write_graph};
 use crate::job::{Aims, Assumptions};
@@ -23,7 +23,7 @@ pub struct Opt {
     output: Option<PathBuf>,
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
-    format: Form,
+    format: ReportForm,
     /// Show why the passes left single nodes alone
     #[arg(long)]
     remarks: bool,
@@ -67,13 +67,10 @@ impl Opt {
         self.write(&outcome.graph, file.format)?;
 
         // Advice takes time, and only JSON shows that for the graph before.
-        let advised_before = Some(&file.graph).filter(|_| self.format == Form::Json);
+        let advised_before = Some(&file.graph).filter(|_| self.format == ReportForm::Json);
         let report = Report::of_graph(&file.graph, &settings, file.notes).with_outcome(&pipeline, &outcome, &settings);
         let report = report.with_advice(advised_before, Some(&outcome.graph), &settings);
-        let text = match self.format {
-            Form::Text => report.to_text(self.remarks),
-            Form::Json => json(&report)?,
-        };
+        let text = self.format.render(&report, &[&file.graph, &outcome.graph], &settings, self.remarks)?;
         if self.writes_to_stdout() {
             tell(text.trim_end())
         } else {

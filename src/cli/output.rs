@@ -4,15 +4,48 @@ use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
 use clap::ValueEnum;
-use lowtide_core::{Error, Result};
+use lowtide_core::analysis::Analyses;
+use lowtide_core::ir::Graph;
+use lowtide_core::{Error, Result, Settings};
 use serde::Serialize;
 
-/// The form of a report.
+use crate::report::{Page, Report, to_dot};
+
+/// The form of an answer: for people, or for programs.
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum Form {
     #[default]
     Text,
     Json,
+}
+
+/// The form of a report on a graph.
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum ReportForm {
+    /// One screen
+    #[default]
+    Text,
+    /// Every figure, for programs and for `lowtide diff`
+    Json,
+    /// A comment for a pull request
+    Markdown,
+    /// One page with charts, which needs no network
+    Html,
+    /// The graph for Graphviz, coloured by buffer
+    Dot,
+}
+
+impl ReportForm {
+    /// `graphs` has the graph before, and the graph after if the report has one.
+    pub fn render(self, report: &Report, graphs: &[&Graph], settings: &Settings, with_remarks: bool) -> Result<String> {
+        Ok(match self {
+            Self::Text => report.to_text(with_remarks),
+            Self::Json => json(report)?,
+            Self::Markdown => report.to_markdown(with_remarks),
+            Self::Html => Page::of(report, graphs, settings, with_remarks).to_html(),
+            Self::Dot => graphs.last().map(|graph| to_dot(&Analyses::new(graph, settings))).unwrap_or_default(),
+        })
+    }
 }
 
 /// Writes to standard output. A reader that has gone away is no fault.

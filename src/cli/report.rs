@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use lowtide_core::analysis::{Analyses, AnalysisDef};
 
-use super::output::{Form, json, print, tell};
+use super::output::{ReportForm, print, tell};
 use super::{Answer, Stop};
 use crate::job::Assumptions;
 use crate::report::{self, printable};
@@ -16,7 +16,7 @@ pub struct Report {
     file: PathBuf,
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
-    format: Form,
+    format: ReportForm,
     /// Print this analysis instead of the report; `lowtide passes` lists them
     #[arg(long, value_name = "NAME", value_parser = AnalysisDef::named, conflicts_with = "format")]
     analysis: Option<&'static AnalysisDef>,
@@ -36,8 +36,7 @@ impl Report {
             (Some(def), _) => {
                 def.describe(&Analyses::new(graph, &settings)).lines().map(|line| printable(line) + "\n").collect()
             }
-            (None, Form::Text) => report().to_text(false),
-            (None, Form::Json) => json(&report())?,
+            (None, form) => form.render(&report(), &[graph], &settings, false)?,
         })?;
         Ok(Answer::Yes)
     }

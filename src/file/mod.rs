@@ -67,7 +67,7 @@ impl GraphFile {
         Self::from_text(&Text::decode(Path::new(name), text.as_bytes())?, None, sizes)
     }
 
-    fn from_text(text: &Text, format: Option<Format>, sizes: &Sizes) -> Result<Self> {
+    pub(crate) fn from_text(text: &Text, format: Option<Format>, sizes: &Sizes) -> Result<Self> {
         let format = format.unwrap_or(if text.looks_like_json() { Format::Json } else { Format::Ron });
         text.require_version(document::VERSION)?;
         let document: Document = text.parse(format)?;

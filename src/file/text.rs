@@ -73,6 +73,11 @@ impl<'a> Text<'a> {
         self.tokens().peek() == "{"
     }
 
+    /// Whether there is a value at the end of `path`.
+    pub fn has(&self, path: &[Segment]) -> bool {
+        self.locate(path).1
+    }
+
     /// Refuses a later version. This comes before parsing, which would stumble over whatever that version added.
     pub fn require_version(&self, newest: u32) -> Result<()> {
         let (span, true) = self.locate(&["version".into()]) else { return Ok(()) };

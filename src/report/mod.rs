@@ -3,6 +3,9 @@
 mod advice;
 mod analysis;
 mod analyzer;
+mod dot;
+mod markdown;
+mod page;
 mod stable;
 mod table;
 mod text;
@@ -12,13 +15,18 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use advice::Saving;
 pub use analysis::{Holder, LiveValue, MemoryAnalysis};
 pub use analyzer::{MemoryAnalyzer, MemoryHotspot, MemoryUsageReport};
+pub(crate) use dot::to_dot;
 use lowtide_core::Settings;
 use lowtide_core::analysis::Analyses;
 use lowtide_core::check::Results;
 use lowtide_core::ir::{Graph, Sizes};
 use lowtide_core::pass::{Outcome, Pipeline, Record};
+pub(crate) use markdown::Markdown;
+pub(crate) use page::Page;
 use serde::{Deserialize, Serialize};
+use table::escape_xml;
 pub(crate) use table::{Table, printable};
+pub(crate) use text::{format_cost, percent_change, section, signed_bytes, titled};
 
 use crate::file::serialize_cost;
 
@@ -173,6 +181,16 @@ impl Report {
 
     pub fn passes(&self) -> &[PassRun] {
         self.passes.as_deref().unwrap_or_default()
+    }
+
+    /// The passes that changed or counted something.
+    fn active_passes(&self) -> impl Iterator<Item = &PassRun> {
+        self.passes().iter().filter(|pass| pass.changed || !pass.statistics.is_empty())
+    }
+
+    /// The graph's name, or a stand-in.
+    pub fn title(&self) -> &str {
+        if self.name.is_empty() { "graph" } else { &self.name }
     }
 }
 

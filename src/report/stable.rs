@@ -35,7 +35,7 @@ impl Report {
             lines.extend((!entries.is_empty()).then(|| [String::new(), format!("{title}:")]).into_iter().flatten());
             lines.extend(entries.into_iter().map(|entry| format!("  {}", entry.trim_end())));
         };
-        let changed = self.passes().iter().filter(|pass| pass.changed || !pass.statistics.is_empty());
+        let changed = self.active_passes();
         section(
             "passes",
             changed.map(|p| format!("{} {:+} {}", p.name, p.change(), p.summary(|n| n.to_string()))).collect(),

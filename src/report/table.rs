@@ -9,6 +9,11 @@ pub(crate) fn printable(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
+/// Text that is not markup in HTML or XML.
+pub(super) fn escape_xml(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
 /// Rows that print indented, with their columns lined up.
 pub(crate) struct Table {
     /// One character for each column: `<` to align it left, `>` to align it right.

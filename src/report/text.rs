@@ -19,14 +19,14 @@ pub(crate) fn format_cost(cost: f64) -> String {
     if cost < 1e6 { ((cost * 1e3).round() / 1e3).to_string() } else { format!("{cost:.2e}") }
 }
 
-fn section(title: &str, lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+pub(crate) fn section(title: &str, lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let mut table = Table::new("<");
     lines.into_iter().for_each(|line| table.row([line]));
     titled(title, &table)
 }
 
 /// Nothing, for an empty table.
-fn titled(title: &str, table: &Table) -> String {
+pub(crate) fn titled(title: &str, table: &Table) -> String {
     let rows: String = table.to_string().lines().map(|line| format!("  {line}\n")).collect();
     if rows.is_empty() { rows } else { format!("  {}\n{rows}", printable(title)) }
 }
@@ -35,7 +35,7 @@ impl Report {
     /// One screen. The remarks about single nodes are in it only if `with_remarks`.
     pub fn to_text(&self, with_remarks: bool) -> String {
         let sections = [
-            format!("{}\n", printable(&self.headline())),
+            printable(&format!("{}: {}", self.title(), self.circumstances().join(", "))) + "\n",
             self.figures().to_string(),
             self.sparklines().to_string(),
             self.pass_table().to_string(),
@@ -52,9 +52,9 @@ impl Report {
         sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
     }
 
-    /// The graph and the assumptions, on one line.
-    pub(crate) fn headline(&self) -> String {
-        let Self { name, assumptions, before, .. } = self;
+    /// The graph's size and the assumptions, in a few words each.
+    pub(super) fn circumstances(&self) -> Vec<String> {
+        let Self { assumptions, before, .. } = self;
         let mut parts =
             vec![format!("{} node{}", format_count(before.nodes as u64), if before.nodes == 1 { "" } else { "s" })];
         parts.extend(assumptions.dims.iter().map(|(name, size)| format!("{name}={size}")));
@@ -63,7 +63,7 @@ impl Report {
         parts.extend(
             (before.weight_bytes > 0).then(|| format!("weights {} (counted apart)", format_bytes(before.weight_bytes))),
         );
-        format!("{}: {}", if name.is_empty() { "graph" } else { name }, parts.join(", "))
+        parts
     }
 
     /// The notes, and what the figures take on trust.
@@ -129,7 +129,7 @@ impl Report {
         table
     }
 
-    fn sparklines(&self) -> Table {
+    pub(super) fn sparklines(&self) -> Table {
         const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
         let top = u128::from(self.before.peak_memory_usage.max(self.last().peak_memory_usage).max(1));
         let bar = |&bytes: &u64| BARS[((u128::from(bytes) * 8).div_ceil(top) as usize).clamp(1, 8) - 1];
@@ -142,7 +142,7 @@ impl Report {
 
     fn pass_table(&self) -> Table {
         let mut table = Table::new("<>><");
-        for (row, pass) in self.passes().iter().filter(|pass| pass.changed || !pass.statistics.is_empty()).enumerate() {
+        for (row, pass) in self.active_passes().enumerate() {
             if row == 0 {
                 table.row(["pass", "peak", "change"]);
             }

@@ -4,6 +4,7 @@
 
 use std::path::Path;
 
+use lowtide_core::ir::Sizes;
 use lowtide_core::pass::Pipeline;
 use lowtide_core::units::parse_percent;
 use lowtide_core::{Budget, Effort, Error, Result, Target};
@@ -29,6 +30,9 @@ pub struct Case {
     #[serde(deserialize_with = "parsed")]
     effort: Option<Effort>,
     dims: Map<u64>,
+    /// The `dims` of the folders around a graph, which it need not have.
+    #[serde(skip)]
+    pub shared_dims: Sizes,
     #[serde(deserialize_with = "target")]
     target: Option<&'static Target>,
     keep_inputs: Option<bool>,
@@ -78,7 +82,8 @@ impl Case {
             budget: self.budget.or(outer.budget),
             max_overhead: self.max_overhead.or(outer.max_overhead),
             effort: self.effort.or(outer.effort),
-            dims: outer.dims.0.into_iter().chain(self.dims.0).collect(),
+            dims: self.dims,
+            shared_dims: outer.shared_dims.into_iter().chain(outer.dims.0).collect(),
             target: self.target.or(outer.target),
             keep_inputs: self.keep_inputs.or(outer.keep_inputs),
             align: self.align.or(outer.align),

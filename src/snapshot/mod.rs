@@ -1,15 +1,19 @@
 //! Stored reports for a folder of graphs.
 
 mod config;
+mod store;
 
 use std::path::{Path, PathBuf};
 
 use config::{CONFIG_FILE, Case, Config};
-use lowtide_core::pass::Registry;
-use lowtide_core::{Error, Result};
+use lowtide_core::ir::Sizes;
+use lowtide_core::pass::{Pipeline, Registry};
+use lowtide_core::{Error, Result, Settings};
+pub(crate) use store::{Slot, Store, normalized};
 
+use crate::job::Aims;
 use crate::report::Report;
-use crate::{Format, to_text};
+use crate::{Format, GraphFile, to_text};
 
 /// The report on one graph, in the form that is stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,7 +28,7 @@ pub struct Snapshot {
 /// Runs every graph in a folder and its subfolders, as the `lowtide.ron` files there say, with the linked passes.
 pub fn snapshots_of(folder: impl AsRef<Path>) -> Result<Vec<Snapshot>> {
     let registry = Registry::linked()?;
-    find_graphs(folder.as_ref(), &[])?.iter().map(|graph| graph.snapshot(&registry)).collect()
+    find_graphs(folder.as_ref(), &[])?.iter().map(|graph| graph.prepare(&registry)?.run()).collect()
 }
 
 /// A graph's file, and how to run it.
@@ -53,7 +57,7 @@ pub(crate) fn find_graphs(folder: &Path, excluded: &[PathBuf]) -> Result<Vec<Sub
             // Links to folders are not followed, since they can form a loop.
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 folders.push((path, format!("{prefix}{file_name}__"), config.shared.clone()));
-            } else if matches!(Format::of(&path), Ok(Some(_))) {
+            } else if is_graph(&path) {
                 subjects.push(Subject { name: format!("{prefix}{file_name}"), case: config.case_of(&file_name), path });
             }
         }
@@ -67,21 +71,53 @@ pub(crate) fn find_graphs(folder: &Path, excluded: &[PathBuf]) -> Result<Vec<Sub
     }
 }
 
+fn is_graph(path: &Path) -> bool {
+    matches!(Format::of(path), Ok(Some(_)))
+}
+
+/// A graph that has been read and found fit to run, so that whatever fails from here on is the fault of a pass.
+pub(crate) struct Job<'a> {
+    subject: &'a Subject,
+    registry: &'a Registry,
+    aims: Aims,
+    settings: Settings,
+    pipeline: Pipeline,
+    file: GraphFile,
+}
+
 impl Subject {
-    pub fn snapshot(&self, registry: &Registry) -> Result<Snapshot> {
-        let (assumptions, aims) = self.case.job();
+    pub fn prepare<'a>(&'a self, registry: &'a Registry) -> Result<Job<'a>> {
+        let (mut assumptions, aims) = self.case.job();
         let settings = aims.settings(&assumptions);
         let pipeline = aims.pipeline(registry, settings.target).map_err(|error| error.within(self.path.display()))?;
+        assumptions.dims.splice(..0, self.shared_dims()?);
         let mut file = assumptions.read(&self.path)?;
         assumptions.admit(&mut file, &self.path)?;
+        Ok(Job { subject: self, registry, aims, settings, pipeline, file })
+    }
+
+    /// The folder's sizes for the dimensions that this graph has.
+    fn shared_dims(&self) -> Result<Sizes> {
+        let mut sizes = self.case.shared_dims.clone();
+        if !sizes.is_empty() {
+            let (plain, bounded) = GraphFile::read(&self.path, &Sizes::new())?.graph.dimension_names();
+            sizes.retain(|name, _| plain.contains(name) || bounded.contains(name));
+        }
+        Ok(sizes)
+    }
+}
+
+impl Job<'_> {
+    pub fn run(self) -> Result<Snapshot> {
+        let Self { subject, registry, aims, settings, pipeline, file } = self;
         let outcome = aims.manager(registry, &settings).run(&file.graph, &pipeline);
-        let outcome = outcome.map_err(|failure| failure.error.within(self.path.display()))?;
+        let outcome = outcome.map_err(|failure| failure.error.within(subject.path.display()))?;
         let report = Report::of_graph(&file.graph, &settings, file.notes).with_outcome(&pipeline, &outcome, &settings);
-        let is_detailed = self.case.details.unwrap_or(false);
+        let is_detailed = subject.case.details.unwrap_or(false);
         let mut text = report.to_stable_text(is_detailed);
         if is_detailed {
             text += &format!("\n{}", to_text(&outcome.graph, Format::Ron)?);
         }
-        Ok(Snapshot { name: self.name.clone(), text })
+        Ok(Snapshot { name: subject.name.clone(), text })
     }
 }

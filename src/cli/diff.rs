@@ -1,0 +1,92 @@
+//! `lowtide diff`.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+use lowtide_core::{Budget, Error, Result};
+
+use super::output::{json, print};
+use super::{Answer, Stop};
+use crate::GraphFile;
+use crate::file::text::Text;
+use crate::file::{Format, read_bytes};
+use crate::job::Assumptions;
+use crate::report::{Report, VERSION};
+
+#[derive(Args)]
+pub struct Diff {
+    /// A graph, or what `report` or `opt` printed with --format json; - is standard input
+    old: PathBuf,
+    /// The graph or report to compare it with
+    new: PathBuf,
+    /// The form of the comparison
+    #[arg(long, value_enum, default_value_t)]
+    format: Form,
+    /// Exit with 1 if the peak or the arena grows by more than this: 2%, 1MiB or 0
+    #[arg(long, value_name = "GROWTH", allow_hyphen_values = true)]
+    fail_above: Option<Budget>,
+    #[command(flatten)]
+    assumptions: Assumptions,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Form {
+    #[default]
+    Text,
+    Json,
+    Markdown,
+}
+
+enum Side {
+    Graph(Box<GraphFile>),
+    Report(Box<Report>),
+}
+
+impl Diff {
+    pub(super) fn run(self) -> Result<Answer, Stop> {
+        let (old, new) = (self.read(&self.old)?, self.read(&self.new)?);
+        let Assumptions { dims, target, keep_inputs, align, .. } = &self.assumptions;
+        if let (Side::Report(_), Side::Report(_)) = (&old, &new)
+            && (!dims.is_empty() || target.is_some() || *keep_inputs || align.is_some())
+        {
+            let error = Error::new("assumptions cannot change reports that are already made");
+            return Err(error.with_help("give them to `report` or `opt`, or compare the graphs").into());
+        }
+        let diff =
+            crate::diff::Diff::new(&self.report(old, &self.old)?, &self.report(new, &self.new)?, self.fail_above);
+        print(&match self.format {
+            Form::Text => diff.to_text(),
+            Form::Json => json(&diff)?,
+            Form::Markdown => diff.to_markdown(),
+        })?;
+        Ok(diff.passed().into())
+    }
+
+    fn read(&self, path: &Path) -> Result<Side> {
+        let graph = |file: GraphFile| Side::Graph(file.into());
+        if !matches!(Format::of(path)?, None | Some(Format::Json)) {
+            return self.assumptions.read(path).map(graph);
+        }
+        let bytes = read_bytes(path)?;
+        let text = Text::decode(path, &bytes)?;
+        if text.looks_like_json() && text.has(&["before".into(), "peak_memory_usage".into()]) {
+            text.require_version(VERSION)?;
+            return text.parse(Format::Json).map(Side::Report);
+        }
+        // A pipe can be read only once.
+        match path.is_file() {
+            true => self.assumptions.read(path).map(graph),
+            false => GraphFile::from_text(&text, None, &self.assumptions.dims.iter().cloned().collect()).map(graph),
+        }
+    }
+
+    fn report(&self, side: Side, path: &Path) -> Result<Report> {
+        match side {
+            Side::Report(report) => Ok(*report),
+            Side::Graph(mut file) => {
+                self.assumptions.admit(&mut file, path)?;
+                Ok(Report::of_graph(&file.graph, &self.assumptions.settings(), file.notes))
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! `lowtide snapshot`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use clap::Args;
+use lowtide_core::pass::Registry;
+use lowtide_core::{Error, Result};
+use similar::TextDiff;
+
+use super::output::{print, tell};
+use super::{Answer, Stop};
+use crate::report::printable;
+use crate::snapshot::{Slot, Snapshot, Store, find_graphs, normalized};
+
+#[derive(Args)]
+pub struct Snapshots {
+    /// The folder of graphs. A lowtide.ron in it says how each is run
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// Where the reports are stored [default: DIR/snapshots]
+    #[arg(long, value_name = "DIR")]
+    snapshots: Option<PathBuf>,
+    /// Accept the reports as they are now, and delete those whose graphs are gone
+    #[arg(long)]
+    update: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Finding {
+    Unchanged,
+    Changed,
+    /// A graph has no snapshot.
+    Missing,
+    /// A snapshot has no graph.
+    Stale,
+    /// A graph could not be read or run.
+    Failed,
+}
+
+impl Snapshots {
+    pub(super) fn run(self) -> Result<Answer, Stop> {
+        let registry = Registry::linked()?;
+        let store = Store { folder: self.snapshots.clone().unwrap_or_else(|| self.folder.join("snapshots")) };
+        let subjects = find_graphs(&self.folder, std::slice::from_ref(&store.folder))?;
+        let names: BTreeSet<_> = subjects.iter().map(|subject| subject.name.clone()).collect();
+        let stored = store.names(Slot::Accepted)?;
+        // With a mistyped folder, --update would otherwise delete every snapshot.
+        if names.is_empty() && (stored.is_empty() || (self.update && self.snapshots.is_some())) {
+            return Err(Error::new(format!("there are no graph files in {}", self.folder.display())).into());
+        }
+
+        let (mut findings, mut errors, mut has_pass_failed) = (Vec::new(), Vec::new(), false);
+        for subject in &subjects {
+            match subject.prepare(&registry).and_then(|job| job.run().inspect_err(|_| has_pass_failed = true)) {
+                Ok(snapshot) => findings.push(self.compare(&snapshot, &store)?),
+                Err(error) => {
+                    findings.push(self.announce(Finding::Failed, &subject.name, "")?);
+                    errors.push(error.to_string());
+                }
+            }
+        }
+        for name in stored.difference(&names) {
+            if self.update {
+                store.remove(name, Slot::Accepted)?;
+            }
+            findings.push(self.announce(Finding::Stale, name, "")?);
+        }
+        store.names(Slot::Pending)?.difference(&names).try_for_each(|name| store.remove(name, Slot::Pending))?;
+
+        let differs = findings.iter().any(|finding| !matches!(finding, Finding::Unchanged | Finding::Failed));
+        let advice = if differs && !self.update { "To accept this, run again with --update.\n" } else { "" };
+        print(&format!("Snapshots: {}.\n{advice}", self.tally(&findings)))?;
+        match Error::new(errors.join("\n\nerror: ")) {
+            _ if errors.is_empty() => Ok((self.update || !differs).into()),
+            error if has_pass_failed => Err(Stop::PassFailed(error)),
+            error => Err(Stop::BadInput(error)),
+        }
+    }
+
+    fn compare(&self, snapshot: &Snapshot, store: &Store) -> Result<Finding> {
+        let (name, new) = (&snapshot.name, normalized(&snapshot.text));
+        let old = store.read(name)?;
+        if old.as_ref() == Some(&new) {
+            return store.remove(name, Slot::Pending).map(|()| Finding::Unchanged);
+        }
+        if self.update {
+            store.write(snapshot, Slot::Accepted)?;
+            store.remove(name, Slot::Pending)?;
+        } else if let Some(Err(error)) = (!is_ci()).then(|| store.write(snapshot, Slot::Pending)) {
+            tell(format!("note: {}", printable(error.message())));
+        }
+        let Some(old) = old else { return self.announce(Finding::Missing, name, "") };
+        let diff = TextDiff::from_lines(&old, &new).unified_diff().context_radius(2).to_string();
+        let diff: String = diff.lines().map(|line| format!("  {}\n", printable(line.trim_end()))).collect();
+        self.announce(Finding::Changed, name, &(diff + "\n"))
+    }
+
+    fn announce(&self, finding: Finding, name: &str, details: &str) -> Result<Finding> {
+        let why = match finding {
+            Finding::Missing if !self.update => " has no snapshot",
+            Finding::Stale => " has a snapshot, but no graph",
+            _ => "",
+        };
+        print(&format!("{}: {}{why}\n{details}", self.word(finding), printable(name))).map(|()| finding)
+    }
+
+    fn word(&self, finding: Finding) -> &'static str {
+        let (found, mended) = match finding {
+            Finding::Unchanged => ("unchanged", "unchanged"),
+            Finding::Changed => ("changed", "updated"),
+            Finding::Missing => ("missing", "added"),
+            Finding::Stale => ("stale", "deleted"),
+            Finding::Failed => ("failed", "failed"),
+        };
+        if self.update { mended } else { found }
+    }
+
+    fn tally(&self, findings: &[Finding]) -> String {
+        let mut counts = BTreeMap::<_, usize>::new();
+        findings.iter().for_each(|&finding| *counts.entry(finding).or_default() += 1);
+        counts
+            .into_iter()
+            .map(|(finding, count)| format!("{count} {}", self.word(finding)))
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+}
+
+/// As insta has it: where nobody can review them, no pending snapshots are written.
+fn is_ci() -> bool {
+    std::env::var_os("CI").is_some_and(|value| !["", "0", "false"].iter().any(|no| value == *no))
+}
