@@ -10,7 +10,7 @@ macro_rules! curve {
         uniform($name, 1..=1).attrs(&[$((stringify!($attr), Float)),*]).flops(per_output::<10>).formula(|site| {
             Ok(by_lane!(site.input(0)?.dtype; f32, f64 => {
                 $(let $attr = site.float(stringify!($attr)).unwrap_or($default) as L;)*
-                Formula::new(move |[$x]: [L; 1]| $value)
+                Formula::new(#[inline(always)] move |[$x]: [L; 1]| $value)
             }))
         })
     };
@@ -72,6 +72,11 @@ register_op! {
     uniform("Gelu", 1..=1).attrs(&[("approximate", Text)]).flops(per_output::<15>).formula(|site| {
         gelu(site, site.choice("approximate", &["none", "tanh"])? == "tanh")
     }),
+    uniform("GeGLU", 2..=2).attrs(&[("approximate", Text)]).flops(per_output::<16>).formula(gated_gelu),
+    uniform("SwiGLU", 2..=2).attrs(&[("alpha", Float)]).flops(per_output::<12>).formula(|site| {
+        let alpha = site.float("alpha").unwrap_or(1.0);
+        formula!(site.input(0)?.dtype; f32, f64 => move |[gate, x]| gate * (alpha as L * gate).sigmoid() * x)
+    }),
 
     uniform("com.microsoft.Gelu", 1..=1).flops(per_output::<15>).formula(|site| gelu(site, false)),
     uniform("com.microsoft.BiasGelu", 2..=2).flops(per_output::<15>).formula(|site| gelu(site, false)),
@@ -82,8 +87,65 @@ register_op! {
 
 /// The GELU of the operand, or of the sum of two.
 fn gelu(site: &Site, is_approximate: bool) -> Result<Formula> {
-    Ok(by_lane!(site.input(0)?.dtype; f32, f64 => match is_approximate {
-        true => Formula::fold(L::plus, |x| gelu!(tanh x)),
-        false => Formula::fold(L::plus, |x| gelu!(exact x)),
+    Ok(by_lane!(site.input(0)?.dtype; f32, f64 => match (site.operand(1), is_approximate) {
+        (None, true) => Formula::new(#[inline(always)] |[x]: [L; 1]| gelu!(tanh x)),
+        (None, false) => Formula::new(#[inline(always)] |[x]: [L; 1]| gelu!(exact x)),
+        (_, true) => Formula::new(#[inline(always)] |[x, bias]: [L; 2]| gelu!(tanh x + bias)),
+        (_, false) => Formula::new(#[inline(always)] |[x, bias]: [L; 2]| gelu!(exact x + bias)),
     }))
+}
+
+fn gated_gelu(site: &Site) -> Result<Formula> {
+    match site.choice("approximate", &["none", "tanh"])? {
+        "tanh" => formula!(site.input(0)?.dtype; f32, f64 => |[gate, x]| gelu!(tanh gate) * x),
+        _ => formula!(site.input(0)?.dtype; f32, f64 => |[gate, x]| gelu!(exact gate) * x),
+    }
+}
+
+/// An activation that another op names in an attribute, and applies in place.
+pub(crate) type Activation = Box<dyn Fn(&mut [f32]) + Send + Sync>;
+
+/// The activation of this name. It takes as many parameters from each list as it has: an alpha, then a beta.
+pub(crate) fn named(
+    name: &str,
+    mut alpha: impl FnMut() -> Option<f64>,
+    mut beta: impl FnMut() -> Option<f64>,
+) -> Result<Activation> {
+    macro_rules! all {
+        ($($parameter:ident = $default:expr,)* |$x:ident| $value:expr) => {{
+            $(let $parameter = $parameter().map_or($default, |given| given as f32);)*
+            Box::new(move |numbers: &mut [f32]| numbers.iter_mut().for_each(|number| *number = { let $x = *number; $value }))
+        }};
+    }
+    Ok(match name.to_lowercase().as_str() {
+        "relu" => all!(|x| x.larger(0.0)),
+        "tanh" => all!(|x| x.hyperbolic_tangent()),
+        "sigmoid" => all!(|x| x.sigmoid()),
+        "softsign" => all!(|x| x / (1.0 + x.abs())),
+        "softplus" => all!(|x| softplus!(x)),
+        "elu" => all!(alpha = 1.0, |x| if x < 0.0 { alpha * x.exp_m1() } else { x }),
+        "leakyrelu" => all!(alpha = 0.01, |x| if x < 0.0 { alpha * x } else { x }),
+        "thresholdedrelu" => all!(alpha = 1.0, |x| if x > alpha { x } else { 0.0 }),
+        "affine" => all!(alpha = 1.0, beta = 0.0, |x| alpha * x + beta),
+        "scaledtanh" => all!(alpha = 1.0, beta = 1.0, |x| alpha * (beta * x).hyperbolic_tangent()),
+        "hardsigmoid" => all!(alpha = 0.2, beta = 0.5, |x| (alpha * x + beta).clamp(0.0, 1.0)),
+        "clip" => all!(alpha = f32::MIN, beta = f32::MAX, |x| x.larger(alpha).smaller(beta)),
+        _ => bail!("there is no kernel for the activation `{name}`"),
+    })
+}
+
+/// The kernel that applies the activation which the node names to what `run` gives back.
+pub(crate) fn followed_by_activation(
+    site: &Site,
+    run: for<'a> fn(&mut Call<'a>) -> Result<&'a mut [f32]>,
+) -> Result<Kernel> {
+    let listed = site.attr("activation_params").and_then(Attr::as_floats).unwrap_or_default();
+    let parameter = |index: usize, name| listed.get(index).copied().or(site.float(name));
+    let (alpha, beta) = (parameter(0, "activation_alpha"), parameter(1, "activation_beta"));
+    let activation = site.text("activation").map(|name| named(name, || alpha, || beta)).transpose()?;
+    in_floats(site, move |call| {
+        let result = run(call)?;
+        activation.iter().for_each(|activation| activation(result));
+        Ok(())
+    })
 }

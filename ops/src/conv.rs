@@ -1,28 +1,39 @@
 //! Convolution and its transpose.
 
+use crate::activation::followed_by_activation;
+use crate::convolve::Convolution;
+use crate::gemm::Multiply;
+use crate::grid::Grid;
 use crate::prelude::*;
-use crate::window::{Slide, output_shape};
+use crate::window::{Slide, output_shape, window_attrs};
 
-/// The attributes of a transposed convolution. A plain one takes all but the last two.
-const ALL_ATTRS: Signature = &[
-    ("auto_pad", Text),
-    ("dilations", Ints),
-    ("group", Int),
-    ("kernel_shape", Ints),
-    ("pads", Ints),
-    ("strides", Ints),
-    ("output_padding", Ints),
-    ("output_shape", Ints),
-];
-pub(crate) const CONV_ATTRS: Signature = ALL_ATTRS.split_at(6).0;
+pub(crate) const CONV_ATTRS: Signature = window_attrs![("group", Int)];
 
 register_op! {
-    OpDef::new("Conv", 2..=3, |site| one(common_dtype(site, 0..3)?, conv_shape(site, 1, 2)?))
-        .attrs(CONV_ATTRS)
-        .flops(conv_flops::<1>),
+    OpDef::new("Conv", 2..=3, conv_rule).attrs(CONV_ATTRS).flops(conv_flops::<1>).kernel(|site| {
+        let kernel = in_lanes!(site; f32, f64 => |call| conv::<L>(call).map(drop))?;
+        Ok(convolution(site, 1)?.with_scratch(kernel, site, site.input(0)?.dtype))
+    }),
     OpDef::new("ConvTranspose", 2..=3, transposed_rule)
-        .attrs(ALL_ATTRS)
-        .flops(|site| Some(per_input::<2>(site)? * work(site, &site.input(1).ok()?.shape[1..])?)),
+        .attrs(window_attrs![("group", Int), ("output_padding", Ints), ("output_shape", Ints)])
+        .flops(|site| Some(per_input::<2>(site)? * work(site, &site.input(1).ok()?.shape[1..])?))
+        .kernel(|site| {
+            let kernel = in_lanes!(site; f32, f64 => conv_transpose::<L>)?;
+            Ok(transposed(site)?.with_scratch(kernel, site, site.input(0)?.dtype))
+        }),
+    OpDef::new("DeformConv", 3..=5, |site| one(common_dtype(site, 0..5)?, conv_shape(site, 1, 3)?))
+        .attrs(window_attrs![("group", Int), ("offset_group", Int)])
+        .flops(conv_flops::<1>),
+    OpDef::new("com.microsoft.FusedConv", 2..=4, conv_rule)
+        .attrs(window_attrs![("group", Int), ("activation", Text), ("activation_params", Floats)])
+        .flops(conv_flops::<1>)
+        .kernel(|site| Ok(convolution(site, 1)?.with_scratch(followed_by_activation(site, conv)?, site, DType::F32))),
+}
+
+fn conv_rule(site: &Site) -> Facts {
+    let shape = conv_shape(site, 1, 2)?;
+    broadcasts_to(site, 3, &shape)?;
+    one(common_dtype(site, 0..4)?, shape)
 }
 
 /// The image, the filters in the slot `filters`, and the number of groups.
@@ -68,4 +79,30 @@ fn transposed_rule(site: &Site) -> Facts {
     expect_shape(site, 2, &channels)?;
     let slides = Slide::backward(site, &x.shape[2..], &w.shape[2..])?;
     one(common_dtype(site, 0..3)?, output_shape(&x.shape[0], &channels[0], slides))
+}
+
+/// The convolution of the first operand with the filters in this slot, at the sizes to plan for.
+pub(crate) fn convolution(site: &Site, filters: usize) -> Result<Convolution> {
+    let (x, w, groups) = operands(site, filters)?;
+    let grid = Grid::forward(site, &Slide::forward(site, &x.shape[2..], &w.shape[2..])?);
+    Ok(Convolution::new(grid, groups as usize, [0, 1].map(|axis| planned(site, &w.shape[axis])), false))
+}
+
+fn transposed(site: &Site) -> Result<Convolution> {
+    let (x, w, groups) = operands(site, 1)?;
+    let grid = Grid::backward(site, &Slide::backward(site, &x.shape[2..], &w.shape[2..])?);
+    Ok(Convolution::new(grid, groups as usize, [0, 1].map(|axis| planned(site, &w.shape[axis])), true))
+}
+
+fn conv<'a, L: Multiply>(call: &mut Call<'a>) -> Result<&'a mut [L]> {
+    let (shape, target) = (call.shape(0), call.output::<L>(0)?);
+    convolution(&call.site(), 1)?.run([0, 1, 2].map(|slot| call.elements(slot)), target, call)?;
+    if let Some(addend) = call.operand(3) {
+        target.iter_mut().zip(addend.broadcast(&shape).numbers()).for_each(|(sum, addend)| *sum = sum.plus(addend));
+    }
+    Ok(target)
+}
+
+fn conv_transpose<L: Multiply>(call: &mut Call) -> Result<()> {
+    transposed(&call.site())?.run([0, 1, 2].map(|slot| call.elements::<L>(slot)), call.output(0)?, call)
 }

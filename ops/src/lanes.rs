@@ -29,10 +29,30 @@ macro_rules! formula {
 }
 pub(crate) use formula;
 
+/// The kernel that runs a function written for `L`, which is the lane of the first operand and one of those listed.
+///
+/// It serves narrower types through scratch.
+macro_rules! in_lanes {
+    ($site:expr; $($lane:ty),+ => $run:expr) => {{
+        let dtype = $site.input(0)?.dtype;
+        by_lane!(dtype; $($lane),+ => converting($site, $run)?.in_lane::<L>($site, dtype))
+    }};
+}
+pub(crate) use in_lanes;
+
+/// Compiles a block a second time, for wider vectors. Only what is inlined into it gains, so write loops as `for`.
+macro_rules! wide {
+    ($($work:tt)+) => { lowtide_core::op::vectorized(#[inline(always)] || { $($work)+ }) };
+}
+pub(crate) use wide;
+
 /// Arithmetic that wraps around on integers, and keeps a NaN on floats.
 pub(crate) trait Number: Lane {
     const ONE: Self;
 
+    /// The nearest number, or for integers the nearest towards zero.
+    fn of(number: f64) -> Self;
+    fn as_f64(self) -> f64;
     fn plus(self, other: Self) -> Self;
     fn minus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
@@ -51,9 +71,17 @@ pub(crate) trait Number: Lane {
 }
 
 macro_rules! numbers {
-    ($($lane:ty),+: $lowest:ident..=$highest:ident, $add:ident, $sub:ident, $mul:ident) => {$(
+    ($($lane:ty),+: $add:ident, $sub:ident, $mul:ident) => {$(
         impl Number for $lane {
             const ONE: Self = 1 as Self;
+
+            fn of(number: f64) -> Self {
+                number as Self
+            }
+
+            fn as_f64(self) -> f64 {
+                self as f64
+            }
 
             fn plus(self, other: Self) -> Self {
                 self.$add(other)
@@ -70,8 +98,8 @@ macro_rules! numbers {
     )+};
 }
 
-numbers!(f32, f64: NEG_INFINITY..=INFINITY, add, sub, mul);
-numbers!(i64, u64: MIN..=MAX, wrapping_add, wrapping_sub, wrapping_mul);
+numbers!(f32, f64: add, sub, mul);
+numbers!(i64, u64: wrapping_add, wrapping_sub, wrapping_mul);
 
 /// Checks that every operand and output can be converted to and from a lane.
 pub(crate) fn require_lanes(site: &Site) -> Result<()> {
@@ -89,8 +117,33 @@ pub(crate) fn converting(site: &Site, run: impl Fn(&mut Call) -> Result<()> + Se
 
 /// A kernel that is written for `f32`, and serves the narrower floats through scratch.
 pub(crate) fn in_floats(site: &Site, run: impl Fn(&mut Call) -> Result<()> + Send + Sync + 'static) -> Result<Kernel> {
-    let dtype = site.input(0)?.dtype;
-    by_lane!(dtype; f32 => converting(site, run)?.in_lane::<L>(site, dtype))
+    in_lanes!(site; f32 => run)
+}
+
+/// The type of a piece of scratch with this many elements.
+pub(crate) fn piece(dtype: DType, count: usize) -> Type {
+    Type::new(dtype.lane().unwrap_or(dtype), [i64::try_from(count).unwrap_or(i64::MAX)])
+}
+
+/// A dimension at the sizes to plan for, or 0 if it has none. While a node runs, every dimension has one.
+pub(crate) fn planned(site: &Site, dim: &Dim) -> usize {
+    dim.at(site.sizes()).and_then(|size| size.try_into().ok()).unwrap_or(0)
+}
+
+/// The least and the greatest value of an element type.
+pub(crate) fn limits(dtype: DType) -> [f64; 2] {
+    let values = f64::from(dtype.bits()).exp2();
+    match dtype {
+        DType::Bool => [0.0, 1.0],
+        DType::I64 | DType::I32 | DType::I16 | DType::I8 | DType::I4 | DType::I2 => [-values / 2.0, values / 2.0 - 1.0],
+        _ if dtype.is_integer() => [0.0, values - 1.0],
+        _ => [f64::NEG_INFINITY, f64::INFINITY],
+    }
+}
+
+/// Numbers in scratch, as an operand of this shape.
+pub(crate) fn staged<'a, L: Lane>(numbers: &'a [L], shape: &[usize]) -> Operand<'a> {
+    Operand::dense(L::DTYPE, shape.to_vec(), bytemuck::cast_slice(numbers))
 }
 
 /// The first element of an operand, unless it is omitted or empty.

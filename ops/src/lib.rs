@@ -5,11 +5,16 @@
 mod activation;
 mod args;
 mod constant;
+mod control;
 mod conv;
+mod convolve;
+mod cumulative;
 mod element_type;
 mod elementwise;
 mod fused;
+mod gemm;
 mod generate;
+mod grid;
 mod index;
 mod lanes;
 mod math;
@@ -22,6 +27,8 @@ mod reduce;
 mod select;
 mod shapes;
 mod slice;
+mod softmax;
+mod stencil;
 mod view;
 mod window;
 

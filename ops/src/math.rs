@@ -75,6 +75,57 @@ impl Real for f32 {
     }
 }
 
+/// How many partial results a fold keeps. They run side by side, and keep rounding errors small.
+const STRANDS: usize = 32;
+
+/// Folds `f(x)` over a slice, from a `start` that `combine` ignores.
+#[inline(always)]
+pub(crate) fn fold<L: Copy>(numbers: &[L], start: L, f: impl Fn(L) -> L, combine: impl Fn(L, L) -> L) -> L {
+    let ((chunks, rest), mut strands) = (numbers.as_chunks::<STRANDS>(), [start; STRANDS]);
+    for chunk in chunks {
+        for strand in 0..STRANDS {
+            strands[strand] = combine(strands[strand], f(chunk[strand]));
+        }
+    }
+    let mut result = if chunks.is_empty() { start } else { merged(strands, &combine) };
+    for &number in rest {
+        result = combine(result, f(number));
+    }
+    result
+}
+
+#[inline(always)]
+fn merged<L: Copy>(mut strands: [L; STRANDS], combine: impl Fn(L, L) -> L) -> L {
+    for half in [16, 8, 4, 2, 1] {
+        for strand in 0..half {
+            strands[strand] = combine(strands[strand], strands[half + strand]);
+        }
+    }
+    strands[0]
+}
+
+/// The sum of `f(x)` over a slice.
+#[inline(always)]
+pub(crate) fn sum(numbers: &[f32], f: impl Fn(f32) -> f32) -> f32 {
+    let mut total = 0.0;
+    for piece in numbers.chunks(4096) {
+        total += f64::from(fold(piece, 0.0, &f, |a, b| a + b));
+    }
+    total as f32
+}
+
+/// The sum of the products of two slices of one length.
+#[inline(always)]
+pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
+    let ((a, a_rest), (b, b_rest), mut strands) = (a.as_chunks::<STRANDS>(), b.as_chunks::<STRANDS>(), [0.0; STRANDS]);
+    for (a, b) in a.iter().zip(b) {
+        for strand in 0..STRANDS {
+            strands[strand] += a[strand] * b[strand];
+        }
+    }
+    merged(strands, |a, b| a + b) + a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum::<f32>()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

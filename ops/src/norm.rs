@@ -1,13 +1,8 @@
-//! Softmax and the normalisations. Each can run over its operand.
+//! The normalisations. Most can run over their operand.
 
+use crate::math::{dot, sum};
 use crate::prelude::*;
-
-const fn softmax(name: &'static str) -> OpDef {
-    OpDef::new(name, 1..=1, |site| softmax_axes(site).and_then(|_| like_first(site)))
-        .attrs(&[("axis", Int)])
-        .may_overwrite(&[0])
-        .flops(per_input::<14>)
-}
+use crate::softmax::by_lines;
 
 const fn norm(name: &'static str, operands: std::ops::RangeInclusive<usize>, rule: fn(&Site) -> Facts) -> OpDef {
     OpDef::new(name, operands, rule).may_overwrite(&[0]).flops(per_input::<7>)
@@ -16,22 +11,26 @@ const fn norm(name: &'static str, operands: std::ops::RangeInclusive<usize>, rul
 const LAYER_ATTRS: Signature = &[("axis", Int), ("epsilon", Float), ("stash_type", Any)];
 
 register_op! {
-    softmax("Softmax"),
-    softmax("LogSoftmax"),
-    softmax("Hardmax"),
-    norm("LayerNormalization", 2..=3, layer_rule).attrs(LAYER_ATTRS),
-    norm("RMSNormalization", 2..=2, layer_rule).attrs(LAYER_ATTRS),
-    norm("InstanceNormalization", 3..=3, channel_rule).attrs(&[("epsilon", Float)]),
-    norm("GroupNormalization", 3..=3, group_rule).attrs(&[("epsilon", Float), ("num_groups", Int), ("stash_type", Any)]),
+    norm("LayerNormalization", 2..=3, layer_rule).attrs(LAYER_ATTRS).kernel(|site| by_layers(site, Centre::Mean)),
+    norm("RMSNormalization", 2..=2, rms_rule).attrs(LAYER_ATTRS).kernel(|site| by_layers(site, Centre::Zero)),
+    // ONNX Runtime's name for the same, which it puts among the standard ops.
+    norm("SimplifiedLayerNormalization", 2..=2, rms_rule).attrs(LAYER_ATTRS).kernel(|site| by_layers(site, Centre::Zero)),
+    norm("InstanceNormalization", 3..=3, channel_rule).attrs(&[("epsilon", Float)]).kernel(|site| in_floats(site, by_groups)),
+    norm("GroupNormalization", 3..=3, group_rule)
+        .attrs(&[("epsilon", Float), ("num_groups", Int), ("stash_type", Any)])
+        .kernel(|site| in_floats(site, by_groups)),
     norm("BatchNormalization", 5..=5, batch_rule)
         .attrs(&[("epsilon", Float), ("momentum", Float), ("spatial", Int), ("training_mode", Int)])
-        .flops(per_input::<2>),
-}
-
-/// The axes that a softmax runs over. Before opset 13 it took all from `axis` on.
-fn softmax_axes(site: &Site) -> Result<std::ops::Range<usize>> {
-    let rank = site.input(0)?.rank();
-    if site.opset() < 13 { Ok(site.axis(1, rank)?..rank) } else { site.axis(-1, rank).map(|axis| axis..axis + 1) }
+        .flops(per_input::<2>)
+        .kernel(batch_kernel),
+    norm("LpNormalization", 1..=1, |site| site.axis(-1, site.input(0)?.rank()).and_then(|_| like_first(site)))
+        .attrs(&[("axis", Int), ("p", Int)])
+        .kernel(lp_kernel),
+    norm("MeanVarianceNormalization", 1..=1, like_first).attrs(&[("axes", Ints), ("epsilon", Float)]),
+    OpDef::new("LRN", 1..=1, |site| site.at_least(0, 2).and(site.positive("size", None)).and_then(|_| like_first(site)))
+        .attrs(&[("alpha", Float), ("beta", Float), ("bias", Float), ("size", Int)])
+        .flops(per_input::<20>)
+        .kernel(|site| in_floats(site, local_response)),
 }
 
 fn layer_rule(site: &Site) -> Facts {
@@ -43,6 +42,13 @@ fn layer_rule(site: &Site) -> Facts {
     Ok(vec![x.clone().into(), statistic.clone(), statistic])
 }
 
+fn rms_rule(site: &Site) -> Facts {
+    let mut facts = layer_rule(site)?;
+    facts[0].ty.dtype = site.input(1)?.dtype;
+    facts.pop();
+    Ok(facts)
+}
+
 /// The rule where each operand but the first has one entry for each channel.
 fn channel_rule(site: &Site) -> Facts {
     let x = site.at_least(0, 2)?;
@@ -52,10 +58,7 @@ fn channel_rule(site: &Site) -> Facts {
 
 fn group_rule(site: &Site) -> Facts {
     let (x, groups) = (site.at_least(0, 2)?, site.positive("num_groups", None)?);
-    ensure!(
-        !site.differ(&(&x.shape[1] / groups * groups), &x.shape[1]),
-        "shape mismatch: {x} has no {groups} equal groups"
-    );
+    divided(site, &x.shape[1], groups)?;
     // Before opset 21, scale and bias had one entry for each group.
     let is_by_group = (1..3).all(|slot| expect_shape(site, slot, &[groups.into()]).is_ok());
     if is_by_group { like_first(site) } else { channel_rule(site) }
@@ -64,4 +67,124 @@ fn group_rule(site: &Site) -> Facts {
 fn batch_rule(site: &Site) -> Facts {
     let statistic = Fact::from(site.input(3)?.clone());
     Ok(channel_rule(site)?.into_iter().chain(vec![statistic; 4]).collect())
+}
+
+/// What the spread of some numbers is measured from.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Centre {
+    Mean,
+    Zero,
+}
+
+impl Centre {
+    /// The centre of some numbers, and the inverse of their deviation from it.
+    pub fn measure(self, numbers: &[f32], epsilon: f32) -> [f32; 2] {
+        let count = numbers.len() as f32;
+        wide! {
+            let centre = if self == Self::Mean { sum(numbers, |x| x) / count } else { 0.0 };
+            [centre, (sum(numbers, |x| (x - centre) * (x - centre)) / count + epsilon).sqrt().recip()]
+        }
+    }
+
+    /// Normalises a row, scales it and adds the bias unless that is empty. It gives back what it measured.
+    pub fn normalize(self, row: &mut [f32], scale: &[f32], bias: &[f32], epsilon: f32) -> [f32; 2] {
+        let [centre, inverse] = self.measure(row, epsilon);
+        row.iter_mut().zip(scale).for_each(|(x, scale)| *x = (*x - centre) * inverse * scale);
+        row.iter_mut().zip(bias).for_each(|(x, bias)| *x += bias);
+        [centre, inverse]
+    }
+}
+
+fn epsilon(call: &Call) -> f32 {
+    call.site().float("epsilon").unwrap_or(1e-5) as f32
+}
+
+fn by_layers(site: &Site, centre: Centre) -> Result<Kernel> {
+    let x = site.input(0)?;
+    ensure!(site.output(0).is_none_or(|y| y.dtype == x.dtype), "there is no kernel for a scale of another type");
+    let axis = site.axis(-1, x.rank())?;
+    // Scale and bias are nearly always one row, and are otherwise broadcast one row at a time.
+    let row = Type::new(DType::F32, &x.shape[axis..]);
+    let is_plain = site.inputs()[1..].iter().all(|ty| ty.shape == row.shape);
+    let kernel = in_floats(site, move |call| {
+        let (shape, epsilon) = (call.shape(0), epsilon(call));
+        let length = count(&shape[axis..]);
+        let mut readers = [1, 2].map(|slot| call.operand(slot).map(|operand| operand.broadcast(&shape).reader()));
+        let mut spread = Vec::new();
+        for reader in readers.iter_mut().flatten().filter(|_| !is_plain) {
+            spread.push((reader, call.scratch::<f32>(length)?));
+        }
+        let (mut first, mut second) = (call.output::<f32>(1)?.iter_mut(), call.output::<f32>(2)?.iter_mut());
+        for row in call.output(0)?.chunks_mut(length.max(1)) {
+            spread.iter_mut().for_each(|(reader, row)| reader.read(row));
+            let [scale, bias] = [0, 1].map(|at| spread.get(at).map_or(call.elements(at + 1), |(_, row)| &**row));
+            let [mean, inverse] = centre.normalize(row, scale, bias, epsilon);
+            first.next().into_iter().for_each(|kept| *kept = if centre == Centre::Mean { mean } else { inverse });
+            second.next().into_iter().for_each(|kept| *kept = inverse);
+        }
+        Ok(())
+    })?;
+    Ok(if is_plain { kernel } else { kernel.with_scratch(site, &row).with_scratch(site, &row) })
+}
+
+fn rescale(numbers: &mut [f32], centre: f32, scale: f32, bias: f32) {
+    wide! {
+        for x in numbers {
+            *x = (*x - centre) * scale + bias;
+        }
+    }
+}
+
+fn by_groups(call: &mut Call) -> Result<()> {
+    let ((_, channels, plane), epsilon) = (around(&call.shape(0), 1), epsilon(call));
+    let (scale, bias) = (call.elements::<f32>(1), call.elements::<f32>(2));
+    let members = call.site().int("num_groups").map_or(1, |groups| channels / groups as usize);
+    for (index, group) in call.output(0)?.chunks_mut(members * plane).enumerate() {
+        let [mean, inverse] = Centre::Mean.measure(group, epsilon);
+        for (member, numbers) in group.chunks_mut(plane).enumerate() {
+            let entry = (index * members + member) % channels * scale.len() / channels;
+            rescale(numbers, mean, inverse * scale[entry], bias[entry]);
+        }
+    }
+    Ok(())
+}
+
+fn batch_kernel(site: &Site) -> Result<Kernel> {
+    let is_training = site.flag("training_mode", false) || (1..5).any(|output| site.has_output(output));
+    ensure!(!is_training, "there is no kernel for `training_mode`");
+    in_floats(site, |call| {
+        let ((_, channels, plane), epsilon) = (around(&call.shape(0), 1), epsilon(call));
+        let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|slot| call.elements::<f32>(slot));
+        for (numbers, at) in call.output(0)?.chunks_mut(plane).zip((0..channels).cycle()) {
+            rescale(numbers, mean[at], scale[at] / (variance[at] + epsilon).sqrt(), bias[at]);
+        }
+        Ok(())
+    })
+}
+
+fn lp_kernel(site: &Site) -> Result<Kernel> {
+    let (axis, p) = (site.axis(-1, site.input(0)?.rank())?, site.int("p").unwrap_or(2));
+    ensure!(p == 1 || p == 2, "`p` must be 1 or 2, but is {p}");
+    by_lines(site, axis..axis + 1, move |line| {
+        let norm = if p == 1 { sum(line, f32::abs) } else { dot(line, line).sqrt() };
+        line.iter_mut().for_each(|x| *x = if norm == 0.0 { 0.0 } else { *x / norm });
+    })
+}
+
+fn local_response(call: &mut Call) -> Result<()> {
+    let (site, (_, channels, plane), x) = (call.site(), around(&call.shape(0), 1), call.elements::<f32>(0));
+    let size = site.positive("size", None)? as usize;
+    let [alpha, beta, bias] = [("alpha", 1e-4), ("beta", 0.75), ("bias", 1.0)]
+        .map(|(name, default)| site.float(name).unwrap_or(default) as f32);
+    for (index, sums) in call.output::<f32>(0)?.chunks_mut(plane).enumerate() {
+        let channel = index % channels;
+        sums.fill(0.0);
+        for neighbour in channel.saturating_sub((size - 1) / 2)..channels.min(channel + size / 2 + 1) {
+            sums.iter_mut().zip(&x[(index - channel + neighbour) * plane..]).for_each(|(sum, x)| *sum += x * x);
+        }
+        sums.iter_mut()
+            .zip(&x[index * plane..])
+            .for_each(|(y, x)| *y = x / (bias + alpha / size as f32 * *y).powf(beta));
+    }
+    Ok(())
 }

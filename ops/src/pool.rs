@@ -1,36 +1,37 @@
-//! Pooling over a sliding window.
+//! Pooling over a sliding window, and its inverse.
 
+use crate::grid::Grid;
 use crate::prelude::*;
-use crate::window::{Slide, kernel_shape, output_shape};
+use crate::stencil::{self, Stencil};
+use crate::window::{Slide, kernel_shape, output_shape, window_attrs};
 
-macro_rules! pool {
-    ($name:literal, $rule:expr, $own_attr:literal) => {
-        OpDef::new($name, 1..=1, $rule).flops(pool_flops).attrs(&[
-            ("auto_pad", Text),
-            ("ceil_mode", Int),
-            ("dilations", Ints),
-            ("kernel_shape", Ints),
-            ("pads", Ints),
-            ("strides", Ints),
-            ($own_attr, Int),
-        ])
-    };
+const fn pool(name: &'static str, rule: fn(&Site) -> Facts) -> OpDef {
+    OpDef::new(name, 1..=1, rule).flops(pool_flops)
 }
 
 register_op! {
-    pool!("MaxPool", max_pool_rule, "storage_order"),
-    pool!("AveragePool", pool_rule, "count_include_pad"),
-    pool!("LpPool", pool_rule, "p"),
+    pool("MaxPool", max_pool_rule).attrs(window_attrs![("ceil_mode", Int), ("storage_order", Int)]).kernel(|site| {
+        if site.has_output(1) { pooling(site, locate_maxima) } else { pooling(site, max_pool) }
+    }),
+    pool("AveragePool", pool_rule).attrs(window_attrs![("ceil_mode", Int), ("count_include_pad", Int)]).kernel(|site| {
+        Ok(pooling(site, average_pool)?.with_scratch(site, &piece(DType::F32, grid(site)?.places())))
+    }),
+    pool("LpPool", pool_rule).attrs(window_attrs![("ceil_mode", Int), ("p", Int)]).kernel(|site| pooling(site, lp_pool)),
+    OpDef::new("MaxUnpool", 2..=3, unpool_rule).attrs(window_attrs![]),
 }
 
-fn slides(site: &Site) -> Result<Vec<Slide>> {
-    let x = site.at_least(0, 3)?;
-    Slide::forward(site, &x.shape[2..], &kernel_shape(site, x.rank() - 2)?)
+/// The shape that pooling gives for an operand of this shape.
+pub(crate) fn pooled(site: &Site, shape: &[Dim]) -> Result<Vec<Dim>> {
+    Ok(output_shape(&shape[0], &shape[1], slides(site, shape)?))
 }
 
-pub(crate) fn pool_rule(site: &Site) -> Facts {
+fn slides(site: &Site, shape: &[Dim]) -> Result<Vec<Slide>> {
+    Slide::forward(site, &shape[2..], &kernel_shape(site, shape.len() - 2)?)
+}
+
+fn pool_rule(site: &Site) -> Facts {
     let x = site.at_least(0, 3)?;
-    one(x.dtype, output_shape(&x.shape[0], &x.shape[1], slides(site)?))
+    one(x.dtype, pooled(site, &x.shape)?)
 }
 
 fn max_pool_rule(site: &Site) -> Facts {
@@ -39,6 +40,95 @@ fn max_pool_rule(site: &Site) -> Facts {
     Ok(facts)
 }
 
-fn pool_flops(site: &Site) -> Option<f64> {
+fn unpool_rule(site: &Site) -> Facts {
+    let x = site.at_least(0, 3)?;
+    let slides = Slide::backward(site, &x.shape[2..], &kernel_shape(site, x.rank() - 2)?)?;
+    match site.list("output_shape", 2)? {
+        List::Absent => one(x.dtype, output_shape(&x.shape[0], &x.shape[1], slides)),
+        list => one(x.dtype, list.or([]).unwrap_or_else(|| unknown(x.rank()))),
+    }
+}
+
+pub(crate) fn pool_flops(site: &Site) -> Option<f64> {
     Some(per_output::<1>(site)? * site.ints("kernel_shape")?.iter().map(|&taps| taps as f64).product::<f64>())
+}
+
+fn grid(site: &Site) -> Result<Grid> {
+    Ok(Grid::forward(site, &slides(site, &site.input(0)?.shape)?))
+}
+
+fn pooling(site: &Site, run: fn(&Grid, &mut Call) -> Result<()>) -> Result<Kernel> {
+    let dtype = site.input(0)?.dtype;
+    ensure!(dtype == DType::F32 || dtype.bits() <= 16, "there is no kernel for {dtype}");
+    let kernel = converting(site, move |call| run(&grid(&call.site())?, call))?.in_lane::<f32>(site, dtype)?;
+    let pieces = stencil::scratch(&grid(site)?).map(|count| piece(DType::F32, count));
+    Ok(pieces.iter().fold(kernel, |kernel, piece| kernel.with_scratch(site, piece)))
+}
+
+/// Folds each window from `start`, which also stands in for the padding, and hands each plane of results to `finish`.
+fn fold_windows(
+    grid: &Grid,
+    call: &mut Call,
+    start: f32,
+    step: impl Fn(f32, f32) -> f32,
+    finish: impl Fn(&mut [f32]),
+) -> Result<()> {
+    let (x, mut stencil, taps) = (call.elements(0), Stencil::new(grid, start, call)?, vec![(); grid.taps()]);
+    for (index, target) in call.output(0)?.chunks_mut(grid.places()).enumerate() {
+        stencil.load(&x[index * grid.field()..][..grid.field()]);
+        stencil.fold(start, &taps, |folded, x, ()| step(folded, x), target);
+        finish(target);
+    }
+    Ok(())
+}
+
+fn max_pool(grid: &Grid, call: &mut Call) -> Result<()> {
+    fold_windows(grid, call, f32::NEG_INFINITY, Number::larger, |_| {})
+}
+
+fn average_pool(grid: &Grid, call: &mut Call) -> Result<()> {
+    let (counts, with_padding) = (call.scratch::<f32>(grid.places())?, call.site().flag("count_include_pad", false));
+    let shape = call.shape(0);
+    for (place, count) in counts.iter_mut().enumerate() {
+        let covered = |(axis, index): (usize, usize)| grid.tracks[axis].covered(index, with_padding) as f32;
+        *count = coordinates(place, &shape[2..]).map(covered).product();
+    }
+    fold_windows(grid, call, 0.0, Number::plus, |sums| {
+        sums.iter_mut().zip(&*counts).for_each(|(sum, count)| *sum /= count)
+    })
+}
+
+fn lp_pool(grid: &Grid, call: &mut Call) -> Result<()> {
+    let p = call.site().positive("p", Some(2))? as i32;
+    let root = |sums: &mut [f32]| sums.iter_mut().for_each(|sum| *sum = sum.powf((p as f32).recip()));
+    fold_windows(grid, call, 0.0, |sum, x| sum + x.abs().powi(p), root)
+}
+
+/// Max pooling that also says where each maximum is.
+fn locate_maxima(grid: &Grid, call: &mut Call) -> Result<()> {
+    let (x, field, places) = (call.input(0)?, grid.field(), grid.places());
+    let (maxima, indices, numbers) = (call.output::<f32>(0)?, call.output::<i64>(1)?, x.elements::<f32>());
+    indices.fill(-1);
+    for (plane, indices) in indices.chunks_mut(places).enumerate() {
+        for run in (0..grid.taps()).flat_map(|tap| grid.runs(tap, 0..places)) {
+            for (best, at) in
+                indices[run.place..][..run.length].iter_mut().zip((plane * field + run.element..).step_by(grid.step()))
+            {
+                if *best < 0 || numbers[at] > numbers[*best as usize] {
+                    *best = at as i64;
+                }
+            }
+        }
+    }
+    for (maximum, &at) in maxima.iter_mut().zip(&*indices) {
+        *maximum = usize::try_from(at).map_or(f32::NEG_INFINITY, |at| numbers[at]);
+    }
+    if call.site().flag("storage_order", false) {
+        for at in indices.iter_mut().filter(|at| **at >= 0) {
+            let (plane, sides) = (*at as usize / field, &x.shape()[2..]);
+            *at =
+                coordinates(*at as usize, sides).fold(plane, |outer, (axis, index)| outer * sides[axis] + index) as i64;
+        }
+    }
+    Ok(())
 }

@@ -5,6 +5,14 @@ use crate::prelude::*;
 /// The largest stride, dilation or padding. It keeps all the arithmetic on them far from overflow.
 const LIMIT: i64 = i32::MAX as i64;
 
+/// The attributes that place a window, and then these.
+macro_rules! window_attrs {
+    ($($own:expr),*) => {
+        &[("auto_pad", Text), ("dilations", Ints), ("kernel_shape", Ints), ("pads", Ints), ("strides", Ints), $($own),*]
+    };
+}
+pub(crate) use window_attrs;
+
 /// How a window moves along one axis.
 #[derive(Clone, Debug)]
 pub(crate) struct Slide {
@@ -12,7 +20,8 @@ pub(crate) struct Slide {
     pub stride: i64,
     pub dilation: i64,
     pub padding: [Dim; 2],
-    /// The size of the op's output.
+    /// The size of the op's operand, and of its output.
+    pub input: Dim,
     pub output: Dim,
 }
 
@@ -33,7 +42,7 @@ pub(crate) fn kernel_shape(site: &Site, rank: usize) -> Result<Vec<Dim>> {
 impl Slide {
     /// The windows of a convolution or a pooling over `input`.
     pub fn forward(site: &Site, input: &[Dim], taps: &[Dim]) -> Result<Vec<Self>> {
-        let (mut slides, auto_pad) = Self::read(site, taps)?;
+        let (mut slides, auto_pad) = Self::read(site, input, taps)?;
         for (slide, size) in slides.iter_mut().zip(input) {
             let room = size + &slide.padding[0] + &slide.padding[1] - slide.span();
             if auto_pad.starts_with("SAME") {
@@ -54,7 +63,7 @@ impl Slide {
 
     /// The windows of a transposed convolution, which slide over its output.
     pub fn backward(site: &Site, input: &[Dim], taps: &[Dim]) -> Result<Vec<Self>> {
-        let (mut slides, auto_pad) = Self::read(site, taps)?;
+        let (mut slides, auto_pad) = Self::read(site, input, taps)?;
         let extra = spatial(site, "output_padding", taps.len(), 0)?;
         let asked = site.ints("output_shape").unwrap_or_default();
         ensure!(asked.is_empty() || asked.len() >= taps.len(), "`output_shape` is too short: {asked:?}");
@@ -70,7 +79,7 @@ impl Slide {
         Ok(slides)
     }
 
-    fn read(site: &Site, taps: &[Dim]) -> Result<(Vec<Self>, &'static str)> {
+    fn read(site: &Site, input: &[Dim], taps: &[Dim]) -> Result<(Vec<Self>, &'static str)> {
         let rank = taps.len();
         ensure!(taps.iter().all(|taps| *taps != 0), "the window {taps:?} is empty");
         let auto_pad = site.choice("auto_pad", &["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"])?;
@@ -81,6 +90,7 @@ impl Slide {
             stride: strides[axis],
             dilation: dilations[axis],
             padding: [pads[axis].into(), pads[rank + axis].into()],
+            input: input[axis].clone(),
             output: Dim::UNKNOWN,
         };
         Ok(((0..rank).map(slide).collect(), auto_pad))

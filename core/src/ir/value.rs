@@ -55,8 +55,8 @@ pub enum Known {
     Data(Tensor),
     /// Integers that follow the sizes, as a shape does.
     Dims(Arc<[Dim]>),
-    /// Only that it is a sequence of this many tensors of this type. Dimensions that vary among them are unnamed.
-    Items(Dim, Type),
+    /// Only that it is a sequence of this many tensors: the type of each, or else one type whose unnamed dimensions vary.
+    Items(Dim, Arc<[Type]>),
 }
 
 /// A value's type, and its contents where they are known.

@@ -106,3 +106,21 @@ fn convert_through<L: Lane>(from: DType, source: &[u8], to: DType, target: &mut 
         L::store(&numbers, to, target);
     }
 }
+
+/// Runs `work` with the CPU's wider vectors, if it has any. The results are the same either way.
+///
+/// This reaches only code that is inlined, so mark the closure and all that it calls `#[inline(always)]`.
+#[inline(always)]
+pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if std::arch::is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: the CPU has just been found to have AVX2.
+        #[allow(unsafe_code)]
+        return unsafe { with_avx2(work) };
+    }
+    work()
+}

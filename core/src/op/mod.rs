@@ -25,7 +25,7 @@ pub use def::{AttrKind, OpDef};
 pub(crate) use infer::infer;
 pub use instance::Instance;
 pub use kernel::Kernel;
-pub use lane::{Lane, convert};
+pub use lane::{Lane, convert, vectorized};
 pub use operand::{Offsets, Operand, Reader, count};
 pub use site::Site;
 pub use sweep::Formula;

@@ -7,7 +7,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::def::Implementation;
-use super::{Call, Kernel, Lane, Operand, Reader, Site, convert, count};
+use super::{Call, Kernel, Lane, Operand, Reader, Site, convert, count, vectorized};
 use crate::ir::DType;
 use crate::{Error, Result, bail, ensure};
 
@@ -26,10 +26,15 @@ impl Formula {
     /// A function of one element of each of the `N` operands that are not omitted.
     pub fn new<L: Lane, const N: usize>(function: impl Fn([L; N]) -> L + Send + Sync + 'static) -> Self {
         let apply = move |blocks: &[&[u8]], target: &mut [u8]| {
-            let target: &mut [L] = cast_slice_mut(target);
-            let blocks: [&[L]; N] = std::array::from_fn(|slot| &cast_slice(blocks[slot])[..target.len()]);
-            for (index, element) in target.iter_mut().enumerate() {
-                *element = function(std::array::from_fn(|slot| blocks[slot][index]));
+            let (blocks, target) = (std::array::from_fn(|slot| cast_slice(blocks[slot])), cast_slice_mut(target));
+            // Models spend no time in the other lanes, and a second copy of each formula takes time to compile.
+            if const { matches!(L::DTYPE, DType::F32) } {
+                vectorized(
+                    #[inline(always)]
+                    || map(&function, blocks, target),
+                );
+            } else {
+                map(&function, blocks, target);
             }
         };
         Self { lane: L::DTYPE, apply: Box::new(apply) }
@@ -49,6 +54,16 @@ impl Formula {
             target.iter_mut().for_each(|sum| *sum = finish(*sum));
         };
         Self { lane: L::DTYPE, apply: Box::new(apply) }
+    }
+}
+
+#[inline(always)]
+fn map<L: Lane, const N: usize>(function: &impl Fn([L; N]) -> L, mut blocks: [&[L]; N], target: &mut [L]) {
+    for block in &mut blocks {
+        *block = &block[..target.len()];
+    }
+    for (index, element) in target.iter_mut().enumerate() {
+        *element = function(std::array::from_fn(|slot| blocks[slot][index]));
     }
 }
 

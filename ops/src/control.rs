@@ -1,0 +1,332 @@
+//! Conditions and loops. Their kernels steer, and leave the running of subgraphs to their caller.
+
+use lowtide_core::ir::{Graph, Known, ValueId};
+
+use crate::prelude::*;
+
+register_op! {
+    OpDef::new("If", 1..=1, if_rule)
+        .body_inputs(|_, _| Ok(Vec::new()))
+        .flops(|site| Some(body_cost(site, BRANCHES[0])?.max(body_cost(site, BRANCHES[1])?)))
+        .kernel(|_| Ok(Kernel::new(run_if))),
+    OpDef::new("Loop", 0..=MANY, loop_rule)
+        .body_inputs(loop_inputs)
+        .flops(|site| Some(body_cost(site, "body")? * work(site, &[trips(site).ok()?])?))
+        .kernel(|_| Ok(Kernel::new(run_loop))),
+    OpDef::new("Scan", 1..=MANY, scan_rule)
+        .attrs(&[
+            ("num_scan_inputs", Int),
+            ("scan_input_axes", Ints),
+            ("scan_input_directions", Ints),
+            ("scan_output_axes", Ints),
+            ("scan_output_directions", Ints),
+        ])
+        .body_inputs(scan_inputs)
+        .flops(|site| Some(body_cost(site, "body")? * work(site, &[Scanned::of(site).ok()?.steps])?))
+        .kernel(|_| Ok(Kernel::new(run_scan))),
+}
+
+/// The subgraphs of an If, for a false and for a true condition.
+const BRANCHES: [&str; 2] = ["else_branch", "then_branch"];
+
+/// A subgraph that must take this many inputs, and give at least this many outputs.
+fn body<'a>(site: &Site<'a>, name: &str, inputs: usize, outputs: usize) -> Result<&'a Graph> {
+    let Some(body) = site.node().bodies.get(name) else { bail!("it needs the subgraph `{name}`") };
+    ensure!(body.inputs().len() == inputs, "`{name}` must take {inputs} inputs, but takes {}", body.inputs().len());
+    ensure!(
+        body.outputs().len() >= outputs,
+        "`{name}` must give {outputs} outputs, but gives {}",
+        body.outputs().len()
+    );
+    Ok(body)
+}
+
+fn body_cost(site: &Site, name: &str) -> Option<f64> {
+    let body = site.node().bodies.get(name)?;
+    body.nodes().map(|(id, _)| body.site(id).cost()).sum()
+}
+
+/// The one element of a condition: 0, 1, an expression of the sizes, or unknown.
+fn truth(fact: &Fact) -> Dim {
+    Some(fact)
+        .filter(|fact| fact.is_small())
+        .and_then(Fact::dims)
+        .and_then(|mut dims| dims.pop())
+        .unwrap_or(Dim::UNKNOWN)
+}
+
+fn if_rule(site: &Site) -> Facts {
+    let (ty, condition) = (site.input(0)?, site.operand(0).map_or(Dim::UNKNOWN, truth));
+    let is_truth = ty.dtype == DType::Bool && !site.differ(&ty.elements(), &1.into());
+    ensure!(is_truth, "type mismatch: the condition must be one bool, but is {ty}");
+    let count = site.node().outputs().len();
+    let branches = [body(site, BRANCHES[0], 0, count)?, body(site, BRANCHES[1], 0, count)?];
+    let merge = |index: usize| {
+        let [no, yes] = branches.map(|branch| branch.fact(branch.outputs()[index]));
+        ensure!(no.ty.dtype == yes.ty.dtype, "type mismatch: the branches give {} and {}", yes.ty, no.ty);
+        let either = |(no, yes): (&Dim, &Dim)| match no + &condition * (yes - no) {
+            _ if no == yes => no.clone(),
+            size if size.is_unnamed() => Dim::at_most(no.maximum(yes)),
+            size => size,
+        };
+        Ok(match (condition.fixed(), condition.at(site.sizes())) {
+            (Some(0), _) => Some(no.clone()),
+            (Some(_), _) => Some(yes.clone()),
+            _ if no == yes => Some(no.clone()),
+            _ if no.ty.rank() == yes.ty.rank() => {
+                Some(tensor(no.ty.dtype, no.ty.shape.iter().zip(&*yes.ty.shape).map(either)))
+            }
+            // A type has one rank, so only a declaration or the sizes to plan for can settle it.
+            (_, taken) => site
+                .output(index)
+                .or(taken.map(|taken| if taken == 0 { &no.ty } else { &yes.ty }))
+                .cloned()
+                .map(Fact::from),
+        })
+    };
+    Ok((0..count).map(merge).collect::<Result<Option<_>>>()?.unwrap_or_default())
+}
+
+/// The type of a value that starts as `first`, enters a body as `input` and leaves it as `output`.
+fn carried(first: &Type, input: &Type, output: &Type) -> Type {
+    let size = |axis: usize| match &output.shape[axis] {
+        size if [first, input].iter().all(|ty| ty.rank() == output.rank())
+            && [&first.shape[axis], &input.shape[axis]].contains(&size) =>
+        {
+            first.shape[axis].clone()
+        }
+        _ => Dim::UNKNOWN,
+    };
+    Type::new(output.dtype, (0..output.rank()).map(size))
+}
+
+/// The types of the states in these slots. A body takes them in the same positions, and gives them from `first_output` on.
+fn states(site: &Site, slots: std::ops::Range<usize>, first_output: usize) -> Result<Vec<Type>> {
+    let state = |(index, slot): (usize, usize)| {
+        let (first, body) = (site.input(slot)?, site.node().bodies.get("body"));
+        let ends = body.and_then(|body| {
+            Some([body.inputs().get(slot)?, body.outputs().get(first_output + index)?].map(|&end| body.type_of(end)))
+        });
+        let Some([input, output]) = ends else { return Ok(first.clone()) };
+        ensure!(
+            first.dtype == output.dtype,
+            "type mismatch: operand {} is {first}, but comes back as {output}",
+            slot + 1
+        );
+        Ok(carried(first, input, output))
+    };
+    slots.enumerate().map(state).collect()
+}
+
+fn loop_slots(site: &Site) -> std::ops::Range<usize> {
+    2..site.node().inputs.len().max(2)
+}
+
+fn loop_inputs(site: &Site, _: &str) -> Result<Vec<Type>> {
+    let condition = site.input(1).cloned().unwrap_or_else(|_| Type::new(DType::Bool, SCALAR));
+    Ok([Type::new(DType::I64, SCALAR), condition].into_iter().chain(states(site, loop_slots(site), 1)?).collect())
+}
+
+fn loop_body<'a>(site: &Site<'a>) -> Result<&'a Graph> {
+    body(site, "body", loop_slots(site).end, 1 + loop_slots(site).len())
+}
+
+/// The value that another is a copy of, or else itself.
+fn original(body: &Graph, mut value: ValueId) -> ValueId {
+    while let Some(source) =
+        body.producer(value).filter(|&id| body.site(id).is_copy()).and_then(|id| body.node(id).operand(0))
+    {
+        value = source;
+    }
+    value
+}
+
+/// How often a Loop runs.
+fn trips(site: &Site) -> Result<Dim> {
+    let (body, Some(most)) = (loop_body(site)?, site.scalar("trip count", 0)?) else { return Ok(Dim::UNKNOWN) };
+    let (most, goes_on) = (positive_part(site, most), body.outputs()[0]);
+    let never_breaks = truth(body.fact(goes_on)) == 1 || original(body, goes_on) == body.inputs()[1];
+    let starts = site.operand(1).is_none_or(|condition| truth(condition) == 1);
+    Ok(if starts && never_breaks { most } else { Dim::at_most(most) })
+}
+
+fn loop_rule(site: &Site) -> Facts {
+    let (body, trips, states) = (loop_body(site)?, trips(site)?, states(site, loop_slots(site), 1)?);
+    let mut results = body.outputs()[1..].iter().map(|&output| body.fact(output));
+    let last = |(ty, result): (Type, &Fact)| {
+        let mut fact = Fact::from(ty);
+        if let Some(Known::Items(_, types)) = &result.known {
+            fact.known = Some(Known::Items(Dim::UNKNOWN, types.clone()));
+        }
+        fact
+    };
+    let finals: Vec<_> = states.into_iter().zip(&mut results).map(last).collect();
+    let stacked = |slice: &Fact| tensor(slice.ty.dtype, [&trips].into_iter().chain(&*slice.ty.shape));
+    Ok(finals.into_iter().chain(results.map(stacked)).collect())
+}
+
+/// What a Scan walks over.
+struct Scanned {
+    states: usize,
+    /// The axis of each operand after the states.
+    axes: Vec<usize>,
+    steps: Dim,
+}
+
+/// An entry of one of a Scan's lists, all of which default to zeros.
+fn entry(site: &Site, name: &str, index: usize) -> i64 {
+    site.ints(name).and_then(|entries| entries.get(index).copied()).unwrap_or(0)
+}
+
+impl Scanned {
+    fn of(site: &Site) -> Result<Self> {
+        let (operands, scanned) = (site.node().inputs.len(), site.positive("num_scan_inputs", None)? as usize);
+        let Some(states) = operands.checked_sub(scanned) else {
+            bail!("it scans {scanned} operands, but has {operands}")
+        };
+        let (mut axes, mut steps) = (Vec::new(), None);
+        for index in 0..scanned {
+            let x = site.input(states + index)?;
+            axes.push(axis(entry(site, "scan_input_axes", index), x.rank())?);
+            let steps = steps.get_or_insert(&x.shape[axes[index]]);
+            ensure!(!site.differ(steps, &x.shape[axes[index]]), "shape mismatch: {x} has no {steps} steps");
+        }
+        Ok(Self { states, axes, steps: steps.map_or(Dim::UNKNOWN, Dim::clone) })
+    }
+}
+
+fn scan_inputs(site: &Site, _: &str) -> Result<Vec<Type>> {
+    let scanned = Scanned::of(site)?;
+    let mut types = states(site, 0..scanned.states, 0)?;
+    for (x, axis) in site.inputs()[scanned.states..].iter().zip(scanned.axes) {
+        types.push(Type::new(x.dtype, x.shape[..axis].iter().chain(&x.shape[axis + 1..])));
+    }
+    Ok(types)
+}
+
+fn scan_rule(site: &Site) -> Facts {
+    ensure!(site.opset() > 8, "Scan is supported from opset 9 on");
+    let scanned = Scanned::of(site)?;
+    let body = body(site, "body", site.node().inputs.len(), scanned.states)?;
+    let mut facts: Vec<_> = states(site, 0..scanned.states, 0)?.into_iter().map(Fact::from).collect();
+    for (index, &output) in body.outputs()[scanned.states..].iter().enumerate() {
+        let mut shape = body.type_of(output).shape.to_vec();
+        shape.insert(axis(entry(site, "scan_output_axes", index), shape.len() + 1)?, scanned.steps.clone());
+        facts.push(tensor(body.type_of(output).dtype, shape));
+    }
+    Ok(facts)
+}
+
+fn set_outputs(call: &mut Call, results: &[Tensor]) -> Result<()> {
+    results.iter().enumerate().try_for_each(|(index, result)| call.set_output(index, &result.into()))
+}
+
+fn holds(condition: &Operand) -> bool {
+    condition.numbers::<i64>().all(|truth| truth != 0)
+}
+
+fn run_if(call: &mut Call) -> Result<()> {
+    let results = call.run_body(BRANCHES[usize::from(holds(call.input(0)?))], &[])?;
+    set_outputs(call, &results)
+}
+
+/// An output that is built from one slice for each step.
+struct Stack<'a> {
+    output: usize,
+    axis: usize,
+    /// The shape of the slices, once there is one.
+    slice: Option<Vec<usize>>,
+    room: &'a mut [u8],
+}
+
+impl<'a> Stack<'a> {
+    fn new(call: &mut Call<'a>, output: usize, axis: usize) -> Self {
+        Self { output, axis, slice: None, room: call.room(output) }
+    }
+
+    /// Writes the slice at `index` of `steps`. On the first axis, the number of steps does not matter.
+    fn put(&mut self, call: &Call, index: usize, steps: usize, slice: &Tensor) -> Result<()> {
+        let shape = self.slice.get_or_insert_with(|| slice.shape().to_vec());
+        ensure!(
+            shape == slice.shape(),
+            "a slice of output {} changes from {shape:?} to {:?}",
+            self.output + 1,
+            slice.shape()
+        );
+        if slice.bytes().is_empty() || !call.site().has_output(self.output) {
+            return Ok(());
+        }
+        let length = slice.bytes().len() / count(&shape[..self.axis]);
+        for (outer, row) in slice.bytes().chunks(length).enumerate() {
+            let start = (outer * steps + index) * length;
+            let Some(target) = self.room.get_mut(start..start + length) else {
+                bail!("output {} has no room for step {}: it is larger than planned for", self.output + 1, index + 1);
+            };
+            target.copy_from_slice(row);
+        }
+        Ok(())
+    }
+
+    fn finish(self, call: &mut Call, steps: usize) {
+        let mut shape = call.shape(self.output);
+        if let Some(slice) = self.slice {
+            shape = [&slice[..self.axis], &[steps], &slice[self.axis..]].concat();
+        }
+        shape.get_mut(self.axis).into_iter().for_each(|size| *size = steps);
+        call.set_shape(self.output, shape);
+    }
+}
+
+fn first_states(call: &Call, slots: std::ops::Range<usize>) -> Result<Vec<Tensor>> {
+    slots.map(|slot| call.input(slot)?.to_tensor()).collect()
+}
+
+fn run_loop(call: &mut Call) -> Result<()> {
+    let (site, most) = (call.site(), first::<i64>(call, 0).unwrap_or(i64::MAX));
+    let (body, mut states) = (loop_body(&site)?, first_states(call, loop_slots(&site))?);
+    let mut stacks: Vec<_> =
+        (states.len()..site.node().outputs().len()).map(|output| Stack::new(call, output, 0)).collect();
+    // Exporters give the counter and the condition either no axis or one.
+    let shape = |input: usize| vec![1; body.type_of(body.inputs()[input]).rank()];
+    let (mut goes_on, mut step) = (call.operand(1).is_none_or(holds), 0);
+    while goes_on && step < most {
+        let counter = [step];
+        let header = [staged(&counter, &shape(0)), Operand::dense(DType::Bool, shape(1), &[1])];
+        let inputs: Vec<_> = header.into_iter().chain(states.iter().map(Operand::from)).collect();
+        let mut results = call.run_body("body", &inputs)?;
+        goes_on = holds(&(&results.remove(0)).into());
+        for (stack, slice) in stacks.iter_mut().zip(results.split_off(states.len())) {
+            stack.put(call, step as usize, 0, &slice)?;
+        }
+        (states, step) = (results, step + 1);
+    }
+    stacks.into_iter().for_each(|stack| stack.finish(call, step as usize));
+    set_outputs(call, &states)
+}
+
+fn run_scan(call: &mut Call) -> Result<()> {
+    let site = call.site();
+    let scanned = Scanned::of(&site)?;
+    let (steps, mut states, mut stacks) =
+        (planned(&site, &scanned.steps), first_states(call, 0..scanned.states)?, Vec::new());
+    for (index, output) in (scanned.states..site.node().outputs().len()).enumerate() {
+        let rank = site.output(output).map_or(Type::MAX_RANK, Type::rank);
+        stacks.push(Stack::new(call, output, axis(entry(&site, "scan_output_axes", index), rank)?));
+    }
+    for step in 0..steps {
+        let position = |directions, index| if entry(&site, directions, index) == 0 { step } else { steps - 1 - step };
+        let mut inputs = states.clone();
+        for (index, &axis) in scanned.axes.iter().enumerate() {
+            let x = call.input(scanned.states + index)?;
+            let offset = position("scan_input_directions", index) as isize * x.strides()[axis];
+            let moved = x.window(offset, x.shape().to_vec(), x.strides().to_vec());
+            inputs.push(moved.along((0..x.shape().len()).filter(|&other| other != axis)).to_tensor()?);
+        }
+        states = call.run_body("body", &inputs.iter().map(Operand::from).collect::<Vec<_>>())?;
+        for (index, (stack, slice)) in stacks.iter_mut().zip(states.split_off(scanned.states)).enumerate() {
+            stack.put(call, position("scan_output_directions", index), steps, &slice)?;
+        }
+    }
+    stacks.into_iter().for_each(|stack| stack.finish(call, steps));
+    set_outputs(call, &states)
+}
