@@ -17,7 +17,10 @@ register_op! {
         .kernel(|_| Ok(Kernel::new(triangle))),
     OpDef::new("DepthToSpace", 1..=1, depth_to_space_rule).attrs(BLOCK_ATTRS).kernel(|_| Ok(Kernel::new(depth_to_space))),
     OpDef::new("SpaceToDepth", 1..=1, space_to_depth_rule).attrs(BLOCK_ATTRS).kernel(|_| Ok(Kernel::new(space_to_depth))),
-    OpDef::new("ReverseSequence", 2..=2, like_first).attrs(&[("batch_axis", Int), ("time_axis", Int)]),
+    OpDef::new("ReverseSequence", 2..=2, reverse_rule)
+        .attrs(&[("batch_axis", Int), ("time_axis", Int)])
+        .kernel(|_| Ok(Kernel::new(reverse_sequences))),
+    OpDef::new("BitCast", 1..=1, bit_cast_rule).attrs(&[("to", Any)]).kernel(|_| Ok(Kernel::new(|call| call.set_output(0, call.input(0)?)))),
 }
 
 fn concat(site: &Site) -> Facts {
@@ -27,11 +30,14 @@ fn concat(site: &Site) -> Facts {
 
 /// The shape of the operands in these slots, side by side along `axis`.
 pub(crate) fn joined(site: &Site, slots: impl Iterator<Item = usize>) -> Result<Vec<Dim>> {
-    let parts = slots.map(|slot| site.input(slot)).collect::<Result<Vec<_>>>()?;
+    join_types(site, &slots.map(|slot| site.input(slot)).collect::<Result<Vec<_>>>()?)
+}
+
+pub(crate) fn join_types(site: &Site, parts: &[&Type]) -> Result<Vec<Dim>> {
     let Some(first) = parts.first() else { bail!("it has nothing to join") };
     let axis = site.axis(0, first.rank())?;
     let mut shape = resized(&first.shape, axis, 0);
-    for part in &parts {
+    for part in parts {
         let fits = part.rank() == first.rank() && agree(site, &resized(&part.shape, axis, &shape[axis]), &shape);
         ensure!(fits, "shape mismatch: {first} and {part} cannot be joined along axis {axis}");
         shape[axis] = &shape[axis] + &part.shape[axis];
@@ -189,4 +195,35 @@ fn space_to_depth(call: &mut Call) -> Result<()> {
 fn shuffle(call: &mut Call, shape: [usize; 6], order: [usize; 6]) -> Result<()> {
     Operand::dense(call.input(0)?.dtype(), shape.into(), call.elements(0)).along(order).copy_to(call.output(0)?);
     Ok(())
+}
+
+/// Whether a ReverseSequence has the batch along its first axis and time along its second, or the other way round.
+fn is_batch_first(site: &Site) -> bool {
+    site.int("batch_axis") == Some(0)
+}
+
+fn reverse_rule(site: &Site) -> Facts {
+    let batch = usize::from(!is_batch_first(site));
+    ensure!(site.int("time_axis").unwrap_or(0) == 1 - batch as i64, "`batch_axis` and `time_axis` must be 0 and 1");
+    expect_shape(site, 1, &site.at_least(0, 2)?.shape[batch..=batch])?;
+    site.list("sequence_lens", 1).and_then(|_| like_first(site))
+}
+
+fn reverse_sequences(call: &mut Call) -> Result<()> {
+    let (x, lengths, time) = (call.input(0)?, call.input(1)?, usize::from(is_batch_first(&call.site())));
+    let (columns, length) = (x.shape()[1], count(&x.shape()[2..]) * width(x));
+    for (index, target) in call.output::<u8>(0)?.chunks_mut(length).enumerate() {
+        let mut at = [index / columns, index % columns];
+        let steps = lengths.get::<u64>(at[1 - time]) as usize;
+        ensure!(steps <= x.shape()[time], "the length of sequence {} is out of range", at[1 - time]);
+        at[time] = steps.checked_sub(at[time] + 1).unwrap_or(at[time]);
+        target.copy_from_slice(&x.elements()[(at[0] * columns + at[1]) * length..][..length]);
+    }
+    Ok(())
+}
+
+fn bit_cast_rule(site: &Site) -> Facts {
+    let (x, Some(to)) = (site.input(0)?, site.dtype("to")?) else { bail!("it needs the attribute `to`") };
+    ensure!(x.dtype.bits() == to.bits(), "type mismatch: the elements of {x} are not as wide as {to}");
+    one(to, x.shape.iter())
 }
