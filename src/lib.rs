@@ -21,7 +21,10 @@ mod cli;
 mod diff;
 mod file;
 mod job;
+pub mod pool;
+pub mod profile;
 mod report;
+pub mod run;
 mod snapshot;
 
 pub use cli::main;

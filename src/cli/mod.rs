@@ -6,8 +6,12 @@ mod opt;
 mod output;
 mod passes;
 mod place;
+mod pool;
+mod progress;
 mod report;
+mod run;
 mod snapshot;
+mod values;
 mod verify;
 
 use std::process::ExitCode;
@@ -44,6 +48,10 @@ enum Command {
     Opt(opt::Opt),
     /// Check that a planned graph is sound and computes the same as its original
     Verify(verify::Verify),
+    /// Run a graph on the CPU inside its planned arena, and measure its time and memory
+    Run(run::Run),
+    /// Compare caching pools on a graph, beside its arena, and say which to use
+    Pool(pool::Pool),
     /// Give offsets to bare buffers, listed in MiniMalloc's CSV format
     Place(place::Place),
     /// Hold every graph in a folder to its stored report
@@ -96,6 +104,8 @@ pub fn main() -> ExitCode {
         Command::Report(command) => command.run(),
         Command::Opt(command) => command.run(),
         Command::Verify(command) => command.run(),
+        Command::Run(command) => command.run(),
+        Command::Pool(command) => command.run(),
         Command::Place(command) => command.run(),
         Command::Snapshot(command) => command.run(),
         Command::Diff(command) => command.run(),

@@ -2,16 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::Args;
-use lowtide_core::Result;
+use clap::{Args, ValueEnum};
 use lowtide_core::ir::Graph;
 use lowtide_core::pass::{Record, Registry};
+use lowtide_core::{Error, Result};
 
 use super::debug::{Debugging, reproduce};
 use super::output::{ReportForm, print, tell};
+use super::values::Numeric;
 use super::{Answer, Stop};
-use crate::file::{Format, require_writable, to_text, write_graph};
+use crate::file::{Format, GraphFile, read_bytes, require_writable, to_text, write_graph};
 use crate::job::{Aims, Assumptions};
+use crate::profile::ExecutionProfile;
 use crate::report::{Report, printable};
 
 #[derive(Args)]
@@ -27,12 +29,29 @@ pub struct Opt {
     /// Show why the passes left single nodes alone
     #[arg(long)]
     remarks: bool,
+    /// Plan with the times that `lowtide run --profile` measured on this graph, in place of estimated costs
+    #[arg(long, value_name = "P.json")]
+    profile: Option<PathBuf>,
+    /// How to check that the results stay the same
+    #[arg(long, value_enum, default_value_t)]
+    check: Checking,
     #[command(flatten)]
     aims: Aims,
     #[command(flatten)]
     assumptions: Assumptions,
     #[command(flatten)]
+    test: Numeric,
+    #[command(flatten)]
     debugging: Debugging,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+enum Checking {
+    /// By proof alone, which fails where a pass changes the arithmetic
+    #[default]
+    Static,
+    /// Also by running both graphs
+    Numeric,
 }
 
 impl Opt {
@@ -56,14 +75,24 @@ impl Opt {
             }
         }
         self.assumptions.admit(&mut file, &self.file)?;
+        if let Some(path) = &self.profile {
+            apply_profile(&read_bytes(path)?, &mut file).map_err(|error| error.within(path.display()))?;
+        }
         file.notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
+        let reference =
+            self.test.reference(&file.graph, &self.file, self.check == Checking::Numeric, "--check numeric")?;
 
         let observer = |record: &Record, graph: &Graph| self.debugging.show(record, graph);
         let manager = self.aims.manager(&registry, &settings).observed_by(&observer);
         let manager = manager.with_rewrite_limit(self.debugging.rewrite_limit.unwrap_or(u64::MAX));
-        let outcome =
+        let mut outcome =
             manager.run(&file.graph, &pipeline).map_err(|failure| Stop::PassFailed(reproduce(&failure, &settings)))?;
         self.debugging.show_times(&outcome);
+        if let Some(reference) = reference {
+            let tested = reference.test(&outcome.graph).map_err(|error| error.within("the new graph"))?;
+            outcome.results =
+                tested.map_err(|error| Stop::PassFailed(error.within("the pipeline changed the results")))?;
+        }
         self.write(&outcome.graph, file.format)?;
 
         // Advice takes time, and only JSON shows that for the graph before.
@@ -90,4 +119,12 @@ impl Opt {
             None => Ok(()),
         }
     }
+}
+
+fn apply_profile(json: &[u8], file: &mut GraphFile) -> Result<()> {
+    let profile = ExecutionProfile::from_json(str::from_utf8(json).map_err(Error::new)?)?;
+    let measured = profile.apply_costs(&mut file.graph)?;
+    let trust = if profile.graph.is_none() { "; the profile does not say which graph it is of" } else { "" };
+    file.notes.push(format!("the costs of {measured} nodes are measured times, scaled to the sum they replace{trust}"));
+    Ok(())
 }

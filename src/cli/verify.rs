@@ -6,6 +6,7 @@ use clap::Args;
 use lowtide_core::check::{Results, check_storage, prove_same, same_interface};
 
 use super::output::{Form, json, print, tell};
+use super::values::Numeric;
 use super::{Answer, Stop};
 use crate::job::Assumptions;
 use crate::report::{Check, VERSION, printable};
@@ -19,6 +20,11 @@ pub struct Verify {
     /// The form of the verdict
     #[arg(long, value_enum, default_value_t)]
     format: Form,
+    /// Also run both graphs and compare their outputs: bit for bit, unless the arithmetic has changed
+    #[arg(long)]
+    numeric: bool,
+    #[command(flatten)]
+    test: Numeric,
     #[command(flatten)]
     assumptions: Assumptions,
 }
@@ -29,16 +35,21 @@ impl Verify {
         after.require_sizes()?;
         after.notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
         let storage = check_storage(&after.graph, &self.assumptions.settings());
-        let results =
-            same_interface(&before.graph, &after.graph).map(|()| match prove_same(&before.graph, &after.graph) {
-                Ok(()) => Results::Proved,
-                Err(gap) => Results::Unchecked(gap.to_string()),
-            });
+        let reference = self.test.reference(&before.graph, &self.before, self.numeric, "--numeric")?;
+        let results = match reference.filter(|_| storage.is_ok()) {
+            Some(reference) => reference.test(&after.graph).map_err(|error| error.within(self.after.display()))?,
+            None => {
+                same_interface(&before.graph, &after.graph).map(|()| match prove_same(&before.graph, &after.graph) {
+                    Ok(()) => Results::Proved,
+                    Err(gap) => Results::Unchecked(gap.to_string()),
+                })
+            }
+        };
         let check = Check::new(&storage, &results);
         print(&match self.format {
             Form::Text => format!("Checked: {}.\n", printable(&check.summary)),
             Form::Json => json(&serde_json::json!({"version": VERSION, "check": check}))?,
         })?;
-        Ok((storage.is_ok() && results == Ok(Results::Proved)).into())
+        Ok((storage.is_ok() && matches!(results, Ok(Results::Proved | Results::Tested { .. }))).into())
     }
 }

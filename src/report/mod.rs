@@ -100,7 +100,7 @@ pub(crate) struct BudgetVerdict {
 pub(crate) struct Check {
     /// `sound` or `unsound`.
     pub storage: String,
-    /// `proved`, `different` or `unchecked`.
+    /// `proved`, `tested`, `different` or `unchecked`.
     pub results: String,
     /// Both verdicts in words, with the reasons.
     pub summary: String,
@@ -115,6 +115,13 @@ impl Check {
         };
         let (results, results_words) = match results {
             Ok(Results::Proved) => ("proved", "results are proved the same".into()),
+            Ok(Results::Tested { tolerance: None, .. }) => {
+                ("tested", "results are proved the same, and tested bit for bit".into())
+            }
+            Ok(Results::Tested { error, tolerance: Some(tolerance) }) => (
+                "tested",
+                format!("results are tested the same, to {error:.1e} of the largest ({tolerance:e} allowed)"),
+            ),
             Ok(Results::Unchecked(reason)) => ("unchecked", format!("results are NOT proved the same: {reason}")),
             Ok(other) => ("unchecked", format!("results are {other:?}")),
             Err(difference) => ("different", format!("results are NOT the same: {difference}")),

@@ -16,6 +16,13 @@ pub use storage::check_storage;
 pub enum Results {
     /// Both apply the same ops to the same values, with the same effects in the same order.
     Proved,
+    /// Both were run on the same values, and agreed.
+    Tested {
+        /// The largest difference, as a share of its output's largest magnitude.
+        error: f64,
+        /// The share that was allowed; `None` where they are also proved the same, and had to agree bit for bit.
+        tolerance: Option<f64>,
+    },
     /// Nothing is known, for this reason.
     Unchecked(String),
 }

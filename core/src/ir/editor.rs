@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::graph::{Step, Value};
 use super::{
-    Arena, Dim, Fact, Graph, Known, Layer, Metadata, Node, NodeId, Origin, Share, Sizes, Type, ValueId, Weight,
+    Arena, Dim, Fact, Graph, Known, Layer, Metadata, Node, NodeId, Origin, Share, Sizes, Tensor, Type, ValueId, Weight,
 };
 use crate::op::{OpDef, infer};
 use crate::{Result, ensure};
@@ -83,6 +83,15 @@ impl Editor<'_> {
         let value = self.add_value(name, Fact { ty, known }, Origin::Weight(weight.into()));
         self.graph.weights.push(value);
         value
+    }
+
+    /// Gives a weight other data of its type.
+    pub fn set_weight_data(&mut self, value: ValueId, data: Tensor) {
+        let Origin::Weight(weight) = &mut self.graph.values[value].origin else { return };
+        let overridable = weight.overridable;
+        *weight = Weight { data: Some(data.clone()), overridable, ..Weight::default() }.into();
+        self.graph.facts[value].known = (!overridable && !self.graph.is_state(value)).then_some(Known::Data(data));
+        self.touch_keeping_sharing(Layer::Dataflow);
     }
 
     /// Removes the weights for which `is_needed` says no.
@@ -233,6 +242,12 @@ impl Editor<'_> {
             self.node_mut(id).set_operand(slot, value);
             self.graph.scratchpad.uses.iter_mut().for_each(|uses| uses.entry(value).or_default().push((id, slot)));
         }
+    }
+
+    /// Changes the cost that a node claims. No decision on storage rests on it.
+    pub fn set_cost(&mut self, id: NodeId, cost: f64) {
+        self.graph.revisions.bump(Layer::Dataflow);
+        self.node_mut(id).claims.cost = Some(cost);
     }
 
     /// Makes every node that reads `old` read `new`. If `old` is an output of the graph, it stays one.

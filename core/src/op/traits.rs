@@ -102,7 +102,8 @@ impl<'a> Site<'a> {
         self.node().claims.cost.or_else(|| Some(self.flops()? + FLOPS_PER_BYTE * self.traffic()? as f64))
     }
 
-    fn flops(&self) -> Option<f64> {
+    /// The arithmetic that it does besides moving bytes, where its op says.
+    pub fn flops(&self) -> Option<f64> {
         match self.group() {
             Some(body) => body.nodes().map(|(id, _)| body.site(id).flops()).sum(),
             None => (self.def()?.flops)(self),

@@ -1,0 +1,60 @@
+//! `lowtide pool`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use lowtide_core::analysis::{Analyses, Timeline};
+use lowtide_core::units::parse_bytes;
+use lowtide_core::{Budget, Target};
+
+use super::output::{Form, json, print, tell};
+use super::run::DEFAULT_RUNS;
+use super::{Answer, Stop};
+use crate::job::Assumptions;
+use crate::pool::{Comparison, Traffic};
+use crate::report::printable;
+use crate::run::plan;
+
+#[derive(Args)]
+pub struct Pool {
+    /// The graph, or - for standard input
+    file: PathBuf,
+    /// The caps to try [default: eight, up to what a pool without a cap keeps]
+    #[arg(long = "cap", value_name = "SIZE", value_parser = parse_bytes, value_delimiter = ',')]
+    caps: Vec<u64>,
+    /// Choose among the pools that never hold more than this: 512MiB, or 150% of the peak
+    #[arg(long, value_name = "SIZE")]
+    budget: Option<Budget>,
+    /// The runs that a pool serves, starting empty
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_RUNS.0 + DEFAULT_RUNS.1)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// The form of the report
+    #[arg(long, value_enum, default_value_t)]
+    format: Form,
+    #[command(flatten)]
+    assumptions: Assumptions,
+}
+
+impl Pool {
+    pub(super) fn run(mut self) -> Result<Answer, Stop> {
+        let mut file = self.assumptions.read(&self.file)?;
+        self.assumptions.admit(&mut file, &self.file)?;
+        file.notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
+        self.assumptions.target.get_or_insert(Target::named("cpu")?);
+        let mut settings = self.assumptions.settings();
+        let graph = plan::complete(&file.graph, &settings)?;
+        settings.budget = self.budget;
+        let analyses = Analyses::new(&graph, &settings);
+        let budget = settings.goal(analyses.get::<Timeline>().peak(), 0.0).bytes;
+        let caps: Vec<_> = self.caps.iter().map(|&cap| cap as usize).collect();
+        let arena = graph.arena().map_or(0, |arena| arena.bytes);
+        let comparison = Comparison::new(&Traffic::of(&analyses), self.runs, &caps, arena, budget);
+        let name = if graph.name().is_empty() { "graph" } else { graph.name() };
+        print(&match self.format {
+            Form::Text => format!("{}: target {}, {}", printable(name), settings.target.name(), comparison.to_text()),
+            Form::Json => json(&comparison)?,
+        })?;
+        Ok(comparison.fits.into())
+    }
+}

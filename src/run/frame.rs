@@ -1,0 +1,175 @@
+//! One run of one graph, step by step.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use lowtide_core::ir::{Graph, Node, Share, Tensor, ValueId};
+use lowtide_core::op::{Instance, Operand};
+use lowtide_core::{Error, Result, ensure};
+use rustc_hash::FxHashMap;
+
+use super::memory::{Block, Memory};
+use super::program::{Program, Step, blame};
+use super::values::{Slot, Values, byte_count, copy, width};
+use crate::pool::Turn;
+
+pub(super) struct Frame<'a> {
+    memory: Memory<'a>,
+    values: Values<'a>,
+    /// The seed for the next impure node. Those keep their order under every pass, and so draw the same numbers.
+    seed: &'a mut u64,
+}
+
+impl<'a> Frame<'a> {
+    /// Starts a run on `operands`: the inputs, which it copies into their buffers, and then the captures.
+    pub fn enter(program: &'a Program, memory: Memory<'a>, operands: &'a [Operand], seed: &'a mut u64) -> Result<Self> {
+        let graph = &*program.graph;
+        let wanted = graph.inputs().len() + graph.captures().len();
+        ensure!(operands.len() == wanted, "the graph takes {wanted} values, but got {}", operands.len());
+        let (inputs, captures) = operands.split_at(graph.inputs().len());
+        ensure!(captures.iter().all(Operand::is_dense), "a captured value is not dense");
+        let mut this = Self { memory, values: Values { program, captures, slots: FxHashMap::default() }, seed };
+        this.memory.prepare();
+        this.open(&program.traffic.whole)?;
+        for (&value, input) in graph.inputs().iter().zip(inputs) {
+            let slot = this.values.claim(value, input.dtype(), input.shape().to_vec())?;
+            input.copy_to(this.memory.bytes_mut(slot.extent())?);
+        }
+        for (&state, data) in program.stored.iter().filter(|(weight, _)| graph.is_state(**weight)) {
+            let slot = this.values.claim(state, data.dtype(), data.shape().to_vec())?;
+            if !this.memory.blocks.contains_key(&slot.start) {
+                this.memory.blocks.insert(slot.start, Block::new(data.bytes().len())?);
+                this.memory.bytes_mut(slot.extent())?.copy_from_slice(data.bytes());
+            }
+        }
+        Ok(this)
+    }
+
+    /// Gives a step its buffers.
+    pub fn open(&mut self, turn: &Turn) -> Result<()> {
+        turn.opens.iter().try_for_each(|&buffer| self.memory.open(self.values.program.buffers[buffer].clone()))
+    }
+
+    /// Takes the buffers that are dead after a step.
+    pub fn close(&mut self, turn: &Turn) -> Result<()> {
+        turn.closes.iter().try_for_each(|&buffer| self.memory.close(self.values.program.buffers[buffer].clone()))
+    }
+
+    /// The outputs where they lie, once the last step has run.
+    pub fn outputs(&mut self) -> Result<Vec<Operand<'_>>> {
+        let (_, memory) = self.memory.carve(&[])?;
+        self.values.program.graph.outputs().iter().map(|&output| self.values.slot(output)?.operand(&memory)).collect()
+    }
+
+    /// Ends a run that gave these outputs, and leaves the new state where the next run will find it.
+    pub fn leave(mut self, outputs: &[Tensor]) -> Result<()> {
+        let program = self.values.program;
+        for (output, data) in program.graph.outputs().iter().zip(outputs) {
+            let Some(&state) = program.graph.updates().get(output) else { continue };
+            let slot = self.values.claim(state, data.dtype(), data.shape().to_vec())?;
+            self.memory.bytes_mut(slot.extent())?.copy_from_slice(data.bytes());
+        }
+        self.close(&program.traffic.whole)
+    }
+
+    /// Runs a step whose buffers are open.
+    pub fn step(&mut self, step: &'a Step) -> Result<()> {
+        let graph: &'a Graph = &self.values.program.graph;
+        if !graph.site(step.id).is_constant() {
+            self.compute(graph, step).map_err(blame(graph, step.id))?;
+        }
+        step.dying.iter().for_each(|value| _ = self.values.slots.remove(value));
+        Ok(())
+    }
+
+    fn compute(&mut self, graph: &'a Graph, step: &'a Step) -> Result<()> {
+        let (site, node) = (graph.site(step.id), graph.node(step.id));
+        let (_, memory) = self.memory.carve(&[])?;
+        let operands = self.values.operands(node, &memory, &BTreeMap::new())?;
+        *self.seed = self.seed.wrapping_add(u64::from(!step.is_pure));
+        let instance = Instance::new(&site, &operands)?.seeded(*self.seed);
+        let (mut rooms, mut overwritten) = (vec![None; node.outputs().len()], BTreeMap::new());
+        for (index, value) in node.results() {
+            let source = |slot| node.operand(slot).ok_or_else(|| Error::new("it shares an omitted operand's bytes"));
+            match node.share(index) {
+                Some(Share::View(slot)) => {
+                    let source = self.values.slot(source(slot)?)?;
+                    let view = instance.view(index, &source.operand(&memory)?);
+                    let view = view.ok_or_else(|| Error::new("it cannot be a view of its operand as that lies"))?;
+                    self.values.slots.insert(value, source.window(&view));
+                }
+                Some(Share::Overwrite(slot)) => {
+                    overwritten.insert(source(slot)?, index);
+                    rooms[index] = Some(self.values.slot(source(slot)?)?.extent());
+                }
+                _ => rooms[index] = Some(self.values.program.room(value)),
+            }
+        }
+        match node.output(0) {
+            Some(whole) if !node.assembled().is_empty() => self.assemble(node, whole, &instance),
+            _ if rooms.iter().all(Option::is_none) && step.is_pure => Ok(()),
+            _ => self.run_kernel(node, step, &instance, &rooms, &overwritten),
+        }
+    }
+
+    fn run_kernel(
+        &mut self,
+        node: &Node,
+        step: &Step,
+        instance: &Instance,
+        rooms: &[Option<Range<usize>>],
+        overwritten: &BTreeMap<ValueId, usize>,
+    ) -> Result<()> {
+        let ranges = rooms.iter().map(|room| room.clone().unwrap_or_default());
+        let (poisons, ranges) = (self.memory.poisons, ranges.chain([step.workspace.clone()]).collect::<Vec<_>>());
+        let (mut written, memory) = self.memory.carve(&ranges)?;
+        let (arena, scratch) = written.pop().unwrap_or_default().split_at_mut(step.body_bytes());
+        let outputs = written.into_iter().zip(rooms).map(|(bytes, room)| room.as_ref().map(|_| bytes)).collect();
+        let operands = self.values.operands(node, &memory, overwritten)?;
+        let mut run_body = |name: &str, operands: &[Operand]| {
+            let program = step.bodies.get(name).ok_or_else(|| Error::new("there is no such subgraph"))?;
+            let memory = Memory { arena, blocks: &mut BTreeMap::new(), pool: None, poisons };
+            let mut frame = Frame::enter(program, memory, operands, self.seed)?;
+            for (step, turn) in program.steps.iter().zip(&program.traffic.steps) {
+                frame.step(step)?;
+                frame.close(turn)?;
+            }
+            frame.outputs()?.iter().map(copy).collect()
+        };
+        let shapes = step.kernel.run(instance, &operands, outputs, scratch, &mut run_body)?;
+        for (index, value) in node.results() {
+            if let (Some(room), Some(shape)) = (&rooms[index], &shapes[index]) {
+                let dtype = self.values.program.graph.type_of(value).dtype;
+                self.values.slots.insert(value, Slot::dense(room.start, dtype, shape.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Completes an output that some of the operands already lie in.
+    fn assemble(&mut self, node: &Node, whole: ValueId, instance: &Instance) -> Result<()> {
+        let (site, dtype) = (instance.site(), self.values.program.graph.type_of(whole).dtype);
+        let whole = self.values.claim(whole, dtype, instance.shape(0).unwrap_or_default())?;
+        let offsets = site.parts().unwrap_or_default();
+        let mut parts: Vec<_> = node.reads().collect();
+        // Parts that follow a short one move down first, with their views, and so make way for those that are copied.
+        parts.sort_by_key(|(slot, _)| !node.assembled().contains(slot));
+        for (slot, value) in parts {
+            let offset = offsets.get(slot).and_then(|offset| offset.fixed());
+            let offset = offset.ok_or_else(|| Error::new("its operands do not lie side by side"))?;
+            let (part, start) = (self.values.slot(value)?, whole.start + offset as usize * width(dtype));
+            let (from, to) = (part.extent(), start..start + byte_count(dtype, &part.shape));
+            if !node.assembled().contains(&slot) {
+                let (mut written, memory) = self.memory.carve(&[to])?;
+                part.operand(&memory)?.copy_to(written[0]);
+            } else if from != to && !from.is_empty() {
+                ensure!(to.start < from.start, "an operand is larger than was planned for");
+                self.memory.bytes_mut(to.start..from.end)?.copy_within(from.start - to.start.., 0);
+                let within = |slot: &&mut Slot| slot.stored.is_none() && from.contains(&slot.start);
+                self.values.slots.values_mut().filter(within).for_each(|slot| slot.start -= from.start - to.start);
+            }
+        }
+        node.output(0).into_iter().for_each(|value| _ = self.values.slots.insert(value, whole.clone()));
+        Ok(())
+    }
+}
