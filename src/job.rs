@@ -32,7 +32,10 @@ pub struct Assumptions {
     /// The size to plan for, for a named dimension
     #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
     pub dims: Vec<(String, u64)>,
-    /// The runtime whose rules apply; `lowtide passes` lists them [default: arena]
+    /// Pin the inputs to those sizes, so that the graph is no longer dynamic and more of it folds
+    #[arg(long)]
+    pub freeze: bool,
+    /// The runtime whose rules apply; `lowtide passes` lists them [default: arena, or onnxruntime for -o *.onnx]
     #[arg(long, value_name = "NAME", value_parser = Target::named)]
     pub target: Option<&'static Target>,
     /// Keep the inputs intact, rather than reuse their bytes after their last reader
@@ -87,13 +90,16 @@ impl Assumptions {
     /// Reads a graph at these sizes. It is not yet known to have sizes, or to be sound.
     pub fn read(&self, path: &Path) -> Result<GraphFile> {
         let sizes: Sizes = self.dims.iter().cloned().collect();
-        let file = GraphFile::read(path, &sizes)?;
+        let mut file = GraphFile::read(path, &sizes)?;
         if !sizes.is_empty() {
             let (plain, bounded) = file.graph.dimension_names();
             if let Some(name) = sizes.keys().find(|name| !plain.contains(*name) && !bounded.contains(*name)) {
                 let error = Error::unknown("dimension", name, plain.iter().chain(&bounded).map(String::as_str));
                 return Err(error.within(path.display()));
             }
+        }
+        if self.freeze {
+            file.freeze().map_err(|error| error.within(path.display()))?;
         }
         Ok(file)
     }

@@ -2,15 +2,18 @@
 
 mod cse;
 mod dce;
+mod fold;
 mod fuse;
 mod in_place;
 mod levels;
+mod onnxruntime;
 mod place;
 mod steps;
 
+pub use onnxruntime::unplan;
 pub use place::pack::{Block, PackError, Packing, pack};
 
 /// The pipeline that runs when the user names none, before plugins take their places in it.
 ///
 /// `schedule` goes before `fuse`, because a fused node holds all its operands at once and so ties the scheduler's hands.
-pub const DEFAULT_PIPELINE: &str = "dce,cse,fit(schedule,fuse,recompute,in-place,place)";
+pub const DEFAULT_PIPELINE: &str = "dce,cse,fold,fit(schedule,fuse,recompute,in-place,place)";

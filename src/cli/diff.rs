@@ -9,7 +9,7 @@ use super::output::{json, print};
 use super::{Answer, Stop};
 use crate::GraphFile;
 use crate::file::text::Text;
-use crate::file::{Format, read_bytes};
+use crate::file::{Format, map_bytes};
 use crate::job::Assumptions;
 use crate::report::{Report, VERSION};
 
@@ -67,7 +67,7 @@ impl Diff {
         if !matches!(Format::of(path)?, None | Some(Format::Json)) {
             return self.assumptions.read(path).map(graph);
         }
-        let bytes = read_bytes(path)?;
+        let bytes = map_bytes(path)?;
         let text = Text::decode(path, &bytes)?;
         if text.looks_like_json() && text.has(&["before".into(), "peak_memory_usage".into()]) {
             text.require_version(VERSION)?;
@@ -76,7 +76,7 @@ impl Diff {
         // A pipe can be read only once.
         match path.is_file() {
             true => self.assumptions.read(path).map(graph),
-            false => GraphFile::from_text(&text, None, &self.assumptions.dims.iter().cloned().collect()).map(graph),
+            false => GraphFile::from_bytes(path, &bytes, &self.assumptions.dims.iter().cloned().collect()).map(graph),
         }
     }
 

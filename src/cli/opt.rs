@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 use lowtide_core::ir::Graph;
 use lowtide_core::pass::{Record, Registry};
-use lowtide_core::{Error, Result};
+use lowtide_core::{Error, Result, Target};
 
 use super::debug::{Debugging, reproduce};
 use super::output::{ReportForm, print, tell};
@@ -55,7 +55,10 @@ enum Checking {
 }
 
 impl Opt {
-    pub(super) fn run(self) -> Result<Answer, Stop> {
+    pub(super) fn run(mut self) -> Result<Answer, Stop> {
+        if self.output.as_deref().map(Format::of) == Some(Ok(Some(Format::Onnx))) {
+            self.assumptions.target.get_or_insert(Target::named("onnxruntime")?);
+        }
         let registry = Registry::linked()?;
         let settings = self.aims.settings(&self.assumptions);
         let pipeline = self.aims.pipeline(&registry, settings.target)?;
@@ -114,6 +117,7 @@ impl Opt {
 
     fn write(&self, graph: &Graph, read_as: Format) -> Result<()> {
         match &self.output {
+            _ if self.writes_to_stdout() && read_as == Format::Onnx => print(&to_text(graph, Format::Ron)?),
             _ if self.writes_to_stdout() => print(&to_text(graph, read_as)?),
             Some(path) => write_graph(graph, path),
             None => Ok(()),

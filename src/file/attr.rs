@@ -61,11 +61,21 @@ fn encode(tensor: &Tensor) -> Attr {
     let int = |number| if tensor.dtype() == DType::Bool { Attr::Bool(number != 0) } else { Attr::Int(number) };
     let ints = tensor.ints().map(|numbers| numbers.into_iter().map(int).collect());
     let list = ints.or_else(|| Some(tensor.floats()?.into_iter().map(float).collect())).map(Attr::List);
-    list.filter(|list| decode(&tensor.ty(), list).as_ref() == Ok(tensor)).unwrap_or_else(|| {
-        let mut hex = String::new();
-        tensor.bytes().iter().for_each(|byte| _ = write!(hex, "{byte:02x}"));
-        hex.into()
-    })
+    list.filter(|list| decode(&tensor.ty(), list).as_ref() == Ok(tensor))
+        .unwrap_or_else(|| to_hex(tensor.bytes()).into())
+}
+
+pub fn to_hex(bytes: &[u8]) -> String {
+    let mut hex = String::new();
+    bytes.iter().for_each(|byte| _ = write!(hex, "{byte:02x}"));
+    hex
+}
+
+pub fn from_hex(hex: &str) -> Result<Vec<u8>> {
+    let byte =
+        |pair: &[u8]| Some((char::from(pair[0]).to_digit(16)? * 16 + char::from(*pair.get(1)?).to_digit(16)?) as u8);
+    let bytes = hex.as_bytes().chunks(2).map(byte).collect::<Option<_>>();
+    bytes.ok_or_else(|| Error::new("data in a string must be pairs of hexadecimal digits"))
 }
 
 /// The tensor of this type that `data` spells.
@@ -74,15 +84,7 @@ pub fn decode(ty: &Type, data: &Attr) -> Result<Tensor> {
     let mut elements = Vec::new();
     match data {
         Attr::Tensor(tensor) => return Tensor::new(ty.dtype, shape, tensor.bytes().clone()),
-        Attr::Text(hex) => {
-            let byte = |pair: &[u8]| {
-                Some((char::from(pair[0]).to_digit(16)? * 16 + char::from(*pair.get(1)?).to_digit(16)?) as u8)
-            };
-            let Some(bytes) = hex.as_bytes().chunks(2).map(byte).collect::<Option<Vec<_>>>() else {
-                bail!("data in a string must be pairs of hexadecimal digits");
-            };
-            return Tensor::new(ty.dtype, shape, bytes);
-        }
+        Attr::Text(hex) => return Tensor::new(ty.dtype, shape, from_hex(hex)?),
         _ => flatten(data, &mut elements),
     }
     ensure!(

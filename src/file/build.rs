@@ -2,19 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use lowtide_core::ir::{Arena, Claims, Fact, Graph, Node, NodeId, Output, Share, Sizes, Type, ValueId, Weight};
+use lowtide_core::ir::{
+    Arena, Claims, Fact, FileRange, Graph, Node, NodeId, Output, Share, Sizes, Type, ValueId, Weight,
+};
 use lowtide_core::op::OpDef;
 use lowtide_core::{Error, Result, ensure};
 use rustc_hash::FxHashMap;
 
 use super::attr::decode;
 use super::document::{ArenaEntry, At, Document, Fault, NodeEntry, TypeText, route};
+use super::hints;
 
 /// The graph of a document, planned at its `dims` except where `sizes` says otherwise.
 pub fn build(document: &Document, sizes: &Sizes, notes: &mut Vec<String>) -> Result<Graph, Fault> {
     let sizes = document.dims.0.clone().into_iter().chain(sizes.clone()).collect();
     let graph = Graph::new(&document.name, document.opset.unwrap_or(Graph::DEFAULT_OPSET), sizes);
-    Builder { document, graph, values: FxHashMap::default(), notes, written_sizes: &document.dims.0 }.build(&[])
+    Builder { document, graph, values: FxHashMap::default(), notes, written_sizes: &document.dims.0, is_nested: false }
+        .build(&[], &[])
 }
 
 /// A name that a subgraph uses from outside, and what is known of it unless it is not defined there either.
@@ -27,6 +31,7 @@ struct Builder<'a, 'n> {
     notes: &'n mut Vec<String>,
     /// The sizes in the file, at which an arena that names none was planned.
     written_sizes: &'a Sizes,
+    is_nested: bool,
 }
 
 fn required(ty: &TypeText) -> Result<Type> {
@@ -34,10 +39,11 @@ fn required(ty: &TypeText) -> Result<Type> {
 }
 
 impl<'a> Builder<'a, '_> {
-    fn build(mut self, captures: &[Capture<'a>]) -> Result<Graph, Fault> {
+    /// `input_types` go before those in the document.
+    fn build(mut self, captures: &[Capture<'a>], input_types: &[Option<Type>]) -> Result<Graph, Fault> {
         let document = self.document;
         let definitions = document.definitions()?;
-        self.add_sources()?;
+        self.add_sources(input_types)?;
         for (name, fact) in captures.iter().filter_map(|(name, fact)| Some((*name, fact.clone()?))) {
             let capture = self.graph.edit().add_capture(name, fact);
             self.values.entry(name).or_insert(capture);
@@ -78,9 +84,14 @@ impl<'a> Builder<'a, '_> {
         })
     }
 
-    fn add_sources(&mut self) -> Result<(), Fault> {
+    fn add_sources(&mut self, input_types: &[Option<Type>]) -> Result<(), Fault> {
         for (index, input) in self.document.inputs.iter().enumerate() {
-            let ty = required(&input.ty).at(route!["inputs", index, "type"])?;
+            let ty = input_types
+                .get(index)
+                .cloned()
+                .flatten()
+                .map_or_else(|| required(&input.ty), Ok)
+                .at(route!["inputs", index, "type"])?;
             self.values.insert(&input.name, self.graph.edit().add_input(&input.name, ty));
         }
         for (index, entry) in self.document.weights.iter().enumerate() {
@@ -93,6 +104,10 @@ impl<'a> Builder<'a, '_> {
                 .map(|data| decode(&ty, &data.0))
                 .transpose()
                 .at(route!["weights", index, "data"])?;
+            if let Some(path) = &entry.file {
+                let file = weight.file.insert(FileRange::new(path, entry.offset));
+                (file.found_at, weight.data) = entry.mapped.clone().unzip();
+            }
             self.values.insert(&entry.name, self.graph.edit().add_weight(&entry.name, ty, weight));
         }
         for &state in self.document.updates.0.values().filter_map(|state| self.values.get(state.as_str())) {
@@ -119,7 +134,10 @@ impl<'a> Builder<'a, '_> {
         }
         let output =
             |(index, name): (usize, &String)| Output::from((name, types.get(index).and_then(|ty| ty.0.clone())));
-        let pushed = self.graph.edit().push(node, entry.outputs.iter().enumerate().map(output));
+        let pushed = match self.document.types_are_hints {
+            true => hints::push(&mut self.graph, node, entry, self.is_nested),
+            false => self.graph.edit().push(node, entry.outputs.iter().enumerate().map(output)),
+        };
         let id = pushed.map_err(|error| error.within(&entry.op))?;
         self.values.extend(self.graph.node(id).results().map(|(index, value)| (entry.outputs[index].as_str(), value)));
         Ok(id)
@@ -131,9 +149,16 @@ impl<'a> Builder<'a, '_> {
         let capture = |name: &'a str| (name, self.values.get(name).map(|&value| self.graph.fact(value).clone()));
         let captures: Vec<_> = names.into_iter().map(capture).collect();
         for (name, document) in &entry.bodies.0 {
-            let graph = Graph::new(&document.name, self.graph.opset(), self.graph.sizes().clone());
-            let builder = Builder { document, graph, values: FxHashMap::default(), notes: self.notes, ..*self };
-            node.bodies.insert(name.clone(), builder.build(&captures).at(route!["bodies", name.as_str()])?.into());
+            let mut build = |input_types: &[Option<Type>]| {
+                let graph = Graph::new(&document.name, self.graph.opset(), self.graph.sizes().clone());
+                let (values, notes, written_sizes) = (FxHashMap::default(), &mut *self.notes, self.written_sizes);
+                Builder { document, graph, values, notes, written_sizes, is_nested: true }.build(&captures, input_types)
+            };
+            let body = match document.types_are_hints {
+                true => hints::build_body(&self.graph, node, document, build),
+                false => build(&[]),
+            };
+            node.bodies.insert(name.clone(), body.at(route!["bodies", name.as_str()])?.into());
         }
         Ok(())
     }

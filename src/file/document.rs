@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
+use std::path::PathBuf;
 
 use lowtide_core::Error;
-use lowtide_core::ir::Type;
+use lowtide_core::ir::{Tensor, Type};
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -40,6 +41,9 @@ pub struct Document {
     #[serde(default)]
     pub updates: Map<String>,
     pub arena: Option<ArenaEntry>,
+    /// Whether the nodes' types count only where none can be inferred, as [`super::hints`] describes.
+    #[serde(skip)]
+    pub types_are_hints: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,7 +54,7 @@ pub struct InputEntry {
     pub ty: TypeText,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename = "Weight", deny_unknown_fields)]
 pub struct WeightEntry {
     pub name: String,
@@ -61,6 +65,13 @@ pub struct WeightEntry {
     /// Elements as the file spells them, or a tensor that is already at hand.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "serialize_data", default)]
     pub data: Option<AttrValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub offset: u64,
+    /// Where `file` was found, and the data in it.
+    #[serde(skip)]
+    pub mapped: Option<(PathBuf, Tensor)>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -73,6 +84,7 @@ pub struct NodeEntry {
     pub inputs: Vec<String>,
     #[serde(rename = "out", default)]
     pub outputs: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub types: Option<Vec<TypeText>>,
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub attrs: Map<AttrValue>,
@@ -120,7 +132,7 @@ pub fn serialize_cost<S: Serializer>(cost: &Option<f64>, serializer: S) -> Resul
 }
 
 /// A type as text. The empty text stands for none.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct TypeText(pub Option<Type>);
 
 impl Serialize for TypeText {

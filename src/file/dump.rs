@@ -82,11 +82,15 @@ impl<'a> Scope<'a> {
 
     fn weight(&self, value: ValueId) -> WeightEntry {
         let weight = if let Origin::Weight(weight) = self.graph.origin(value) { weight } else { &Default::default() };
+        let file = weight.file.as_ref();
         WeightEntry {
             name: self.name(value),
             ty: self.type_text(Some(value)),
             overridable: weight.overridable,
-            data: weight.data.clone().map(|tensor| AttrValue(tensor.into())),
+            data: weight.data.clone().filter(|_| file.is_none()).map(|tensor| AttrValue(tensor.into())),
+            file: file.map(|file| file.path.clone()),
+            offset: file.map_or(0, |file| file.offset),
+            mapped: file.and_then(|file| file.found_at.clone()).zip(weight.data.clone()),
         }
     }
 

@@ -19,7 +19,7 @@ struct Printer {
 
 impl Printer {
     fn graph(&self, document: &Document) -> Result<String> {
-        let Document { version, name, opset, dims, metadata, inputs, weights, nodes, outputs, updates, arena } =
+        let Document { version, name, opset, dims, metadata, inputs, weights, nodes, outputs, updates, arena, .. } =
             document;
         let nodes = nodes.iter().map(|node| self.node(node)).collect::<Result<_>>()?;
         let fields = [

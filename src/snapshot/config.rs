@@ -95,6 +95,7 @@ impl Case {
     pub fn job(&self) -> (Assumptions, Aims) {
         let Self { passes, skip, budget, max_overhead, effort, dims, target, keep_inputs, align, .. } = self.clone();
         let assumptions = Assumptions {
+            freeze: false,
             dims: dims.0.into_iter().collect(),
             target,
             keep_inputs: keep_inputs.unwrap_or(false),

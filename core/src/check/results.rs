@@ -2,7 +2,8 @@
 //!
 //! Values get the same number when they are the same op applied to the same numbers. An impure node's number also
 //! holds its turn among the impure nodes. Groups are numbered as their members, copies as their operands, and small
-//! known values by their contents, so none of fusing, repeating, merging or reordering changes a number.
+//! known values by their contents, so none of fusing, repeating, merging or reordering changes a number. Nor
+//! does folding: stored data gets the number of the old value of its name, once that has been computed and found equal.
 
 use rustc_hash::FxHashMap;
 
@@ -65,6 +66,9 @@ struct Numbering<'a> {
     /// The different data seen under each weight's name.
     weights: FxHashMap<&'a str, Vec<Option<&'a Tensor>>>,
     instances: Vec<Instance<'a>>,
+    /// The graphs and subgraphs numbered so far, and how many of them belong to the old graph.
+    graphs: Vec<(&'a Graph, IdMap<ValueId, Number>)>,
+    old_graphs: usize,
 }
 
 impl<'a> Numbering<'a> {
@@ -74,20 +78,23 @@ impl<'a> Numbering<'a> {
     }
 
     fn known(&mut self, graph: &'a Graph, value: ValueId) -> Option<Number> {
-        graph.fact(value).settled().map(|known| self.number(Key::Known(graph.type_of(value), known)))
+        let folded = graph.fact(value).data().and_then(|data| {
+            self.graphs[..self.old_graphs].iter().find_map(|(old, numbers)| {
+                let namesake = old.find(graph.name_of(value)).filter(|&other| old.fact(other).data().is_none())?;
+                (old.constant(namesake)? == *data).then_some(numbers[namesake])
+            })
+        });
+        folded.or_else(|| graph.fact(value).settled().map(|known| self.number(Key::Known(graph.type_of(value), known))))
     }
 
     fn weight(&mut self, graph: &'a Graph, value: ValueId) -> Number {
         let name = graph.name_of(value);
         let data = if let Origin::Weight(weight) = graph.origin(value) { weight.data.as_ref() } else { None };
-        let start = |data: Option<&Tensor>| data.map(|tensor| tensor.bytes().as_ptr_range());
         let versions = self.weights.entry(name).or_default();
-        // Shared bytes are equal without being read from disk.
-        let version =
-            versions.iter().position(|&seen| start(seen) == start(data) || seen == data).unwrap_or_else(|| {
-                versions.push(data);
-                versions.len() - 1
-            });
+        let version = versions.iter().position(|&seen| seen == data).unwrap_or_else(|| {
+            versions.push(data);
+            versions.len() - 1
+        });
         self.number(Key::Weight { name, ty: graph.type_of(value), version })
     }
 
@@ -100,6 +107,7 @@ impl<'a> Numbering<'a> {
         let mut effects = Vec::new();
         let numbers = self.values(graph, &[&inputs, captures].concat(), depth, &mut effects);
         let outputs = graph.outputs().iter().map(|&output| numbers[output]).collect();
+        self.graphs.push((graph, numbers.clone()));
         (numbers, Trace { outputs, effects })
     }
 
@@ -227,6 +235,7 @@ pub fn prove_same(before: &Graph, after: &Graph) -> Result<()> {
     let mut numbering = Numbering::default();
     let (_, old) = numbering.graph(before, &[], 0);
     let originals = std::mem::take(&mut numbering.instances);
+    numbering.old_graphs = numbering.graphs.len();
     let (_, new) = numbering.graph(after, &[], 0);
     let mut by_step = FxHashMap::<_, Vec<_>>::default();
     originals.iter().for_each(|original| by_step.entry(original.step).or_default().push(original));

@@ -1,5 +1,7 @@
 //! Tensors whose contents are at hand: weights, constants and attributes.
 
+use std::hash::{Hash, Hasher};
+
 use bytes::Bytes;
 use half::{bf16, f16};
 
@@ -7,11 +9,25 @@ use super::{DType, Type};
 use crate::{Result, bail, ensure};
 
 /// Dense little-endian data with its type. Cloning shares the bytes, which may be a mapped file at any alignment.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Eq)]
 pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
     bytes: Bytes,
+}
+
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        // Shared bytes are equal without being read from disk.
+        (self.dtype, &self.shape) == (other.dtype, &other.shape)
+            && (self.bytes.as_ptr() == other.bytes.as_ptr() || self.bytes == other.bytes)
+    }
+}
+
+impl Hash for Tensor {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.dtype, &self.shape, &self.bytes).hash(state);
+    }
 }
 
 impl Tensor {

@@ -1,5 +1,6 @@
 //! Values: where they come from, and what is known of them before the graph runs.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{DType, Dim, NodeId, Tensor, Type};
@@ -38,12 +39,14 @@ pub struct FileRange {
     pub path: String,
     /// The position of the first byte.
     pub offset: u64,
+    /// Where the file was found, so that a graph written elsewhere can take its weights along.
+    pub found_at: Option<PathBuf>,
 }
 
 impl FileRange {
     /// The data at `offset` in `path`.
     pub fn new(path: impl Into<String>, offset: u64) -> Self {
-        Self { path: path.into(), offset }
+        Self { path: path.into(), offset, found_at: None }
     }
 }
 

@@ -115,6 +115,15 @@ impl Graph {
         Ok(())
     }
 
+    /// Whether a node's op derives all of its outputs' types, so that a file need not give them.
+    pub fn infers_types(&self, id: NodeId) -> bool {
+        let outputs = self.node(id).outputs();
+        let names: Vec<_> =
+            outputs.iter().map(|output| output.map_or("", |value| self.name_of(value)).into()).collect();
+        let Ok(facts) = infer(self.site(id), &names) else { return false };
+        outputs.iter().flatten().zip(facts.iter().flatten()).all(|(&value, fact)| *self.type_of(value) == fact.ty)
+    }
+
     fn renew_bodies(&mut self, id: NodeId) -> Result<()> {
         let node = self.steps[id].node.clone();
         for (name, body) in &node.bodies {

@@ -2,11 +2,12 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use bytes::Bytes;
+use rustc_hash::FxHashMap;
 
 use super::instance::Actual;
 use super::operand::byte_count;
 use super::{Instance, Kernel, Operand, Site};
-use crate::ir::{Fact, Graph, Origin, Tensor, Type};
+use crate::ir::{Fact, Graph, Origin, Tensor, Type, ValueId};
 use crate::{Error, Result, bail, ensure};
 
 /// Bytes that are aligned for any element.
@@ -92,6 +93,31 @@ impl Site<'_> {
 }
 
 impl Graph {
+    /// Computes a value from stored data alone, if pure nodes with kernels lead from that data to it.
+    pub fn constant(&self, value: ValueId) -> Option<Tensor> {
+        let (mut computed, mut pending) = (FxHashMap::<ValueId, Tensor>::default(), vec![value]);
+        loop {
+            let at_hand = |value: ValueId| self.fact(value).data().or(computed.get(&value)).cloned();
+            let Some(&next) = pending.last() else { return at_hand(value) };
+            if at_hand(next).is_some() {
+                pending.pop();
+                continue;
+            }
+            let site = self.site(self.producer(next)?);
+            let node =
+                Some(site.node()).filter(|node| site.is_pure() && !site.is_random() && node.bodies.is_empty())?;
+            if let Some((_, missing)) = node.reads().find(|&(_, operand)| at_hand(operand).is_none()) {
+                pending.push(missing);
+                continue;
+            }
+            let operands: Vec<_> = node.inputs.iter().map(|input| input.and_then(at_hand)).collect();
+            let mut results = site.evaluate(&operands).ok()?;
+            for (index, result) in node.results() {
+                computed.insert(result, results[index].take()?);
+            }
+        }
+    }
+
     /// Computes the outputs from the inputs, followed by any captures. It keeps every value, and follows no plan.
     pub fn evaluate(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let wanted = self.inputs().len() + self.captures().len();

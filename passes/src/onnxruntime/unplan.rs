@@ -1,0 +1,79 @@
+//! `unplan`: drops the decisions that ONNX cannot express, so that no figure counts on them.
+
+use lowtide_core::ir::{Editor, Graph, Node, NodeId, Origin, Output, ValueId};
+use lowtide_core::pass::{Context, Pass};
+use lowtide_core::{Result, register_pass};
+use serde::{Deserialize, Serialize};
+
+#[derive(Default, Serialize, Deserialize)]
+struct Unplan;
+
+register_pass!("unplan", Unplan, about("takes fused nodes apart, and drops sharing and offsets"), keeps_arithmetic());
+
+impl Pass for Unplan {
+    fn run(&self, cx: &mut Context) -> Result<()> {
+        cx.rewrite("plan dropped", unplan).map(drop)
+    }
+}
+
+/// Puts each group's members in its place, and drops every decision on storage, here and in every subgraph.
+pub fn unplan(edit: &mut Editor) -> Result<()> {
+    let mut pending = edit.graph().order();
+    while let Some(id) = pending.pop() {
+        if let Some(body) = edit.graph().site(id).group().cloned() {
+            pending.extend(ungroup(edit, id, &body)?);
+            continue;
+        }
+        for (name, body) in edit.graph().node(id).bodies.clone() {
+            let mut body = Graph::clone(&body);
+            unplan(&mut body.edit())?;
+            edit.set_body(id, &name, body);
+        }
+    }
+    edit.clear_storage();
+    Ok(())
+}
+
+/// Gives back the members.
+fn ungroup(edit: &mut Editor, id: NodeId, body: &Graph) -> Result<Vec<NodeId>> {
+    let group = edit.graph().node(id).clone();
+    let mut outer = body.value_map(None::<ValueId>);
+    body.inputs()
+        .iter()
+        .chain(body.captures())
+        .zip(group.reads())
+        .for_each(|(&inner, (_, read))| outer[inner] = Some(read));
+    for &value in body.weights() {
+        if let Origin::Weight(weight) = body.origin(value) {
+            outer[value] = Some(edit.add_weight(body.name_of(value), body.type_of(value).clone(), (**weight).clone()));
+        }
+    }
+    let mut members = Vec::new();
+    for (_, member) in body.nodes() {
+        let mut copy = member.clone();
+        copy.recomputed |= group.recomputed;
+        member.reads().for_each(|(slot, inner)| copy.set_operand(slot, outer[inner].unwrap_or(inner)));
+        let declare = |output: &Option<ValueId>| -> Output {
+            output.map_or("".into(), |value| (body.name_of(value), body.type_of(value).clone()).into())
+        };
+        let added = edit.insert_before(id, copy, member.outputs().iter().map(declare))?;
+        member.results().for_each(|(index, inner)| outer[inner] = edit.graph().node(added).output(index));
+        members.push(added);
+    }
+    let mut names = Vec::new();
+    for (old, new) in group.results().filter_map(|(index, old)| Some((old, outer[body.outputs()[index]]?))) {
+        let name = edit.graph().name_of(old).to_owned();
+        let is_own = edit.graph().producer(new).is_some_and(|node| members.contains(&node));
+        let new = if is_own && edit.graph().can_replace(old, new) {
+            new
+        } else {
+            let copy = edit.insert_before(id, Node::new("Identity", [new]), [name.as_str()])?;
+            edit.graph().node(copy).output(0).unwrap_or(new)
+        };
+        edit.replace_value(old, new)?;
+        names.push((new, name));
+    }
+    edit.remove(id);
+    names.into_iter().for_each(|(value, name)| edit.rename(value, &name));
+    Ok(members)
+}

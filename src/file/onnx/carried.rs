@@ -1,0 +1,91 @@
+//! What one format says and the other has no field for.
+//!
+//! ONNX's extras ride in a graph file's `metadata`, under keys that start with `onnx.`: text as it is, and messages as
+//! hexadecimal bytes. A graph file's extras ride in ONNX's `metadata_props`, as JSON under the key `lowtide`.
+
+use lowtide_core::{Error, Result};
+use prost::Message;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::proto::Entry;
+use crate::file::attr::{from_hex, to_hex};
+use crate::file::document::Map;
+
+const OURS: &str = "lowtide";
+
+pub fn pack(message: &impl Message) -> String {
+    to_hex(&message.encode_to_vec())
+}
+
+pub fn unpack<M: Message + Default>(hex: &str) -> Result<M> {
+    M::decode(from_hex(hex)?.as_slice()).map_err(Error::new)
+}
+
+/// Metadata on its way into ONNX, or out of it.
+impl Map<String> {
+    pub(super) fn from_props(props: Vec<Entry>) -> Self {
+        props.into_iter().map(|entry| (entry.key, entry.value)).collect()
+    }
+
+    pub(super) fn into_props(self) -> Vec<Entry> {
+        self.0.into_iter().map(|(key, value)| Entry { key, value }).collect()
+    }
+
+    /// Keeps text, unless it is empty.
+    pub(super) fn keep(&mut self, key: &str, text: String) {
+        if !text.is_empty() {
+            self.0.insert(format!("onnx.{key}"), text);
+        }
+    }
+
+    pub(super) fn take(&mut self, key: &str) -> String {
+        self.0.remove(&format!("onnx.{key}")).unwrap_or_default()
+    }
+
+    /// Takes the entries of a family, such as `opset`, each under the rest of its key.
+    pub(super) fn take_all(&mut self, family: &str) -> Self {
+        let prefix = format!("onnx.{family}.");
+        let keys: Vec<_> = self.0.keys().filter(|key| key.starts_with(&prefix)).cloned().collect();
+        keys.iter().filter_map(|key| Some((&key[prefix.len()..], self.0.remove(key)?))).collect()
+    }
+
+    pub(super) fn take_message<M: Message + Default>(&mut self, key: &str) -> Result<M> {
+        unpack(&self.take(key)).map_err(|error| error.within(format!("the metadata `onnx.{key}`")))
+    }
+
+    /// Keeps what ONNX has no field for, unless it is all at its default.
+    pub(super) fn keep_ours<T: Serialize + Default>(&mut self, extras: &T) -> Result<()> {
+        let json = |extras: &T| serde_json::to_string(extras).map_err(Error::new);
+        let text = json(extras)?;
+        if text != json(&T::default())? {
+            self.0.insert(OURS.into(), text);
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_ours<T: DeserializeOwned + Default>(&mut self) -> Result<T> {
+        let Some(json) = self.0.remove(OURS) else { return Ok(T::default()) };
+        serde_json::from_str(&json).map_err(|error| Error::new(error).within(format!("the metadata `{OURS}`")))
+    }
+}
+
+/// The fields of a graph file that ONNX has none for.
+#[derive(Default, Serialize, serde::Deserialize)]
+#[serde(default)]
+pub struct GraphExtras {
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub dims: Map<u64>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub updates: Map<String>,
+}
+
+/// Whether the data of a graph's weight is in its metadata.
+pub fn carries_weight(metadata: &Map<String>, name: &str) -> bool {
+    metadata.0.contains_key(&format!("onnx.weight.{name}"))
+}
+
+/// Drops the types that the file gave its outputs, so that the inferred ones are written.
+pub fn forget_declared_outputs(metadata: &mut Map<String>) {
+    metadata.take_all("output");
+}

@@ -1,0 +1,206 @@
+//! Weights that stay in a file: mapping them for a graph that is read, and finding them a place for one that is written.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Component, Path, PathBuf};
+
+use bytes::Bytes;
+use lowtide_core::ir::{Sizes, Tensor};
+use lowtide_core::{Error, Result, bail, ensure};
+
+use super::document::{At, Document, Fault, WeightEntry, route};
+use super::{Format, folder_of, onnx, stream_whole};
+
+/// The largest weight that is spelled out in RON or JSON, or stays within a model that has outgrown one file.
+pub const MAX_BYTES_IN_TEXT: u64 = 64 << 10;
+/// Weights this large start on a page, so that a runtime can map them.
+const PAGE: u64 = 4096;
+
+/// A file's bytes, which are read only where they are touched.
+#[allow(unsafe_code)]
+pub fn map(path: &Path) -> io::Result<Bytes> {
+    let mut file = File::open(path)?;
+    // SAFETY: the map is never written, and lowtide replaces files by renaming. As with any program that maps its
+    // input, no other may change the file meanwhile.
+    match unsafe { memmap2::Mmap::map(&file) } {
+        Ok(map) if !map.is_empty() => Ok(Bytes::from_owner(map)),
+        _ => {
+            let mut bytes = Vec::new();
+            file.read_to_end(&mut bytes).map(|_| bytes.into())
+        }
+    }
+}
+
+/// The files beside a graph.
+pub struct Neighbours {
+    folder: PathBuf,
+    /// Where links may lead: the graph's folder, and that of the file it links to, as in a model hub's cache.
+    allowed: Vec<PathBuf>,
+    /// Each file by the name that the graph has for it, unless it is missing.
+    files: BTreeMap<String, Option<(PathBuf, Bytes)>>,
+}
+
+impl Neighbours {
+    pub fn of(graph: &Path) -> Self {
+        let target = graph.canonicalize().ok().map(|target| folder_of(&target).into());
+        let allowed = folder_of(graph).canonicalize().into_iter().chain(target).collect();
+        Self { folder: folder_of(graph).into(), allowed, files: BTreeMap::new() }
+    }
+
+    /// Maps the weights that name a file.
+    pub fn attach(&mut self, document: &mut Document) -> Result<(), Fault> {
+        for (index, weight) in document.weights.iter_mut().enumerate() {
+            self.attach_one(weight).at(route!["weights", index, "file"])?;
+        }
+        for (index, node) in document.nodes.iter_mut().enumerate() {
+            for (name, body) in &mut node.bodies.0 {
+                self.attach(body).at(route!["nodes", index, "bodies", name.as_str()])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn attach_one(&mut self, weight: &mut WeightEntry) -> Result<()> {
+        let (Some(name), Some(ty)) = (&weight.file, &weight.ty.0) else { return Ok(()) };
+        ensure!(weight.data.is_none(), "a weight cannot have both `data` and a `file`");
+        let (Some(shape), Some(length)) = (ty.fixed_shape(), ty.bytes_at(&Sizes::new())) else {
+            bail!("data needs a type of fixed size, not {ty}");
+        };
+        if !self.files.contains_key(name) {
+            let file = self.open(name).map_err(|error| error.within(format!("the weights file `{name}`")))?;
+            self.files.insert(name.clone(), file);
+        }
+        let Some((path, bytes)) = &self.files[name] else { return Ok(()) };
+        let (end, found) = (weight.offset.saturating_add(length), bytes.len() as u64);
+        ensure!(end <= found, "the weights file `{name}` is truncated: it has {found} bytes, of at least {end}");
+        let data = Tensor::new(ty.dtype, shape, bytes.slice(weight.offset as usize..end as usize))?;
+        weight.mapped = Some((path.clone(), data));
+        Ok(())
+    }
+
+    fn open(&self, name: &str) -> Result<Option<(PathBuf, Bytes)>> {
+        let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        let outside = || Error::new("it is outside the model's folder").with_help("keep weights beside the model");
+        if !Path::new(name).components().all(descends) {
+            return Err(outside());
+        }
+        let path = match self.folder.join(name).canonicalize() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            path => path.map_err(Error::new)?,
+        };
+        if !self.allowed.iter().any(|folder| path.starts_with(folder)) {
+            return Err(outside());
+        }
+        ensure!(path.is_file(), "it is not a file");
+        let bytes = map(&path).map_err(Error::new)?;
+        onnx::refuse_lfs_pointer(&bytes).map(|()| Some((path, bytes)))
+    }
+
+    /// A note on each file that was not found.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let missing = self.files.iter().filter(|(_, file)| file.is_none());
+        missing.map(|(name, _)| format!("the weights file `{name}` is missing; only running the graph needs it"))
+    }
+}
+
+impl WeightEntry {
+    /// The data within the document, once it is a tensor.
+    pub fn tensor(&self) -> Option<&Tensor> {
+        self.data.as_ref()?.0.as_tensor()
+    }
+
+    fn bytes(&self) -> u64 {
+        self.ty.0.as_ref().and_then(|ty| ty.bytes_at(&Sizes::new())).unwrap_or(0)
+    }
+}
+
+impl Document {
+    /// The weights here and in every subgraph, but for those that only ONNX can spell.
+    fn all_weights(&mut self) -> Vec<&mut WeightEntry> {
+        let is_plain = |weight: &&mut WeightEntry| !onnx::carries_weight(&self.metadata, &weight.name);
+        let bodies = self.nodes.iter_mut().flat_map(|node| node.bodies.0.values_mut());
+        self.weights.iter_mut().filter(is_plain).chain(bodies.flat_map(Self::all_weights)).collect()
+    }
+}
+
+/// The weights that move into a new file beside a graph that is being written.
+pub struct Sidecar {
+    path: PathBuf,
+    /// Each weight as it was, with its new offset.
+    weights: Vec<(u64, WeightEntry)>,
+}
+
+impl Sidecar {
+    /// Points every weight to where it will be once the graph is at `path`.
+    ///
+    /// A file that is already in that folder is shared, and one that is missing keeps its name.
+    pub fn plan(document: &mut Document, path: &Path, format: Format) -> Result<Self> {
+        let (folder, mut weights) = (folder_of(path).canonicalize().map_err(Error::new)?, document.all_weights());
+        let place = |weight: &WeightEntry| match &weight.mapped {
+            Some((source, _)) => Some(source.clone()),
+            None => weight.file.as_ref().map(|name| folder.join(name)),
+        };
+        let sources: BTreeSet<_> = weights.iter().filter_map(|weight| place(weight)).collect();
+        let is_source = |path: &Path| sources.contains(&path.canonicalize().unwrap_or(path.into()));
+        let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+        ensure!(!is_source(&folder.join(&*file_name)), "it holds the weights of the graph that was read");
+        let mut name = format!("{file_name}.data");
+        for number in 2.. {
+            if !is_source(&folder.join(&name)) {
+                break;
+            }
+            name = format!("{file_name}.{number}.data");
+        }
+
+        let within: u64 = weights.iter().filter_map(|weight| Some(weight.tensor()?.bytes().len() as u64)).sum();
+        // The rest is left for the nodes.
+        let is_crowded = format != Format::Onnx || within > onnx::MAX_MODEL_BYTES / 16 * 15;
+        let (mut moved, mut end) = (Vec::new(), 0_u64);
+        for weight in &mut weights {
+            let shared = weight.mapped.as_ref().and_then(|(source, _)| source.strip_prefix(&folder).ok()?.to_str());
+            let moves = match (&weight.file, shared) {
+                (_, Some(shared)) => {
+                    weight.file = Some(shared.replace(std::path::MAIN_SEPARATOR, "/"));
+                    false
+                }
+                (Some(_), None) => weight.mapped.is_some(),
+                (None, None) if weight.data.is_some() => is_crowded && weight.bytes() > MAX_BYTES_IN_TEXT,
+                // ONNX has no way to give only a type, so such a weight is said to be in a file that is not there.
+                (None, None) => format == Format::Onnx,
+            };
+            if moves {
+                let offset = end.next_multiple_of(if weight.bytes() >= PAGE { PAGE } else { 64 });
+                end = offset.saturating_add(weight.bytes()).min(1 << 62);
+                let has_data = weight.data.is_some() || weight.mapped.is_some();
+                moved.extend(has_data.then(|| (offset, weight.clone())));
+                weight.file = Some(if has_data { name.clone() } else { format!("{file_name}.absent") });
+                (weight.offset, weight.data) = (offset, None);
+            }
+        }
+        Ok(Self { path: folder_of(path).join(name), weights: moved })
+    }
+
+    /// Writes the file, unless no weight moves.
+    pub fn write(&self) -> Result<()> {
+        if self.weights.is_empty() {
+            return Ok(());
+        }
+        stream_whole(&self.path, |file| {
+            for (offset, weight) in &self.weights {
+                file.set_len(*offset)?;
+                file.seek(SeekFrom::End(0))?;
+                weight.tensor().iter().try_for_each(|tensor| file.write_all(tensor.bytes()))?;
+                // Going through the map would make the whole file resident.
+                if let Some((source, _)) = &weight.mapped {
+                    let mut source = File::open(source)?;
+                    source.seek(SeekFrom::Start(weight.offset))?;
+                    if io::copy(&mut source.take(weight.bytes()), file)? < weight.bytes() {
+                        return Err(io::ErrorKind::UnexpectedEof.into());
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+}
