@@ -2,13 +2,19 @@
 
 pub mod pack;
 
-use lowtide_core::analysis::{Liveness, Owner};
+use lowtide_core::analysis::{LiveBuffer, Liveness, Owner, Timeline};
 use lowtide_core::ir::Arena;
 use lowtide_core::pass::{Context, Pass};
 use lowtide_core::units::format_bytes;
 use lowtide_core::{Error, Result, register_pass};
 use pack::{Block, pack};
 use serde::{Deserialize, Serialize};
+
+/// The work that the search may take at default effort. Most graphs reach their lower bound with a tenth of it.
+const BASE_WORK: u64 = 150_000_000;
+const WORK_PER_BUFFER: u64 = 30_000;
+/// An arena within the budget is good enough when it is above the peak by no more than one part in this many.
+const CLOSE_ENOUGH: u64 = 1000;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Place;
@@ -19,14 +25,16 @@ impl Pass for Place {
     fn run(&self, cx: &mut Context) -> Result<()> {
         cx.run_on_bodies(self)?;
         let (liveness, alignment) = (cx.analysis::<Liveness>(), cx.settings().alignment);
-        let block = |buffer: &lowtide_core::analysis::LiveBuffer| {
+        let block = |buffer: &LiveBuffer| {
             let size =
                 if let Owner::Workspace(id) = buffer.owner { cx.analyses().workspace_room(id) } else { buffer.bytes };
             Block::new(buffer.first as u64..buffer.last as u64 + 1, size, alignment)
         };
         let blocks: Vec<_> = liveness.buffers().iter().map(block).collect();
-        let work = 200_000_000 + 50_000 * blocks.len() as u64;
-        let packing = pack(&blocks, None, &mut cx.work(work)).map_err(Error::new)?;
+        let peak = cx.analysis::<Timeline>().peak();
+        let enough = cx.goal().bytes.map(|budget| budget.min(peak + peak / CLOSE_ENOUGH));
+        let mut work = cx.work(BASE_WORK + WORK_PER_BUFFER * blocks.len() as u64);
+        let packing = pack(&blocks, enough, &mut work).map_err(Error::new)?;
         if cx.graph().arena().is_some_and(|old| old.alignment == alignment && old.bytes <= packing.height) {
             return Ok(());
         }

@@ -4,8 +4,11 @@ use oorandom::Rand32;
 
 use super::problem::Problem;
 
+/// An item's first priority is the logarithm of its length times its size to this power.
+const SIZE_WEIGHT: f32 = 0.5;
+
 pub struct Advice {
-    /// For each item, how low it should lie. Long and large items start highest.
+    /// For each item, how urgent it is to place it low. It is always positive.
     pub priorities: Vec<f32>,
     /// For each section, how often it was a dead end.
     pub failures: Vec<f32>,
@@ -15,7 +18,7 @@ pub struct Advice {
 impl Advice {
     pub fn new(problem: &Problem, seed: u64) -> Self {
         let priorities = (problem.items.iter())
-            .map(|item| 1.0 + libm::logf(item.span().len() as f32) + 0.5 * libm::logf(item.size as f32))
+            .map(|item| 1.0 + libm::logf(item.span().len() as f32) + SIZE_WEIGHT * libm::logf(item.size as f32))
             .collect();
         Self { priorities, failures: vec![0.0; problem.sections], random: Rand32::new(seed) }
     }

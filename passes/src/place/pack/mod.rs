@@ -1,7 +1,13 @@
 //! Gives each block an offset, so that blocks that are live together do not overlap.
+//!
+//! A [greedy] pass over a skyline packs real programs at or near their lower bound, in near-linear time. What
+//! it leaves is taken up by a complete [search], restarted often in a [descent] towards the bound, both on
+//! the whole problem and on [windows] of time around its highest points.
 
 mod advice;
+mod descent;
 mod greedy;
+mod pins;
 mod problem;
 mod search;
 mod skyline;
@@ -9,6 +15,7 @@ mod solve;
 #[cfg(test)]
 mod tests;
 mod waiting;
+mod windows;
 
 use std::fmt;
 use std::ops::Range;
@@ -88,10 +95,9 @@ pub fn pack(blocks: &[Block], capacity: Option<u64>, work: &mut Work) -> Result<
     let problem = Problem::new(blocks);
     let mut offsets: Vec<u64> = blocks.iter().map(|block| block.pinned.unwrap_or(0)).collect();
     let height = |offsets: &[u64]| blocks.iter().zip(offsets).map(|(block, at)| at + block.size).max().unwrap_or(0);
-    let (solution, lower_bound) =
-        solve(&problem, height(&offsets).max(problem.max_load()), capacity.unwrap_or(0), work);
-    for (&block, offset) in problem.origins.iter().zip(solution) {
+    let solution = solve(&problem, height(&offsets).max(problem.max_load()), capacity.unwrap_or(0), work);
+    for (&block, offset) in problem.origins.iter().zip(solution.offsets) {
         offsets[block] = offset;
     }
-    Ok(Packing { height: height(&offsets), offsets, lower_bound })
+    Ok(Packing { height: height(&offsets), offsets, lower_bound: solution.bound })
 }

@@ -8,7 +8,10 @@
 use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Range;
 
+use super::pins::Pins;
 use super::{Block, PackError};
+
+pub type Sections = Range<usize>;
 
 /// A block that takes room, live in the sections `start..end`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +25,7 @@ pub struct Item {
 }
 
 impl Item {
-    pub fn span(&self) -> Range<usize> {
+    pub fn span(&self) -> Sections {
         self.start..self.end
     }
 
@@ -40,8 +43,9 @@ pub struct Problem {
     pub grain: u64,
     /// For each section, the padded sizes of its items added up.
     pub loads: Vec<u64>,
-    /// The pinned items.
-    pub pins: Vec<usize>,
+    pub pins: Pins,
+    /// For each item, whether it equals the one before.
+    pub repeats: Vec<bool>,
     /// For each section and for the end of time, how many items start earlier.
     started: Vec<usize>,
 }
@@ -60,14 +64,15 @@ impl Problem {
         sorted.sort_unstable();
         let (items, origins): (Vec<Item>, Vec<usize>) = sorted.into_iter().unzip();
         let loads = totals(sections, items.iter().map(|item| (item.span(), item.padded)));
-        let pins = (0..items.len()).filter(|&index| items[index].pinned.is_some()).collect();
+        let pins = Pins::new(&items);
+        let repeats = (0..items.len()).map(|index| index > 0 && items[index - 1] == items[index]).collect();
         let started = totals(sections + 1, items.iter().map(|item| (item.start + 1..sections + 1, 1)));
         let started = started.into_iter().map(|count| count as usize).collect();
-        Self { items, origins, sections, grain, loads, pins, started }
+        Self { items, origins, sections, grain, loads, pins, repeats, started }
     }
 
     /// The items that start in `sections`.
-    pub fn starting_in(&self, sections: Range<usize>) -> Range<usize> {
+    pub fn starting_in(&self, sections: Sections) -> Range<usize> {
         self.started[sections.start]..self.started[sections.end]
     }
 
@@ -82,7 +87,7 @@ impl Problem {
     }
 
     /// For each section, the greatest `value` among its items.
-    pub fn maxima(&self, value: impl Fn(&Item) -> u64) -> Vec<u64> {
+    fn maxima(&self, value: impl Fn(&Item) -> u64) -> Vec<u64> {
         let mut live = BinaryHeap::new();
         let maximum = |section| {
             let starting = &self.items[self.starting_in(section..section + 1)];
@@ -93,6 +98,30 @@ impl Problem {
             live.peek().map_or(0, |&(value, _)| value)
         };
         (0..self.sections).map(maximum).collect()
+    }
+}
+
+/// The lowest packing so far, and a height that none can be under.
+pub struct Solution {
+    pub offsets: Vec<u64>,
+    pub height: u64,
+    pub bound: u64,
+}
+
+impl Solution {
+    /// The height to aim for, unless this is low enough or can be no lower.
+    pub fn goal(&self, enough: u64) -> Option<u64> {
+        Some(self.bound.max(enough)).filter(|&goal| goal < self.height)
+    }
+
+    /// Takes these offsets if they are lower, and says so.
+    pub fn offer(&mut self, problem: &Problem, offsets: Vec<u64>) -> bool {
+        let height = problem.height(&offsets);
+        let is_lower = height < self.height;
+        if is_lower {
+            (self.offsets, self.height) = (offsets, height);
+        }
+        is_lower
     }
 }
 

@@ -1,12 +1,19 @@
 //! Decides whether the items fit under a given height.
+//!
+//! Any packing can be lowered until each item rests on another, so it is enough to build a skyline
+//! from the bottom up and ask of each item in a valley whether it lies on the floor or not. The search
+//! borrows from SAT solvers. It works on the section that has failed most and has the fewest options,
+//! and promotes the items that found no room. From a dead end it jumps straight back to the latest
+//! placement that touched the sections to blame. It is complete, so it can also prove a height too low.
 
 use std::collections::BinaryHeap;
 
 use lowtide_core::Work;
 
 use super::advice::Advice;
-use super::problem::Problem;
-use super::skyline::{Sections, Skyline, Step, Verdict};
+use super::pins::{hull, overlap};
+use super::problem::{Problem, Sections};
+use super::skyline::{Skyline, Step, Verdict};
 
 /// The most that a dead end adds to the priority of an item.
 const PROMOTION: f32 = 0.05;
@@ -14,7 +21,8 @@ const PROMOTION: f32 = 0.05;
 pub enum Outcome {
     Fits(Vec<u64>),
     Impossible,
-    Undecided,
+    /// Too many dead ends.
+    GaveUp,
 }
 
 /// A section that cannot be completed, and the sections whose state is to blame.
@@ -30,11 +38,15 @@ struct Choice {
     pressure: u32,
     judged_at: u64,
     section: usize,
+    valley_start: usize,
+    valley_end: usize,
 }
 
 pub struct Search<'a> {
     problem: &'a Problem,
-    advice: &'a mut Advice,
+    pub height: u64,
+    /// How many more dead ends it will take.
+    patience: u64,
     skyline: Skyline<'a>,
     /// The steps taken, each with the sections whose state allowed or forced it.
     trail: Vec<(Step, Sections)>,
@@ -51,10 +63,11 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(problem: &'a Problem, height: u64, advice: &'a mut Advice) -> Self {
+    pub fn new(problem: &'a Problem, height: u64, patience: u64) -> Self {
         Self {
             problem,
-            advice,
+            height,
+            patience,
             skyline: Skyline::new(problem, height),
             trail: Vec::new(),
             stale: Vec::from_iter(Some(0..problem.sections)),
@@ -65,46 +78,44 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Gives up after `patience` dead ends.
-    pub fn run(mut self, mut patience: u64, work: &mut Work) -> Outcome {
-        while patience > 0 && work.spend(std::mem::take(&mut self.cost)) {
-            match self.advance() {
+    /// Goes on for about `slice` units of work. Without an outcome by then, it can be run again.
+    pub fn run(&mut self, advice: &mut Advice, slice: u64, work: &mut Work) -> Option<Outcome> {
+        let pause_at = work.left().saturating_sub(slice);
+        while work.spend(std::mem::take(&mut self.cost)) && work.left() > pause_at {
+            match self.advance(advice) {
                 Ok(true) => {}
-                Ok(false) => return Outcome::Fits(self.skyline.offsets),
+                Ok(false) => return Some(Outcome::Fits(std::mem::take(&mut self.skyline.offsets))),
                 Err(DeadEnd { section, reason }) => {
-                    self.learn(section);
+                    self.learn(section, advice);
+                    self.patience -= 1;
                     if !self.jump_back(reason) {
-                        return Outcome::Impossible;
+                        return Some(Outcome::Impossible);
+                    } else if self.patience == 0 {
+                        return Some(Outcome::GaveUp);
                     }
-                    patience -= 1;
                 }
             }
         }
-        Outcome::Undecided
+        None
     }
 
     /// Places an item in the most pressing valley, or returns false as all are placed.
-    fn advance(&mut self) -> Result<bool, DeadEnd> {
-        self.judge_stale_valleys()?;
+    fn advance(&mut self, advice: &Advice) -> Result<bool, DeadEnd> {
+        self.judge_stale_valleys(advice)?;
         let is_current = |choice: &Choice| choice.judged_at == self.judged_at[choice.section];
         if self.choices.len() > 2 * self.problem.sections {
             self.choices.retain(is_current);
         }
         let Some(choice) = std::iter::from_fn(|| self.choices.pop()).find(is_current) else { return Ok(false) };
-        let item = self.best_candidate(choice.section, choice.pressure);
+        let item = self.best_candidate(&choice, advice);
         let span = self.problem.items[item].span();
-        self.cost += 3 * self.problem.pins.len() as u64;
-        if self.skyline.obstacle(item).is_some() {
-            let step = self.skyline.ban(item);
-            self.record(step, span);
-        } else {
-            let step = self.skyline.place(item);
-            self.record(step, span);
-        }
+        self.cost += self.problem.pins.cost();
+        let step = if self.skyline.is_blocked(item) { self.skyline.ban(item) } else { self.skyline.place(item) };
+        self.record(step, span);
         Ok(true)
     }
 
-    fn judge_stale_valleys(&mut self) -> Result<(), DeadEnd> {
+    fn judge_stale_valleys(&mut self, advice: &Advice) -> Result<(), DeadEnd> {
         while let Some(stale) = self.stale.pop() {
             let Some(section) = stale.clone().find(|&s| self.judged_at[s] != self.clock) else { continue };
             let plateau = self.skyline.plateau(section);
@@ -116,9 +127,10 @@ impl<'a> Search<'a> {
             }
             self.cost += 50 + 3 * (plateau.len() + self.problem.starting_in(plateau.clone()).len()) as u64;
             let reason = self.skyline.with_walls(&plateau);
-            match self.skyline.judge(&plateau, &self.advice.failures) {
+            match self.skyline.judge(&plateau, &advice.failures) {
                 Verdict::Choose { section, pressure } => {
-                    self.choices.push(Choice { pressure: pressure.to_bits(), judged_at: self.clock, section });
+                    let (pressure, valley_start, valley_end) = (pressure.to_bits(), plateau.start, plateau.end);
+                    self.choices.push(Choice { pressure, judged_at: self.clock, section, valley_start, valley_end });
                 }
                 Verdict::Fill(level) => {
                     let step = self.skyline.fill(plateau, level);
@@ -133,19 +145,21 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    /// The item to try first on the floor of this section.
-    fn best_candidate(&mut self, section: usize, pressure: u32) -> usize {
-        let (valley, floor) = (self.skyline.plateau(section), self.skyline.floor(section));
+    /// The item to try first on the floor of the chosen section.
+    fn best_candidate(&mut self, choice: &Choice, advice: &Advice) -> usize {
+        let (section, valley) = (choice.section, choice.valley_start..choice.valley_end);
+        let floor = self.skyline.floor(section);
         self.cost += 50 + 3 * self.problem.starting_in(valley.clone()).len() as u64;
         let items = &self.problem.items;
-        let any = pressure == 0;
+        // A section under no pressure is no better than the others, so the whole valley is open.
+        let any = choice.pressure == 0;
         let merit = |index: usize| {
             let item = &items[index];
             if let Some(pin) = item.pinned {
                 return if pin == floor { f32::MAX } else { -(pin as f32) };
             }
             let walls_touched = u8::from(item.start == valley.start) + u8::from(item.end == valley.end);
-            self.advice.priorities[index] + if any { 0.0 } else { f32::from(walls_touched) }
+            advice.priorities[index] + if any { 0.0 } else { f32::from(walls_touched) }
         };
         (self.skyline.within(&valley))
             .filter(|&item| (any || items[item].span().contains(&section)) && self.skyline.is_candidate(item, floor))
@@ -156,12 +170,12 @@ impl<'a> Search<'a> {
     }
 
     /// The items that found no room in a section should have come earlier.
-    fn learn(&mut self, section: usize) {
-        self.advice.failures[section] += 1.0;
+    fn learn(&mut self, section: usize, advice: &mut Advice) {
+        advice.failures[section] += 1.0;
         let earlier = self.problem.starting_in(0..section + 1);
         self.cost += 50 + earlier.len() as u64;
         for item in earlier.filter(|&item| self.problem.items[item].end > section && !self.skyline.is_placed(item)) {
-            self.advice.promote(item, PROMOTION);
+            advice.promote(item, PROMOTION);
         }
     }
 
@@ -170,8 +184,8 @@ impl<'a> Search<'a> {
         while let Some((step, cause)) = self.trail.pop() {
             self.skyline.undo(&step);
             let extent = self.touch(&step);
-            if extent.start < reason.end && reason.start < extent.end {
-                reason = reason.start.min(cause.start)..reason.end.max(cause.end);
+            if overlap(&extent, &reason) {
+                reason = hull(&reason, &cause);
                 if let Step::Placed { item, .. } = step {
                     let ban = self.skyline.ban(item);
                     self.record(ban, reason);

@@ -4,14 +4,11 @@
 //! one floor and higher walls on both sides; only the items that lie within it can rest on that
 //! floor. A valley is hopeless when some section of it is bound to waste more room than it can spare.
 
-use std::ops::Range;
-
-use super::problem::{Item, Problem, totals};
+use super::pins::Rectangle;
+use super::problem::{Item, Problem, Sections, totals};
 
 /// The offset of an item not yet placed, the ban of one never banned, and the wall that no item crosses.
 const NONE: u64 = u64::MAX / 2;
-
-pub type Sections = Range<usize>;
 
 #[derive(Clone, Copy)]
 struct Section {
@@ -50,6 +47,8 @@ pub struct Skyline<'a> {
     pub offsets: Vec<u64>,
     /// For each item, the latest floor on which it was forbidden to rest.
     bans: Vec<u64>,
+    /// For each item, its end, or the maximum once it is placed. Most of the search's time goes into scanning this.
+    open_ends: Vec<u32>,
     /// Scratch: by how much the load and the number of candidates change from one section to the next.
     changes: Vec<(i64, i32)>,
 }
@@ -64,6 +63,7 @@ impl<'a> Skyline<'a> {
             sections: Vec::new(),
             offsets: vec![NONE; items.len()],
             bans: vec![NONE; items.len()],
+            open_ends: items.iter().map(|item| item.end as u32).collect(),
             changes: vec![(0, 0); count + 1],
         };
         let toppers = totals(*count, items.iter().map(|item| (item.span(), skyline.is_topper(item).into())));
@@ -84,7 +84,7 @@ impl<'a> Skyline<'a> {
     }
 
     pub fn is_placed(&self, item: usize) -> bool {
-        self.offsets[item] != NONE
+        self.open_ends[item] == u32::MAX
     }
 
     pub fn floor(&self, section: usize) -> u64 {
@@ -98,9 +98,11 @@ impl<'a> Skyline<'a> {
 
     /// The longest run of joined sections around this one that share its floor.
     pub fn plateau(&self, section: usize) -> Sections {
-        let continues = |s: usize| self.is_joined(s) && self.floor(s - 1) == self.floor(s);
-        let start = (1..=section).rev().find(|&s| !continues(s)).unwrap_or(0);
-        let end = (section + 1..self.sections.len()).find(|&s| !continues(s)).unwrap_or(self.sections.len());
+        let floor = self.floor(section);
+        let before = self.sections[..=section].windows(2).rev();
+        let start = section - before.take_while(|pair| pair[1].arrivals > 0 && pair[0].floor == floor).count();
+        let after = self.sections[section + 1..].iter();
+        let end = section + 1 + after.take_while(|next| next.arrivals > 0 && next.floor == floor).count();
         start..end
     }
 
@@ -123,13 +125,14 @@ impl<'a> Skyline<'a> {
     /// The unplaced items that lie within the valley.
     pub fn within(&self, valley: &Sections) -> impl Iterator<Item = usize> {
         let starting = self.problem.starting_in(valley.clone());
-        starting.filter(|&item| !self.is_placed(item) && self.problem.items[item].end <= valley.end)
+        let ends = &self.open_ends[starting.clone()];
+        starting.zip(ends).filter(|&(_, &end)| end as usize <= valley.end).map(|(item, _)| item)
     }
 
     /// Whether the item may rest on this floor. Identical items go in order, as swapping them gains nothing.
+    #[inline]
     pub fn is_candidate(&self, item: usize, floor: u64) -> bool {
-        let items = &self.problem.items;
-        self.bans[item] != floor && (item == 0 || self.is_placed(item - 1) || items[item - 1] != items[item])
+        self.bans[item] != floor && (!self.problem.repeats[item] || self.is_placed(item - 1))
     }
 
     /// Judges a valley. A section is pressing when it has often failed and has few ways to go on.
@@ -178,8 +181,8 @@ impl<'a> Skyline<'a> {
         }
     }
 
-    /// A section in which the item, if it rested on the floor, would hit a pin or leave too little room.
-    pub fn obstacle(&self, index: usize) -> Option<usize> {
+    /// Whether the item, if it rested on the floor, would hit or bury a pin, or leave too little room.
+    pub fn is_blocked(&self, index: usize) -> bool {
         let Problem { items, pins, grain, .. } = self.problem;
         let item = &items[index];
         let offset = item.offset_above(self.floor(item.start));
@@ -188,22 +191,16 @@ impl<'a> Skyline<'a> {
             let topped = section.toppers > topper || (topper == 1 && section.load == item.padded);
             offset + section.load > self.roof + if topped { *grain } else { 0 }
         };
-        let hits = |pin: &&Item| {
-            let pinned = pin.offset_above(0);
-            pin.start < item.end
-                && item.start < pin.end
-                && pinned < offset + item.padded
-                && pinned + pin.padded > self.floor(item.start)
-        };
-        let pin = pins.iter().filter(|&&pin| pin != index).map(|&pin| &items[pin]).find(hits);
-        pin.map(|pin| pin.start.max(item.start)).or_else(|| item.span().find(|&s| overflows(&self.sections[s])))
+        let bytes = self.floor(item.start)..item.pinned.unwrap_or(offset + item.padded);
+        pins.lowest_in(Rectangle { span: item.span(), bytes }).is_some()
+            || self.sections[item.span()].iter().any(overflows)
     }
 
     pub fn place(&mut self, index: usize) -> Step {
         let item = &self.problem.items[index];
         let (floor, topper) = (self.floor(item.start), u32::from(self.is_topper(item)));
         let offset = item.offset_above(floor);
-        self.offsets[index] = offset;
+        (self.offsets[index], self.open_ends[index]) = (offset, u32::MAX);
         for section in &mut self.sections[item.span()] {
             section.floor = offset + item.padded;
             section.load -= item.padded;
@@ -230,7 +227,7 @@ impl<'a> Skyline<'a> {
             Step::Placed { item: index, floor } => {
                 let item = &self.problem.items[index];
                 let topper = u32::from(self.is_topper(item));
-                self.offsets[index] = NONE;
+                (self.offsets[index], self.open_ends[index]) = (NONE, item.end as u32);
                 for section in &mut self.sections[item.span()] {
                     section.floor = floor;
                     section.load += item.padded;

@@ -107,6 +107,40 @@ fn jigsaws_are_put_together() {
 }
 
 #[test]
+fn long_instances_are_sound_with_any_work() {
+    for seed in 0..8 {
+        let stretch = |index: u64| {
+            let shift = move |Range { start, end }| start + 60 * index..end + 60 * index;
+            let blocks = random_blocks(seed, 80, 40).into_iter();
+            // Stretches overlap in time, so the pins of neighbours could collide.
+            blocks.map(move |block| Block {
+                lifetime: shift(block.lifetime),
+                pinned: block.pinned.filter(|_| index.is_multiple_of(2)),
+                ..block
+            })
+        };
+        let blocks: Vec<_> = (0..15).flat_map(stretch).collect();
+        assert!(checked(&blocks, None, 30_000_000).height <= checked(&blocks, None, 0).height);
+    }
+}
+
+#[test]
+fn many_jigsaws_in_a_row_are_put_together() {
+    let shifted = |seed: u64| {
+        let shift = move |Range { start, end }| start + 1000 * seed..end + 1000 * seed;
+        jigsaw(seed, 80, 1 << 16).into_iter().map(move |block| Block { lifetime: shift(block.lifetime), ..block })
+    };
+    let blocks: Vec<_> = (0..40).flat_map(shifted).chain([Block::new(0..40_000, 1, 1)]).collect();
+    assert_eq!(checked(&blocks, None, 1_000_000_000).height, (1 << 16) + 1);
+}
+
+#[test]
+fn the_room_under_a_pin_is_used_without_work() {
+    let blocks = [Block::new(0..9, 8, 1).pinned_to(Some(100)), Block::new(0..5, 60, 1), Block::new(3..9, 40, 1)];
+    assert_eq!(checked(&blocks, None, 0).height, 108);
+}
+
+#[test]
 fn a_capacity_that_is_met_ends_the_search() {
     let blocks = random_blocks(1, 80, 40);
     assert_eq!(checked(&blocks, Some(u64::MAX), u64::MAX), checked(&blocks, None, 0));

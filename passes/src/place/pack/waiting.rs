@@ -66,8 +66,8 @@ impl<'a> Waiting<'a> {
         self.nodes[1].best == 0
     }
 
-    /// Removes and returns the most urgent item that lies within `sections`.
-    pub fn take_within(&mut self, sections: Range<usize>) -> Option<usize> {
+    /// The most urgent item that lies within `sections`.
+    pub fn most_urgent_within(&mut self, sections: Range<usize>) -> Option<usize> {
         let index_of = |key: Key| key as u32 as usize;
         let mut found = 0;
         self.stack.push(1);
@@ -85,14 +85,16 @@ impl<'a> Waiting<'a> {
                 self.stack.extend([better ^ 1, better]);
             }
         }
-        let index = (found != 0).then(|| index_of(found))?;
-        let mut node = self.leaf_of[index];
-        self.nodes[node].best = 0;
-        while self.nodes[node / 2].best == found {
+        (found != 0).then(|| index_of(found))
+    }
+
+    pub fn remove(&mut self, item: usize) {
+        let mut node = self.leaf_of[item];
+        let key = std::mem::take(&mut self.nodes[node].best);
+        while self.nodes[node / 2].best == key {
             node /= 2;
             self.update(node);
         }
-        Some(index)
     }
 
     fn update(&mut self, node: usize) {
