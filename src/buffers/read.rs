@@ -119,7 +119,7 @@ impl<'a> Header<'a> {
         let (lower, upper): (i64, i64) = (self.required(row, "lower")?, self.required(row, "upper")?);
         let is_inclusive = self.heading("upper").eq_ignore_ascii_case("end");
         let Some(end) = upper.checked_add(is_inclusive.into()) else { bail!("`end` is too large") };
-        ensure!(lower <= end, "the lifetime ends at {upper}, before it starts at {lower}");
+        ensure!(lower <= upper, "the lifetime ends at {upper}, before it starts at {lower}");
 
         let own_alignment: u64 = self.optional(row, "alignment")?.unwrap_or(1);
         ensure!(own_alignment > 0, "`alignment` must be at least 1");

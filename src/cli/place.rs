@@ -16,8 +16,8 @@ use crate::job::parse_alignment;
 use crate::report::{Table, VERSION, printable};
 
 /// The work that the search may take at default effort. It is more than in a pipeline, as placing is the whole job.
-const BASE_WORK: u64 = 1_500_000_000;
-const WORK_PER_BUFFER: u64 = 50_000;
+const BASE_WORK: u64 = 3_000_000_000;
+const WORK_PER_BUFFER: u64 = 20_000;
 
 #[derive(Args)]
 pub struct Place {
