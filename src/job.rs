@@ -93,7 +93,9 @@ impl Assumptions {
         let mut file = GraphFile::read(path, &sizes)?;
         if !sizes.is_empty() {
             let (plain, bounded) = file.graph.dimension_names();
-            if let Some(name) = sizes.keys().find(|name| !plain.contains(*name) && !bounded.contains(*name)) {
+            // The flags that froze a graph also serve to read it again, beside its original.
+            let is_unknown = |name: &&String| !plain.contains(*name) && !bounded.contains(*name);
+            if let Some(name) = sizes.keys().find(is_unknown).filter(|_| !(self.freeze && plain.is_empty())) {
                 let error = Error::unknown("dimension", name, plain.iter().chain(&bounded).map(String::as_str));
                 return Err(error.within(path.display()));
             }

@@ -155,7 +155,7 @@ impl<'a> Builder<'a, '_> {
                 Builder { document, graph, values, notes, written_sizes, is_nested: true }.build(&captures, input_types)
             };
             let body = match document.types_are_hints {
-                true => hints::build_body(&self.graph, node, document, build),
+                true => hints::build_body(&self.graph, node, (name, document), build),
                 false => build(&[]),
             };
             node.bodies.insert(name.clone(), body.at(route!["bodies", name.as_str()])?.into());

@@ -6,7 +6,7 @@ use lowtide_core::Result;
 use lowtide_core::ir::{DType, Dim, Graph, Node, NodeId, Output, Type};
 use lowtide_core::op::OpDef;
 
-use super::document::{Document, Fault, NodeEntry};
+use super::document::{Document, Fault, InputEntry, NodeEntry};
 use super::onnx::is_carried;
 
 /// Put before the name of an op whose definition cannot read the node, so that it passes through as an unknown one.
@@ -42,57 +42,33 @@ pub fn push(graph: &mut Graph, mut node: Node, entry: &NodeEntry, is_nested: boo
     graph.edit().push(node, outputs(&complete))
 }
 
-/// Builds a subgraph, whose inputs get their types from the node's operands where the op says how.
+/// Builds a subgraph, whose inputs get their types from the node's op if it has them.
 ///
 /// A loop's state starts out with its operand's type, and loses each dimension that an iteration changes.
 pub fn build_body(
     graph: &Graph,
     node: &Node,
-    body: &Document,
+    (name, body): (&str, &Document),
     mut build: impl FnMut(&[Option<Type>]) -> Result<Graph, Fault>,
 ) -> Result<Graph, Fault> {
-    let operand = |slot: usize| Some(graph.type_of(node.inputs.get(slot).copied()??).clone());
-    let mut types: Vec<_> = (0..body.inputs.len()).map(|slot| operand(slot).filter(is_typed)).collect();
-    // The inputs that are state, and the output that is the first one's next value.
-    let (states, first_output) = match (node.op.strip_prefix(UNREAD).unwrap_or(&node.op), types.len()) {
-        ("Loop", count @ 2..) => {
-            for (slot, dtype) in [DType::I64, DType::Bool].into_iter().enumerate() {
-                types[slot] = body.inputs[slot].ty.0.clone().filter(is_typed).or(Some(Type::new(dtype, [0; 0])));
-            }
-            (2..count, 1)
-        }
-        ("Scan", count) if graph.opset() > 8 => {
-            let scanned = node.attrs.get("num_scan_inputs").and_then(|attr| attr.as_int()?.try_into().ok());
-            let states = count.saturating_sub(scanned.unwrap_or(0));
-            let axes = node.attrs.get("scan_input_axes").and_then(|attr| attr.as_ints()).unwrap_or_default();
-            for (index, ty) in types[states..].iter_mut().enumerate() {
-                *ty = ty.as_ref().and_then(|ty| slice_of(ty, axes.get(index).copied().unwrap_or(0)));
-            }
-            (0..states, 0)
-        }
-        _ => return build(&[]),
+    let mut node = node.clone();
+    let given = |node: &Node| graph.body_inputs(node, name).ok().flatten().unwrap_or_default().into_iter();
+    // A counter or a condition may be declared with an axis, and runtimes then give it one.
+    let fits = |(ty, input): (Type, &InputEntry)| {
+        let declared = input.ty.0.as_ref().filter(|declared| declared.dtype != DType::Opaque);
+        declared.is_none_or(|declared| (declared.dtype, declared.rank()) == (ty.dtype, ty.rank())).then_some(ty)
     };
+    let mut types: Vec<_> = given(&node).zip(&body.inputs).map(fits).collect();
     loop {
-        let (built, mut is_settled) = (build(&types)?, true);
-        for (slot, &next) in states.clone().zip(built.outputs().iter().skip(first_output)) {
-            let Some(ty) = types[slot].take() else { continue };
-            types[slot] = widened(&ty, built.type_of(next));
-            is_settled &= types[slot] == Some(ty);
-        }
-        if is_settled {
+        let built = build(&types)?;
+        node.bodies.insert(name.into(), built.clone().into());
+        let next = given(&node).map(Some).chain(std::iter::repeat(None));
+        let wider: Vec<_> = types.iter().zip(next).map(|(ty, next)| widened(ty.as_ref()?, &next?)).collect();
+        if wider == types {
             return Ok(built);
         }
+        types = wider;
     }
-}
-
-fn is_typed(ty: &Type) -> bool {
-    ty.dtype != DType::Opaque
-}
-
-/// The type without one axis, which may count from the back.
-fn slice_of(ty: &Type, axis: i64) -> Option<Type> {
-    let axis = axis.checked_rem_euclid(ty.rank() as i64)? as usize;
-    Some(Type::new(ty.dtype, ty.shape[..axis].iter().chain(&ty.shape[axis + 1..])))
 }
 
 /// The type that covers both, if there is one.

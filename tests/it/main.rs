@@ -4,6 +4,7 @@ mod bad_input;
 mod commands;
 mod common;
 mod manager;
+mod onnx;
 mod place;
 mod properties;
 mod random_graph;

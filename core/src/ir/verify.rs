@@ -10,12 +10,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{Dim, Graph, Node, NodeId, Origin, Share, ValueId};
+use super::{DType, Dim, Graph, Node, NodeId, Origin, Share, ValueId};
 use crate::op::infer;
 use crate::{Error, Result, bail, ensure};
 
 /// The most bytes that all values together may take, which leaves sums and differences of sizes room in an `i64`.
 const MAX_TOTAL_BYTES: u64 = 1 << 61;
+/// The most unbound dimensions that an error explains.
+const MAX_EXPLAINED: usize = 10;
 
 impl Graph {
     /// Checks the structure of the graph. [`Editor::finish`](super::Editor::finish) checks its types as well.
@@ -166,6 +168,27 @@ impl Graph {
         Ok(())
     }
 
+    /// A line on what a dimension stands for, unless an input's shape names it.
+    fn origin_of_dimension(&self, dim: &str) -> Option<String> {
+        let (graph, value, axis) = self.with_bodies().into_iter().find_map(|graph| {
+            let axis = |value| graph.type_of(value).shape.iter().position(|size| size.name() == Some(dim));
+            graph.values().find_map(|value| Some((graph, value, axis(value)?)))
+        })?;
+        let (name, producer) = (graph.name_of(value), graph.producer(value).map(|id| &graph.node(id).op));
+        let from = producer.map(|op| format!(" (from {op})")).unwrap_or_default();
+        let meaning = match graph.type_of(value).dtype {
+            DType::Opaque => {
+                format!("the size in bytes of `{name}`{from}, which is not known to be an array of numbers")
+            }
+            _ if producer.is_some() || !std::ptr::eq(graph, self) => {
+                format!("axis {axis} of `{name}`{from}, known only when the graph runs: give its upper bound")
+            }
+            _ if dim == format!("{name}.{axis}") => format!("axis {axis} of `{name}`, which has no name"),
+            _ => return None,
+        };
+        Some(format!("\n  `{dim}` is {meaning}"))
+    }
+
     fn why_unsized(&self, graph: &Self, value: ValueId) -> Error {
         let (name, ty) = (graph.name_of(value), graph.type_of(value));
         let unbound: Vec<_> =
@@ -179,7 +202,8 @@ impl Graph {
             let names: Vec<_> = unbound.iter().map(|dim| format!("`{dim}`")).collect();
             let noun = if names.len() == 1 { "dimension" } else { "dimensions" };
             let error = Error::new(format!("unbound {noun} {}: there is no size to plan for", names.join(", ")));
-            return error.with_help(format!("add {}", flags.join(" ")));
+            let origins = unbound.iter().filter_map(|dim| self.origin_of_dimension(dim)).take(MAX_EXPLAINED);
+            return error.with_help(format!("add {}{}", flags.join(" "), origins.collect::<String>()));
         }
         match ty.shape.iter().find(|dim| dim.at(&graph.sizes).is_some_and(|size| size < 0)) {
             Some(dim) => Error::new(format!("`{name}` is {ty}, and {dim} is negative at these sizes")),

@@ -248,6 +248,11 @@ impl OpDef {
         self.name
     }
 
+    /// The names of the attributes that it takes.
+    pub fn attr_names(&self) -> impl Iterator<Item = &'static str> {
+        self.attrs.iter().map(|(name, _)| *name)
+    }
+
     /// What an attribute of this op holds, if the op takes it.
     pub fn attr_kind(&self, name: &str) -> Option<AttrKind> {
         self.attrs.iter().find(|(known, _)| *known == name).map(|(_, kind)| *kind)
