@@ -6,14 +6,17 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
-use lowtide_core::ir::{Sizes, Tensor};
+use lowtide_core::ir::{Sizes, Tensor, Type};
 use lowtide_core::{Error, Result, bail, ensure};
 
+use super::attr::AttrValue;
 use super::document::{At, Document, Fault, WeightEntry, route};
 use super::{Format, folder_of, onnx, stream_whole};
 
 /// The largest weight that is spelled out in RON or JSON, or stays within a model that has outgrown one file.
 pub const MAX_BYTES_IN_TEXT: u64 = 64 << 10;
+/// The most bytes in a shape.
+const SHAPE_BYTES: u64 = 8 * Type::MAX_RANK as u64;
 /// Weights this large start on a page, so that a runtime can map them.
 const PAGE: u64 = 4096;
 
@@ -162,6 +165,12 @@ impl Sidecar {
             let moves = match (&weight.file, shared) {
                 (_, Some(shared)) => {
                     weight.file = Some(shared.replace(std::path::MAIN_SEPARATOR, "/"));
+                    false
+                }
+                // A shape must be within a model for ONNX's own inference to read it.
+                (Some(_), None) if weight.mapped.is_some() && weight.bytes() <= SHAPE_BYTES => {
+                    weight.data = weight.mapped.take().map(|(_, data)| AttrValue(data.into()));
+                    (weight.file, weight.offset) = (None, 0);
                     false
                 }
                 (Some(_), None) => weight.mapped.is_some(),

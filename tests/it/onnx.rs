@@ -1,24 +1,25 @@
 //! ONNX files, made by our own writer. `tests/runtimes/test_onnx.py` has those that need the real tools.
 
 use std::fmt::Write;
+use std::sync::LazyLock;
 
 use lowtide::op::OpDef;
 
 use crate::common::{Folder, repo};
 
-/// A product with 16 bytes of weights in the file `w.bin`, after 8 others.
+/// A product with 1 KiB of weights in the file `w.bin`, after 8 others.
 const EXTERNAL: &str = r#"Graph(
-    inputs: [(name: "x", type: "f32[1, 2]")],
-    weights: [(name: "w", type: "f32[2, 2]", file: "w.bin", offset: 8)],
+    inputs: [(name: "x", type: "f32[1, 16]")],
+    weights: [(name: "w", type: "f32[16, 16]", file: "w.bin", offset: 8)],
     nodes: [(op: "MatMul", in: ["x", "w"], out: ["y"])],
     outputs: ["y"],
 )"#;
-const WEIGHTS: &[u8] = b"--------0123456789abcdef";
+static WEIGHTS: LazyLock<Vec<u8>> = LazyLock::new(|| (0..1032).map(|index| (index % 251) as u8).collect());
 
 /// A folder with this graph as `m.ron`, and as `m.onnx`.
 fn model(text: &str) -> Folder {
     let folder = Folder::new();
-    folder.write("m.ron", text).write("w.bin", WEIGHTS);
+    folder.write("m.ron", text).write("w.bin", &*WEIGHTS);
     convert(&folder, "m.ron", "m.onnx");
     folder
 }
@@ -103,7 +104,7 @@ fn the_output_finds_its_weights_wherever_it_is_written() {
         convert(&folder, from, to);
         assert_eq!(weight(&folder, to).unwrap(), WEIGHTS[8..], "{to}");
     }
-    assert_eq!(bytes(&folder, "w.bin"), WEIGHTS);
+    assert_eq!(bytes(&folder, "w.bin"), *WEIGHTS);
 }
 
 #[test]
@@ -111,13 +112,13 @@ fn the_weights_that_were_read_are_never_overwritten() {
     let large = format!(r#"weights: [(name: "large", type: "u8[70000]", data: "{}"), "#, "2a".repeat(70000));
     let folder = Folder::new();
     folder.write("m.ron", EXTERNAL.replace("w.bin", "m.ron.data").replace("weights: [", &large));
-    folder.write("m.ron.data", WEIGHTS).run(&["opt", "m.ron", "-p", "", "-o", "m.ron"]).exits(0);
+    folder.write("m.ron.data", &*WEIGHTS).run(&["opt", "m.ron", "-p", "", "-o", "m.ron"]).exits(0);
     assert_eq!(weight(&folder, "m.ron").unwrap(), [42; 70000]);
-    assert_eq!(bytes(&folder, "m.ron.data"), WEIGHTS);
+    assert_eq!(bytes(&folder, "m.ron.data"), *WEIGHTS);
 
-    folder.write("n.ron", EXTERNAL.replace("w.bin", "w.onnx")).write("w.onnx", WEIGHTS);
+    folder.write("n.ron", EXTERNAL.replace("w.bin", "w.onnx")).write("w.onnx", &*WEIGHTS);
     folder.run(&["opt", "n.ron", "-o", "w.onnx"]).exits(2).says("holds the weights");
-    assert_eq!(bytes(&folder, "w.onnx"), WEIGHTS);
+    assert_eq!(bytes(&folder, "w.onnx"), *WEIGHTS);
 }
 
 #[test]
@@ -125,7 +126,7 @@ fn a_missing_weights_file_keeps_its_name_and_offsets() {
     let folder = model(EXTERNAL);
     std::fs::remove_file(folder.path("w.bin")).unwrap();
     folder.run(&["opt", "m.onnx", "-o", "out.onnx"]).exits(0).says("`w.bin` is missing");
-    assert_eq!(weight(folder.write("w.bin", WEIGHTS), "out.onnx").unwrap(), WEIGHTS[8..]);
+    assert_eq!(weight(folder.write("w.bin", &*WEIGHTS), "out.onnx").unwrap(), WEIGHTS[8..]);
 }
 
 #[test]
