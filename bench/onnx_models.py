@@ -179,6 +179,15 @@ def difference(before: Path, after: Path, runs: list[Arrays]) -> float:
     return worst
 
 
+def passes_full_check(path: Path) -> bool:
+    """Some published models fail ONNX's own shape inference, and so must their outputs."""
+    try:
+        onnx.checker.check_model(path, full_check=True)
+    except onnx.shape_inference.InferenceError:
+        return False
+    return True
+
+
 def measure(case: Case, folder: Path) -> str:
     flags = dim_flags(case)
     peak = json.loads(lowtide("report", case.path, "--format=json", *flags))["before"]["peak_memory_usage"]
@@ -190,14 +199,15 @@ def measure(case: Case, folder: Path) -> str:
     (folder / "in").mkdir()
     whole = Case(case.name, with_weights(case.path, folder / "in"), case.dims, samples=case.samples)
     out = folder / "out" / "model.onnx"
-    check = json.loads(lowtide("opt", whole.path, "-o", out, "--format=json", *flags))["check"]["results"]
-    onnx.checker.check_model(out, full_check=True)
+    report = json.loads(lowtide("opt", whole.path, "-o", out, "--format=json", *flags))
+    check = f"{report['after']['peak_memory_usage']} | {report['check']['results']}"
+    onnx.checker.check_model(out, full_check=passes_full_check(whole.path))
     smaller = {name: size * 2 // 3 + 1 for name, size in case.dims.items()}
     runs = [inputs_for(whole, dims) for dims in ([case.dims, smaller] if case.dims else [{}])]
     try:
         session(whole.path, optimized=False).run(None, runs[0])
     except Exception:  # The runtime's errors share no other base.
-        return f"{row} | {check} | the runtime cannot run the original |"
+        return f"{row} | {check} | the runtime cannot run the original | "
     shapes = compare_shapes(whole, flags, runs[0], folder / "in")
     return f"{row} | {check} | {shapes} | {difference(whole.path, out, runs):.1e}"
 
@@ -232,8 +242,8 @@ def main() -> None:
     parser.add_argument("--large", action="store_true", help="also the memory that models of 2 GB take")
     parser.add_argument("--only", default="", help="only the models whose names match this pattern")
     args = parser.parse_args()
-    print("| model | peak | reference | CPU s | MiB | bounds asked | results | shapes | difference |")
-    print("|---" * 9 + "|")
+    print("| model | peak | reference | CPU s | MiB | bounds asked | after | results | shapes | difference |")
+    print("|---" * 10 + "|")
     for case in (case for case in cases(args) if re.search(args.only, case.name)):
         with tempfile.TemporaryDirectory() as folder:
             try:

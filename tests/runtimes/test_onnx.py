@@ -128,7 +128,8 @@ def test_local_functions_are_seen_through(optimize):
 
 
 def test_a_function_that_calls_itself_is_refused(lowtide, tmp_path):
-    text = 'g (float[1] x) => (float[1] y) { y = l.F(x) } <domain: "l", opset_import: ["l": 1]> F (x) => (y) { y = l.F(x) }'
+    text = """g (float[1] x) => (float[1] y) { y = l.F(x) }
+        <domain: "l", opset_import: ["l": 1]> F (x) => (y) { y = l.F(x) }"""
     onnx.save(parse(text, domains=', "l": 1'), tmp_path / "model.onnx")
     assert "calls itself" in lowtide("report", tmp_path / "model.onnx", status=2).stderr
 
@@ -138,6 +139,11 @@ OVERRIDABLE = "g (float[2] w, float[2] x) => (float[2] y) <float[2] w = {1, 2}> 
 
 def test_an_initializer_that_is_an_input_can_still_be_overridden(optimize):
     optimize(parse(OVERRIDABLE), {"x": floats(2)}, {"x": floats(2), "w": floats(2)})
+
+
+def test_a_default_may_be_overridden_with_another_shape(optimize):
+    model = parse("g (float[n] w) => (int64[1] y) <float[2] w = {1, 2}> { y = Shape(w) }")
+    optimize(model, {}, {"w": floats(5)})
 
 
 def test_before_ir_4_such_an_initializer_is_constant(lowtide, tmp_path):

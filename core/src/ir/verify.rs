@@ -168,25 +168,27 @@ impl Graph {
         Ok(())
     }
 
-    /// A line on what a dimension stands for, unless an input's shape names it.
-    fn origin_of_dimension(&self, dim: &str) -> Option<String> {
-        let (graph, value, axis) = self.with_bodies().into_iter().find_map(|graph| {
-            let axis = |value| graph.type_of(value).shape.iter().position(|size| size.name() == Some(dim));
-            graph.values().find_map(|value| Some((graph, value, axis(value)?)))
-        })?;
-        let (name, producer) = (graph.name_of(value), graph.producer(value).map(|id| &graph.node(id).op));
-        let from = producer.map(|op| format!(" (from {op})")).unwrap_or_default();
-        let meaning = match graph.type_of(value).dtype {
-            DType::Opaque => {
-                format!("the size in bytes of `{name}`{from}, which is not known to be an array of numbers")
+    /// A line on each of these dimensions that no input's shape names, in the order in which they arise.
+    fn explain_dimensions(&self, dims: &[String]) -> Vec<String> {
+        let (mut open, mut lines): (BTreeSet<_>, _) = (dims.iter().map(String::as_str).collect(), Vec::new());
+        for (graph, value) in self.with_bodies().into_iter().flat_map(|graph| graph.values().map(move |v| (graph, v))) {
+            let (name, ty) = (graph.name_of(value), graph.type_of(value));
+            for (axis, dim) in ty.shape.iter().enumerate() {
+                let Some(dim) = dim.name().filter(|dim| open.remove(dim)) else { continue };
+                let from = graph.producer(value).map(|id| format!(" (from {})", graph.node(id).op)).unwrap_or_default();
+                let meaning = if ty.dtype == DType::Opaque {
+                    format!("the size in bytes of `{name}`{from}, which the file does not type as an array of numbers")
+                } else if !from.is_empty() || !std::ptr::eq(graph, self) {
+                    format!("axis {axis} of `{name}`{from}, known only when the graph runs: give its upper bound")
+                } else if dim == format!("{name}.{axis}") {
+                    format!("axis {axis} of `{name}`, which has no name")
+                } else {
+                    continue;
+                };
+                lines.push(format!("\n  `{dim}` is {meaning}"));
             }
-            _ if producer.is_some() || !std::ptr::eq(graph, self) => {
-                format!("axis {axis} of `{name}`{from}, known only when the graph runs: give its upper bound")
-            }
-            _ if dim == format!("{name}.{axis}") => format!("axis {axis} of `{name}`, which has no name"),
-            _ => return None,
-        };
-        Some(format!("\n  `{dim}` is {meaning}"))
+        }
+        lines
     }
 
     fn why_unsized(&self, graph: &Self, value: ValueId) -> Error {
@@ -199,10 +201,12 @@ impl Graph {
                 false => format!("--dim '{}=N'", dim.replace('\'', r"'\''")),
             };
             let flags: Vec<_> = unbound.iter().map(flag).collect();
-            let names: Vec<_> = unbound.iter().map(|dim| format!("`{dim}`")).collect();
+            let mut names: Vec<_> = unbound.iter().take(MAX_EXPLAINED).map(|dim| format!("`{dim}`")).collect();
+            names
+                .extend((unbound.len() > MAX_EXPLAINED).then(|| format!("and {} more", unbound.len() - MAX_EXPLAINED)));
             let noun = if names.len() == 1 { "dimension" } else { "dimensions" };
             let error = Error::new(format!("unbound {noun} {}: there is no size to plan for", names.join(", ")));
-            let origins = unbound.iter().filter_map(|dim| self.origin_of_dimension(dim)).take(MAX_EXPLAINED);
+            let origins = self.explain_dimensions(&unbound).into_iter().take(MAX_EXPLAINED);
             return error.with_help(format!("add {}{}", flags.join(" "), origins.collect::<String>()));
         }
         match ty.shape.iter().find(|dim| dim.at(&graph.sizes).is_some_and(|size| size < 0)) {

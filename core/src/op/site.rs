@@ -55,7 +55,9 @@ impl<'a> Site<'a> {
 
     /// The type of an operand that must be there.
     pub fn input(&self, slot: usize) -> Result<&'a Type> {
-        self.operand(slot).map(|fact| &fact.ty).ok_or_else(|| Error::new(format!("operand {} is missing", slot + 1)))
+        self.operand(slot)
+            .map(|fact| &fact.ty)
+            .ok_or_else(|| Error::new(format!("operand {} is missing", slot.saturating_add(1))))
     }
 
     /// The type of an output. During inference it is there only if the node declares it.

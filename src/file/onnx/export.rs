@@ -98,15 +98,17 @@ impl Exporter {
 
         for (weight, &value) in document.weights.iter().zip(graph.weights()) {
             let within = |error: Error| error.within(format!("the weight `{}`", weight.name));
-            let holder: proto::Graph = unpack(carried.0.get(&weight.name).map_or("", String::as_str))?;
             if !carried.0.contains_key(&weight.name) {
                 out.initializer.push(write_weight(weight, graph.type_of(value)).map_err(within)?);
             }
-            out.initializer.extend(holder.initializer);
-            out.sparse_initializer.extend(holder.sparse_initializer);
             if weight.overridable || self.lists_weights {
                 out.input.push(info(&weight.name, graph.type_of(value))?);
             }
+        }
+        for (_, holder) in carried.0.iter().filter(|(name, _)| graph.find(name).is_some()) {
+            let holder: proto::Graph = unpack(holder)?;
+            out.initializer.extend(holder.initializer);
+            out.sparse_initializer.extend(holder.sparse_initializer);
         }
         for (index, (input, &value)) in document.inputs.iter().zip(graph.inputs()).enumerate() {
             let position = positions.0.get(&input.name).and_then(|position| position.parse().ok()).unwrap_or(index);

@@ -84,6 +84,9 @@ impl Importer {
         let mut document = Document { name: take(&mut graph.name), dims, updates, ..Document::default() };
         document.types_are_hints = true;
         props.0.into_iter().for_each(|(key, value)| document.metadata.keep(&format!("graph.{key}"), value));
+        if self.ir_version >= FIRST_IR_WITH_DEFAULTS {
+            carry_resizable_defaults(&mut graph, &mut document);
+        }
         add_weights(&mut graph, &mut document)?;
 
         let (inputs, outputs, others) = (take(&mut graph.input), take(&mut graph.output), take(&mut graph.value_info));
@@ -159,6 +162,22 @@ impl Importer {
         metadata.keep("doc_string", take(&mut node.doc_string));
         metadata.keep("node", pack(&node));
         Ok(NodeEntry { metadata, ..entry })
+    }
+}
+
+/// A default that callers may replace with data of another shape is no weight. It only gives its input a size to plan for.
+fn carry_resizable_defaults(graph: &mut proto::Graph, document: &mut Document) {
+    let types = graph.input.iter().filter_map(|input| Some((&input.name, read_type(input, &Sizes::new())?)));
+    let resizable: FxHashMap<_, _> = types.filter(|(_, ty)| ty.fixed_shape().is_none()).collect();
+    for tensor in graph.initializer.extract_if(.., |tensor| resizable.contains_key(&tensor.name) && !tensor.is_external)
+    {
+        let axes = resizable[&tensor.name].shape.iter().zip(&tensor.dims).enumerate();
+        for (axis, (dim, &size)) in axes.filter(|(_, (dim, _))| dim.fixed().is_none()) {
+            let name = dim.name().map_or_else(|| format!("{}.{axis}", tensor.name), String::from);
+            document.dims.0.entry(name).or_insert(size.unsigned_abs());
+        }
+        let key = format!("weight.{}", tensor.name);
+        document.metadata.keep(&key, pack(&proto::Graph { initializer: vec![tensor], ..Default::default() }));
     }
 }
 
