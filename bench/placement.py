@@ -32,7 +32,7 @@ class Buffer:
 
 def execute(*command: object) -> Process:
     with subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.PIPE, text=True
+        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
     ) as process:
         assert process.stdout is not None
         stdout = process.stdout.read()

@@ -34,7 +34,10 @@ fn column_of(heading: &str) -> Option<&'static str> {
 /// Reads the file at `path`, or standard input for `-`. Every alignment is raised to a multiple of `alignment`.
 pub fn read(path: &Path, alignment: u64, notes: &mut Vec<String>) -> Result<Vec<Buffer>> {
     let bytes = read_bytes(path)?;
-    let text = Text::decode(path, &bytes)?;
+    let text = Text::decode_plain(path, &bytes)?;
+    if text.as_str().trim().is_empty() {
+        return Err(text.blame(&[], &Error::new("the file is empty")));
+    }
     let blame = |row: &StringRecord, error: Error| {
         // A record's position is that of the line breaks before it.
         let rest = &text.as_str()[row.position().map_or(0, |position| position.byte() as usize)..];
@@ -51,13 +54,23 @@ pub fn read(path: &Path, alignment: u64, notes: &mut Vec<String>) -> Result<Vec<
         let row = row.map_err(Error::new)?;
         header.buffer(&row, alignment).map_err(|error| blame(&row, error))
     });
-    let buffers = buffers.collect::<Result<Vec<_>>>()?;
+    let mut buffers = buffers.collect::<Result<Vec<_>>>()?;
+    if buffers.split_last().is_some_and(|(last, others)| is_total(last, others)) {
+        buffers.pop();
+        notes.push("the last row is ignored, as it is the total of the others".into());
+    }
     if let Some(Buffer { id, .. }) = buffers.iter().find(|buffer| buffer.lifetime.is_empty()) {
         notes.push(format!(
             "`{id}` is never live, so it may overlap others; if lifetimes include their last step, name that column `end`"
         ));
     }
     Ok(buffers)
+}
+
+fn is_total(row: &Buffer, others: &[Buffer]) -> bool {
+    row.id.eq_ignore_ascii_case("total")
+        && others.len() > 1
+        && u128::from(row.size) == others.iter().map(|other| u128::from(other.size)).sum()
 }
 
 /// The rows that are not blank.

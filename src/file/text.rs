@@ -45,8 +45,14 @@ pub struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
-    /// Decodes UTF-8, or UTF-16 where a byte-order mark says so.
+    /// Decodes RON or JSON, which must hold more than comments.
     pub fn decode(path: &Path, bytes: &'a [u8]) -> Result<Self> {
+        let this = Self::decode_plain(path, bytes)?;
+        if this.tokens().next().is_none() { Err(this.blame(&[], &Error::new("the file is empty"))) } else { Ok(this) }
+    }
+
+    /// Decodes UTF-8, or UTF-16 where a byte-order mark says so.
+    pub fn decode_plain(path: &Path, bytes: &'a [u8]) -> Result<Self> {
         let name = if path == Path::new("-") { "<stdin>".into() } else { path.display().to_string() };
         let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
         let this = Self { name, text };
@@ -56,7 +62,6 @@ impl<'a> Text<'a> {
                     Error::new(format!("the file is not {} text", encoding.name())).with_help("save it as UTF-8");
                 Err(this.point(at..at, &error))
             }
-            None if this.tokens().next().is_none() => Err(Error::new("the file is empty").within(this.name)),
             None => Ok(this),
         }
     }

@@ -71,6 +71,7 @@ fn every_spelling_of_a_file_gives_the_same_result() {
         format!("\u{feff}{}", PLAIN.replace(',', ";").replace('\n', "\r\n")),
         format!("sep=;\nBuffers of a model;;;\n;;;\n{}", PLAIN.replace(',', ";").replace('\n', "\n;;;\n\n")),
         format!("\"{}\"", PLAIN.trim_end().replace(',', "\",\"").replace('\n', "\"\n\"")),
+        format!("# exported today\n{PLAIN}Total,12,42,28\n"),
         PLAIN.replace(',', " , ").replace("id", "ID").replace("size", "Size"),
         PLAIN.replace('\n', ",,\r").replace(",12", ",12.0"),
         "size,begin,Buffer ID,upper,gaps,hint\n4,0,a,3,,-1\n4,3,b,9,,\n8,0,c,9\n12,9,d,21,,-1\n".into(),

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use super::problem::{Item, Sections};
 
+/// Some bytes during some sections.
 #[derive(Clone)]
 pub struct Rectangle {
     pub span: Sections,

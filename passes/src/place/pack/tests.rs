@@ -175,6 +175,7 @@ fn large_instances_need_no_work() {
 fn impossible_pins_are_named() {
     let pinned = |lifetime, at| Block { pinned: Some(at), ..Block::new(lifetime, 8, 4) };
     let error = |blocks: &[Block]| pack(blocks, None, &mut Work::new(0)).err();
+    assert_eq!(error(&[pinned(0..2, 1 << 62)]), Some(PackError::TooLarge));
     assert_eq!(error(&[pinned(0..2, 0), pinned(0..2, 10)]), Some(PackError::Misaligned(1)));
     assert_eq!(error(&[pinned(1..3, 4), pinned(0..2, 12), pinned(0..2, 0)]), Some(PackError::Overlap(0, 2)));
     assert_eq!(error(&[pinned(0..2, 0), pinned(2..3, 4), pinned(0..2, 8)]), None);
