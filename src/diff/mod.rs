@@ -102,7 +102,7 @@ impl Gate {
     fn new(limit: Budget, figures: [(&str, Change); 2]) -> Self {
         let exceeded = figures.into_iter().find_map(|(title, figure)| {
             let (old, new) = figure.old.zip(figure.new)?;
-            (new.saturating_sub(old) > limit.bytes(old)).then_some((title, new - old))
+            new.checked_sub(old).filter(|&growth| growth > limit.bytes(old)).map(|growth| (title, growth))
         });
         let allowed = show::limit(limit);
         let summary = match exceeded {
@@ -147,7 +147,7 @@ fn notes(old: &Report, new: &Report) -> Vec<String> {
         all.extend(report.pipeline.iter().map(|pipeline| ("the pipeline".into(), format!("`{pipeline}`"))));
         all.extend(report.budget.iter().map(|budget| {
             let verdict = if budget.met { "met" } else { "MISSED" };
-            ("the budget".into(), format!("{} ({verdict})", show::exact_bytes(budget.bytes)))
+            ("the budget".into(), format!("{}, {verdict}", show::exact_bytes(budget.bytes)))
         }));
         all.extend(report.check.iter().map(|check| ("the check of the results".into(), check.results.clone())));
         all.into_iter().collect()

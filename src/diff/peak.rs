@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::Serialize;
 
-use super::difference;
 use crate::report::LiveValue;
 
 /// The buffers that differ between two peaks, largest change first. Their changes add up to the peak's.
@@ -23,12 +22,6 @@ pub struct Match {
     pub new: LiveValue,
 }
 
-impl Match {
-    pub fn change(&self) -> i64 {
-        difference(self.old.bytes, self.new.bytes)
-    }
-}
-
 impl PeakChanges {
     /// Both lists have their largest buffers first.
     pub fn between(old: &[LiveValue], new: &[LiveValue]) -> Self {
@@ -36,7 +29,7 @@ impl PeakChanges {
         take_matches(&mut left, &mut entered, |value| (value.name.clone(), value.bytes));
         let renamed = take_matches(&mut left, &mut entered, |value| (value.op.clone(), value.ty.clone(), value.bytes));
         let mut resized = take_matches(&mut left, &mut entered, |value| value.name.clone());
-        resized.sort_by_key(|pair| std::cmp::Reverse(pair.change().abs()));
+        resized.sort_by_key(|pair| std::cmp::Reverse(pair.new.bytes.abs_diff(pair.old.bytes)));
         Self { entered, left, resized, renamed }
     }
 }

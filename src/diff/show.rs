@@ -1,10 +1,12 @@
 //! A diff for people, in a terminal or on a pull request.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use lowtide_core::Budget;
 use lowtide_core::units::{format_bytes, format_count};
 
+use super::peak::Match;
 use super::{Change, Diff, Pair, difference};
 use crate::report::{
     LiveValue, Markdown, Table, format_cost, percent_change, printable, section, signed_bytes, titled,
@@ -45,6 +47,41 @@ fn aligned<const N: usize>(columns: &'static str, rows: &[[String; N]]) -> Table
     let mut table = Table::new(columns);
     rows.iter().filter(|_| rows.len() > 1).for_each(|row| table.row(row));
     table
+}
+
+/// What happened at the peak to one buffer, or to several that `example` stands for.
+struct Shift<'a> {
+    bytes: i64,
+    count: u64,
+    verb: &'static str,
+    example: &'a LiveValue,
+    why: String,
+}
+
+impl<'a> Shift<'a> {
+    fn new(old: u64, new: u64, verb: &'static str, example: &'a LiveValue, why: String) -> Self {
+        Self { bytes: difference(old, new), count: 1, verb, example, why }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self { bytes: self.bytes.saturating_add(other.bytes), count: self.count + other.count, ..self }
+    }
+
+    /// A change to a layer shows in every copy of that layer, which is better said once.
+    fn merge_alike(shifts: Vec<Self>) -> Vec<Self> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for shift in shifts {
+            groups.entry((shift.verb, &shift.example.op, &shift.example.ty)).or_default().push(shift);
+        }
+        groups.into_values().filter_map(|group| group.into_iter().reduce(Self::plus)).collect()
+    }
+
+    fn row(self) -> [String; 6] {
+        let LiveValue { name, op, ty, .. } = self.example.clone();
+        let what =
+            if self.count > 1 { format!("{} {}, like", format_count(self.count), self.verb) } else { self.verb.into() };
+        [signed_bytes(self.bytes), what, name, op.unwrap_or("(input)".into()), ty.unwrap_or_default(), self.why]
+    }
 }
 
 impl Diff {
@@ -128,33 +165,33 @@ impl Diff {
 
     /// The largest changes at the peak, and then one row for the rest, so that the rows add up.
     fn buffer_rows(&self) -> Vec<[String; 6]> {
-        let until = |value: &LiveValue| value.until.as_ref().map_or("the end".into(), |node| format!("`{node}`"));
         let peak = &self.at_peak;
         let entered =
-            peak.entered.iter().map(|v| (difference(0, v.bytes), "entered", v, format!("held until {}", until(v))));
-        let left =
-            peak.left.iter().map(|v| (difference(v.bytes, 0), "left", v, format!("was held until {}", until(v))));
-        let resized = peak.resized.iter().map(|pair| {
-            let was = pair.old.ty.as_ref().filter(|_| pair.old.ty != pair.new.ty);
-            let was = was.map_or(format_bytes(pair.old.bytes), |ty| format!("`{ty}`"));
-            (pair.change(), if pair.change() > 0 { "grew" } else { "shrank" }, &pair.new, format!("was {was}"))
+            peak.entered.iter().map(|v| Shift::new(0, v.bytes, "entered", v, format!("held {}", v.until_words())));
+        let left = peak.left.iter().map(|v| Shift::new(v.bytes, 0, "left", v, format!("was held {}", v.until_words())));
+        let resized = peak.resized.iter().map(|Match { old, new }| {
+            let was =
+                old.ty.as_ref().filter(|_| old.ty != new.ty).map_or(format_bytes(old.bytes), |ty| format!("`{ty}`"));
+            Shift::new(
+                old.bytes,
+                new.bytes,
+                if new.bytes > old.bytes { "grew" } else { "shrank" },
+                new,
+                format!("was {was}"),
+            )
         });
-        let mut changes: Vec<_> = entered.chain(resized).chain(left).collect();
-        changes.sort_by_key(|(change, ..)| Reverse(change.abs()));
-        let rest = changes.split_off(changes.len().min(SHOWN_BUFFERS));
+        let mut shifts: Vec<_> = entered.chain(resized).chain(left).collect();
+        if shifts.len() > SHOWN_BUFFERS {
+            shifts = Shift::merge_alike(shifts);
+        }
+        shifts.sort_by_key(|shift| Reverse(shift.bytes.abs()));
+        let rest = shifts.split_off(shifts.len().min(SHOWN_BUFFERS));
 
         let mut rows = header(["change", "", "buffer", "op", "type", ""]);
-        rows.extend(changes.into_iter().map(|(change, verb, value, why)| {
-            let LiveValue { name, op, ty, .. } = value.clone();
-            [signed_bytes(change), verb.into(), name, op.unwrap_or("(input)".into()), ty.unwrap_or_default(), why]
+        rows.extend(shifts.into_iter().map(Shift::row));
+        rows.extend(rest.into_iter().reduce(Shift::plus).map(|Shift { bytes, count, .. }| {
+            [&signed_bytes(bytes), &format!("{} more", format_count(count)), "", "", "", ""].map(String::from)
         }));
-        if !rest.is_empty() {
-            let sum = rest.iter().fold(0, |sum: i64, (change, ..)| sum.saturating_add(*change));
-            rows.push(
-                [&signed_bytes(sum), &format!("{} more", format_count(rest.len() as u64)), "", "", "", ""]
-                    .map(String::from),
-            );
-        }
         rows
     }
 

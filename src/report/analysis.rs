@@ -75,6 +75,12 @@ pub struct LiveValue {
     pub holder: Holder,
 }
 
+impl LiveValue {
+    pub(crate) fn until_words(&self) -> String {
+        self.until.as_ref().map_or("until the end".into(), |node| format!("until `{node}`"))
+    }
+}
+
 /// Why a buffer is live at the peak.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -134,10 +134,14 @@ impl Report {
             }));
             page.table("Passes", "`>><", &passes);
 
-            let mut live = vec![["size", "buffer", "type", "until"].map(String::from)];
+            let mut live = vec![["size", "buffer", "type", "held"].map(String::from)];
             live.extend(last.live_at_peak.iter().take(SHOWN_AT_PEAK).map(|value| {
-                let until = value.until.as_ref().map_or("the end".into(), |node| format!("`{node}`"));
-                [format_bytes(value.bytes), value.name.clone(), value.ty.clone().unwrap_or_default(), until]
+                [
+                    format_bytes(value.bytes),
+                    value.name.clone(),
+                    value.ty.clone().unwrap_or_default(),
+                    value.until_words(),
+                ]
             }));
             let node = last.peak_node.as_ref().map(|node| format!(" (`{node}`)")).unwrap_or_default();
             page.table(&format!("Largest at the peak{node}"), ">``<", &live);

@@ -46,7 +46,12 @@ impl Folder {
 
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(Path::new(env!("CARGO_BIN_EXE_lowtide")));
-        command.args(args).current_dir(self.0.path()).env("TMPDIR", self.0.path()).env_remove("RUST_BACKTRACE");
+        command
+            .args(args)
+            .current_dir(self.0.path())
+            .env("TMPDIR", self.0.path())
+            .env_remove("RUST_BACKTRACE")
+            .env_remove("CI");
         command
     }
 

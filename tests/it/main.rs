@@ -8,4 +8,5 @@ mod onnx;
 mod place;
 mod properties;
 mod random_graph;
+mod review;
 mod snapshots;

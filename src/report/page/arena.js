@@ -1,6 +1,7 @@
 // Buffers as boxes, as wide as their lives and as tall as their bytes.
 
 const isLiveAt = (buffer, step) => buffer.first <= step && step <= buffer.last;
+const totalBytes = (buffers) => buffers.reduce((sum, buffer) => sum + buffer.bytes, 0);
 
 /**
  * Gives each buffer the `floor` that its box stands on, and returns the height of them all.
@@ -20,13 +21,17 @@ function layOut(plan) {
   return highest(skyline);
 }
 
-/** A buffer's box in pixels, cut to the plot and never too thin to see; null if it is out of view. */
+/** A buffer's box on whole pixels, cut to the plot and never too thin to see; null if it is out of view. */
 function boxOf(plot, { first, last, floor, bytes }) {
-  const [left, right] = [Math.max(plot.toX(first), plot.left), Math.min(plot.toX(last + 1), plot.right)];
-  const [top, bottom] = [Math.max(plot.toY(floor + bytes), plot.top), Math.min(plot.toY(floor), plot.bottom)];
-  if (right <= left || bottom <= top) return null;
-  const fit = (size) => (size > 3 ? size - 1 : Math.max(size, 0.6));
-  return [left, top, fit(right - left), fit(bottom - top)];
+  const { x, y } = plot;
+  if (first >= x.max || last + 1 <= x.min || floor >= y.max || floor + bytes <= y.min) return null;
+  const dot = 1 / plot.density;
+  const snap = (pixels) => Math.round(pixels / dot) * dot;
+  const fit = (size) => (size > 3.5 ? size - 1 : Math.max(size, dot));
+  const [left, bottom] = [snap(plot.toX(Math.max(first, x.min))), snap(plot.toY(Math.max(floor, y.min)))];
+  const width = fit(snap(plot.toX(Math.min(last + 1, x.max))) - left);
+  const height = fit(bottom - snap(plot.toY(Math.min(floor + bytes, y.max))));
+  return [left, bottom - height, width, height];
 }
 
 function stripes(pen) {
@@ -58,30 +63,64 @@ function lastReader({ isKept, last }, steps) {
 }
 
 function arenaPlot(view, { budget }) {
-  function paintBoxes(pen, plot, buffers) {
-    const pattern = stripes(pen);
-    for (const [colour, group] of Map.groupBy(buffers, (buffer) => buffer.colour)) {
-      const boxes = group.map((buffer) => [buffer, boxOf(plot, buffer)]).filter(([, box]) => box);
+  function paintLabel(pen, { name, bytes, colour }, [left, top, width, height]) {
+    const lines = [name, formatBytes(bytes)].slice(0, Math.floor(height / 15) || 1);
+    for (const [index, line] of lines.entries()) {
+      const [room, middle] = [pen.measureText(line).width + 10, top + Math.min(height / 2, 10) + 14 * index];
+      if (room > width) return;
       pen.fillStyle = theme.colour(colour);
-      for (const [, box] of boxes) pen.fillRect(...box);
-      pen.fillStyle = pattern;
-      for (const [buffer, box] of boxes) if (buffer.isRecomputed && box[2] > 3 && box[3] > 2) pen.fillRect(...box);
+      pen.fillRect(left, Math.max(middle - 7, top), room, Math.min(14, height));
       pen.fillStyle = theme.colour("on-box");
-      for (const [{ name }, [left, top, width, height]] of boxes) {
-        const fits = height > 12 && width > 16 && pen.measureText(name).width + 10 < width;
-        if (fits) pen.fillText(name, left + 5, top + Math.min(height / 2, 11) + 0.5);
+      pen.fillText(line, left + 5, middle + 0.5);
+    }
+  }
+
+  /** The buffers come from the bottom up, so a box that adds no pixel to the one before it can be skipped. */
+  function paintBoxes(pen, plot, buffers, colour = null) {
+    const pattern = stripes(pen);
+    let painted = [];
+    for (const buffer of buffers) {
+      const box = boxOf(plot, buffer);
+      if (!box) continue;
+      const [left, top, width, height] = box;
+      if (top === painted[1] && left >= painted[0] && left + width <= painted[0] + painted[2]) continue;
+      painted = box;
+      pen.fillStyle = theme.colour(colour ?? buffer.colour);
+      pen.fillRect(...box);
+      if (colour) continue;
+      if (buffer.isRecomputed && width > 3 && height > 2) {
+        pen.fillStyle = pattern;
+        pen.fillRect(...box);
       }
+      if (width > 16 && height > 11) paintLabel(pen, buffer, box);
     }
   }
 
   function paint(pen, plot) {
-    const { buffers, arena, peakStep } = view.plan;
-    pen.globalAlpha = 0.16;
-    paintBoxes(pen, plot, buffers.filter((buffer) => !buffer.isShown));
+    const { stack } = view.plan;
+    const shown = stack.filter((buffer) => buffer.isShown);
+    paintBoxes(
+      pen,
+      plot,
+      stack.filter((buffer) => !buffer.isShown),
+      "line",
+    );
+    // A whole pixel would give far too much weight to a buffer that is tiny beside the others.
+    const speck = Math.min(plot.y.span / plot.height / 4, totalBytes(shown) / shown.length / 16);
+    pen.globalAlpha = 0.25;
+    paintBoxes(
+      pen,
+      plot,
+      shown.filter((buffer) => buffer.bytes < speck),
+    );
     pen.globalAlpha = 1;
-    paintBoxes(pen, plot, buffers.filter((buffer) => buffer.isShown));
-    plot.rule(pen, { x: peakStep + 0.5 }, "ink", [2, 3]);
-    if (arena !== null && budget !== null) plot.rule(pen, { y: budget }, "budget", [6, 4]);
+    paintBoxes(
+      pen,
+      plot,
+      shown.filter((buffer) => buffer.bytes >= speck),
+    );
+    plot.rule(pen, { x: view.plan.peakStep + 0.5 }, "ink", [2, 3]);
+    if (view.plan.arena !== null && budget !== null) plot.rule(pen, { y: budget }, "budget", [6, 4]);
   }
 
   function mark(pen, plot) {
@@ -102,7 +141,12 @@ function arenaPlot(view, { budget }) {
     let [nearest, least] = [null, 3];
     for (const buffer of view.plan.buffers) {
       const { first, last, floor, bytes } = buffer;
-      const distance = Math.max((first - x) * across, (x - last - 1) * across, (floor - y) * up, (y - floor - bytes) * up);
+      const distance = Math.max(
+        (first - x) * across,
+        (x - last - 1) * across,
+        (floor - y) * up,
+        (y - floor - bytes) * up,
+      );
       if (distance < least) [nearest, least] = [buffer, distance];
     }
     return nearest;
@@ -115,6 +159,12 @@ function arenaPlot(view, { budget }) {
     else tooltip.hide();
   }
 
+  function onClick(point) {
+    view.select(bufferAt(point));
+    // The foot of the table may be off the screen.
+    view.table.reveal(view.selected, 1);
+  }
+
   const plot = new Plot({
     label: "Buffers as boxes",
     className: "arena",
@@ -124,7 +174,7 @@ function arenaPlot(view, { budget }) {
     paint,
     mark,
     onHover,
-    onClick: (point) => view.select(bufferAt(point)),
+    onClick,
   });
   return plot;
 }

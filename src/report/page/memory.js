@@ -2,12 +2,13 @@
 
 const OP_COLOURS = 7;
 
-/** Colours the ops that hold the most bytes for the longest, alike in every plan. Returns each one's colour. */
+/** Colours the ops that hold the most bytes, on average and at the peak, alike in every plan. Returns each one's colour. */
 function colourByOp(plans) {
   const weights = new Map();
-  for (const { buffers, live } of plans) {
-    for (const { op, bytes, first, last } of buffers) {
-      weights.set(op, (weights.get(op) ?? 0) + (bytes * (last - first + 1)) / live.length);
+  for (const { buffers, live, peakStep } of plans) {
+    for (const buffer of buffers) {
+      const share = (buffer.last - buffer.first + 1) / live.length + isLiveAt(buffer, peakStep);
+      weights.set(buffer.op, (weights.get(buffer.op) ?? 0) + buffer.bytes * share);
     }
   }
   const heaviest = [...weights].sort((a, b) => b[1] - a[1]).slice(0, OP_COLOURS);
@@ -17,7 +18,7 @@ function colourByOp(plans) {
 }
 
 class MemoryView {
-  x = new Axis(TICKS.items);
+  x = new Axis(TICKS.none);
   y = new Axis(TICKS.bytes);
   hovered = null;
   selected = null;
@@ -29,7 +30,8 @@ class MemoryView {
     this.colours = colourByOp(plans);
     this.plots = [timelinePlot(this, section), arenaPlot(this, section)];
 
-    const planButton = (plan) => el("button", { onclick: () => this.show(plan) }, swatch(colourOfPlan(plan)), plan.label);
+    const planButton = (plan) =>
+      el("button", { onclick: () => this.show(plan) }, swatch(colourOfPlan(plan)), plan.label);
     this.planButtons = new Map(plans.map((plan) => [plan, planButton(plan)]));
     const switcher = plans.length > 1 && el("div", { className: "switch" }, ...this.planButtons.values());
     const unzoom = el("button", { onclick: () => [this.x, this.y].forEach((axis) => axis.reset()) }, "Reset zoom");
@@ -59,7 +61,8 @@ class MemoryView {
     this.planButtons.forEach((button, other) => (button.ariaPressed = other === plan));
     const isPlaced = plan.arena !== null;
     plan.height ??= layOut(plan);
-    this.x.reset(TICKS.items, 0, plan.live.length);
+    plan.stack ??= plan.buffers.toSorted((a, b) => a.floor - b.floor);
+    this.x.reset(TICKS.steps(plan.steps.map(([node]) => node)), 0, plan.live.length);
     this.y.reset(isPlaced ? TICKS.bytes : TICKS.none, 0, Math.max(plan.height, 1) * 1.02);
     const [title, caption] = isPlaced
       ? ["Arena", `${formatBytes(plan.arena)}: each box is a buffer, from its first step to its last, at its offset`]
@@ -142,8 +145,7 @@ class MemoryView {
     this.table.setFilter((buffer) => buffer.isShown);
     const { shown } = this.table;
     const part = shown.length < buffers.length ? `${formatCount(shown.length)} of ` : "";
-    const bytes = shown.reduce((sum, buffer) => sum + buffer.bytes, 0);
-    this.count.textContent = `${part}${plural(buffers.length, "buffer")}, ${formatBytes(bytes)} in all`;
+    this.count.textContent = `${part}${plural(buffers.length, "buffer")}, ${formatBytes(totalBytes(shown))} in all`;
     this.plots.forEach((plot) => plot.repaint());
   }
 }

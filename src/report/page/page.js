@@ -29,7 +29,7 @@ const SECTIONS = {
   list({ title, items }) {
     const list = el("ul", { className: "sentences" });
     items.forEach((item) => list.append(drawItem(item)));
-    return [panel(title, [], list)];
+    return [el("section", { className: "panel list" }, el("h2", {}, title), list)];
   },
 };
 

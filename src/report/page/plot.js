@@ -11,9 +11,12 @@ function roundNumbers(min, max, gap, base, factors) {
 /** Ways to mark an axis. Each gives pairs of a value and its label. */
 const TICKS = {
   none: () => [],
-  /** Whole things, each of which is one wide and is marked in its middle. */
-  items: (min, max, gap) =>
-    roundNumbers(min - 0.5, max - 0.5, Math.max(gap, 1), 10, [1, 2, 5]).map((n) => [n + 0.5, formatCount(n + 0)]),
+  /** Steps are one wide and marked in their middles: by name where there is room, and otherwise by number. */
+  steps: (names) => (min, max, gap) => {
+    const label = (step) => (gap <= 1 ? shorten(names[step] ?? "", Math.floor(10 / gap)) : formatCount(step));
+    const steps = roundNumbers(min - 0.5, max - 0.5, Math.max(gap, 1), 10, [1, 2, 5]);
+    return steps.map((step) => [step + 0.5, step === 0 && gap > 1 ? "step 0" : label(step)]);
+  },
   bytes(min, max, gap) {
     const power = powerOf(max);
     const label = (bytes) => (bytes ? `${+(bytes / 1024 ** power).toFixed(4)} ${UNITS[power]}` : "0");
@@ -101,14 +104,15 @@ class Plot {
 
   draw() {
     const { clientWidth, clientHeight } = this.element;
+    this.density = devicePixelRatio;
     [this.left, this.right] = [MARGIN.left, clientWidth - MARGIN.right];
     [this.top, this.bottom] = [MARGIN.top, clientHeight - MARGIN.bottom];
     [this.width, this.height] = [Math.max(this.right - this.left, 1), Math.max(this.bottom - this.top, 1)];
     for (const layer of this.stale) {
       const canvas = this.layers[layer];
-      [canvas.width, canvas.height] = [clientWidth, clientHeight].map((size) => Math.round(size * devicePixelRatio));
+      [canvas.width, canvas.height] = [clientWidth, clientHeight].map((size) => Math.round(size * this.density));
       const pen = canvas.getContext("2d");
-      pen.scale(devicePixelRatio, devicePixelRatio);
+      pen.scale(this.density, this.density);
       pen.font = `11px ${getComputedStyle(this.element).fontFamily}`;
       pen.textBaseline = "middle";
       if (layer === 0) this.drawAxes(pen);

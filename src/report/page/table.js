@@ -120,11 +120,11 @@ class DataTable {
     }
   }
 
-  /** Scrolls the table, but not the page, until a row is in view. */
-  reveal(row) {
+  /** Scrolls the table, but not the page, until a row is in view with at most `above` rows over it. */
+  reveal(row, above = ROWS_IN_VIEW - 1) {
     const top = this.shown.indexOf(row) * ROW_PIXELS;
     if (top < 0) return;
-    this.element.scrollTop = clamp(this.element.scrollTop, top - (ROWS_IN_VIEW - 2) * ROW_PIXELS, top);
+    this.element.scrollTop = clamp(this.element.scrollTop, top - above * ROW_PIXELS, top);
     this.draw();
   }
 

@@ -47,7 +47,7 @@ function timelinePlot(view, { plans, budget, lowerBound }) {
     const limits = [
       [budget, "budget", "budget", [6, 4]],
       [lowerBound, "lower bound", "muted", [2, 3]],
-    ].filter(([bytes]) => bytes !== null && bytes <= y.max);
+    ].filter(([bytes, name]) => bytes !== null && bytes <= y.max && (name === "budget" || bytes > y.max / 50));
     limits.forEach(([bytes, , colour, dashes]) => plot.rule(pen, { y: bytes }, colour, dashes));
 
     const taken = [];
@@ -57,7 +57,13 @@ function timelinePlot(view, { plans, budget, lowerBound }) {
       const [left, top, colour] = [plot.toX(step), plot.toY(peakOf(plan)), colourOfPlan(plan)];
       const text = `peak ${plans.length > 1 ? `${plan.label} ` : ""}${formatBytes(peakOf(plan))}`;
       plot.dot(pen, step, peakOf(plan), colour);
-      plot.label(pen, text, `${colour}-ink`, [-16, 16, 34].map((drop) => [left, top + drop]), taken);
+      plot.label(
+        pen,
+        text,
+        `${colour}-ink`,
+        [-16, 16, 34].map((drop) => [left, top + drop]),
+        taken,
+      );
     }
     for (const [bytes, name, colour] of limits) {
       const places = [-11, 11].flatMap((drop) => [plot.left, plot.right].map((x) => [x, plot.toY(bytes) + drop]));
@@ -100,6 +106,15 @@ function timelinePlot(view, { plans, budget, lowerBound }) {
   }
 
   const onClick = (point) => view.pin(stepAt(point) === view.pinnedStep ? null : stepAt(point));
-  const plot = new Plot({ label: "Memory over time", className: "timeline", x: view.x, y, paint, mark, onHover, onClick });
+  const plot = new Plot({
+    label: "Memory over time",
+    className: "timeline",
+    x: view.x,
+    y,
+    paint,
+    mark,
+    onHover,
+    onClick,
+  });
   return plot;
 }

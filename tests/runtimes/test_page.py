@@ -1,0 +1,207 @@
+"""The page of `--format html`, in Chromium."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+ROWS = "#buffers tbody tr:not(.gap)"
+PLOT_MARGINS = (68, 10)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium")
+    assert path, "these tests need Chromium: apt-get install chromium"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def show(browser, lowtide, tmp_path):
+    """Opens a command's page. The test fails if the page then logs an error or asks for anything."""
+    context = browser.new_context(viewport={"width": 1280, "height": 1400}, offline=True)
+    complaints = []
+
+    def open_page(*args, scheme="light", status=0):
+        path = tmp_path / "page.html"
+        path.write_text(lowtide(*args, "--format", "html", status=status).stdout, encoding="utf-8")
+        page = context.new_page()
+        page.emulate_media(color_scheme=scheme)
+        page.on("pageerror", complaints.append)
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("request", lambda request: request.url == path.as_uri() or complaints.append(request.url))
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
+    context.close()
+    assert complaints == []
+
+
+@pytest.fixture
+def graph_file(tmp_path):
+    def write(nodes, first="x", **fields):
+        graph = {"inputs": [{"name": first, "type": "f32[256]"}], "nodes": nodes, **fields}
+        graph["outputs"] = nodes[-1]["out"] if nodes else [first]
+        path = tmp_path / "graph.json"
+        path.write_text(json.dumps(graph))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def three_steps(graph_file):
+    """`wide` fills most of the arena at the middle step."""
+    return graph_file(
+        [
+            node("Shrink", ["x"], "small", 16),
+            node("Grow", ["small"], "wide", 4096),
+            node("Shrink", ["wide"], "y", 32),
+        ]
+    )
+
+
+def node(op, operands, name, width):
+    return {"op": f"test.{op}", "in": operands, "out": [name], "types": [f"f32[{width}]"]}
+
+
+def names(page):
+    return page.locator(f"{ROWS} td.name").all_inner_texts()
+
+
+def point(page, plot, across, down=0.5):
+    """A place on a plot, as shares of its width and height."""
+    page.evaluate("new Promise(requestAnimationFrame)")
+    box, (left, right) = page.locator(f".plot.{plot}").bounding_box(), PLOT_MARGINS
+    return box["x"] + left + across * (box["width"] - left - right), box["y"] + down * box["height"]
+
+
+def ink(page, plot, layer):
+    """The number of pixels that are drawn on, and a digest of them."""
+    return page.locator(f".plot.{plot} canvas").nth(layer).evaluate("""async (canvas) => {
+        await new Promise(requestAnimationFrame);
+        const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
+        copy.drawImage(canvas, 0, 0);
+        const pixels = new Uint32Array(copy.getImageData(0, 0, canvas.width, canvas.height).data.buffer);
+        return [pixels.filter(Boolean).length, pixels.reduce((sum, pixel) => (sum * 31 + pixel) | 0, 0)];
+    }""")
+
+
+def test_a_plan_shows_its_figures_plots_and_passes(show, lowtide):
+    command = ("opt", EXAMPLES / "gpt2-train.ron", "--budget", "50%")
+    report = json.loads(lowtide(*command, "--format", "json").stdout)
+    page = show(*command)
+    expect(page.locator(".card").first).to_contain_text(f"{report['after']['peak_memory_usage'] / 2**30:.2f} GiB")
+    expect(page.locator(".card", has_text="budget")).to_contain_text("met")
+    expect(page.locator(".panel", has_text="Change per pass")).to_contain_text("recompute")
+    assert min(ink(page, "timeline", 0)[0], ink(page, "arena", 0)[0]) > 50_000
+
+    for plan in ["after", "before"]:
+        page.get_by_role("button", name=plan, exact=True).click()
+        page.get_by_role("button", name="Live at the peak").click()
+        count, peak = len(report[plan]["live_at_peak"]), report[plan]["peak_memory_usage"] / 2**30
+        assert page.get_by_role("status").inner_text().startswith(f"{count} of ")
+        expect(page.get_by_role("status")).to_contain_text(f"{peak:.2f} GiB")
+
+
+def test_the_table_sorts_and_searches(show, three_steps):
+    page = show("opt", three_steps)
+    assert names(page) == ["wide", "x", "y", "small"]
+    page.get_by_role("button", name="size").click()
+    assert names(page) == ["small", "y", "x", "wide"]
+    page.get_by_role("button", name="name").click()
+    assert names(page) == ["small", "wide", "x", "y"]
+    page.get_by_role("searchbox").fill("SHRINK")
+    assert names(page) == ["small", "y"]
+    page.get_by_role("searchbox").fill("shrink [32]")
+    assert names(page) == ["y"]
+    page.get_by_role("searchbox").fill("nothing")
+    expect(page.get_by_role("status")).to_contain_text("0 of 4 buffers")
+
+
+def test_the_table_and_the_plots_point_at_the_same_things(show, three_steps):
+    page = show("opt", three_steps)
+    assert ink(page, "timeline", 1)[0] == ink(page, "arena", 1)[0] == 0
+    page.locator(ROWS, has_text="test.Grow").hover()
+    assert ink(page, "timeline", 1)[0] > 0 and ink(page, "arena", 1)[0] > 0
+
+    page.mouse.click(*point(page, "arena", 0.5))
+    expect(page.locator("#tooltip strong")).to_have_text("wide")
+    expect(page.locator("tr.selected td.name")).to_have_text("wide")
+    page.locator("#buffers .table").press("ArrowDown")
+    expect(page.locator("tr.selected td.name")).to_have_text("x")
+
+    page.mouse.click(*point(page, "timeline", 0.1))
+    assert names(page) == ["x", "small"]
+    page.keyboard.press("Escape")
+    assert len(names(page)) == 4
+    expect(page.locator("tr.selected")).to_have_count(0)
+
+
+def test_dragging_zooms_both_plots(show, three_steps):
+    page = show("opt", three_steps)
+    whole = ink(page, "arena", 0)
+    page.mouse.move(*point(page, "timeline", 0.34))
+    page.mouse.down()
+    page.mouse.move(*point(page, "timeline", 0.99))
+    page.mouse.up()
+    page.mouse.move(*point(page, "arena", 0.05))
+    expect(page.locator("#tooltip strong")).to_have_text("wide")
+    page.get_by_role("button", name="Reset zoom").click()
+    assert ink(page, "arena", 0) == whole
+
+
+def test_the_theme_follows_the_system_and_the_button(show, three_steps):
+    def look(page):
+        return page.evaluate("getComputedStyle(document.body).backgroundColor"), ink(page, "arena", 0)
+
+    light, dark = (show("opt", three_steps, scheme=scheme) for scheme in ["light", "dark"])
+    assert all(one != other for one, other in zip(look(light), look(dark), strict=True))
+    dark.locator("#theme").click()
+    assert look(dark) == look(light)
+
+
+def test_a_report_without_an_arena_shows_lifetimes(show, three_steps):
+    page = show("report", three_steps)
+    expect(page.get_by_role("heading", name="Lifetimes")).to_be_visible()
+    expect(page.get_by_role("button", name="offset")).to_have_count(0)
+    page.mouse.move(*point(page, "arena", 0.5))
+    expect(page.locator("#tooltip strong")).to_have_text("wide")
+
+
+def test_a_missed_budget_and_a_graph_without_nodes(show, graph_file):
+    page = show("opt", graph_file([]), "--budget", "1", status=1)
+    expect(page.locator(".card", has_text="budget")).to_contain_text("missed")
+    expect(page.get_by_role("heading", name="What stands in the way")).to_be_visible()
+    page.mouse.click(*point(page, "timeline", 0.5))
+    assert names(page) == ["x"]
+
+
+def test_names_stay_text(show, graph_file):
+    name = "</script></noscript></title><!--<img src=x>&amp;\"'{title}"
+    page = show("opt", graph_file([node(name, ["x"], name, 4096)], name=name))
+    page.mouse.move(*point(page, "arena", 0.5))
+    for place in ["h1", "#tooltip strong", f"{ROWS} td.name"]:
+        expect(page.locator(place).first).to_have_text(name)
+    expect(page.locator("img")).to_have_count(0)
+
+
+def test_twenty_thousand_buffers_take_few_elements(show, graph_file):
+    forward = [node("Forward", [f"a{n}"], f"a{n + 1}", 256 + n % 7) for n in range(10_000)]
+    backward = [node("Backward", [f"g{n}" if n else "a10000", f"a{9999 - n}"], f"g{n + 1}", 1) for n in range(10_000)]
+    page = show("opt", graph_file(forward + backward, first="a0"), "-p", "place", "--effort", "low")
+    expect(page.get_by_role("status")).to_contain_text("20,001 buffers")
+    page.locator("#buffers .table").evaluate("(table) => (table.scrollTop = table.scrollHeight)")
+    expect(page.locator(ROWS).last).to_contain_text("g10000")
+    assert page.locator("*").count() < 1000
+
+    page.mouse.click(*point(page, "arena", 0.5))
+    expect(page.locator("tr.selected")).to_be_in_viewport()
+    expect(page.locator("tr.selected td.name")).to_have_text(page.locator("#tooltip strong").inner_text())
+    page.get_by_role("searchbox").fill("a9876")
+    assert names(page) == ["a9876"]
