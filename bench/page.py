@@ -24,7 +24,9 @@ def training_graph() -> str:
         return {"op": f"bench.{op}", "in": operands, "out": [name], "types": [f"f32[{1024 << layer % 5}]"]}
 
     forward = [node(f"Forward{n % 3}", [f"v{n}"], f"v{n + 1}", n) for n in range(LAYERS)]
-    backward = [node("Backward", [f"v{n}", f"v{2 * LAYERS - 1 - n}"], f"v{n + 1}", n) for n in range(LAYERS, 2 * LAYERS)]
+    backward = [
+        node("Backward", [f"v{n}", f"v{2 * LAYERS - 1 - n}"], f"v{n + 1}", n) for n in range(LAYERS, 2 * LAYERS)
+    ]
     inputs = [{"name": "v0", "type": "f32[1024]"}]
     return json.dumps({"inputs": inputs, "nodes": forward + backward, "outputs": [f"v{2 * LAYERS}"]})
 

@@ -134,6 +134,24 @@ fn one_node_in_two_thousand_changes_a_handful_of_lines() {
     assert!((1..=5).contains(&added), "{diff}");
 }
 
+#[cfg(unix)]
+#[test]
+fn the_manual_shows_what_its_commands_print() {
+    let (folder, manual) = (Folder::new(), include_str!("../../docs/review.md"));
+    let sessions = manual.split("```console").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let commands: Vec<_> = sessions.flat_map(|session| session.split("\n$ ").skip(1)).collect();
+    assert!(commands.len() > 5);
+    for text in commands {
+        let Some((arguments, shown)) = text.strip_prefix("lowtide ").and_then(|text| text.split_once('\n')) else {
+            let shell = std::process::Command::new("sh").args(["-c", text]).current_dir(folder.path("")).status();
+            assert!(shell.unwrap().success(), "{text}");
+            continue;
+        };
+        let run = folder.run(&arguments.split(' ').collect::<Vec<_>>());
+        shown.split("  …\n").fold(run, Run::says);
+    }
+}
+
 fn old_and_new() -> Folder {
     let folder = Folder::new();
     folder.write("old.ron", block(false, "256")).write("new.ron", block(true, "256"));
@@ -144,10 +162,51 @@ fn old_and_new() -> Folder {
 fn diff_names_the_buffers_that_entered_or_left_the_peak() {
     let folder = old_and_new();
     let text = folder.run(&["diff", "old.ron", "new.ron"]).exits(0).stdout;
-    insta::assert_snapshot!(text, @"");
+    insta::assert_snapshot!(text, @"
+    block: the peak grew by 1 KiB (+33.3%)
+
+               old    new  change
+      peak   3 KiB  4 KiB  +1 KiB  +33.3%
+      nodes      5      5
+      cost     500    500
+
+      At the peak (`wide`)
+        change           buffer  op    type
+        +1 KiB  entered  a       Relu  f32[256]  held until `y`
+
+      Allocated over the whole graph
+        op   old    new   change
+        Add  4 B  1 KiB  +1020 B
+    ");
     let markdown =
         folder.run(&["diff", "new.ron", "old.ron", "--format", "markdown", "--fail-above", "2%"]).exits(0).stdout;
-    insta::assert_snapshot!(markdown, @"");
+    insta::assert_snapshot!(markdown, @"
+    ### `block`: the peak shrank by 1 KiB (-25.0%)
+
+    ✅ Passed: memory grew by no more than 2%.
+
+    |  | old | new | change |  |
+    | :-- | --: | --: | --: | --: |
+    | peak | 4 KiB | 3 KiB | -1 KiB | -25.0% |
+    | nodes | 5 | 5 |  |  |
+    | cost | 500 | 500 |  |  |
+
+    **At the peak (`wide`)**
+
+    | change |  | buffer | op | type |  |
+    | --: | :-- | :-- | :-- | :-- | :-- |
+    | -1 KiB | left | `a` | `Relu` | `f32[256]` | was held until `y` |
+
+    <details><summary>Details</summary>
+
+    **Allocated over the whole graph**
+
+    | op | old | new | change |
+    | :-- | --: | --: | --: |
+    | `Add` | 1 KiB | 4 B | -1020 B |
+
+    </details>
+    ");
     folder.run(&["diff", "old.ron", "old.ron"]).exits(0).says("the peak is unchanged");
 }
 
@@ -209,7 +268,51 @@ fn diff_takes_reports_graphs_and_pipes_alike() {
 #[test]
 fn markdown_has_the_figures_first_and_folds_the_details() {
     let run = old_and_new().run(&["opt", "new.ron", "-p", "place", "--budget", "3KiB", "--format", "markdown"]);
-    insta::assert_snapshot!(run.exits(1).stdout, @"");
+    insta::assert_snapshot!(run.exits(1).stdout, @"
+    ### `block`: peak 4 KiB
+
+    5 nodes, target arena, inputs reusable.
+
+    |  | before | after |  |
+    | :-- | --: | --: | :-- |
+    | peak | 4 KiB | 4 KiB | lower bound 2.00 KiB |
+    | arena | - | 4 KiB | budget 3 KiB MISSED by 1 KiB; 0.0% fragmentation |
+    | cost | 500 | 500 |  |
+
+    ```text
+      before  ▄▄█▇▅
+      after   ▄▄█▇▅
+    ```
+
+    **What stands in the way**
+
+    - At the peak, 3 KiB is in use by the node at the peak (wide and 1 more).
+    - At the peak, 1 KiB is in values that wait for a later node (a).
+
+    **What would help**
+
+    - Making views and running nodes in place would save 1020 B (-p in-place).
+
+    <details><summary>Details</summary>
+
+    **Passes**
+
+    | pass | peak | change |  |
+    | :-- | --: | --: | :-- |
+    | `place` | 4 KiB | 0 B | 6 buffers placed |
+
+    **Largest at the peak (`wide`)**
+
+    | size | buffer | type | held |
+    | --: | :-- | :-- | :-- |
+    | 2 KiB | `wide` | `f32[512]` | until `c` |
+    | 1 KiB | `a` | `f32[256]` | until `y` |
+    | 1 KiB | `b` | `f32[256]` | until `wide` |
+
+    </details>
+
+    Checked: storage is sound; results are proved the same.
+    ");
 }
 
 #[test]

@@ -83,13 +83,17 @@ def point(page, plot, across, down=0.5):
 
 def ink(page, plot, layer):
     """The number of pixels that are drawn on, and a digest of them."""
-    return page.locator(f".plot.{plot} canvas").nth(layer).evaluate("""async (canvas) => {
+    return (
+        page.locator(f".plot.{plot} canvas")
+        .nth(layer)
+        .evaluate("""async (canvas) => {
         await new Promise(requestAnimationFrame);
         const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
         copy.drawImage(canvas, 0, 0);
         const pixels = new Uint32Array(copy.getImageData(0, 0, canvas.width, canvas.height).data.buffer);
         return [pixels.filter(Boolean).length, pixels.reduce((sum, pixel) => (sum * 31 + pixel) | 0, 0)];
     }""")
+    )
 
 
 def test_a_plan_shows_its_figures_plots_and_passes(show, lowtide):

@@ -101,7 +101,13 @@ class DataTable {
     const rows = this.shown.slice(first, first + 2 * ROWS_IN_VIEW);
     this.elements = new Map(rows.map((row) => [row, this.elements.get(row) ?? this.drawRow(row)]));
     const gap = (count) => el("tr", { className: "gap", style: { height: `${count * ROW_PIXELS}px` } });
-    this.body.replaceChildren(gap(first), ...this.elements.values(), gap(this.shown.length - first - rows.length));
+    const wanted = [gap(first), ...this.elements.values(), gap(this.shown.length - first - rows.length)];
+    // Rows that stay are left in place, which spares the browser laying them out again.
+    const { body } = this;
+    [...body.children].filter((child) => !wanted.includes(child)).forEach((child) => child.remove());
+    for (const [index, child] of wanted.entries()) {
+      if (body.children[index] !== child) body.insertBefore(child, body.children[index] ?? null);
+    }
     this.mark(this.marks);
   }
 
