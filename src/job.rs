@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use bytes::Bytes;
 use clap::Args;
 use lowtide_core::check::check_storage;
 use lowtide_core::ir::{Graph, Sizes};
@@ -9,7 +10,7 @@ use lowtide_core::pass::{Manager, Outcome, Pipeline, Registry};
 use lowtide_core::units::{parse_bytes, parse_percent};
 use lowtide_core::{Budget, Effort, Error, Result, Settings, Target, bail, ensure};
 
-use crate::GraphFile;
+use crate::file::{Format, GraphFile, map_bytes};
 
 /// Far above any page size, and low enough that padding cannot overflow a sum of sizes.
 const MAX_ALIGNMENT: u64 = 1 << 30;
@@ -89,8 +90,14 @@ impl Assumptions {
 
     /// Reads a graph at these sizes. It is not yet known to have sizes, or to be sound.
     pub fn read(&self, path: &Path) -> Result<GraphFile> {
+        Format::of(path)?;
+        self.parse(path, &map_bytes(path)?)
+    }
+
+    /// Likewise, from the bytes that were at `path`.
+    pub fn parse(&self, path: &Path, bytes: &Bytes) -> Result<GraphFile> {
         let sizes: Sizes = self.dims.iter().cloned().collect();
-        let mut file = GraphFile::read(path, &sizes)?;
+        let mut file = GraphFile::from_bytes(path, bytes, &sizes)?;
         if !sizes.is_empty() {
             let (plain, bounded) = file.graph.dimension_names();
             // The flags that froze a graph also serve to read it again, beside its original.

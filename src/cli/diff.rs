@@ -45,9 +45,9 @@ enum Side {
 impl Diff {
     pub(super) fn run(self) -> Result<Answer, Stop> {
         let (old, new) = (self.read(&self.old)?, self.read(&self.new)?);
-        let Assumptions { dims, target, keep_inputs, align, .. } = &self.assumptions;
+        let Assumptions { dims, freeze, target, keep_inputs, align } = &self.assumptions;
         if let (Side::Report(_), Side::Report(_)) = (&old, &new)
-            && (!dims.is_empty() || target.is_some() || *keep_inputs || align.is_some())
+            && (!dims.is_empty() || *freeze || target.is_some() || *keep_inputs || align.is_some())
         {
             let error = Error::new("assumptions cannot change reports that are already made");
             return Err(error.with_help("give them to `report` or `opt`, or compare the graphs").into());
@@ -63,20 +63,13 @@ impl Diff {
     }
 
     fn read(&self, path: &Path) -> Result<Side> {
-        let graph = |file: GraphFile| Side::Graph(file.into());
-        if !matches!(Format::of(path)?, None | Some(Format::Json)) {
-            return self.assumptions.read(path).map(graph);
-        }
-        let bytes = map_bytes(path)?;
-        let text = Text::decode(path, &bytes)?;
-        if text.looks_like_json() && text.has(&["before".into(), "peak_memory_usage".into()]) {
-            text.require_version(VERSION)?;
-            return text.parse(Format::Json).map(Side::Report);
-        }
-        // A pipe can be read only once.
-        match path.is_file() {
-            true => self.assumptions.read(path).map(graph),
-            false => GraphFile::from_bytes(path, &bytes, &self.assumptions.dims.iter().cloned().collect()).map(graph),
+        let (format, bytes) = (Format::of(path)?, map_bytes(path)?);
+        let is_report =
+            |text: &Text| text.looks_like_json() && text.has(&["before".into(), "peak_memory_usage".into()]);
+        let text = (format != Some(Format::Onnx)).then(|| Text::decode(path, &bytes).ok()).flatten();
+        match text.filter(is_report) {
+            Some(text) => text.require_version(VERSION).and_then(|()| text.parse(Format::Json)).map(Side::Report),
+            None => self.assumptions.parse(path, &bytes).map(|file| Side::Graph(file.into())),
         }
     }
 

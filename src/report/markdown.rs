@@ -16,7 +16,10 @@ pub(crate) struct Markdown {
 
 /// Text in which nothing is markup.
 fn escape(text: &str) -> String {
+    let is_in_word =
+        |at: usize| text[..at].ends_with(char::is_alphanumeric) && text[at + 1..].starts_with(char::is_alphanumeric);
     let escape = |(at, c): (usize, char)| match c {
+        '_' if is_in_word(at) => c.into(),
         '\\' | '`' | '*' | '_' | '[' | ']' | '~' | '$' | '<' | '>' | '&' | '|' => format!("&#{};", c as u32),
         // Hosts look for mentions, references and addresses after escapes are undone. A word joiner parts them.
         '@' | '#' => format!("&#{};&#8288;", c as u32),
@@ -163,6 +166,7 @@ mod tests {
         assert_eq!(prose("ask @me about `@me`"), "ask &#64;&#8288;me about `@me`");
         assert_eq!(prose("[x](http://y) www.z"), "&#91;x&#93;(http:&#8288;//y) www&#8288;.z");
         assert_eq!(prose("1. a\n# b"), "1\\. a&#92;n&#35;&#8288; b");
+        assert_eq!(prose("_mm_97_"), "&#95;mm_97&#95;");
         assert_eq!(prose("-1.50 KiB"), "-1.50 KiB");
     }
 }

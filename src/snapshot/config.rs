@@ -36,6 +36,7 @@ pub struct Case {
     #[serde(deserialize_with = "target")]
     target: Option<&'static Target>,
     keep_inputs: Option<bool>,
+    freeze: Option<bool>,
     #[serde(deserialize_with = "alignment")]
     align: Option<u64>,
     /// Whether to store the remarks and the new graph too.
@@ -86,6 +87,7 @@ impl Case {
             shared_dims: outer.shared_dims.into_iter().chain(outer.dims.0).collect(),
             target: self.target.or(outer.target),
             keep_inputs: self.keep_inputs.or(outer.keep_inputs),
+            freeze: self.freeze.or(outer.freeze),
             align: self.align.or(outer.align),
             details: self.details.or(outer.details),
             graphs: Map::default(),
@@ -95,7 +97,7 @@ impl Case {
     pub fn job(&self) -> (Assumptions, Aims) {
         let Self { passes, skip, budget, max_overhead, effort, dims, target, keep_inputs, align, .. } = self.clone();
         let assumptions = Assumptions {
-            freeze: false,
+            freeze: self.freeze.unwrap_or(false),
             dims: dims.0.into_iter().collect(),
             target,
             keep_inputs: keep_inputs.unwrap_or(false),
