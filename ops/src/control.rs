@@ -217,17 +217,50 @@ fn scan_rule(site: &Site) -> Facts {
     Ok(facts)
 }
 
-fn set_outputs(call: &mut Call, results: &[Tensor]) -> Result<()> {
-    results.iter().enumerate().try_for_each(|(index, result)| call.set_output(index, &result.into()))
-}
-
 fn holds(condition: &Operand) -> bool {
     condition.numbers::<i64>().all(|truth| truth != 0)
 }
 
 fn run_if(call: &mut Call) -> Result<()> {
-    let results = call.run_body(BRANCHES[usize::from(holds(call.input(0)?))], &[])?;
-    set_outputs(call, &results)
+    let results = call.bodies()?.run(BRANCHES[usize::from(holds(call.input(0)?))], &[])?;
+    results.iter().enumerate().try_for_each(|(index, result)| call.set_output(index, result))
+}
+
+/// A value that is carried from step to step. In between, it waits in the output that it ends up as.
+struct State<'a> {
+    ty: (DType, Vec<usize>),
+    room: &'a mut [u8],
+    /// The value, while it is larger than that output: one that shrinks later, or that the node omits.
+    spilled: Option<Tensor>,
+}
+
+impl<'a> State<'a> {
+    /// The states that start as the operands in these slots.
+    fn all(call: &mut Call<'a>, slots: std::ops::Range<usize>) -> Result<Vec<Self>> {
+        let state = |(output, slot)| {
+            let mut state = Self { ty: (DType::Bool, Vec::new()), room: call.room(output), spilled: None };
+            state.put(call.input(slot)?).map(|()| state)
+        };
+        slots.enumerate().map(state).collect()
+    }
+
+    fn put(&mut self, value: &Operand) -> Result<()> {
+        self.ty = (value.dtype(), value.shape().to_vec());
+        let copied = self.room.get_mut(..value.count() * width(value)).map(|room| value.copy_to(room));
+        self.spilled = copied.is_none().then(|| value.to_tensor()).transpose()?;
+        Ok(())
+    }
+
+    fn get(&self) -> Operand<'_> {
+        self.spilled.as_ref().map_or_else(|| Operand::dense(self.ty.0, self.ty.1.clone(), self.room), Operand::from)
+    }
+
+    fn finish(self, call: &mut Call, output: usize) -> Result<()> {
+        let fits = self.spilled.is_none() || !call.site().has_output(output);
+        ensure!(fits, "output {} comes out as {}, which is larger than planned for", output + 1, self.get().ty());
+        call.set_shape(output, self.ty.1);
+        Ok(())
+    }
 }
 
 /// An output that is built from one slice for each step.
@@ -245,7 +278,7 @@ impl<'a> Stack<'a> {
     }
 
     /// Writes the slice at `index` of `steps`. On the first axis, the number of steps does not matter.
-    fn put(&mut self, call: &Call, index: usize, steps: usize, slice: &Tensor) -> Result<()> {
+    fn put(&mut self, call: &Call, index: usize, steps: usize, slice: &Operand) -> Result<()> {
         let shape = self.slice.get_or_insert_with(|| slice.shape().to_vec());
         ensure!(
             shape == slice.shape(),
@@ -253,16 +286,16 @@ impl<'a> Stack<'a> {
             self.output + 1,
             slice.shape()
         );
-        if slice.bytes().is_empty() || !call.site().has_output(self.output) {
+        if slice.count() == 0 || !call.site().has_output(self.output) {
             return Ok(());
         }
-        let length = slice.bytes().len() / count(&shape[..self.axis]);
-        for (outer, row) in slice.bytes().chunks(length).enumerate() {
+        let (mut reader, length) = (slice.reader(), count(&shape[self.axis..]) * width(slice));
+        for outer in 0..count(&shape[..self.axis]) {
             let start = (outer * steps + index) * length;
             let Some(target) = self.room.get_mut(start..start + length) else {
                 bail!("output {} has no room for step {}: it is larger than planned for", self.output + 1, index + 1);
             };
-            target.copy_from_slice(row);
+            reader.fill(target);
         }
         Ok(())
     }
@@ -277,13 +310,9 @@ impl<'a> Stack<'a> {
     }
 }
 
-fn first_states(call: &Call, slots: std::ops::Range<usize>) -> Result<Vec<Tensor>> {
-    slots.map(|slot| call.input(slot)?.to_tensor()).collect()
-}
-
 fn run_loop(call: &mut Call) -> Result<()> {
     let (site, most) = (call.site(), first::<i64>(call, 0).unwrap_or(i64::MAX));
-    let (body, mut states) = (loop_body(&site)?, first_states(call, loop_slots(&site))?);
+    let (body, bodies, mut states) = (loop_body(&site)?, call.bodies()?, State::all(call, loop_slots(&site))?);
     let mut stacks: Vec<_> =
         (states.len()..site.node().outputs().len()).map(|output| Stack::new(call, output, 0)).collect();
     // Exporters give the counter and the condition either no axis or one.
@@ -292,41 +321,42 @@ fn run_loop(call: &mut Call) -> Result<()> {
     while goes_on && step < most {
         let counter = [step];
         let header = [staged(&counter, &shape(0)), Operand::dense(DType::Bool, shape(1), &[1])];
-        let inputs: Vec<_> = header.into_iter().chain(states.iter().map(Operand::from)).collect();
-        let mut results = call.run_body("body", &inputs)?;
-        goes_on = holds(&(&results.remove(0)).into());
-        for (stack, slice) in stacks.iter_mut().zip(results.split_off(states.len())) {
-            stack.put(call, step as usize, 0, &slice)?;
+        let inputs: Vec<_> = header.into_iter().chain(states.iter().map(State::get)).collect();
+        let results = bodies.run("body", &inputs)?;
+        states.iter_mut().zip(&results[1..]).try_for_each(|(state, result)| state.put(result))?;
+        for (stack, slice) in stacks.iter_mut().zip(&results[1 + states.len()..]) {
+            stack.put(call, step as usize, 0, slice)?;
         }
-        (states, step) = (results, step + 1);
+        (goes_on, step) = (holds(&results[0]), step + 1);
     }
     stacks.into_iter().for_each(|stack| stack.finish(call, step as usize));
-    set_outputs(call, &states)
+    states.into_iter().enumerate().try_for_each(|(output, state)| state.finish(call, output))
 }
 
 fn run_scan(call: &mut Call) -> Result<()> {
     let site = call.site();
-    let scanned = Scanned::of(&site)?;
+    let (scanned, bodies) = (Scanned::of(&site)?, call.bodies()?);
     let (steps, mut states, mut stacks) =
-        (planned(&site, &scanned.steps), first_states(call, 0..scanned.states)?, Vec::new());
+        (planned(&site, &scanned.steps), State::all(call, 0..scanned.states)?, Vec::new());
     for (index, output) in (scanned.states..site.node().outputs().len()).enumerate() {
         let rank = site.output(output).map_or(Type::MAX_RANK, Type::rank);
         stacks.push(Stack::new(call, output, axis(entry(&site, "scan_output_axes", index), rank)?));
     }
     for step in 0..steps {
         let position = |directions, index| if entry(&site, directions, index) == 0 { step } else { steps - 1 - step };
-        let mut inputs = states.clone();
+        let mut inputs: Vec<_> = states.iter().map(State::get).collect();
         for (index, &axis) in scanned.axes.iter().enumerate() {
             let x = call.input(scanned.states + index)?;
             let offset = position("scan_input_directions", index) as isize * x.strides()[axis];
             let moved = x.window(offset, x.shape().to_vec(), x.strides().to_vec());
-            inputs.push(moved.along((0..x.shape().len()).filter(|&other| other != axis)).to_tensor()?);
+            inputs.push(moved.along((0..x.shape().len()).filter(|&other| other != axis)));
         }
-        states = call.run_body("body", &inputs.iter().map(Operand::from).collect::<Vec<_>>())?;
-        for (index, (stack, slice)) in stacks.iter_mut().zip(states.split_off(scanned.states)).enumerate() {
-            stack.put(call, position("scan_output_directions", index), steps, &slice)?;
+        let results = bodies.run("body", &inputs)?;
+        states.iter_mut().zip(&results).try_for_each(|(state, result)| state.put(result))?;
+        for (index, (stack, slice)) in stacks.iter_mut().zip(&results[scanned.states..]).enumerate() {
+            stack.put(call, position("scan_output_directions", index), steps, slice)?;
         }
     }
     stacks.into_iter().for_each(|stack| stack.finish(call, steps));
-    set_outputs(call, &states)
+    states.into_iter().enumerate().try_for_each(|(output, state)| state.finish(call, output))
 }

@@ -3,19 +3,20 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
+use lowtide_core::analysis::Analyses;
 use lowtide_core::ir::Graph;
 use lowtide_core::units::{format_bytes, parse_bytes};
 use lowtide_core::{Result, ensure};
 
-use super::output::{Form, json, print};
+use super::output::{ReportForm, json, print};
 use super::progress::Progress;
 use super::values::Values;
 use super::{Answer, Stop};
 use crate::file::{require_writable, write_whole};
 use crate::job::Assumptions;
 use crate::pool::{AdaptiveStrategy, MemoryEvictionPolicy, PoolConfig};
-use crate::profile::{ExecutionProfile, Measurement, ModelProfile, RunReport, to_trace};
-use crate::report::VERSION;
+use crate::profile::{ExecutionProfile, Measurement, ModelProfile, to_trace};
+use crate::report::{Page, RunReport, VERSION, to_dot};
 use crate::run::{Executor, Options, write_npz};
 
 /// The runs to warm up and the runs to measure, unless only the outputs are asked for.
@@ -36,7 +37,7 @@ pub struct Run {
     trace: Option<PathBuf>,
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
-    format: Form,
+    format: ReportForm,
     /// The runs to measure [default: 3, or 1 if only --outputs is asked for]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
@@ -119,9 +120,13 @@ impl Run {
             notes,
             model: ModelProfile::of(graph, measured),
         };
+        let analyses = Analyses::new(graph, executor.settings());
         print(&match self.format {
-            Form::Text => report.to_text(),
-            Form::Json => json(&report)?,
+            ReportForm::Text => report.to_text(),
+            ReportForm::Json => json(&report)?,
+            ReportForm::Markdown => report.to_markdown(),
+            ReportForm::Html => Page::of_run(&report, &analyses).to_html(),
+            ReportForm::Dot => to_dot(&analyses),
         })?;
         Ok(Answer::Yes)
     }

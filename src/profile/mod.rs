@@ -4,7 +4,6 @@ mod costs;
 mod execution;
 mod identity;
 mod model;
-mod report;
 mod trace;
 
 use std::time::Duration;
@@ -13,7 +12,7 @@ pub use execution::{ExecutionProfile, NodeStats, TensorStats};
 pub use identity::GraphIdentity;
 pub(crate) use identity::StableHasher;
 pub use model::{LayerProfile, ModelProfile};
-pub(crate) use report::RunReport;
+pub(crate) use model::{MEBIBYTE, format_mb};
 pub use trace::to_trace;
 
 /// The time and memory of one run.

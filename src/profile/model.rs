@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ExecutionProfile, Measurement, format_ms};
 
-const MEBIBYTE: f64 = 1_048_576.0;
+pub(crate) const MEBIBYTE: f64 = 1_048_576.0;
 /// The share of the time from which a layer or an op is worth a line.
 const NOTABLE_SHARE: f64 = 0.15;
 
@@ -71,7 +71,7 @@ impl LayerProfile {
 }
 
 /// A figure in "mb" as text.
-pub(super) fn format_mb(mebibytes: f64) -> String {
+pub(crate) fn format_mb(mebibytes: f64) -> String {
     format_bytes((mebibytes * MEBIBYTE).round() as u64)
 }
 

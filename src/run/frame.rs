@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use lowtide_core::ir::{Graph, Node, Share, Tensor, ValueId};
-use lowtide_core::op::{Instance, Operand};
+use lowtide_core::op::{Instance, Operand, RunBody};
 use lowtide_core::{Error, Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::memory::{Block, Memory};
+use super::memory::{Block, Memory, Readable};
 use super::program::{Program, Step, blame};
 use super::values::{Slot, Values, byte_count, copy, width};
 use crate::pool::Turn;
@@ -21,13 +21,16 @@ pub(super) struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    /// Starts a run on `operands`: the inputs, which it copies into their buffers, and then the captures.
-    pub fn enter(program: &'a Program, memory: Memory<'a>, operands: &'a [Operand], seed: &'a mut u64) -> Result<Self> {
-        let graph = &*program.graph;
-        let wanted = graph.inputs().len() + graph.captures().len();
-        ensure!(operands.len() == wanted, "the graph takes {wanted} values, but got {}", operands.len());
-        let (inputs, captures) = operands.split_at(graph.inputs().len());
-        ensure!(captures.iter().all(Operand::is_dense), "a captured value is not dense");
+    /// Starts a run. The inputs are copied into their buffers, and the captures, which are dense, stay where they are.
+    pub fn enter(
+        program: &'a Program,
+        memory: Memory<'a>,
+        inputs: &[Operand],
+        captures: &'a [Operand],
+        seed: &'a mut u64,
+    ) -> Result<Self> {
+        let (graph, wanted) = (&*program.graph, program.graph.inputs().len());
+        ensure!(inputs.len() == wanted, "the graph takes {wanted} inputs, but got {}", inputs.len());
         let mut this = Self { memory, values: Values { program, captures, slots: FxHashMap::default() }, seed };
         this.memory.prepare();
         this.open(&program.traffic.whole)?;
@@ -55,10 +58,9 @@ impl<'a> Frame<'a> {
         turn.closes.iter().try_for_each(|&buffer| self.memory.close(self.values.program.buffers[buffer].clone()))
     }
 
-    /// The outputs where they lie, once the last step has run.
-    pub fn outputs(&mut self) -> Result<Vec<Operand<'_>>> {
-        let (_, memory) = self.memory.carve(&[])?;
-        self.values.program.graph.outputs().iter().map(|&output| self.values.slot(output)?.operand(&memory)).collect()
+    /// Copies of the outputs, once the last step has run.
+    pub fn outputs(&mut self) -> Result<Vec<Tensor>> {
+        self.values.outputs(&self.memory.readable())?.iter().map(copy).collect()
     }
 
     /// Ends a run that gave these outputs, and leaves the new state where the next run will find it.
@@ -84,7 +86,7 @@ impl<'a> Frame<'a> {
 
     fn compute(&mut self, graph: &'a Graph, step: &'a Step) -> Result<()> {
         let (site, node) = (graph.site(step.id), graph.node(step.id));
-        let (_, memory) = self.memory.carve(&[])?;
+        let memory = self.memory.readable();
         let operands = self.values.operands(node, &memory, &BTreeMap::new())?;
         *self.seed = self.seed.wrapping_add(u64::from(!step.is_pure));
         let instance = Instance::new(&site, &operands)?.seeded(*self.seed);
@@ -126,17 +128,14 @@ impl<'a> Frame<'a> {
         let (arena, scratch) = written.pop().unwrap_or_default().split_at_mut(step.body_bytes());
         let outputs = written.into_iter().zip(rooms).map(|(bytes, room)| room.as_ref().map(|_| bytes)).collect();
         let operands = self.values.operands(node, &memory, overwritten)?;
-        let mut run_body = |name: &str, operands: &[Operand]| {
-            let program = step.bodies.get(name).ok_or_else(|| Error::new("there is no such subgraph"))?;
-            let memory = Memory { arena, blocks: &mut BTreeMap::new(), pool: None, poisons };
-            let mut frame = Frame::enter(program, memory, operands, self.seed)?;
-            for (step, turn) in program.steps.iter().zip(&program.traffic.steps) {
-                frame.step(step)?;
-                frame.close(turn)?;
-            }
-            frame.outputs()?.iter().map(copy).collect()
-        };
-        let shapes = step.kernel.run(instance, &operands, outputs, scratch, &mut run_body)?;
+        // A body is planned for dense captures, though its node may take strided operands.
+        let captures = operands[node.inputs.len()..].iter().flatten().filter(|_| !step.bodies.is_empty());
+        let copies = captures.clone().map(|capture| (!capture.is_dense()).then(|| copy(capture)).transpose());
+        let copies = copies.collect::<Result<Vec<_>>>()?;
+        let captures =
+            captures.zip(&copies).map(|(own, copy)| copy.as_ref().map_or(own.clone(), Operand::from)).collect();
+        let mut bodies = Bodies { step, captures, arena, blocks: BTreeMap::new(), poisons, seed: self.seed };
+        let shapes = step.kernel.run(instance, &operands, outputs, scratch, &mut bodies)?;
         for (index, value) in node.results() {
             if let (Some(room), Some(shape)) = (&rooms[index], &shapes[index]) {
                 let dtype = self.values.program.graph.type_of(value).dtype;
@@ -171,5 +170,30 @@ impl<'a> Frame<'a> {
         }
         node.output(0).into_iter().for_each(|value| _ = self.values.slots.insert(value, whole.clone()));
         Ok(())
+    }
+}
+
+/// The subgraphs of a node that is running, and the part of its workspace that is their arena.
+struct Bodies<'a> {
+    step: &'a Step,
+    captures: Vec<Operand<'a>>,
+    arena: &'a mut [u8],
+    blocks: BTreeMap<usize, Block>,
+    poisons: bool,
+    seed: &'a mut u64,
+}
+
+impl RunBody for Bodies<'_> {
+    fn run(&mut self, name: &str, inputs: &[Operand]) -> Result<Vec<Operand<'_>>> {
+        let program = self.step.bodies.get(name).ok_or_else(|| Error::new(format!("there is no subgraph `{name}`")))?;
+        let memory = Memory { arena: self.arena, blocks: &mut self.blocks, pool: None, poisons: self.poisons };
+        let ran = Frame::enter(program, memory, inputs, &self.captures, self.seed).and_then(|mut frame| {
+            for (step, turn) in program.steps.iter().zip(&program.traffic.steps) {
+                frame.step(step)?;
+                frame.close(turn)?;
+            }
+            frame.values.outputs(&Readable::of(frame.memory.arena, frame.memory.blocks))
+        });
+        ran.map_err(|error| error.within(name))
     }
 }

@@ -99,6 +99,10 @@ impl Memory<'_> {
         Ok(())
     }
 
+    pub fn readable(&self) -> Readable<'_> {
+        Readable::of(self.arena, self.blocks)
+    }
+
     pub fn bytes_mut(&mut self, range: Range<usize>) -> Result<&mut [u8]> {
         Ok(self.carve(&[range])?.0.swap_remove(0))
     }
@@ -130,6 +134,11 @@ impl Memory<'_> {
 pub(super) struct Readable<'a>(Vec<(usize, &'a [u8])>);
 
 impl<'a> Readable<'a> {
+    pub fn of(arena: &'a [u8], blocks: &'a BTreeMap<usize, Block>) -> Self {
+        let blocks = blocks.iter().map(|(&start, block)| (start, &block.bytes[block.usable.clone()]));
+        Self([(0, arena)].into_iter().chain(blocks).collect())
+    }
+
     pub fn get(&self, range: Range<usize>) -> Option<&'a [u8]> {
         let (start, bytes) = self.0[..self.0.partition_point(|(start, _)| *start <= range.start)].last()?;
         bytes.get(range.start - start..range.end - start)

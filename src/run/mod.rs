@@ -61,6 +61,7 @@ pub struct Options {
 /// A graph that is ready to run, with its inputs and its memory.
 pub struct Executor {
     program: Program,
+    settings: Settings,
     inputs: Vec<Tensor>,
     seeded: Vec<String>,
     poisons: bool,
@@ -115,12 +116,28 @@ impl Executor {
         }
         let (Options { poison: poisons, seed, .. }, pool) = (options.clone(), options.pool.map(MemoryPool::new));
         let seed = seed.rotate_left(32);
-        Ok(Self { program, inputs, seeded, poisons, seed, arena: None, blocks: BTreeMap::new(), pool, retained: 0 })
+        Ok(Self {
+            program,
+            settings,
+            inputs,
+            seeded,
+            poisons,
+            seed,
+            arena: None,
+            blocks: BTreeMap::new(),
+            pool,
+            retained: 0,
+        })
     }
 
     /// The graph as it runs: at the inputs' sizes, placed, and with data for its weights.
     pub fn graph(&self) -> &Graph {
         &self.program.graph
+    }
+
+    /// What its memory is counted under.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     /// The names of the inputs and weights that got seeded values.
@@ -161,7 +178,7 @@ impl Executor {
             None => arena.insert(Block::new(if pool.is_some() { 0 } else { program.arena_bytes() })?),
         };
         let memory = Memory { arena: arena.bytes(), blocks, pool: pool.as_mut(), poisons: *poisons };
-        let mut frame = Frame::enter(program, memory, &operands, seed)?;
+        let mut frame = Frame::enter(program, memory, &operands, &[], seed)?;
         let (mut peak, mut live) = (0, traffic.bytes(&traffic.whole.opens));
         for (step, turn) in program.steps.iter().zip(&traffic.steps) {
             let start = started.elapsed();
@@ -183,7 +200,7 @@ impl Executor {
         }
         let (time, peak, level) = (started.elapsed(), peak.max(heap::take_peak() - zero), heap::level());
 
-        let outputs = frame.outputs()?.iter().map(values::copy).collect::<Result<Vec<_>>>()?;
+        let outputs = frame.outputs()?;
         let callers = heap::level() - level;
         frame.leave(&outputs)?;
         *retained = heap::level() - zero - callers;

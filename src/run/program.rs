@@ -1,13 +1,13 @@
 //! A planned graph made ready to run: a kernel for every node, and an address for every value.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use lowtide_core::analysis::{Aliasing, Analyses, LiveBuffer, Liveness, Owner};
 use lowtide_core::ir::{Graph, IdMap, NodeId, Origin, Tensor, ValueId};
-use lowtide_core::op::Kernel;
-use lowtide_core::{Error, Result, Settings};
+use lowtide_core::op::{Kernel, OpDef};
+use lowtide_core::{Error, Result, Settings, ensure};
 
 use crate::pool::Traffic;
 
@@ -46,21 +46,23 @@ pub(super) fn blame(graph: &Graph, id: NodeId) -> impl Fn(Error) -> Error {
 }
 
 /// Names everything in a graph that there is no kernel for.
-pub(crate) fn require_kernels(graph: &Graph) -> Result<()> {
-    let mut gaps = BTreeMap::<_, Vec<_>>::new();
+pub(super) fn require_kernels(graph: &Graph) -> Result<()> {
+    let (mut unknown, mut gaps) = (BTreeSet::new(), BTreeMap::new());
     for graph in graph.with_bodies() {
         // A group's members are looked at in its body.
         for (id, node) in graph.nodes().filter(|&(id, _)| graph.site(id).group().is_none()) {
-            if let Err(error) = Kernel::of(&graph.site(id)) {
-                gaps.entry((&node.op, error.message().to_owned())).or_default().push(graph.label(id));
+            if !node.def().is_some_and(OpDef::has_kernel) {
+                unknown.insert(format!("`{}`", node.op));
+            } else if let Err(error) = Kernel::of(&graph.site(id)) {
+                gaps.entry((&node.op, error.to_string())).or_insert_with(|| blame(graph, id)(error).to_string());
             }
         }
     }
-    let describe = |((op, why), labels): (&(&String, String), &Vec<&str>)| match labels.len() {
-        1 => format!("\n  {op} `{}`: {why}", labels[0]),
-        count => format!("\n  {op} `{}` and {} more: {why}", labels[0], count - 1),
-    };
-    lowtide_core::ensure!(gaps.is_empty(), "the graph cannot run:{}", gaps.iter().map(describe).collect::<String>());
+    let ops = Vec::from_iter(unknown);
+    let ops = (!ops.is_empty())
+        .then(|| format!("there is no kernel for the op{} {}", if ops.len() > 1 { "s" } else { "" }, ops.join(", ")));
+    let causes: Vec<_> = ops.into_iter().chain(gaps.into_values()).collect();
+    ensure!(causes.is_empty(), "the graph cannot run: {}", causes.join("\n  "));
     Ok(())
 }
 

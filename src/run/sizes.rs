@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use lowtide_core::ir::{DType, Dim, Fact, Graph, IdMap, Node, NodeId, Sizes, Tensor, Type, ValueId};
-use lowtide_core::op::{Instance, Kernel, Operand, Site};
+use lowtide_core::op::{Instance, Kernel, OnTensors, Operand, Site};
 use lowtide_core::{Error, Result};
 
 use super::Arrays;
@@ -162,10 +162,10 @@ impl Rehearsal {
             &operands,
             rooms.iter_mut().map(|room| room.as_mut().map(Block::bytes)).collect(),
             Block::new((kernel.scratch_bytes() as usize).max(SPARE_ROOM))?.bytes(),
-            &mut |name, operands| {
-                let body = &node.bodies[name];
-                self.run(body, &body.order(), operands.iter().map(copy).collect::<Result<_>>()?)
-            },
+            &mut OnTensors::new(|name, mut inputs| {
+                inputs.extend(tensors.iter().skip(node.inputs.len()).flatten().cloned());
+                self.run(&node.bodies[name], &node.bodies[name].order(), inputs)
+            }),
         )?;
         let result = |(index, (room, shape)): (usize, (&mut Option<Block>, Option<Vec<usize>>))| {
             Some(copy(&Operand::dense(site.output(index)?.dtype, shape?, room.as_mut()?.bytes())))

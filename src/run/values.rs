@@ -100,6 +100,14 @@ impl<'a> Values<'a> {
         slot.ok_or_else(|| Error::new(format!("`{}` has no data", graph.name_of(value))))
     }
 
+    /// The graph's outputs where they lie.
+    pub fn outputs<'b>(&self, memory: &Readable<'b>) -> Result<Vec<Operand<'b>>>
+    where
+        'a: 'b,
+    {
+        self.program.graph.outputs().iter().map(|&output| self.slot(output)?.operand(memory)).collect()
+    }
+
     /// The node's operands by slot. Those in `overwritten` are left in the outputs that take their bytes.
     pub fn operands<'b>(
         &self,

@@ -7,10 +7,34 @@ use super::{Lane, Operand, Site};
 use crate::ir::{DType, Tensor, Type};
 use crate::{Error, Result, bail};
 
-/// Runs the node's subgraph of this name on its inputs, followed by its captures, and gives back its outputs.
-///
-/// The operands that it gets may be at any alignment.
-pub type RunBody<'a> = dyn FnMut(&str, &[Operand]) -> Result<Vec<Tensor>> + 'a;
+/// Runs a node's subgraphs for its kernel. The executor does so inside the node's workspace.
+pub trait RunBody {
+    /// Runs the subgraph of this name on these inputs and the node's captures, and lends out its outputs.
+    ///
+    /// The inputs may be strided, at any alignment, and smaller than planned for. The outputs may be strided too.
+    fn run(&mut self, name: &str, inputs: &[Operand]) -> Result<Vec<Operand<'_>>>;
+}
+
+/// Runs subgraphs through a function that takes their inputs, and gives their outputs, as tensors of their own.
+pub struct OnTensors<F> {
+    run: F,
+    outputs: Vec<Tensor>,
+}
+
+impl<F: FnMut(&str, Vec<Tensor>) -> Result<Vec<Tensor>>> OnTensors<F> {
+    /// `run` gets the name of the subgraph too.
+    pub fn new(run: F) -> Self {
+        Self { run, outputs: Vec::new() }
+    }
+}
+
+impl<F: FnMut(&str, Vec<Tensor>) -> Result<Vec<Tensor>>> RunBody for OnTensors<F> {
+    fn run(&mut self, name: &str, inputs: &[Operand]) -> Result<Vec<Operand<'_>>> {
+        let inputs = inputs.iter().map(Operand::to_tensor).collect::<Result<_>>()?;
+        self.outputs = (self.run)(name, inputs).map_err(|error| error.within(name))?;
+        Ok(self.outputs.iter().map(Operand::from).collect())
+    }
+}
 
 /// One run of one node.
 pub struct Call<'a> {
@@ -19,7 +43,7 @@ pub struct Call<'a> {
     pub(super) outputs: Vec<Option<Destination<'a>>>,
     pub(super) scratch: &'a mut [u8],
     pub(super) seed: u64,
-    pub(super) run_body: &'a mut RunBody<'a>,
+    pub(super) bodies: Option<&'a mut dyn RunBody>,
 }
 
 pub(super) struct Destination<'a> {
@@ -126,10 +150,16 @@ impl<'a> Call<'a> {
         self.seed
     }
 
-    /// Runs one of the node's subgraphs on these inputs and the node's captures.
+    /// Takes what runs the node's subgraphs.
+    pub fn bodies(&mut self) -> Result<&'a mut dyn RunBody> {
+        self.bodies.take().ok_or_else(|| Error::new("its subgraphs have been taken already"))
+    }
+
+    /// Runs one of the node's subgraphs, and copies its outputs to the heap. [`Self::bodies`] copies nothing.
     pub fn run_body(&mut self, name: &str, inputs: &[Operand]) -> Result<Vec<Tensor>> {
-        let captures = self.inputs.iter().skip(self.site.node().inputs.len()).flatten();
-        let operands: Vec<_> = inputs.iter().chain(captures).cloned().collect();
-        (self.run_body)(name, &operands).map_err(|error| error.within(name))
+        let bodies = self.bodies()?;
+        let outputs = bodies.run(name, inputs)?.iter().map(Operand::to_tensor).collect();
+        self.bodies = Some(bodies);
+        outputs
     }
 }

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::instance::Actual;
 use super::operand::byte_count;
-use super::{Instance, Kernel, Operand, Site};
 use crate::ir::{Fact, Graph, Origin, Tensor, Type, ValueId};
+use super::{Instance, Kernel, OnTensors, Operand, Site};
 use crate::{Error, Result, bail, ensure};
 
 /// Bytes that are aligned for any element.
@@ -79,9 +79,10 @@ impl Site<'_> {
             &tensors.iter().map(|tensor| tensor.as_ref().map(Operand::from)).collect::<Vec<_>>(),
             rooms.iter_mut().map(|room| room.as_mut().map(Aligned::bytes)).collect(),
             scratch.bytes(),
-            &mut |name, inputs| {
-                self.node().bodies[name].evaluate(&inputs.iter().map(Operand::to_tensor).collect::<Result<Vec<_>>>()?)
-            },
+            &mut OnTensors::new(|name, mut inputs| {
+                inputs.extend(tensors.iter().skip(self.node().inputs.len()).flatten().cloned());
+                self.node().bodies[name].evaluate(&inputs)
+            }),
         )?;
         let tensor = |(index, (room, shape)): (usize, (Option<Aligned>, Option<Vec<usize>>))| {
             let (dtype, shape) = (site.output(index)?.dtype, shape?);

@@ -101,7 +101,7 @@ impl Kernel {
         inputs: &[Option<Operand>],
         outputs: Vec<Option<&mut [u8]>>,
         scratch: &mut [u8],
-        run_body: &mut RunBody,
+        bodies: &mut dyn RunBody,
     ) -> Result<Vec<Option<Vec<usize>>>> {
         let site = instance.site();
         let overwritten = overwritten(&site);
@@ -120,14 +120,7 @@ impl Kernel {
             let size = first.size()?;
             first.bytes.iter_mut().for_each(|bytes| source.copy_to(&mut bytes[..size]));
         }
-        let mut call = Call {
-            site,
-            inputs,
-            outputs,
-            scratch,
-            seed: instance.seed(),
-            run_body: &mut |name, inputs| run_body(name, inputs),
-        };
+        let mut call = Call { site, inputs, outputs, scratch, seed: instance.seed(), bodies: Some(bodies) };
         if !site.node().bodies.is_empty() || call.outputs.iter().flatten().any(|output| count(&output.shape) > 0) {
             (self.run)(&mut call)?;
         }
@@ -149,8 +142,8 @@ fn types<'a>(site: &Site<'a>) -> impl Iterator<Item = &'a Type> {
 fn run_group(call: &mut Call) -> Result<()> {
     let node = call.site.node();
     let inputs: Vec<_> = call.inputs[..node.inputs.len()].iter().flatten().cloned().collect();
-    let results = call.run_body(node.bodies.keys().next().map_or("", String::as_str), &inputs)?;
-    results.iter().enumerate().try_for_each(|(index, result)| call.set_output(index, &result.into()))
+    let results = call.bodies()?.run(node.bodies.keys().next().map_or("", String::as_str), &inputs)?;
+    results.iter().enumerate().try_for_each(|(index, result)| call.set_output(index, result))
 }
 
 fn copy_windows(call: &mut Call) -> Result<()> {
@@ -202,8 +195,8 @@ fn run_converted<L: Lane>(call: &mut Call, run: &Run, is_converted: &dyn Fn(DTyp
         let (dtype, bytes) = staged.as_deref_mut().map_or((*dtype, &mut **own), |staged| (lane, staged));
         Some(Destination { dtype, shape: shape.clone(), bytes: Some(bytes) })
     });
-    let run_body = &mut |name: &str, inputs: &[Operand]| (call.run_body)(name, inputs);
-    let mut inner = Call { inputs: &inputs, outputs: outputs.collect(), scratch: call.scratch, run_body, ..*call };
+    let bodies = call.bodies.take().map(|bodies| bodies as &mut dyn RunBody);
+    let mut inner = Call { inputs: &inputs, outputs: outputs.collect(), scratch: call.scratch, bodies, ..*call };
     run(&mut inner)?;
     let shapes: Vec<_> = (0..inner.outputs.len()).map(|index| inner.shape(index)).collect();
     for (index, (room, shape)) in rooms.into_iter().zip(shapes).enumerate() {

@@ -20,7 +20,7 @@ mod site;
 mod sweep;
 mod traits;
 
-pub use call::{Call, RunBody};
+pub use call::{Call, OnTensors, RunBody};
 pub use def::{AttrKind, OpDef};
 pub(crate) use infer::infer;
 pub use instance::Instance;

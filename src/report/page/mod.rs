@@ -3,6 +3,7 @@
 //! The page is a list of [`Section`]s in JSON, and `page.js` has a function that draws each kind.
 
 mod plan;
+mod run;
 mod section;
 
 use lowtide_core::Settings;

@@ -67,6 +67,12 @@ pub enum Cells {
     Text,
     Bytes,
     BytesChange,
+    Count,
+    Milliseconds,
+    /// It may be null.
+    Percent,
+    /// A figure as a bar, beside the largest of its column.
+    Bar,
     /// Two figures, before and after, as one step of a waterfall.
     Step,
 }

@@ -22,6 +22,10 @@ const CELLS = {
     draw: (bytes) => el("span", { className: trend(bytes) }, formatBytesChange(bytes)),
     hint: (bytes) => plural(bytes, "byte"),
   },
+  count: { className: "figure", draw: (count) => formatCount(count) },
+  milliseconds: { className: "figure", draw: (time) => `${time.toFixed(time < 10 ? 3 : 1)} ms` },
+  percent: { className: "figure", key: (share) => share ?? -1, draw: (share) => (share === null ? "" : `${share.toFixed(1)}%`) },
+  bar: { className: "chart", extent: (amount) => amount, draw: (amount, whole) => bar(0, amount, whole, "after") },
   step: {
     className: "chart",
     key: ([before, after]) => after - before,
