@@ -63,6 +63,9 @@ pub struct Aims {
     /// Find the smallest plan within this much extra cost [default without a budget: 5%]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent, allow_hyphen_values = true)]
     pub max_overhead: Option<f64>,
+    /// Make no change that reorders floating-point arithmetic
+    #[arg(long)]
+    pub exact: bool,
     /// How long to search, counted in work so that results repeat: low, default or high
     #[arg(long)]
     pub effort: Option<Effort>,
@@ -131,6 +134,7 @@ impl Aims {
     pub fn settings(&self, assumptions: &Assumptions) -> Settings {
         let mut settings = assumptions.settings();
         (settings.budget, settings.max_overhead) = (self.budget, self.max_overhead);
+        settings.exact = self.exact;
         settings.effort = self.effort.unwrap_or_default();
         settings
     }

@@ -21,6 +21,7 @@ mod cli;
 mod diff;
 mod file;
 mod job;
+mod plugin;
 pub mod pool;
 pub mod profile;
 mod report;

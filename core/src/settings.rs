@@ -23,6 +23,8 @@ pub struct Settings {
     pub budget: Option<Budget>,
     /// The extra cost allowed, in percent.
     pub max_overhead: Option<f64>,
+    /// Whether passes must leave the order of floating-point arithmetic as it is.
+    pub exact: bool,
     /// How long searches go on.
     pub effort: Effort,
     /// Follows searches, and may cut them short.
@@ -37,6 +39,7 @@ impl Default for Settings {
             alignment: 64,
             budget: None,
             max_overhead: None,
+            exact: false,
             effort: Effort::Default,
             watcher: None,
         }

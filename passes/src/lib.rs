@@ -8,12 +8,14 @@ mod in_place;
 mod levels;
 mod onnxruntime;
 mod place;
+mod rewrite;
 mod steps;
 
 pub use onnxruntime::unplan;
 pub use place::pack::{Block, PackError, Packing, pack};
+pub use rewrite::{RuleFault, RuleText, RuleVerdict, Rules};
 
 /// The pipeline that runs when the user names none, before plugins take their places in it.
 ///
 /// `schedule` goes before `fuse`, because a fused node holds all its operands at once and so ties the scheduler's hands.
-pub const DEFAULT_PIPELINE: &str = "dce,cse,fold,fit(schedule,fuse,recompute,in-place,place)";
+pub const DEFAULT_PIPELINE: &str = "dce,cse,fold,rewrite,fit(schedule,fuse,recompute,in-place,place)";

@@ -8,6 +8,7 @@ use lowtide_core::pass::{Failure, Outcome, Record, Registry};
 use lowtide_core::{Error, Result, Settings};
 
 use super::output::tell;
+use crate::plugin::Plugins;
 use crate::report::Table;
 use crate::{Format, to_text};
 
@@ -54,7 +55,7 @@ impl Debugging {
 }
 
 /// Saves the graph that a pass failed on, under a comment with the command that fails again, and says where.
-pub fn reproduce(failure: &Failure, settings: &Settings) -> Error {
+pub fn reproduce(failure: &Failure, settings: &Settings, plugins: &Plugins) -> Error {
     let mut flags = vec![format!("-p {}", quoted(&failure.pipeline.to_string()))];
     flags.extend(failure.goal.bytes.map(|bytes| format!("--budget {bytes}")));
     flags.extend(settings.max_overhead.map(|percent| format!("--max-overhead {percent}%")));
@@ -65,6 +66,8 @@ pub fn reproduce(failure: &Failure, settings: &Settings) -> Error {
         settings.effort
     ));
     flags.extend(settings.keep_inputs.then(|| "--keep-inputs".into()));
+    flags.extend(settings.exact.then(|| "--exact".into()));
+    flags.extend(plugins.paths.iter().map(|path| format!("--plugin {}", quoted(&path.to_string_lossy()))));
     let save = || -> Result<String, Box<dyn std::error::Error>> {
         let (mut file, path) =
             tempfile::Builder::new().prefix("lowtide-reproducer-").suffix(".ron").tempfile()?.keep()?;

@@ -11,6 +11,7 @@ mod progress;
 mod report;
 mod run;
 mod snapshot;
+mod test_rules;
 mod values;
 mod verify;
 
@@ -58,6 +59,8 @@ enum Command {
     Snapshot(snapshot::Snapshots),
     /// Show what grew or shrank between two graphs or two JSON reports, and why
     Diff(diff::Diff),
+    /// Run both sides of each rewrite rule on random shapes and data, and compare them
+    TestRules(test_rules::TestRules),
     /// List the passes with their options, the analyses and the targets
     Passes(passes::Passes),
 }
@@ -109,6 +112,7 @@ pub fn main() -> ExitCode {
         Command::Place(command) => command.run(),
         Command::Snapshot(command) => command.run(),
         Command::Diff(command) => command.run(),
+        Command::TestRules(command) => command.run(),
         Command::Passes(command) => command.run(),
     });
     let (status, error) = match std::panic::catch_unwind(run) {

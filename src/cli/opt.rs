@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use lowtide_core::ir::Graph;
-use lowtide_core::pass::{Record, Registry};
+use lowtide_core::pass::Record;
 use lowtide_core::{Error, Result, Target};
 
 use super::debug::{Debugging, reproduce};
@@ -13,6 +13,7 @@ use super::values::Numeric;
 use super::{Answer, Stop};
 use crate::file::{Format, GraphFile, read_bytes, require_writable, to_text, write_graph};
 use crate::job::{Aims, Assumptions};
+use crate::plugin::Plugins;
 use crate::profile::ExecutionProfile;
 use crate::report::{Report, printable};
 
@@ -42,6 +43,8 @@ pub struct Opt {
     #[command(flatten)]
     test: Numeric,
     #[command(flatten)]
+    plugins: Plugins,
+    #[command(flatten)]
     debugging: Debugging,
 }
 
@@ -59,7 +62,7 @@ impl Opt {
         if self.output.as_deref().map(Format::of) == Some(Ok(Some(Format::Onnx))) {
             self.assumptions.target.get_or_insert(Target::named("onnxruntime")?);
         }
-        let registry = Registry::linked()?;
+        let registry = self.plugins.registry()?;
         let settings = self.aims.settings(&self.assumptions);
         let pipeline = self.aims.pipeline(&registry, settings.target)?;
         self.debugging.check(&registry)?;
@@ -81,6 +84,7 @@ impl Opt {
         if let Some(path) = &self.profile {
             apply_profile(&read_bytes(path)?, &mut file).map_err(|error| error.within(path.display()))?;
         }
+        file.notes.extend(self.plugins.idle_notes(&self.aims, &pipeline));
         file.notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
         let reference =
             self.test.reference(&file.graph, &self.file, self.check == Checking::Numeric, "--check numeric")?;
@@ -88,8 +92,9 @@ impl Opt {
         let observer = |record: &Record, graph: &Graph| self.debugging.show(record, graph);
         let manager = self.aims.manager(&registry, &settings).observed_by(&observer);
         let manager = manager.with_rewrite_limit(self.debugging.rewrite_limit.unwrap_or(u64::MAX));
-        let mut outcome =
-            manager.run(&file.graph, &pipeline).map_err(|failure| Stop::PassFailed(reproduce(&failure, &settings)))?;
+        let mut outcome = manager
+            .run(&file.graph, &pipeline)
+            .map_err(|failure| Stop::PassFailed(reproduce(&failure, &settings, &self.plugins)))?;
         self.debugging.show_times(&outcome);
         if let Some(reference) = reference {
             let tested = reference.test(&outcome.graph).map_err(|error| error.within("the new graph"))?;

@@ -3,12 +3,13 @@
 use clap::Args;
 use lowtide_core::Target;
 use lowtide_core::analysis::AnalysisDef;
-use lowtide_core::pass::{PassDef, Registry};
+use lowtide_core::pass::PassDef;
 use serde_json::{Value, json};
 
 use super::output::{Form, json, print};
 use super::{Answer, Stop};
 use crate::job::Aims;
+use crate::plugin::Plugins;
 use crate::report::{Table, VERSION};
 
 #[derive(Args)]
@@ -16,11 +17,13 @@ pub struct Passes {
     /// The form of the list
     #[arg(long, value_enum, default_value_t)]
     format: Form,
+    #[command(flatten)]
+    plugins: Plugins,
 }
 
 impl Passes {
     pub(super) fn run(self) -> Result<Answer, Stop> {
-        let (registry, analyses, targets) = (Registry::linked()?, AnalysisDef::all()?, Target::all());
+        let (registry, analyses, targets) = (self.plugins.registry()?, AnalysisDef::all()?, Target::all());
         let pipeline = Aims::default().pipeline(&registry, Target::arena())?.to_string();
         if self.format == Form::Json {
             let pass = |def: &PassDef| json!({"name": def.name, "origin": def.origin, "about": def.about, "options": def.options});

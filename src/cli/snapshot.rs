@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use clap::Args;
-use lowtide_core::pass::Registry;
 use lowtide_core::{Error, Result};
 use similar::TextDiff;
 
 use super::output::{print, tell};
 use super::{Answer, Stop};
+use crate::plugin::Plugins;
 use crate::report::printable;
 use crate::snapshot::{Slot, Snapshot, Store, find_graphs, normalized};
 
@@ -24,6 +24,8 @@ pub struct Snapshots {
     /// Accept the reports as they are now, and delete those whose graphs are gone
     #[arg(long)]
     update: bool,
+    #[command(flatten)]
+    plugins: Plugins,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,9 +42,10 @@ enum Finding {
 
 impl Snapshots {
     pub(super) fn run(self) -> Result<Answer, Stop> {
-        let registry = Registry::linked()?;
+        let registry = self.plugins.registry()?;
         let store = Store { folder: self.snapshots.clone().unwrap_or_else(|| self.folder.join("snapshots")) };
-        let subjects = find_graphs(&self.folder, std::slice::from_ref(&store.folder))?;
+        let subjects =
+            find_graphs(&self.folder, &[&self.plugins.paths[..], std::slice::from_ref(&store.folder)].concat())?;
         let names: BTreeSet<_> = subjects.iter().map(|subject| subject.name.clone()).collect();
         let stored = store.names(Slot::Accepted)?;
         // With a mistyped folder, --update would otherwise delete every snapshot.

@@ -29,6 +29,7 @@ pub struct Case {
     max_overhead: Option<f64>,
     #[serde(deserialize_with = "parsed")]
     effort: Option<Effort>,
+    exact: Option<bool>,
     dims: Map<u64>,
     /// The `dims` of the folders around a graph, which it need not have.
     #[serde(skip)]
@@ -85,6 +86,7 @@ impl Case {
             effort: self.effort.or(outer.effort),
             dims: self.dims,
             shared_dims: outer.shared_dims.into_iter().chain(outer.dims.0).collect(),
+            exact: self.exact.or(outer.exact),
             target: self.target.or(outer.target),
             keep_inputs: self.keep_inputs.or(outer.keep_inputs),
             freeze: self.freeze.or(outer.freeze),
@@ -103,7 +105,8 @@ impl Case {
             keep_inputs: keep_inputs.unwrap_or(false),
             align,
         };
-        (assumptions, Aims { passes, skip: skip.unwrap_or_default(), budget, max_overhead, effort })
+        let exact = self.exact.unwrap_or(false);
+        (assumptions, Aims { passes, skip: skip.unwrap_or_default(), budget, max_overhead, effort, exact })
     }
 }
 

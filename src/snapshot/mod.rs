@@ -31,6 +31,32 @@ pub fn snapshots_of(folder: impl AsRef<Path>) -> Result<Vec<Snapshot>> {
     find_graphs(folder.as_ref(), &[])?.iter().map(|graph| graph.prepare(&registry)?.run()).collect()
 }
 
+/// Defines a test that holds every graph in a folder of the calling crate to its snapshot in `<folder>/snapshots`.
+///
+/// The crate needs `insta` among its `dev-dependencies`. A test under `tests/` must name each crate whose passes it runs,
+/// as in `use my_passes as _;`, or that crate is not linked.
+#[macro_export]
+macro_rules! snapshot_test {
+    ($folder:literal) => {
+        #[test]
+        fn reports_are_as_stored() {
+            let folder = ::std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join($folder);
+            let cases = $crate::snapshots_of(&folder).unwrap_or_else(|error| panic!("{error}"));
+            assert!(!cases.is_empty(), "there are no graph files in {}", folder.display());
+            let mut settings = ::insta::Settings::clone_current();
+            settings.set_snapshot_path(folder.join("snapshots"));
+            settings.set_prepend_module_to_snapshot(false);
+            settings.set_omit_expression(true);
+            settings.bind(|| cases.iter().for_each(|case| ::insta::assert_snapshot!(case.name.as_str(), case.text)));
+
+            let files = folder.join("snapshots").read_dir().into_iter().flatten().flatten();
+            let stored = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".snap")?.to_owned()));
+            let stale: Vec<_> = stored.filter(|name| cases.iter().all(|case| case.name != *name)).collect();
+            assert!(stale.is_empty(), "snapshots without a graph: {stale:?}");
+        }
+    };
+}
+
 /// A graph's file, and how to run it.
 pub(crate) struct Subject {
     pub name: String,

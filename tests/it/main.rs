@@ -12,4 +12,8 @@ mod properties;
 mod random_graph;
 mod review;
 mod run;
+mod plugins;
+mod properties;
+mod random_graph;
+mod rewrite;
 mod snapshots;

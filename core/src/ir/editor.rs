@@ -13,7 +13,7 @@ use super::{
     Arena, Dim, Fact, Graph, Known, Layer, Metadata, Node, NodeId, Origin, Share, Sizes, Tensor, Type, ValueId, Weight,
 };
 use crate::op::{OpDef, infer};
-use crate::{Result, ensure};
+use crate::{Error, Result, ensure};
 
 /// Changes a graph. The graph need only be valid again when the pass, or [`Editor::finish`], ends.
 pub struct Editor<'a> {
@@ -199,6 +199,12 @@ impl Editor<'_> {
         self.add_node(Some(anchor), node, outputs.into_iter().map(Into::into).collect())
     }
 
+    /// Adds a node with one output just before `anchor`, and gives that output.
+    pub fn insert_value(&mut self, anchor: NodeId, node: Node, output: impl Into<Output>) -> Result<ValueId> {
+        let id = self.insert_before(anchor, node, [output])?;
+        self.graph.node(id).output(0).ok_or_else(|| Error::new("the output has no name"))
+    }
+
     fn add_node(&mut self, before: Option<NodeId>, mut node: Node, outputs: Vec<Output>) -> Result<NodeId> {
         node.def = OpDef::named(&node.op)?;
         node.outputs = vec![None; outputs.len()];
@@ -248,6 +254,12 @@ impl Editor<'_> {
     pub fn set_cost(&mut self, id: NodeId, cost: f64) {
         self.graph.revisions.bump(Layer::Dataflow);
         self.node_mut(id).claims.cost = Some(cost);
+    }
+
+    /// Makes one node read `new` wherever it reads `old`.
+    pub fn replace_operand(&mut self, id: NodeId, old: ValueId, new: ValueId) {
+        let slots: Vec<_> = self.graph.node(id).reads().filter(|&(_, value)| value == old).collect();
+        slots.into_iter().for_each(|(slot, _)| self.set_operand(id, slot, new));
     }
 
     /// Makes every node that reads `old` read `new`. If `old` is an output of the graph, it stays one.

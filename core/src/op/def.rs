@@ -243,6 +243,11 @@ impl OpDef {
         !matches!(self.implementation, Implementation::Implied) || matches!(self.role, Role::View(_) | Role::Group)
     }
 
+    /// Whether it is [element-wise](Self::elementwise).
+    pub fn is_elementwise(&self) -> bool {
+        matches!(self.role, Role::Elementwise)
+    }
+
     /// The name that nodes call it by.
     pub fn name(&self) -> &'static str {
         self.name
@@ -256,6 +261,11 @@ impl OpDef {
     /// What an attribute of this op holds, if the op takes it.
     pub fn attr_kind(&self, name: &str) -> Option<AttrKind> {
         self.attrs.iter().find(|(known, _)| *known == name).map(|(_, kind)| *kind)
+    }
+
+    /// The attributes that it takes.
+    pub fn attr_names(&self) -> impl Iterator<Item = &'static str> {
+        self.attrs.iter().map(|(name, _)| *name)
     }
 
     /// The definition registered under this name. Two of them are an error.

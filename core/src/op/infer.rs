@@ -38,7 +38,7 @@ fn check_signature(def: &OpDef, site: &Site) -> Result<()> {
     ensure!(given <= most, "it takes at most {most} operand{}, but has {given}", if most == 1 { "" } else { "s" });
     (0..least).try_for_each(|slot| site.input(slot).map(drop))?;
     for (name, attr) in &site.node().attrs {
-        let unknown = || Error::unknown("attribute", name, def.attrs.iter().map(|(name, _)| *name));
+        let unknown = || Error::unknown("attribute", name, def.attr_names());
         if let Some(wanted) = def.attr_kind(name).ok_or_else(unknown)?.objection(attr) {
             bail!("the attribute `{name}` must be {wanted}");
         }

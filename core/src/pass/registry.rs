@@ -45,6 +45,8 @@ pub struct Registration(pub fn() -> PassDef);
 
 inventory::collect!(Registration);
 
+const UNLINKED: &str = "a pass from a file needs --plugin, and one from a crate needs `use that_crate as _;`";
+
 type Build = dyn Fn(&Options) -> Result<Box<dyn Pass>>;
 
 /// A pass as the registry knows it.
@@ -160,7 +162,13 @@ impl Registry {
 
     /// The pass of this name.
     pub fn get(&self, name: &str) -> Result<&PassDef> {
-        self.passes.get(name).ok_or_else(|| Error::unknown("pass", name, self.passes.keys().map(String::as_str)))
+        self.passes.get(name).ok_or_else(|| {
+            let error = Error::unknown("pass", name, self.passes.keys().map(String::as_str));
+            match error.help().filter(|help| !help.ends_with('?')).map(String::from) {
+                Some(list) => error.with_help(format!("{list}\nhelp: {UNLINKED}")),
+                None => error,
+            }
+        })
     }
 
     /// Checks that every pass of a pipeline exists and takes the options given to it.

@@ -8,10 +8,10 @@ mod merges;
 mod views;
 
 use lowtide_core::analysis::Analyses;
-use lowtide_core::ir::{Layout, Share, ValueId};
+use lowtide_core::ir::{Graph, Layout, Share, ValueId};
 use lowtide_core::op::Site;
 use lowtide_core::pass::{Context, Pass};
-use lowtide_core::{Result, register_pass};
+use lowtide_core::{Result, Settings, register_pass};
 use serde::{Deserialize, Serialize};
 pub(crate) use views::with_safe_views;
 
@@ -60,6 +60,16 @@ impl Pass for InPlace {
         }
         Ok(())
     }
+}
+
+/// The graph with the sharing that this pass would decide, for passes that count on it.
+pub(crate) fn with_sharing(graph: &Graph, settings: &Settings) -> Graph {
+    let mut graph = with_safe_views(graph, settings);
+    let (decisions, _) = merges::decide(&Analyses::new(&graph, settings));
+    for id in graph.order() {
+        graph.edit().set_sharing(id, decisions[id].shares.clone(), decisions[id].assembled.iter().copied());
+    }
+    graph
 }
 
 /// The operands, with their slots, whose buffers an output could take if nothing needed them afterwards.

@@ -1,0 +1,3 @@
+use stash as _;
+
+lowtide::snapshot_test!("tests/graphs");
