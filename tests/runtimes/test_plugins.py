@@ -14,6 +14,14 @@ def test_the_script_clears_the_way_for_the_rules(lowtide):
 
 
 def test_the_script_takes_its_option(lowtide):
-    done = lowtide("opt", EXAMPLES / "model.ron", *PLUGINS, "-p", "fixpoint(strip{prefix=log.})", "-o", "-")
+    done = lowtide(
+        "opt",
+        EXAMPLES / "model.ron",
+        *PLUGINS,
+        "-p",
+        "fixpoint(strip{prefix=log.})",
+        "-o",
+        "-",
+    )
     assert "debug.Check" in done.stdout
     assert "results are proved the same" in done.stderr
