@@ -18,6 +18,7 @@ pub struct Context<'a> {
     pub(super) later: &'a [&'a str],
     pub(super) record: &'a RefCell<Record>,
     pub(super) rewrites_left: &'a Cell<u64>,
+    pub(super) retries: u32,
 }
 
 impl Context<'_> {
@@ -51,9 +52,9 @@ impl Context<'_> {
         self.later.contains(&pass)
     }
 
-    /// The allowance for a search that takes `units` at default effort.
+    /// The allowance for a search that takes `units` at default effort. It halves each time that `fit` tries again.
     pub fn work(&self, units: u64) -> Work {
-        self.settings.work(&self.record.borrow().name, units)
+        self.settings.work(&self.record.borrow().name, units >> self.retries)
     }
 
     /// Makes one rewrite, and counts it under `what`, such as `"nodes merged"`, if it changes anything.

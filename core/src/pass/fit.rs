@@ -2,7 +2,8 @@
 //!
 //! Its passes plan in live bytes, but a budget is on the final arena, which padding and fragmentation make larger. So
 //! it runs them, and while the arena misses the budget runs them again with a tighter aim. It judges each attempt only
-//! at its end, so that a step which pays off later is not undone, and keeps the best attempt or none.
+//! at its end, so that a step which pays off later is not undone, and keeps the best attempt or none. Each
+//! retry searches half as long as the last, so all of them together take no longer than the first attempt.
 
 use super::manager::{Manager, Run, State};
 use super::pipeline::passes;
@@ -11,6 +12,8 @@ use crate::Goal;
 use crate::ir::Layer;
 
 const MAX_ATTEMPTS: u32 = 5;
+/// The first retry leaves room for the waste that it saw, and for up to one part in this many of the budget besides.
+const MARGIN: u64 = 200;
 
 /// Better plans sort first. Whatever the goal, a higher peak than at the start is no gain.
 fn rank(figures: Figures, start: Figures, goal: Goal) -> impl PartialOrd {
@@ -19,11 +22,14 @@ fn rank(figures: Figures, start: Figures, goal: Goal) -> impl PartialOrd {
 
 impl Manager<'_> {
     pub(super) fn run_fit(&self, state: &mut State, steps: &[Step], goal: Goal, later: &[&str]) -> Run {
-        let attempt_with = |aim| -> Run<State> {
+        let attempt_with = |aim, retry| -> Run<State> {
             let mut attempt = state.clone();
-            self.run_steps(&mut attempt, steps, aim, later).map(|()| attempt)
+            let outer = self.retries.replace(retry);
+            let run = self.run_steps(&mut attempt, steps, aim, later);
+            self.retries.set(outer);
+            run.map(|()| attempt)
         };
-        let mut best = attempt_with(goal)?;
+        let mut best = attempt_with(goal, self.retries.get())?;
         let (mut aim, mut last) = (goal, best.figures);
         for retry in 1..MAX_ATTEMPTS {
             // Aiming lower helps only if the passes met their last aim and the arena spoiled it.
@@ -32,8 +38,9 @@ impl Manager<'_> {
                 break;
             };
             let waste = last.bytes() - last.peak;
-            aim.bytes = Some(budget.saturating_sub(waste.saturating_mul(1 << retry)).min(last.peak.saturating_sub(1)));
-            let attempt = attempt_with(aim)?;
+            let margin = waste.min(budget / MARGIN).saturating_mul(3_u64.pow(retry - 1));
+            aim.bytes = Some(budget.saturating_sub(waste).saturating_sub(margin).min(last.peak.saturating_sub(1)));
+            let attempt = attempt_with(aim, retry)?;
             last = attempt.figures;
             if rank(last, state.figures, goal) < rank(best.figures, state.figures, goal) {
                 best = attempt;

@@ -25,6 +25,8 @@ pub struct Manager<'a> {
     observer: Option<Observer<'a>>,
     is_guarded: bool,
     pub(super) rewrites_left: Cell<u64>,
+    /// How many attempts of `fit` came before the one that is running.
+    pub(super) retries: Cell<u32>,
     times: RefCell<BTreeMap<String, Duration>>,
 }
 
@@ -90,7 +92,7 @@ impl<'a> Manager<'a> {
     /// A manager for these passes and settings.
     pub fn new(registry: &'a Registry, settings: &'a Settings) -> Self {
         let (rewrites_left, times) = (u64::MAX.into(), RefCell::default());
-        Self { registry, settings, observer: None, is_guarded: false, rewrites_left, times }
+        Self { registry, settings, observer: None, is_guarded: false, rewrites_left, retries: 0.into(), times }
     }
 
     /// Shows the graph to `observer` after every pass, in attempts that are given up too.
@@ -153,7 +155,8 @@ impl<'a> Manager<'a> {
         let before = Figures::of(&Analyses::with_cache(graph, settings, cache.clone()));
         let (goal, record) =
             (settings.goal(before.peak, before.cost.unwrap_or(0.0)), &Record::new(pass, before).into());
-        let mut cx = Context { graph: &mut trial, cache, settings, goal, later: &[then], record, rewrites_left };
+        let mut cx =
+            Context { graph: &mut trial, cache, settings, goal, later: &[then], record, rewrites_left, retries: 0 };
         for name in [pass, then].into_iter().filter(|name| !name.is_empty()) {
             self.registry.get(name).and_then(|def| def.build(&Options::new())?.run(&mut cx)).ok()?;
             cx.graph.revisions().lowest_change(graph.revisions())?;
@@ -227,6 +230,7 @@ impl<'a> Manager<'a> {
             later,
             record: &record,
             rewrites_left,
+            retries: self.retries.get(),
         };
         def.build(options).and_then(|pass| pass.run(&mut cx)).map_err(|error| error.within("failed"))?;
 

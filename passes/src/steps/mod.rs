@@ -8,10 +8,26 @@ mod tasks;
 
 use lowtide_core::pass::{Context, Pass};
 use lowtide_core::units::format_bytes;
-use lowtide_core::{Result, register_pass};
-use search::{Aim, Plan};
+use lowtide_core::{Result, Work, register_pass};
+use search::{ALWAYS_EXACT, Aim, Plan};
 use serde::{Deserialize, Serialize};
 use tasks::Tasks;
+
+/// A search gets this much work for each pair of tasks, which is enough to go through a small graph, up to its cap.
+const WORK_PER_PAIR: u64 = 25_000;
+const SCHEDULE_CAP: u64 = 400_000_000;
+const RECOMPUTE_CAP: u64 = 450_000_000;
+/// On top of that, so that large graphs get a few passes over each task.
+const WORK_PER_TASK: u64 = 25_000;
+/// With more tasks than this, an arena seldom comes down to the peak, and another attempt at the budget is slow.
+const MANY_TASKS: usize = 5_000;
+/// So they leave one part in this many of the budget for fragmentation.
+const HEADROOM: u64 = 200;
+
+fn allowance(cx: &Context, tasks: &Tasks, cap: u64) -> Work {
+    let count = tasks.nodes.len() as u64;
+    cx.work((WORK_PER_PAIR * count).saturating_mul(count).min(cap) + WORK_PER_TASK * count)
+}
 
 #[derive(Default, Serialize, Deserialize)]
 struct Schedule;
@@ -21,9 +37,10 @@ register_pass!("schedule", Schedule, about("orders the nodes so that less is liv
 impl Pass for Schedule {
     fn run(&self, cx: &mut Context) -> Result<()> {
         cx.run_on_bodies(self)?;
-        let tasks = Tasks::of(cx);
-        let plan = search::schedule(&tasks.problem, &mut cx.work(1_000_000_000));
-        if plan.proved_optimal && tasks.is_exact {
+        // Where every node can be ordered exactly, views are too.
+        let tasks = Tasks::of(cx, cx.graph().nodes().count() > ALWAYS_EXACT);
+        let plan = search::schedule(&tasks.problem, &mut allowance(cx, &tasks, SCHEDULE_CAP));
+        if plan.proved_optimal && tasks.is_exact && plan.peak <= tasks.peak {
             cx.note("the order is optimal");
         }
         if plan.peak < tasks.peak {
@@ -45,15 +62,17 @@ register_pass!(
 
 impl Pass for Recompute {
     fn run(&self, cx: &mut Context) -> Result<()> {
-        let (tasks, goal) = (Tasks::of(cx), cx.goal());
+        let (tasks, goal) = (Tasks::of(cx, true), cx.goal());
         if goal.bytes.is_some_and(|budget| tasks.peak <= budget) {
             return Ok(());
         }
-        let search = |aim| search::recompute(&tasks.problem, aim, &mut cx.work(500_000_000));
-        let allowance = goal.cost.map(|cost| (cost - tasks.cost).max(0.0));
-        let for_budget = goal.bytes.map(|budget| search(Aim::Budget(budget)));
-        let is_affordable = |plan: &Plan| allowance.is_none_or(|allowance| plan.extra_cost <= allowance);
-        let plan = for_budget.filter(is_affordable).unwrap_or_else(|| search(Aim::Overhead(allowance.unwrap_or(0.0))));
+        let search = |aim| search::recompute(&tasks.problem, aim, &mut allowance(cx, &tasks, RECOMPUTE_CAP));
+        let overhead = goal.cost.map(|cost| (cost - tasks.cost).max(0.0));
+        let leaves_room = tasks.nodes.len() > MANY_TASKS && cx.runs_later("place");
+        let aim = |budget| Aim::Budget(if leaves_room { budget - budget / HEADROOM } else { budget });
+        let for_budget = goal.bytes.map(aim).map(search);
+        let is_affordable = |plan: &Plan| overhead.is_none_or(|overhead| plan.extra_cost <= overhead);
+        let plan = for_budget.filter(is_affordable).unwrap_or_else(|| search(Aim::Overhead(overhead.unwrap_or(0.0))));
         if goal.bytes.is_none_or(|budget| plan.peak > budget) {
             explain_peak(cx, &tasks, &plan);
         }

@@ -5,7 +5,7 @@
 //! tensor.
 
 use lowtide_core::analysis::{Aliasing, Analyses, Cost, Liveness, Timeline, Uses};
-use lowtide_core::ir::{BufferId, Graph, IdMap, NodeId, Share, ValueId};
+use lowtide_core::ir::{BufferId, Graph, IdMap, Layout, NodeId, Share, ValueId};
 use lowtide_core::pass::Context;
 
 use super::search::{Problem, Task, Tensor, simulate};
@@ -33,7 +33,8 @@ pub(super) struct Tasks {
 
 impl Tasks {
     /// The tasks of the pass's graph, with the sharing that `in-place` will decide if it is still to run.
-    pub fn of(cx: &Context) -> Self {
+    /// Without `frees_views` every node is a task, which is more exact, but keeps what is viewed from being repeated.
+    pub fn of(cx: &Context, frees_views: bool) -> Self {
         let will_share = cx.runs_later("in-place");
         let graph = if will_share {
             with_safe_views(cx.graph(), cx.settings())
@@ -42,7 +43,7 @@ impl Tasks {
             unshared.edit().clear_sharing();
             unshared
         };
-        let mut tasks = Builder::new(&Analyses::new(&graph, cx.settings()), will_share).build();
+        let mut tasks = Builder::new(&Analyses::new(&graph, cx.settings()), will_share).build(frees_views);
         let as_given: Vec<_> = (0..tasks.nodes.len()).collect();
         tasks.peak = match will_share {
             true => simulate(&tasks.problem, &as_given).into_iter().max().unwrap_or(0),
@@ -82,7 +83,7 @@ impl<'a> Builder<'a> {
         Self { analyses, graph, aliasing, will_share, tasks, tensors, writers: Vec::new(), last_effect: None }
     }
 
-    fn build(mut self) -> Tasks {
+    fn build(mut self, frees_views: bool) -> Tasks {
         let (graph, uses, liveness) = (self.graph, self.analyses.get::<Uses>(), self.analyses.get::<Liveness>());
         graph.inputs().iter().for_each(|&input| self.tasks.needs[input] = vec![self.open(input, None)]);
         for (id, node) in graph.nodes() {
@@ -91,7 +92,9 @@ impl<'a> Builder<'a> {
             reads.sort_unstable();
             reads.dedup();
             let is_used = node.results().any(|(_, value)| graph.is_output(value) || !uses.readers(value).is_empty());
-            if is_used && reads.len() <= MAX_NEEDS && liveness.workspace(id) == 0 && self.can_be_free(id) {
+            let is_light = is_used && reads.len() <= MAX_NEEDS && liveness.workspace(id) == 0;
+            self.tasks.is_exact &= !(self.will_share && self.may_share_in_part(id));
+            if frees_views && is_light && self.can_be_free(id) {
                 self.add_free(id, &reads);
             } else {
                 self.add_task(id, reads, liveness.workspace(id), is_used);
@@ -103,7 +106,25 @@ impl<'a> Builder<'a> {
         for (task, obstacle) in self.tasks.problem.tasks.iter_mut().zip(&self.tasks.obstacles) {
             task.repeatable = obstacle.is_none();
         }
+        // Inputs that nothing reads weigh on the first step, which might be a free node's.
+        let is_unread = |&input: &ValueId| uses.readers(input).is_empty() && liveness.last_use(input) == 0;
+        self.tasks.is_exact &= !frees_views || !graph.inputs().iter().any(is_unread);
         self.tasks
+    }
+
+    /// Whether `in-place` might put a value of this node into a larger buffer, which the searches do not foresee.
+    fn may_share_in_part(&self, id: NodeId) -> bool {
+        let (site, node) = (self.graph.site(id), self.graph.node(id));
+        let is_counted = |value| !self.aliasing.buffer_of(value).is_apart;
+        let could_lodge = |(index, value)| {
+            let is_larger =
+                |operand| is_counted(operand) && self.aliasing.buffer_of(operand).bytes > self.graph.bytes(value);
+            let is_host = |(slot, operand)| {
+                is_larger(operand) && (site.may_overwrite(index, slot, &Layout::Dense) || slot == 0 && site.may_view())
+            };
+            node.share(index).is_none() && is_counted(value) && (site.parts().is_some() || node.reads().any(is_host))
+        };
+        node.results().any(could_lodge)
     }
 
     fn add_tensor(&mut self, bytes: u64, writer: Option<usize>) -> usize {

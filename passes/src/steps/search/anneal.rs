@@ -90,7 +90,7 @@ pub(super) fn anneal(
     let mut copying = 0;
     for round in 0u64.. {
         let spent = begin - work.left();
-        if !walk.mover.pay(work) || spent >= allowance {
+        if !walk.mover.timeline.pay(work) || spent >= allowance {
             break;
         }
         if round % MOVES_PER_UPDATE == 0 {

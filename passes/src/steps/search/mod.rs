@@ -17,8 +17,9 @@ mod schedule;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod tidy;
 mod timeline;
 
 pub(crate) use model::{Aim, Plan, Problem, Task, Tensor, simulate};
 pub(crate) use recompute::recompute;
-pub(crate) use schedule::schedule;
+pub(crate) use schedule::{ALWAYS_EXACT, schedule};

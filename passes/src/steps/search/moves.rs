@@ -1,7 +1,5 @@
 //! Random edits that keep a plan valid, for the annealers to try.
 
-use lowtide_core::Work;
-
 use super::recipe::{Need, Recipes, awaited_by};
 use super::timeline::{START, Timeline};
 
@@ -51,14 +49,6 @@ pub(super) struct Mover<'a> {
 impl<'a> Mover<'a> {
     pub fn new(timeline: Timeline<'a>, seed: u64) -> Self {
         Self { recipes: Recipes::new(&timeline), timeline, dice: Dice::new(seed), group: Vec::new() }
-    }
-
-    /// Pays for the moves so far, and says whether any work is left.
-    pub fn pay(&self, work: &mut Work) -> bool {
-        // Random moves on a large plan miss the caches.
-        let misses = 1 + 2 * u64::from((self.timeline.capacity() >> 11).max(1).ilog2());
-        self.timeline.profile.charge((self.timeline.profile.effort.get() * misses / 4) as usize);
-        self.timeline.pay(work)
     }
 
     fn any_step(&mut self) -> usize {

@@ -151,6 +151,10 @@ impl Profile {
         self.mark(from.block());
     }
 
+    pub fn effect(&self, step: usize) -> Effect {
+        self.effects[step]
+    }
+
     pub fn effect_mut(&mut self, step: usize) -> &mut Effect {
         self.mark(self.places[step].block());
         &mut self.effects[step]

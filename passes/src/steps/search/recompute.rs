@@ -1,9 +1,11 @@
 //! Trades cost for memory by running tasks again.
 //!
-//! The search first descends: sweeps bisect the peak, and annealing pushes the best of them lower. It knows the
-//! budget only as a place to stop, so a budget is met whenever a tighter one is, and all budgets out of reach get the
-//! same plan. Then it economizes at the peak it has settled on. Sweeps in different styles land in different valleys
-//! that annealing rarely leaves, so the best few are annealed briefly, and the winner at length.
+//! One sweep meets most budgets, and is made whatever the allowance. Failing that, the search descends: sweeps bisect
+//! the peak, and annealing pushes the best of them lower. Then it economizes at the peak it has settled on. Sweeps in
+//! different styles land in different valleys that annealing rarely leaves, so the best few are annealed briefly, and
+//! the winner at length.
+
+use std::cmp::min_by_key;
 
 use lowtide_core::Work;
 
@@ -11,6 +13,7 @@ use super::anneal::{Candidate, Goal, anneal};
 use super::bounds::step_bound;
 use super::graph::Graph;
 use super::sweep::{Style, sweep};
+use super::tidy::tidy;
 use super::timeline::Timeline;
 use super::{Aim, Plan, Problem};
 
@@ -20,8 +23,8 @@ const MAX_CONTENDERS: u64 = 3;
 const WORK_PER_CONTENDER: u64 = 60_000;
 /// A sweep that needs more work than this for each step of its plan is going nowhere.
 const SWEEP_WORK_PER_STEP: u64 = 30_000;
-/// A small graph has been searched through after this much work per pair of tasks.
-const WORK_PER_PAIR: u64 = 30_000;
+/// The work per task for the first sweep, which is not taken from the allowance.
+const FIRST_SWEEP_WORK: u64 = 15_000;
 
 /// A plan that serves `aim` at least as well as the given order, which it is if that meets the budget.
 pub(crate) fn recompute(problem: &Problem, aim: Aim, work: &mut Work) -> Plan {
@@ -36,18 +39,32 @@ pub(crate) fn recompute(problem: &Problem, aim: Aim, work: &mut Work) -> Plan {
         return Plan { proved_optimal: true, ..given };
     }
     let tasks = graph.len() as u64;
-    let allowance = work.left().min(WORK_PER_PAIR.saturating_mul(tasks.saturating_mul(tasks)));
     let mut search = Search {
         graph: &graph,
         given: Candidate { peak: given.peak as i64, ticks: 0, repeats: 0, steps: given.steps },
-        reserve: work.left() - allowance,
+        contenders: (work.left() / tasks / WORK_PER_CONTENDER).clamp(1, MAX_CONTENDERS) as usize,
         work,
-        contenders: (allowance / tasks / WORK_PER_CONTENDER).clamp(1, MAX_CONTENDERS) as usize,
         seed: 0,
     };
-    let lowest = search.descend(Goal { budget: floor as i64, max_ticks, enough: budget as i64 });
+    let downwards = Goal { budget: floor as i64, max_ticks, enough: budget as i64 };
+    let mut lowest = search.given.clone();
+    if let Aim::Budget(_) = aim {
+        let mut timeline = Timeline::new(&graph, &lowest.steps);
+        sweep(
+            &mut timeline,
+            budget as i64,
+            max_ticks,
+            Style::nth(0),
+            &mut Work::new(FIRST_SWEEP_WORK * tasks),
+            u64::MAX,
+        );
+        lowest = min_by_key(lowest, Candidate::of(&mut timeline), |candidate| candidate.rank(downwards));
+    }
+    if !downwards.is_met_by(&lowest) {
+        lowest = min_by_key(search.descend(downwards), lowest, |candidate| candidate.rank(downwards));
+    }
     let goal = Goal { budget: lowest.peak.max(budget as i64), max_ticks, enough: -1 };
-    let plan = Plan::new(problem, search.economize(goal, lowest).steps);
+    let plan = Plan::new(problem, tidy(&graph, &search.economize(goal, lowest).steps));
     Plan { proved_optimal: plan.peak <= budget && plan.extra_cost == 0.0, ..plan }
 }
 
@@ -55,8 +72,6 @@ struct Search<'a> {
     graph: &'a Graph<'a>,
     given: Candidate,
     work: &'a mut Work,
-    /// The part of `work` that is not needed.
-    reserve: u64,
     contenders: usize,
     seed: u64,
 }
@@ -64,7 +79,7 @@ struct Search<'a> {
 impl Search<'_> {
     /// A fraction of the work that is left.
     fn share(&self, fraction: f64) -> u64 {
-        (self.work.left().saturating_sub(self.reserve) as f64 * fraction) as u64
+        (self.work.left() as f64 * fraction) as u64
     }
 
     fn descend(&mut self, goal: Goal) -> Candidate {

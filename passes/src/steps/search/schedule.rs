@@ -18,7 +18,7 @@ use super::timeline::Timeline;
 use super::{Plan, Problem, simulate};
 
 /// Up to this many tasks are ordered exactly, whatever the allowance.
-const ALWAYS_EXACT: usize = 20;
+pub(crate) const ALWAYS_EXACT: usize = 20;
 /// Bounds the memory of a beam search.
 const MAX_WIDTH: usize = 1 << 14;
 
@@ -128,7 +128,7 @@ impl Search<'_> {
         let mut saved = 0;
         for round in 0u64.. {
             let spent = begin - work.left();
-            if !mover.pay(work) || spent >= allowance || lowest <= self.floor as i64 {
+            if !mover.timeline.pay(work) || spent >= allowance || lowest <= self.floor as i64 {
                 break;
             }
             if round % 256 == 0 {

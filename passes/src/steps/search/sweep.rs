@@ -18,6 +18,8 @@ use super::timeline::{START, Timeline};
 const CANDIDATES: usize = 48;
 /// Tensors can push each other out for ever, so each is freed only this often for one reading task.
 const MAX_EVICTIONS: u8 = 12;
+/// A plan has one repeat for each task at most, and this many more. That bounds the size of the graph it becomes.
+const SPARE_REPEATS: i64 = 20_000;
 
 /// The choices on which no setting suits every graph.
 #[derive(Clone, Copy)]
@@ -56,12 +58,14 @@ pub(super) fn sweep(
     allowance: u64,
 ) {
     let reserve = work.left().saturating_sub(allowance);
+    let max_repeats = timeline.graph.len() as i64 + SPARE_REPEATS;
     loop {
         let target = if style.is_gradual { budget.max(timeline.profile.peak() / 2) } else { budget };
         let mut pass = Pass::new(timeline, style);
         let mut limit = target;
         while let Some((at, usage)) = timeline.profile.first_above(limit) {
-            if !timeline.pay(work) || work.left() <= reserve || timeline.extra_ticks > max_ticks {
+            let is_bloated = timeline.extra_ticks > max_ticks || timeline.repeats > max_repeats;
+            if !timeline.pay(work) || work.left() <= reserve || is_bloated {
                 return;
             }
             if !pass.evict(timeline, at) {

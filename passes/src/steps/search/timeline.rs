@@ -71,7 +71,9 @@ impl<'a> Timeline<'a> {
 
     /// Pays for the work done so far, and says whether any is left.
     pub fn pay(&self, work: &mut Work) -> bool {
-        work.spend(20 + self.profile.effort.take())
+        // The larger a plan, the more of its edits miss the caches.
+        let quarters = 5 + 2 * u64::from((self.capacity() >> 11).max(1).ilog2());
+        work.spend(20 + self.profile.effort.take() * quarters / 4)
     }
 
     /// One more than the highest step number.
