@@ -1,0 +1,86 @@
+"""Graphs of any size, for measuring how planning time grows. Each family stresses something else."""
+
+import random
+from collections.abc import Callable
+from typing import Any
+
+Graph = dict[str, Any]
+
+
+class Builder:
+    """Collects nodes. Those of custom ops are pure, and have their sizes in KiB."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Graph] = []
+
+    def standard(self, op: str, *operands: str) -> str:
+        name = f"v{len(self.nodes)}"
+        self.nodes.append({"op": op, "in": operands, "out": [name]})
+        return name
+
+    def custom(self, operands: list[str], size: int, cost: int, *, in_place: bool = False) -> str:
+        name = self.standard(f"bench.Op{len(self.nodes)}", *operands)
+        overwritable = operands[:1] if in_place else []
+        self.nodes[-1] |= {"types": [f"u8[{size * 1024}]"], "pure": True, "cost": cost, "may_overwrite": overwritable}
+        return name
+
+    def graph(self, outputs: list[str], input_type: str = "u8[65536]") -> Graph:
+        return {"inputs": [{"name": "x", "type": input_type}], "nodes": self.nodes, "outputs": outputs}
+
+
+def transformer(nodes: int) -> Graph:
+    """A training step of residual blocks, with a gradient for each weight."""
+    build, stream, saved, outputs = Builder(), "x", [], []
+    for block in range(nodes // 12):
+        width = 192 if block % 2 else 256
+        normed = build.custom([stream], 64, 6)
+        hidden = build.custom([normed], width, 100)
+        active = build.custom([hidden], width, 25, in_place=True)
+        projected = build.custom([active], 64, 85)
+        saved.append((stream, normed, hidden, active, width))
+        stream = build.custom([projected, stream], 64, 6, in_place=True)
+    gradient = build.custom([stream], 64, 6)
+    for stream, normed, hidden, active, width in reversed(saved):
+        inner = build.custom([gradient], width, 100)
+        outputs.append(build.custom([gradient, active], 4, 80))
+        inner = build.custom([inner, hidden], width, 25, in_place=True)
+        outer = build.custom([inner], 64, 85)
+        outputs.append(build.custom([inner, normed], 4, 80))
+        outer = build.custom([outer, stream], 64, 6)
+        gradient = build.custom([outer, gradient], 64, 6, in_place=True)
+    return build.graph([*outputs, gradient])
+
+
+def chain(nodes: int) -> Graph:
+    """A training step of one chain of standard element-wise ops, which `fuse` works on too."""
+    build, layers = Builder(), ["x"]
+    for layer in range(nodes // 2):
+        layers.append(build.standard(["Tanh", "Softmax", "Sigmoid"][layer % 3], layers[-1]))
+    gradient = layers.pop()
+    for layer_output in reversed(layers):
+        gradient = build.standard("Mul", gradient, layer_output)
+    return build.graph([gradient], "f32[16, 64]")
+
+
+def layered(nodes: int) -> Graph:
+    """Random edges between nearby nodes, and a few that reach far back."""
+    build, dice, values = Builder(), random.Random(1), ["x"]
+    unread = {"x": 0}
+    for step in range(nodes - 1):
+        reaches = [40, 40, 2000 if dice.random() < 0.1 else 40]
+        overdue = {name for name, born in unread.items() if born < step - 40}
+        operands = sorted({dice.choice(values[-reach:]) for reach in reaches} | overdue)
+        values.append(build.custom(operands, dice.randint(1, 64), dice.randint(1, 100)))
+        unread = {name: born for name, born in unread.items() if name not in operands} | {values[-1]: step}
+    return build.graph([build.custom(list(unread), 1, 1)])
+
+
+def branches(nodes: int) -> Graph:
+    """Short branches from one input, given breadth first, and one node that joins them all."""
+    build, ends = Builder(), ["x"] * (nodes // 4)
+    for size in [64, 128, 32, 1]:
+        ends = [build.custom([end], size + branch % 3, 10) for branch, end in enumerate(ends)]
+    return build.graph([build.custom(ends, 1, 1)])
+
+
+FAMILIES: list[Callable[[int], Graph]] = [transformer, chain, layered, branches]
