@@ -11,9 +11,11 @@ mod progress;
 mod report;
 mod run;
 mod snapshot;
+mod sweep;
 mod test_rules;
 mod values;
 mod verify;
+mod watch;
 
 use std::process::ExitCode;
 use std::sync::Mutex;
@@ -47,6 +49,8 @@ enum Command {
     Report(report::Report),
     /// Run a pipeline, check the result, and show the memory before and after
     Opt(opt::Opt),
+    /// Show the curve of memory against cost, from plans for a range of budgets
+    Sweep(sweep::Sweep),
     /// Check that a planned graph is sound and computes the same as its original
     Verify(verify::Verify),
     /// Run a graph on the CPU inside its planned arena, and measure its time and memory
@@ -106,6 +110,7 @@ pub fn main() -> ExitCode {
     let run = std::panic::AssertUnwindSafe(|| match cli.command {
         Command::Report(command) => command.run(),
         Command::Opt(command) => command.run(),
+        Command::Sweep(command) => command.run(),
         Command::Verify(command) => command.run(),
         Command::Run(command) => command.run(),
         Command::Pool(command) => command.run(),

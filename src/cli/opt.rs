@@ -10,6 +10,7 @@ use lowtide_core::{Error, Result, Target};
 use super::debug::{Debugging, reproduce};
 use super::output::{ReportForm, print, tell};
 use super::values::Numeric;
+use super::watch::Patience;
 use super::{Answer, Stop};
 use crate::file::{Format, GraphFile, read_bytes, require_writable, to_text, write_graph};
 use crate::job::{Aims, Assumptions};
@@ -39,6 +40,8 @@ pub struct Opt {
     #[command(flatten)]
     aims: Aims,
     #[command(flatten)]
+    patience: Patience,
+    #[command(flatten)]
     assumptions: Assumptions,
     #[command(flatten)]
     test: Numeric,
@@ -63,7 +66,8 @@ impl Opt {
             self.assumptions.target.get_or_insert(Target::named("onnxruntime")?);
         }
         let registry = self.plugins.registry()?;
-        let settings = self.aims.settings(&self.assumptions);
+        let mut settings = self.aims.settings(&self.assumptions);
+        let watch = self.patience.watch(&mut settings);
         let pipeline = self.aims.pipeline(&registry, settings.target)?;
         self.debugging.check(&registry)?;
         self.output.iter().try_for_each(|path| Format::of(path).and_then(|_| require_writable(path)))?;
@@ -89,12 +93,16 @@ impl Opt {
         let reference =
             self.test.reference(&file.graph, &self.file, self.check == Checking::Numeric, "--check numeric")?;
 
-        let observer = |record: &Record, graph: &Graph| self.debugging.show(record, graph);
+        let observer = |record: &Record, graph: &Graph| {
+            watch.wipe();
+            self.debugging.show(record, graph);
+        };
         let manager = self.aims.manager(&registry, &settings).observed_by(&observer);
         let manager = manager.with_rewrite_limit(self.debugging.rewrite_limit.unwrap_or(u64::MAX));
         let mut outcome = manager
             .run(&file.graph, &pipeline)
             .map_err(|failure| Stop::PassFailed(reproduce(&failure, &settings, &self.plugins)))?;
+        file.notes.extend(watch.finish());
         self.debugging.show_times(&outcome);
         if let Some(reference) = reference {
             let tested = reference.test(&outcome.graph).map_err(|error| error.within("the new graph"))?;

@@ -9,6 +9,7 @@ use lowtide_passes::{PackError, pack};
 use serde::Serialize;
 
 use super::output::{Form, json, print, tell};
+use super::watch::Patience;
 use super::{Answer, Stop};
 use crate::buffers::{self, Buffer};
 use crate::file::{require_writable, write_whole};
@@ -35,6 +36,8 @@ pub struct Place {
     /// How long to search, counted in work so that results repeat: low, default or high
     #[arg(long)]
     effort: Option<Effort>,
+    #[command(flatten)]
+    patience: Patience,
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
     format: Form,
@@ -84,9 +87,11 @@ impl Place {
 
         let mut settings = Settings::default();
         settings.effort = self.effort.unwrap_or_default();
+        let watch = self.patience.watch(&mut settings);
         let mut work = settings.work("place", BASE_WORK + WORK_PER_BUFFER * buffers.len() as u64);
         let blocks: Vec<_> = buffers.iter().map(Buffer::to_block).collect();
-        let (figures, (status, summary)) = match pack(&blocks, self.capacity, &mut work) {
+        let (packing, cut_short) = (pack(&blocks, self.capacity, &mut work), watch.finish());
+        let (figures, (status, summary)) = match packing {
             Ok(packing) => {
                 let usage = buffers::check(&buffers, &packing.offsets)
                     .map_err(|fault| Stop::PassFailed(fault.within("a bug in lowtide: the placement is not sound")))?;
@@ -105,6 +110,8 @@ impl Place {
             }
         };
 
+        let summary = cut_short.iter().fold(summary, |summary, note| format!("{summary} Note: {note}."));
+        notes.extend(cut_short);
         let (buffers, capacity) = (buffers.len(), self.capacity);
         let report = Report { version: VERSION, buffers, capacity, status, summary, figures, notes };
         let text = if self.format == Form::Json { json(&report)? } else { report.to_text() };

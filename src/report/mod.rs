@@ -3,6 +3,7 @@
 mod advice;
 mod analysis;
 mod analyzer;
+mod curve;
 mod dot;
 mod markdown;
 mod page;
@@ -16,6 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use advice::Saving;
 pub use analysis::{Holder, LiveValue, MemoryAnalysis};
 pub use analyzer::{MemoryAnalyzer, MemoryHotspot, MemoryUsageReport};
+pub(crate) use curve::{Curve, Point};
 pub(crate) use dot::to_dot;
 use lowtide_core::Settings;
 use lowtide_core::analysis::Analyses;

@@ -17,3 +17,4 @@ mod properties;
 mod random_graph;
 mod rewrite;
 mod snapshots;
+mod sweep;

@@ -14,16 +14,17 @@ use plan::Plan;
 use section::{Card, Cells, Column, Section};
 use serde_json::json;
 
-use super::{Report, escape_xml, printable};
+use super::{Curve, Point, Report, escape_xml, printable};
 
 /// In this order, each needs only those before it.
-const SCRIPTS: [&str; 7] = [
+const SCRIPTS: [&str; 8] = [
     include_str!("util.js"),
     include_str!("plot.js"),
     include_str!("table.js"),
     include_str!("timeline.js"),
     include_str!("arena.js"),
     include_str!("memory.js"),
+    include_str!("curve.js"),
     include_str!("page.js"),
 ];
 
@@ -58,11 +59,32 @@ impl Page {
             Section::list("Notes", report.caveats()),
             Section::list("Checked", report.check.iter().map(|check| &check.summary)),
         ];
+        Self::new(report, sections, report.to_text(with_remarks))
+    }
+
+    pub fn of_curve(curve: &Curve) -> Self {
+        let point =
+            |point: &Point| json!({"bytes": point.bytes(), "extra": point.extra_cost_percent, "flags": point.flags});
+        let report = &curve.report;
+        let sections = [
+            Some(Section::Curve {
+                measure: curve.measure(),
+                points: curve.points.iter().map(point).collect(),
+                peak_before: report.before.peak_memory_usage,
+                lower_bound: report.before.peak_lower_bound,
+            }),
+            Section::list("Notes", report.caveats()),
+            Section::list("Checked", report.check.iter().map(|check| &check.summary)),
+        ];
+        Self::new(report, sections, curve.to_text())
+    }
+
+    fn new(report: &Report, sections: impl IntoIterator<Item = Option<Section>>, fallback: String) -> Self {
         Self {
             title: printable(report.title()),
             tags: report.circumstances().iter().map(|tag| printable(tag)).collect(),
             sections: sections.into_iter().flatten().collect(),
-            fallback: report.to_text(with_remarks),
+            fallback,
         }
     }
 

@@ -20,6 +20,7 @@ function drawItem(text) {
 const SECTIONS = {
   cards: ({ cards }) => [el("section", { className: "cards" }, ...cards.map(drawCard))],
   memory: (section) => new MemoryView(section).elements,
+  curve: curveSection,
   table({ title, columns, rows }) {
     const column = ({ title, cells }, index) => ({ ...CELLS[cells], title, value: (row) => row[index] });
     const table = new DataTable({ columns: columns.map(column) });

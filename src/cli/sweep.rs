@@ -1,0 +1,98 @@
+//! `lowtide sweep`.
+//!
+//! It plans for the two ends of the curve, then for budgets spaced evenly between them. Each point is a whole run of
+//! the pipeline, so it has been checked, and `opt` with the point's flags gives the same plan.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use lowtide_core::Budget;
+use lowtide_core::pass::Registry;
+
+use super::debug::reproduce;
+use super::output::{json, print};
+use super::watch::Patience;
+use super::{Answer, Stop};
+use crate::job::{Aims, Assumptions};
+use crate::report::{Curve, Page, Point, Report};
+
+/// Where the curve ends by default, in percent. The last bytes can cost without bound.
+const MAX_OVERHEAD: f64 = 100.0;
+
+#[derive(Args)]
+#[command(
+    mut_arg("budget", |arg| arg.help("End the curve at this much memory: 512MiB, 1048576, or 20% of the peak before")),
+    mut_arg("max_overhead", |arg| arg.help("End the curve at this much extra cost [default without a budget: 100%]"))
+)]
+pub struct Sweep {
+    /// The graph, or - for standard input
+    file: PathBuf,
+    /// How many plans to make. Those that another beats in both memory and cost are not shown
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u64).range(2..=1000))]
+    points: u64,
+    /// The form of the report
+    #[arg(long, value_enum, default_value_t)]
+    format: CurveForm,
+    #[command(flatten)]
+    aims: Aims,
+    #[command(flatten)]
+    patience: Patience,
+    #[command(flatten)]
+    assumptions: Assumptions,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum CurveForm {
+    #[default]
+    Text,
+    Json,
+    Markdown,
+    Html,
+}
+
+impl Sweep {
+    pub(super) fn run(self) -> Result<Answer, Stop> {
+        let registry = Registry::linked()?;
+        let mut settings = self.aims.settings(&self.assumptions);
+        let watch = self.patience.watch(&mut settings);
+        let pipeline = self.aims.pipeline(&registry, settings.target)?;
+        let mut file = self.assumptions.read(&self.file)?;
+        self.assumptions.admit(&mut file, &self.file)?;
+
+        let mut runs = 0;
+        let mut plan = |budget, max_overhead| {
+            runs += 1;
+            watch.enter(format!("plan {runs} of {}: ", self.points));
+            let mut settings = settings.clone();
+            (settings.budget, settings.max_overhead) = (budget, max_overhead);
+            match self.aims.manager(&registry, &settings).run(&file.graph, &pipeline) {
+                Ok(outcome) => Ok((Point::of(&outcome, &settings), outcome.fits())),
+                Err(failure) => Err(Stop::PassFailed(reproduce(&failure, &settings))),
+            }
+        };
+        let (cheapest, _) = plan(Some(Budget::Percent(100.0)), None)?;
+        let max_overhead = settings.max_overhead.or(settings.budget.is_none().then_some(MAX_OVERHEAD));
+        let (smallest, fits) = plan(settings.budget, max_overhead)?;
+
+        let (low, range) = (smallest.bytes(), cheapest.bytes().saturating_sub(smallest.bytes()));
+        let mut points = vec![cheapest, smallest];
+        for step in (1..self.points - 1).rev() {
+            let budget = low + (u128::from(range) * u128::from(step) / u128::from(self.points - 1)) as u64;
+            // The cheapest plan for a higher budget is the cheapest for this one too, if it fits.
+            if budget > low && points[2..].iter().all(|point| point.bytes() > budget) {
+                points.push(plan(Some(Budget::Bytes(budget)), None)?.0);
+            }
+        }
+
+        file.notes.extend(watch.finish());
+        file.notes.extend((!fits).then(|| "no plan met the budget; `opt` says what stands in the way".into()));
+        let curve = Curve::new(Report::of_graph(&file.graph, &settings, file.notes), &pipeline, points);
+        print(&match self.format {
+            CurveForm::Text => curve.to_text(),
+            CurveForm::Json => json(&curve)?,
+            CurveForm::Markdown => curve.to_markdown(),
+            CurveForm::Html => Page::of_curve(&curve).to_html(),
+        })?;
+        Ok(fits.into())
+    }
+}
