@@ -1,7 +1,8 @@
 //! `lowtide sweep`.
 //!
-//! It plans for the two ends of the curve, then for budgets spaced evenly between them. Each point is a whole run of
-//! the pipeline, so it has been checked, and `opt` with the point's flags gives the same plan.
+//! It plans for the two ends of the curve, then for budgets between them, closer together at the low end, where the
+//! curve bends. Each point is a whole run of the pipeline, so it has been checked, and `opt` with the point's flags
+//! gives the same plan.
 
 use std::path::PathBuf;
 
@@ -18,6 +19,8 @@ use crate::report::{Curve, Page, Point, Report};
 
 /// Where the curve ends by default, in percent. The last bytes can cost without bound.
 const MAX_OVERHEAD: f64 = 100.0;
+/// The budget of the cheapest plan. Padding and fragmentation could make 100% cost something.
+const AMPLE: Budget = Budget::Percent(200.0);
 
 #[derive(Args)]
 #[command(
@@ -70,14 +73,15 @@ impl Sweep {
                 Err(failure) => Err(Stop::PassFailed(reproduce(&failure, &settings))),
             }
         };
-        let (cheapest, _) = plan(Some(Budget::Percent(100.0)), None)?;
+        let (cheapest, _) = plan(Some(AMPLE), None)?;
         let max_overhead = settings.max_overhead.or(settings.budget.is_none().then_some(MAX_OVERHEAD));
         let (smallest, fits) = plan(settings.budget, max_overhead)?;
 
         let (low, range) = (smallest.bytes(), cheapest.bytes().saturating_sub(smallest.bytes()));
         let mut points = vec![cheapest, smallest];
         for step in (1..self.points - 1).rev() {
-            let budget = low + (u128::from(range) * u128::from(step) / u128::from(self.points - 1)) as u64;
+            let budget =
+                low + (u128::from(range) * u128::from(step.pow(2)) / u128::from((self.points - 1).pow(2))) as u64;
             // The cheapest plan for a higher budget is the cheapest for this one too, if it fits.
             if budget > low && points[2..].iter().all(|point| point.bytes() > budget) {
                 points.push(plan(Some(Budget::Bytes(budget)), None)?.0);

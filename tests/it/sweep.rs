@@ -57,7 +57,7 @@ fn a_graph_with_nothing_to_trade_has_one_point() {
     let opaque = r#"(nodes: [(op: "acme.Read", in: [], out: ["y"], types: ["f32[16]"])], outputs: ["y"])"#;
     let curve = folder.run_with_input(&["sweep", "-", "--format", "json"], opaque).exits(0).json();
     let point = json!({
-        "flags": "--budget 100%", "peak_memory_usage": 64, "arena_bytes": 64, "cost": null, "extra_cost_percent": null
+        "flags": "--budget 200%", "peak_memory_usage": 64, "arena_bytes": 64, "cost": null, "extra_cost_percent": null
     });
     assert_eq!(curve["points"], json!([point]));
 }
@@ -67,7 +67,7 @@ fn the_curve_comes_in_every_form() {
     let folder = with_chain();
     let sweep = |form| folder.run(&["sweep", "chain.json", "--points", "3", "--format", form]).exits(0);
     sweep("text").says("56 KiB  100.0%  ████████████████████    90").says("results are proved the same");
-    sweep("markdown").says("| 90 | +0.00% | `--budget 100%` |");
+    sweep("markdown").says("| 90 | +0.00% | `--budget 200%` |");
     sweep("html").says(r#""kind":"curve""#);
 }
 
