@@ -10,6 +10,7 @@ mod onnxruntime;
 mod place;
 mod rewrite;
 mod steps;
+mod torch;
 
 pub use onnxruntime::unplan;
 pub use place::pack::{Block, PackError, Packing, pack};

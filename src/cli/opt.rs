@@ -8,7 +8,7 @@ use lowtide_core::pass::Record;
 use lowtide_core::{Error, Result, Target};
 
 use super::debug::{Debugging, reproduce};
-use super::output::{ReportForm, print, tell};
+use super::output::{ReportFile, ReportForm, print, tell};
 use super::values::Numeric;
 use super::watch::Patience;
 use super::{Answer, Stop};
@@ -28,6 +28,9 @@ pub struct Opt {
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
     format: ReportForm,
+    /// Also write the report to a .txt, .json, .md, .html or .dot file
+    #[arg(long, value_name = "FILE", value_parser = ReportFile::parse)]
+    save_report: Vec<ReportFile>,
     /// Show why the passes left single nodes alone
     #[arg(long)]
     remarks: bool,
@@ -112,10 +115,13 @@ impl Opt {
         self.write(&outcome.graph, file.format)?;
 
         // Advice takes time, and only JSON shows that for the graph before.
-        let advised_before = Some(&file.graph).filter(|_| self.format == ReportForm::Json);
+        let mut forms = self.save_report.iter().map(|file| file.form).chain([self.format]);
+        let advised_before = forms.any(|form| form == ReportForm::Json).then_some(&file.graph);
         let report = Report::of_graph(&file.graph, &settings, file.notes).with_outcome(&pipeline, &outcome, &settings);
         let report = report.with_advice(advised_before, Some(&outcome.graph), &settings);
-        let text = self.format.render(&report, &[&file.graph, &outcome.graph], &settings, self.remarks)?;
+        let render = |form: ReportForm| form.render(&report, &[&file.graph, &outcome.graph], &settings, self.remarks);
+        self.save_report.iter().try_for_each(|file| file.write(render))?;
+        let text = render(self.format)?;
         if self.writes_to_stdout() {
             tell(text.trim_end())
         } else {

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
 
 use clap::ValueEnum;
 use lowtide_core::analysis::Analyses;
@@ -9,6 +10,7 @@ use lowtide_core::ir::Graph;
 use lowtide_core::{Error, Result, Settings};
 use serde::Serialize;
 
+use crate::file::{require_writable, write_whole};
 use crate::report::{Page, Report, to_dot};
 
 /// The form of an answer: for people, or for programs.
@@ -45,6 +47,32 @@ impl ReportForm {
             Self::Html => Page::of(report, graphs, settings, with_remarks).to_html(),
             Self::Dot => graphs.last().map(|graph| to_dot(&Analyses::new(graph, settings))).unwrap_or_default(),
         })
+    }
+}
+
+/// A file for a report, in the form that its extension names.
+#[derive(Clone)]
+pub struct ReportFile {
+    path: PathBuf,
+    pub form: ReportForm,
+}
+
+impl ReportFile {
+    pub fn parse(text: &str) -> Result<Self> {
+        let path = PathBuf::from(text);
+        let form = match path.extension().and_then(|extension| extension.to_str()) {
+            Some("txt") => ReportForm::Text,
+            Some("json") => ReportForm::Json,
+            Some("md") => ReportForm::Markdown,
+            Some("html") => ReportForm::Html,
+            Some("dot") => ReportForm::Dot,
+            _ => return Err(Error::new("a report's name ends in .txt, .json, .md, .html or .dot")),
+        };
+        require_writable(&path).map(|()| Self { path, form })
+    }
+
+    pub fn write(&self, render: impl Fn(ReportForm) -> Result<String>) -> Result<()> {
+        write_whole(&self.path, render(self.form)?.as_bytes())
     }
 }
 

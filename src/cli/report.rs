@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use lowtide_core::analysis::{Analyses, AnalysisDef};
 
-use super::output::{ReportForm, print, tell};
+use super::output::{ReportFile, ReportForm, print, tell};
 use super::{Answer, Stop};
 use crate::job::Assumptions;
 use crate::report::{self, printable};
@@ -17,6 +17,9 @@ pub struct Report {
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
     format: ReportForm,
+    /// Also write the report to a .txt, .json, .md, .html or .dot file
+    #[arg(long, value_name = "FILE", value_parser = ReportFile::parse, conflicts_with = "analysis")]
+    save_report: Vec<ReportFile>,
     /// Print this analysis instead of the report; `lowtide passes` lists them
     #[arg(long, value_name = "NAME", value_parser = AnalysisDef::named, conflicts_with = "format")]
     analysis: Option<&'static AnalysisDef>,
@@ -30,14 +33,16 @@ impl Report {
         self.assumptions.admit(&mut file, &self.file)?;
         file.notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
         let (graph, settings) = (&file.graph, self.assumptions.settings());
+        if let Some(def) = self.analysis {
+            let text = def.describe(&Analyses::new(graph, &settings));
+            print(&text.lines().map(|line| printable(line) + "\n").collect::<String>())?;
+            return Ok(Answer::Yes);
+        }
         let report =
-            || report::Report::of_graph(graph, &settings, file.notes.clone()).with_advice(Some(graph), None, &settings);
-        print(&match (self.analysis, self.format) {
-            (Some(def), _) => {
-                def.describe(&Analyses::new(graph, &settings)).lines().map(|line| printable(line) + "\n").collect()
-            }
-            (None, form) => form.render(&report(), &[graph], &settings, false)?,
-        })?;
+            report::Report::of_graph(graph, &settings, file.notes.clone()).with_advice(Some(graph), None, &settings);
+        let render = |form: ReportForm| form.render(&report, &[graph], &settings, false);
+        self.save_report.iter().try_for_each(|file| file.write(render))?;
+        print(&render(self.format)?)?;
         Ok(Answer::Yes)
     }
 }

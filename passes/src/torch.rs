@@ -1,0 +1,9 @@
+//! The `torch` target: PyTorch's own kernels and allocator, which the Python package's backend drives.
+
+use lowtide_core::{Target, register_target};
+
+// It has no kernel for a fused node, and its allocator chooses every address.
+register_target!(
+    Target::new("torch", "PyTorch, which follows the order and the sharing but places the values itself")
+        .skipping(&["fuse", "place"])
+);
