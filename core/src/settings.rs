@@ -57,7 +57,7 @@ impl Settings {
     }
 
     /// The settings within a subgraph, whose inputs belong to its node.
-    pub(crate) fn for_body(&self) -> Self {
+    pub fn for_body(&self) -> Self {
         Self { keep_inputs: false, ..self.clone() }
     }
 
@@ -163,7 +163,7 @@ pub struct Goal {
 
 impl Goal {
     /// A key by which better plans sort first.
-    pub(crate) fn rank(&self, bytes: u64, cost: f64) -> impl PartialOrd + use<> {
+    pub fn rank(&self, bytes: u64, cost: f64) -> impl PartialOrd + use<> {
         // Sums of fractional costs differ in their last bits with the order of the steps.
         let cost_over = self.cost.map_or(0.0, |limit| (cost - limit * (1.0 + 1e-12)).max(0.0));
         let bytes_over = bytes.saturating_sub(self.bytes.unwrap_or(0));

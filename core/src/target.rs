@@ -11,6 +11,7 @@ pub struct Target {
     scratch: fn(&Site) -> u64,
     skipped: &'static [&'static str],
     lowering: &'static str,
+    joins_chunks: bool,
 }
 
 inventory::collect!(&'static Target);
@@ -30,7 +31,7 @@ inventory::submit!(&ARENA);
 impl Target {
     /// A target that honours every decision and needs no scratch.
     pub const fn new(name: &'static str, about: &'static str) -> Self {
-        Self { name, about, scratch: |_| 0, skipped: &[], lowering: "" }
+        Self { name, about, scratch: |_| 0, skipped: &[], lowering: "", joins_chunks: false }
     }
 
     /// Sets the bytes that this runtime's kernel for a node needs besides the node's own workspace.
@@ -46,6 +47,16 @@ impl Target {
     /// Sets the pipeline that runs last, before the checker, to put a graph into the form this runtime needs.
     pub const fn with_lowering(self, lowering: &'static str) -> Self {
         Self { lowering, ..self }
+    }
+
+    /// Says that this runtime keeps a result's chunks and joins them at the end, so that it holds the result twice.
+    pub const fn joining_chunks(self) -> Self {
+        Self { joins_chunks: true, ..self }
+    }
+
+    /// Whether it [joins chunks](Self::joining_chunks), rather than write each into its place.
+    pub fn joins_chunks(&self) -> bool {
+        self.joins_chunks
     }
 
     /// The default target.

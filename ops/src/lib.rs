@@ -4,6 +4,7 @@
 
 mod activation;
 mod args;
+mod chunked;
 mod constant;
 mod control;
 mod conv;
@@ -40,6 +41,7 @@ mod stencil;
 mod view;
 mod window;
 
+pub use chunked::{CHUNKED, Chunking};
 pub use element_type::{dtype_from_onnx, dtype_to_onnx};
 pub use fused::FUSED;
 

@@ -1,6 +1,6 @@
 //! `dce`: removes what no output and no effect depends on.
 
-use lowtide_core::ir::Origin;
+use lowtide_core::ir::{Graph, IdMap, NodeId, Origin, ValueId};
 use lowtide_core::pass::{Context, Pass};
 use lowtide_core::{Result, register_pass};
 use serde::{Deserialize, Serialize};
@@ -13,22 +13,16 @@ register_pass!("dce", Dce, about("removes the nodes and weights that nothing nee
 impl Pass for Dce {
     fn run(&self, cx: &mut Context) -> Result<()> {
         cx.run_on_bodies(self)?;
-        let mut is_needed = cx.graph().value_map(false);
-        cx.graph().outputs().iter().chain(cx.graph().updates().values()).for_each(|&value| is_needed[value] = true);
-        for id in cx.graph().order().into_iter().rev() {
-            let node = cx.graph().node(id);
-            if !node.results().any(|(_, value)| is_needed[value]) {
-                if cx.graph().site(id).is_pure() {
-                    cx.rewrite("nodes removed", |edit| {
-                        edit.remove(id);
-                        Ok(())
-                    })?;
-                    continue;
-                } else if node.results().next().is_some() {
-                    cx.remark(id, "kept although nothing reads it: it is not pure");
-                }
+        let (dead, mut is_needed) = find_dead(cx.graph());
+        for id in dead {
+            if cx.graph().site(id).is_pure() {
+                cx.rewrite("nodes removed", |edit| {
+                    edit.remove(id);
+                    Ok(())
+                })?;
+            } else if cx.graph().node(id).results().next().is_some() {
+                cx.remark(id, "kept although nothing reads it: it is not pure");
             }
-            node.reads().for_each(|(_, value)| is_needed[value] = true);
         }
 
         let graph = cx.graph();
@@ -43,4 +37,28 @@ impl Pass for Dce {
         cx.count("weights removed", removed.unwrap_or(0) as u64);
         Ok(())
     }
+}
+
+/// Removes the pure nodes that nothing needs, for passes that leave some behind in a plan of their own.
+pub(crate) fn remove_dead_nodes(graph: &mut Graph) {
+    for id in find_dead(graph).0 {
+        if graph.site(id).is_pure() {
+            graph.edit().remove(id);
+        }
+    }
+}
+
+/// The nodes whose results nothing needs, last first, and whether each value is needed.
+fn find_dead(graph: &Graph) -> (Vec<NodeId>, IdMap<ValueId, bool>) {
+    let (mut dead, mut is_needed) = (Vec::new(), graph.value_map(false));
+    graph.outputs().iter().chain(graph.updates().values()).for_each(|&value| is_needed[value] = true);
+    for id in graph.order().into_iter().rev() {
+        let node = graph.node(id);
+        let is_dead = !node.results().any(|(_, value)| is_needed[value]);
+        dead.extend(is_dead.then_some(id));
+        if !is_dead || !graph.site(id).is_pure() {
+            node.reads().for_each(|(_, value)| is_needed[value] = true);
+        }
+    }
+    (dead, is_needed)
 }

@@ -1,5 +1,7 @@
 //! The built-in passes. They are written against the public API alone, and register as a user's passes would.
 
+mod builder;
+mod chunk;
 mod cse;
 mod dce;
 mod fold;
@@ -19,4 +21,4 @@ pub use rewrite::{RuleFault, RuleText, RuleVerdict, Rules};
 /// The pipeline that runs when the user names none, before plugins take their places in it.
 ///
 /// `schedule` goes before `fuse`, because a fused node holds all its operands at once and so ties the scheduler's hands.
-pub const DEFAULT_PIPELINE: &str = "dce,cse,fold,rewrite,fit(schedule,fuse,recompute,in-place,place)";
+pub const DEFAULT_PIPELINE: &str = "dce,cse,fold,rewrite,fit(schedule,chunk,fuse,recompute,in-place,place)";

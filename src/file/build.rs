@@ -223,6 +223,7 @@ fn claims(entry: &NodeEntry) -> Result<Claims, Fault> {
     }
     let mut claims = Claims::default();
     (claims.pure, claims.cost, claims.workspace) = (entry.pure, entry.cost, entry.workspace);
+    claims.axes.clone_from(&entry.axes);
     claims.may_overwrite.extend(slots_named(entry, &entry.may_overwrite).at(route!["may_overwrite"])?);
     if OpDef::named(&entry.op)?.is_none() {
         claims.pure = claims.pure.filter(|&is_pure| is_pure);

@@ -98,6 +98,8 @@ pub struct NodeEntry {
     pub views: Map<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub may_overwrite: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub axes: Option<String>,
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub overwrites: Map<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -127,6 +127,7 @@ impl<'a> Scope<'a> {
                 .filter(|&(_, value)| excluded.insert(value))
                 .map(|(slot, _)| operand(slot))
                 .collect(),
+            axes: node.claims.axes.clone(),
             overwrites,
             assembles: node.assembled().iter().map(|&slot| operand(slot)).collect(),
             recomputed: node.recomputed,

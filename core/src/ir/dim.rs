@@ -42,6 +42,22 @@ pub(super) enum Atom {
     Max(Dim, Dim),
 }
 
+/// The outermost operation of a [`Dim`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Operation {
+    /// The sum.
+    Add,
+    /// The product.
+    Mul,
+    /// The quotient, rounded down.
+    Div,
+    /// The smaller.
+    Min,
+    /// The larger.
+    Max,
+}
+
 impl Dim {
     /// A size that nothing is known of. In a node's result, the editor gives it a name of its own.
     pub const UNKNOWN: Self = Self(Form::Unknown);
@@ -54,6 +70,29 @@ impl Dim {
     /// A size that depends on data and is planned at `bound`. The editor names it, as it does [`Self::UNKNOWN`].
     pub fn at_most(bound: Self) -> Self {
         Atom::AtMost("".into(), bound).into()
+    }
+
+    /// A size that has this name, differs from run to run and is planned at `bound`.
+    pub fn bounded(name: &str, bound: Self) -> Self {
+        Atom::AtMost(name.into(), bound).into()
+    }
+
+    /// The outermost operation with its operands, unless this is a number or a name.
+    pub fn operation(&self) -> Option<(Operation, Self, Self)> {
+        let Form::Sum(terms) = &self.0 else { return None };
+        let Term { factors, coefficient } = terms.first()?;
+        let product = |atoms: &[Atom]| Self::normalized(vec![Term { factors: atoms.to_vec(), coefficient: 1 }]);
+        Some(match &factors[..] {
+            _ if terms.len() > 1 => {
+                (Operation::Add, Self::normalized(terms[..1].to_vec()), Self::normalized(terms[1..].to_vec()))
+            }
+            _ if *coefficient != 1 => (Operation::Mul, product(factors), (*coefficient).into()),
+            [Atom::Quotient(a, b)] => (Operation::Div, a.clone(), b.clone()),
+            [Atom::Min(a, b)] => (Operation::Min, a.clone(), b.clone()),
+            [Atom::Max(a, b)] => (Operation::Max, a.clone(), b.clone()),
+            [] | [_] => return None,
+            _ => (Operation::Mul, product(&factors[..1]), product(&factors[1..])),
+        })
     }
 
     /// The number, if it is the same at every size.

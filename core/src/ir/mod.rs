@@ -15,7 +15,7 @@ mod value;
 mod verify;
 
 pub use attr::{Attr, Attrs};
-pub use dim::{Dim, Sizes};
+pub use dim::{Dim, Operation, Sizes};
 pub use editor::{Editor, Output};
 pub use footprint::Footprint;
 pub use graph::{Arena, Graph, Layer, Metadata};

@@ -48,6 +48,10 @@ pub struct Claims {
     pub views: BTreeMap<usize, usize>,
     /// The slots of the operands whose bytes the first output may take.
     pub may_overwrite: BTreeSet<usize>,
+    /// Its [axes](crate::op::Axis), as a word for each axis of each operand and output: `m k, k n -> m n`.
+    ///
+    /// `_` is an axis that cannot be cut. An output that lacks a word is the sum of its pieces along it.
+    pub axes: Option<String>,
 }
 
 /// Why an output has no buffer of its own.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use super::{Formula, Kernel, Site};
+use super::{Axis, Formula, Kernel, Site};
 use crate::ir::{Attr, Dim, Fact, Type, Window};
 use crate::{Result, ensure};
 
@@ -29,11 +29,13 @@ pub struct OpDef {
     pub(super) reads_strided: bool,
     pub(super) moves: bool,
     pub(super) is_random: bool,
+    pub(super) axes: Option<AxisRule>,
     pub(super) on_dims: Option<DimRule>,
     pub(super) body_inputs: BodyRule,
     pub(super) implementation: Implementation,
 }
 
+type AxisRule = fn(&Site) -> Result<Vec<Axis>>;
 type DimRule = fn(&Site, &[Dim]) -> Dim;
 type BodyRule = fn(&Site, &str) -> Result<Vec<Type>>;
 
@@ -134,6 +136,7 @@ impl OpDef {
             reads_strided: false,
             moves: false,
             is_random: false,
+            axes: None,
             on_dims: None,
             body_inputs: |site, _| (0..site.node().inputs.len()).map(|slot| site.input(slot).cloned()).collect(),
             implementation: Implementation::Implied,
@@ -199,6 +202,11 @@ impl OpDef {
     /// Lists the slots of which it reads no more than it writes, as a lookup does of its table.
     pub const fn samples(self, sampled: &'static [usize]) -> Self {
         Self { sampled, ..self }
+    }
+
+    /// Gives the ways in which it can be computed in pieces. An element-wise op has every axis without saying so.
+    pub const fn axes(self, rule: fn(&Site) -> Result<Vec<Axis>>) -> Self {
+        Self { axes: Some(rule), ..self }
     }
 
     /// Says that its operands need not be dense.

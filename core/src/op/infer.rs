@@ -29,7 +29,12 @@ pub(crate) fn infer<'a>(mut site: Site<'a>, outputs: &'a [Output]) -> Result<Vec
         (None, Some(declared)) => Ok(Some(declared.clone().into())),
         (None, None) => Err(missing_type(&site, &output.name)),
     };
-    outputs.iter().map(fact).collect()
+    let facts: Vec<_> = outputs.iter().map(fact).collect::<Result<_>>()?;
+    if let Some(text) = &site.node().claims.axes {
+        let output = |index: usize| facts[index].as_ref().map(|fact| &fact.ty);
+        site.spelled_axes(text, output).map_err(|error| error.within("in `axes`"))?;
+    }
+    Ok(facts)
 }
 
 fn check_signature(def: &OpDef, site: &Site) -> Result<()> {

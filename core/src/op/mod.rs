@@ -7,6 +7,7 @@
 //! either take [views](Instance::view) or [run](Kernel::run) the kernel. [`Site::evaluate`] does all that on tensors.
 //! Ops with subgraphs have kernels too: they steer, and ask their caller to [run a body](RunBody).
 
+mod axes;
 mod call;
 mod def;
 mod evaluate;
@@ -20,6 +21,7 @@ mod site;
 mod sweep;
 mod traits;
 
+pub use axes::{Axis, Halo, Part};
 pub use call::{Call, OnTensors, RunBody};
 pub use def::{AttrKind, OpDef};
 pub(crate) use infer::infer;

@@ -4,10 +4,10 @@ use super::Site;
 use super::def::Role;
 use crate::ir::{Dim, Graph, Layout, Share};
 
-/// What moving a byte to or from memory costs, in FLOPs: about the ratio of the two rates on one CPU core.
-const FLOPS_PER_BYTE: f64 = 10.0;
-
 impl<'a> Site<'a> {
+    /// What moving a byte to or from memory costs, in FLOPs: about the ratio of the two rates on one CPU core.
+    pub const FLOPS_PER_BYTE: f64 = 10.0;
+
     pub(super) fn role(&self) -> Role {
         self.def().map_or(Role::Plain, |def| def.role)
     }
@@ -99,7 +99,7 @@ impl<'a> Site<'a> {
 
     /// Its cost: as it claims, or else an estimate in FLOPs of its arithmetic and its memory traffic.
     pub fn cost(&self) -> Option<f64> {
-        self.node().claims.cost.or_else(|| Some(self.flops()? + FLOPS_PER_BYTE * self.traffic()? as f64))
+        self.node().claims.cost.or_else(|| Some(self.flops()? + Self::FLOPS_PER_BYTE * self.traffic()? as f64))
     }
 
     /// The arithmetic that it does besides moving bytes, where its op says.
@@ -110,15 +110,22 @@ impl<'a> Site<'a> {
         }
     }
 
+    /// The bytes that it reads of an operand: all of them, unless it only [samples](super::OpDef::samples) it.
+    pub fn bytes_read(&self, slot: usize) -> Option<u64> {
+        let whole = self.bytes(self.node().operand(slot)?)?;
+        if !self.def().is_some_and(|def| def.sampled.contains(&slot)) {
+            return Some(whole);
+        }
+        Some(whole.min(self.node().results().map(|(_, value)| self.bytes(value)).sum::<Option<_>>()?))
+    }
+
     /// The bytes read and written. Views and assembled operands move none.
     fn traffic(&self) -> Option<u64> {
         let node = self.node();
         let copied = node.results().filter(|&(index, _)| !matches!(node.share(index), Some(Share::View(_))));
         let written: u64 = copied.map(|(_, value)| self.bytes(value)).sum::<Option<_>>()?;
         let unassembled = node.reads().filter(|(slot, _)| !node.assembled().contains(slot));
-        let limit = |slot| if self.def().is_some_and(|def| def.sampled.contains(&slot)) { written } else { u64::MAX };
-        let read: u64 =
-            unassembled.map(|(slot, value)| Some(self.bytes(value)?.min(limit(slot)))).sum::<Option<_>>()?;
+        let read: u64 = unassembled.map(|(slot, _)| self.bytes_read(slot)).sum::<Option<_>>()?;
         Some(match self.role() {
             Role::Constant => 0,
             Role::View(_) => 2 * written,

@@ -4,16 +4,17 @@ use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::rc::Rc;
 
-use super::{Pass, Record, Remark};
+use super::{Figures, Options, Pass, Record, Registry, Remark};
 use crate::analysis::{Analyses, Analysis, Cache};
 use crate::ir::{Editor, Graph, NodeId};
-use crate::{Goal, Result, Settings, Work};
+use crate::{Effort, Goal, Result, Settings, Work};
 
 /// A pass's one door to the graph, its analyses and the report.
 pub struct Context<'a> {
     pub(super) graph: &'a mut Graph,
     pub(super) cache: Rc<Cache>,
     pub(super) settings: &'a Settings,
+    pub(super) registry: &'a Registry,
     pub(super) goal: Goal,
     pub(super) later: &'a [&'a str],
     pub(super) record: &'a RefCell<Record>,
@@ -50,6 +51,23 @@ impl Context<'_> {
     /// Whether the pipeline runs the named pass after this one, so that this one may count on its work.
     pub fn runs_later(&self, pass: &str) -> bool {
         self.later.contains(&pass)
+    }
+
+    /// What `graph` would come to if it went on through the passes after this one, so that a pass can compare plans.
+    ///
+    /// It is an estimate: they run at low effort and unchecked, and those that may change the arithmetic are left out.
+    pub fn outlook(&self, mut graph: Graph) -> Result<Figures> {
+        let settings = Settings { effort: Effort::Low, watcher: None, ..self.settings.clone() };
+        let (record, rewrites_left) = (&self.record.borrow().clone().into(), &u64::MAX.into());
+        let mut cx = Context { graph: &mut graph, cache: Rc::default(), settings: &settings, record, rewrites_left, ..*self };
+        for (index, name) in self.later.iter().enumerate() {
+            let def = self.registry.get(name)?;
+            if def.keeps_arithmetic {
+                cx.later = &self.later[index + 1..];
+                def.build(&Options::new())?.run(&mut cx)?;
+            }
+        }
+        Ok(Figures::of(&cx.analyses()))
     }
 
     /// The allowance for a search that takes `units` at default effort. It halves each time that `fit` tries again.

@@ -155,8 +155,8 @@ impl<'a> Manager<'a> {
         let before = Figures::of(&Analyses::with_cache(graph, settings, cache.clone()));
         let (goal, record) =
             (settings.goal(before.peak, before.cost.unwrap_or(0.0)), &Record::new(pass, before).into());
-        let mut cx =
-            Context { graph: &mut trial, cache, settings, goal, later: &[then], record, rewrites_left, retries: 0 };
+        let registry = self.registry;
+        let mut cx = Context { graph: &mut trial, cache, settings, registry, goal, later: &[then], record, rewrites_left, retries: 0 };
         for name in [pass, then].into_iter().filter(|name| !name.is_empty()) {
             self.registry.get(name).and_then(|def| def.build(&Options::new())?.run(&mut cx)).ok()?;
             cx.graph.revisions().lowest_change(graph.revisions())?;
@@ -226,6 +226,7 @@ impl<'a> Manager<'a> {
             graph: &mut state.graph,
             cache: cache.clone(),
             settings,
+            registry: self.registry,
             goal,
             later,
             record: &record,

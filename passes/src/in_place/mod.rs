@@ -65,6 +65,13 @@ impl Pass for InPlace {
 /// The graph with the sharing that this pass would decide, for passes that count on it.
 pub(crate) fn with_sharing(graph: &Graph, settings: &Settings) -> Graph {
     let mut graph = with_safe_views(graph, settings);
+    for id in graph.order() {
+        for (name, body) in graph.node(id).bodies.clone() {
+            if graph.site(id).group().is_none() {
+                graph.edit().set_body(id, &name, with_sharing(&body, &settings.for_body()));
+            }
+        }
+    }
     let (decisions, _) = merges::decide(&Analyses::new(&graph, settings));
     for id in graph.order() {
         graph.edit().set_sharing(id, decisions[id].shares.clone(), decisions[id].assembled.iter().copied());

@@ -1,0 +1,137 @@
+//! The axes along which a node can be computed piece by piece.
+
+use super::Site;
+use super::def::Role;
+use crate::ir::{Dim, Type};
+use crate::{Result, bail, ensure};
+
+/// One way to compute a node in pieces: run on a stretch of some operands, it gives its part of every output.
+///
+/// The axes that it ties together may differ in length by a whole factor, as they do across a reshape.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Axis {
+    /// The axis along which each operand is cut. `None`, or no entry, leaves it whole.
+    pub operands: Vec<Option<usize>>,
+    /// What a piece gives of each output.
+    pub outputs: Vec<Part>,
+    /// Set where a window slides along the axis.
+    pub halo: Option<Halo>,
+    /// The slot and the attribute that may list the first output's shape, for which a piece needs a list of its own.
+    pub shape_list: Option<(usize, &'static str)>,
+}
+
+/// What a piece gives of an output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Part {
+    /// A stretch along this axis.
+    Along(usize),
+    /// A term of the sum.
+    Sum,
+    /// The mean of the piece, which counts by the piece's length.
+    Mean,
+    /// The maximum of the piece.
+    Max,
+    /// The minimum of the piece.
+    Min,
+}
+
+/// How a sliding window ties the output to the operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Halo {
+    /// Moving this many elements along the operand...
+    pub stride: u64,
+    /// ...moves this many along the output.
+    pub growth: u64,
+    /// How many elements the window reaches past the start and past the end of the operand.
+    pub reach: [u64; 2],
+}
+
+impl Axis {
+    /// Cuts the operands along these axes, for these parts of the outputs.
+    pub fn new(operands: impl IntoIterator<Item = Option<usize>>, outputs: impl IntoIterator<Item = Part>) -> Self {
+        Self { operands: operands.into_iter().collect(), outputs: outputs.into_iter().collect(), halo: None, shape_list: None }
+    }
+
+    /// Says that a window slides along it. See [`Halo`].
+    #[must_use]
+    pub fn with_halo(self, stride: u64, growth: u64, reach: [u64; 2]) -> Self {
+        Self { halo: Some(Halo { stride, growth, reach }), ..self }
+    }
+
+    /// Says that the first output's shape is listed in this slot or attribute.
+    #[must_use]
+    pub fn with_shape_list(self, slot: usize, attr: &'static str) -> Self {
+        Self { shape_list: Some((slot, attr)), ..self }
+    }
+
+    /// The cut of an operand of this shape that broadcasts to `to`, when that is cut along `axis`.
+    ///
+    /// It is `Some(None)` where the operand is repeated along the axis, and `None` where that depends on the sizes.
+    pub fn broadcast(shape: &[Dim], to: &[Dim], axis: usize) -> Option<Option<usize>> {
+        match (axis + shape.len()).checked_sub(to.len()) {
+            Some(own) if shape[own] == to[axis] => Some(Some(own)),
+            Some(own) if shape[own] != 1 => None,
+            _ => Some(None),
+        }
+    }
+}
+
+impl Site<'_> {
+    /// The ways in which the node can be computed in pieces.
+    pub fn axes(&self) -> Vec<Axis> {
+        if !self.is_pure() || self.is_random() || !self.node().bodies.is_empty() {
+            return Vec::new();
+        }
+        match (&self.node().claims.axes, self.def().and_then(|def| def.axes), self.role()) {
+            (Some(text), ..) => self.spelled_axes(text, |index| self.output(index)).unwrap_or_default(),
+            (_, Some(rule), _) => rule(self).unwrap_or_default(),
+            (.., Role::Elementwise) => self.broadcast_axes(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The axes of a node whose outputs are all of one shape, to which its operands broadcast.
+    pub fn broadcast_axes(&self) -> Vec<Axis> {
+        let (node, to) = (self.node(), self.output(0).map_or(&[][..], |ty| &ty.shape));
+        let along = |axis| {
+            let cut = |slot| self.input(slot).map_or(Some(None), |ty| Axis::broadcast(&ty.shape, to, axis));
+            let operands: Option<Vec<_>> = (0..node.inputs.len()).map(cut).collect();
+            Some(Axis::new(operands?, node.outputs().iter().map(|_| Part::Along(axis))))
+        };
+        (0..to.len()).filter_map(along).collect()
+    }
+
+    /// Reads text such as `m k, k n -> m n`: a word for each axis of each operand and output.
+    pub(super) fn spelled_axes<'t>(&self, text: &str, output: impl Fn(usize) -> Option<&'t Type>) -> Result<Vec<Axis>> {
+        let Some((left, right)) = text.split_once("->") else { bail!("it needs `->` before the outputs") };
+        let node = self.node();
+        let operands = words(left, "operand", (0..node.inputs.len()).map(|slot| self.input(slot).ok()).collect())?;
+        let outputs = words(right, "output", (0..node.outputs().len()).map(output).collect())?;
+        let mut labels: Vec<_> = operands.iter().chain(&outputs).flatten().filter(|word| **word != "_").collect();
+        labels.sort_unstable();
+        labels.dedup();
+        let axis = |label: &&str| {
+            let find = |words: &Vec<&str>| words.iter().position(|word| word == label);
+            Axis::new(operands.iter().map(find), outputs.iter().map(|words| find(words).map_or(Part::Sum, Part::Along)))
+        };
+        Ok(labels.into_iter().map(axis).collect())
+    }
+}
+
+fn words<'a>(text: &'a str, what: &str, types: Vec<Option<&Type>>) -> Result<Vec<Vec<&'a str>>> {
+    let mut entries: Vec<Vec<_>> = text.split(',').map(|entry| entry.split_whitespace().collect()).collect();
+    if types.is_empty() && text.trim().is_empty() {
+        entries.clear();
+    }
+    ensure!(entries.len() == types.len(), "it has {} entries for {} {what}s", entries.len(), types.len());
+    for (position, (words, ty)) in entries.iter().zip(types).enumerate() {
+        let rank = ty.map_or(0, Type::rank);
+        ensure!(words.len() == rank, "{what} {} has {rank} axes, not {}", position + 1, words.len());
+        let repeated = (1..rank).find(|&axis| words[axis] != "_" && words[..axis].contains(&words[axis]));
+        ensure!(repeated.is_none(), "{what} {} has two axes under one label", position + 1);
+    }
+    Ok(entries)
+}

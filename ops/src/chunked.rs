@@ -1,0 +1,220 @@
+//! A region that is computed piece by piece.
+
+use lowtide_core::ir::{Graph, Node};
+use lowtide_core::op::Part;
+
+use crate::prelude::*;
+
+/// The op of a node that runs its subgraph, `body`, on one stretch of its operands after another. See [`Chunking`].
+pub const CHUNKED: &str = "lowtide.Chunked";
+
+/// What starting one more kernel costs, in FLOPs: a few microseconds.
+const LAUNCH: f64 = 200_000.0;
+
+/// What reading a byte of a whole operand once more costs. It is streamed while the kernel works, or still in a cache.
+const REREAD: f64 = 2.0;
+
+/// How the parts of an output are put together, other than side by side.
+const ACCUMULATIONS: [(&str, Part); 4] = [("sum", Part::Sum), ("mean", Part::Mean), ("max", Part::Max), ("min", Part::Min)];
+
+register_op! {
+    OpDef::new(CHUNKED, 1..=MANY, chunked_rule)
+        .attrs(&[("dim", Text), ("length", Int), ("size", Int), ("halo", Ints), ("combine", Texts)])
+        .reads_strided()
+        .flops(chunked_flops)
+        .kernel(chunked_kernel),
+}
+
+/// How a [`CHUNKED`] node walks along its axis.
+///
+/// The axis is `length` *units* long, and each chunk gives `size` of them. The body sees a *window*: the chunk, and
+/// its halo where the axis has room for that. In the body's types, the window's length is the dimension `dim`, and a
+/// value's *pace* is the number of its elements to a unit. Whole values reach the body as captures.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Chunking {
+    /// The name of the window's length.
+    pub dim: String,
+    /// The units in all. It is the attribute `length` if it is fixed, and otherwise the last operand.
+    pub length: Dim,
+    /// The units in a chunk; the last may have fewer.
+    pub size: u64,
+    /// The units before and after a chunk that the body must see in order to get the chunk right.
+    pub halo: [u64; 2],
+    /// What a chunk gives of each output.
+    pub parts: Vec<Part>,
+}
+
+impl Chunking {
+    /// A walk for a body whose outputs are these parts.
+    pub fn new(dim: impl Into<String>, length: Dim, size: u64, halo: [u64; 2], parts: Vec<Part>) -> Self {
+        Self { dim: dim.into(), length, size, halo, parts }
+    }
+
+    /// The walk of a node, and its body.
+    pub fn of<'a>(site: &Site<'a>) -> Result<(Self, &'a Graph)> {
+        let Some(body) = site.node().bodies.get("body") else { bail!("it needs the subgraph `body`") };
+        let Some(dim) = site.text("dim") else { bail!("it needs the attribute `dim`") };
+        let Some(length) = site.scalar("length", body.inputs().len())? else { bail!("it needs `length`") };
+        let halo = site.ints("halo").unwrap_or(vec![0, 0]).into_iter().map(|units| u32::try_from(units).ok());
+        let Some(&[before, after]) = halo.collect::<Option<Vec<_>>>().as_deref() else {
+            bail!("`halo` must be two numbers from 0 to 2^32 - 1")
+        };
+        let size = site.positive("size", None)? as u64;
+        let mut this = Self::new(dim, length, size, [before.into(), after.into()], Vec::new());
+        let ways = site.attr("combine").and_then(Attr::as_list).unwrap_or_default();
+        ensure!(ways.len() == body.outputs().len(), "`combine` must have one entry for each output of the body");
+        for (way, &output) in ways.iter().filter_map(Attr::as_text).zip(body.outputs()) {
+            let accumulation = ACCUMULATIONS.iter().find(|(name, _)| *name == way).filter(|_| this.halo == [0, 0]);
+            this.parts.push(match (this.cut(body.type_of(output)), accumulation) {
+                (Some((axis, _)), _) if way == "concat" => Part::Along(axis),
+                (None, Some(&(_, part))) => part,
+                _ => bail!("chunks of {} cannot be combined by `{way}`", body.type_of(output)),
+            });
+        }
+        Ok((this, body))
+    }
+
+    /// A node with these attributes. It still needs its body and captures, and its length if that is not fixed.
+    pub fn node(&self, operands: impl IntoIterator<Item = lowtide_core::ir::ValueId>) -> Node {
+        let way = |part: &Part| ACCUMULATIONS.iter().find(|(_, other)| other == part).map_or("concat", |way| way.0);
+        let mut node = Node::new(CHUNKED, operands)
+            .with_attr("dim", self.dim.as_str())
+            .with_attr("size", self.size as i64)
+            .with_attr("combine", self.parts.iter().map(way).collect::<Vec<_>>());
+        node.attrs.extend(self.length.fixed().map(|length| ("length".into(), length.into())));
+        let halo = (self.halo != [0, 0]).then(|| self.halo.map(|units| units as i64).to_vec());
+        node.attrs.extend(halo.map(|halo| ("halo".into(), halo.into())));
+        node
+    }
+
+    /// The length of the longest window.
+    pub fn longest_window(&self) -> Dim {
+        self.length.minimum(&((self.size + self.halo[0] + self.halo[1]) as i64).into())
+    }
+
+    /// The window's length, as the body's types have it.
+    pub fn window(&self) -> Dim {
+        Dim::bounded(&self.dim, self.longest_window())
+    }
+
+    /// One of the body's types, in a window of this length.
+    pub fn type_at(&self, ty: &Type, window: &Dim) -> Type {
+        let length = |name: &str| (name == self.dim).then(|| window.clone());
+        Type::new(ty.dtype, ty.shape.iter().map(|dim| dim.substitute(&length)))
+    }
+
+    /// The axis along which one of the body's types is cut, and its pace.
+    pub fn cut(&self, ty: &Type) -> Option<(usize, Dim)> {
+        let [short, long] = [0, 1].map(|window| self.type_at(ty, &window.into()));
+        let axis = (0..ty.rank()).find(|&axis| short.shape[axis] != long.shape[axis])?;
+        Some((axis, &long.shape[axis] - &short.shape[axis]))
+    }
+
+    /// An estimate of what chunking adds to the cost of a region, where the axis is `length` units long.
+    ///
+    /// `work` is the cost that the chunks share out, and `whole` the bytes that each of them reads in full.
+    pub fn overhead(length: u64, size: u64, halo: [u64; 2], nodes: usize, work: f64, whole: u64) -> f64 {
+        let seams = length.div_ceil(size).saturating_sub(1) as f64;
+        let overlap = (halo[0] + halo[1]).min(length.saturating_sub(size)) as f64 / length.max(1) as f64;
+        seams * (work * overlap + REREAD * whole as f64 + LAUNCH * nodes as f64)
+    }
+}
+
+fn chunked_rule(site: &Site) -> Facts {
+    let (chunking, body) = Chunking::of(site)?;
+    let whole = |value| chunking.type_at(body.type_of(value), &chunking.length);
+    for (slot, &input) in body.inputs().iter().enumerate() {
+        let (outer, inner) = (site.input(slot)?, body.type_of(input));
+        let is_alike = outer.dtype == inner.dtype && agree(site, &outer.shape, &whole(input).shape);
+        ensure!(is_alike && chunking.cut(inner).is_some(), "type mismatch: {inner} is no chunk of {outer}");
+    }
+    Ok(body.outputs().iter().map(|&output| whole(output).into()).collect())
+}
+
+fn chunked_flops(site: &Site) -> Option<f64> {
+    let (chunking, body) = Chunking::of(site).ok()?;
+    let [length, window] = [&chunking.length, &chunking.window()].map(|dim| dim.at(site.sizes()));
+    let (mut work, mut whole, mut kernels) = (0.0, 0, 0);
+    for (id, node) in body.nodes() {
+        let member = body.site(id);
+        let is_whole = |&(_, value): &(usize, _)| body.producer(value).is_none() && !body.inputs().contains(&value);
+        let bytes: u64 = node.reads().filter(is_whole).map(|(slot, _)| member.bytes_read(slot)).sum::<Option<_>>()?;
+        // The first read of a whole operand is among this node's own traffic.
+        work += node.claims.cost.or(Some((member.cost()? - Site::FLOPS_PER_BYTE * bytes as f64).max(0.0)))?;
+        (whole, kernels) = (whole + bytes, kernels + member.group().map_or(1, |group| group.nodes().count()));
+    }
+    let work = work * length? as f64 / window?.max(1) as f64;
+    Some(work + Chunking::overhead(length? as u64, chunking.size, chunking.halo, kernels, work, whole))
+}
+
+/// The axis of a value that is cut, and its pace if that is the same at every size.
+type Cut = Option<(usize, Option<usize>)>;
+
+fn chunked_kernel(site: &Site) -> Result<Kernel> {
+    let (chunking, body) = Chunking::of(site)?;
+    let cut = |&value| chunking.cut(body.type_of(value)).map(|(axis, pace)| (axis, pace.fixed().map(|n| n as usize)));
+    let [inputs, outputs] = [body.inputs(), body.outputs()].map(|values| values.iter().map(cut).collect::<Vec<Cut>>());
+    for (&output, part) in body.outputs().iter().zip(&chunking.parts) {
+        let dtype = body.type_of(output).dtype;
+        let is_served = matches!(part, Part::Along(_)) || matches!(dtype, DType::F32 | DType::F64);
+        ensure!(is_served, "there is no kernel that accumulates {dtype}");
+    }
+    Ok(Kernel::new(move |call| run_chunks(call, &chunking, &inputs, &outputs)))
+}
+
+fn run_chunks(call: &mut Call, chunking: &Chunking, inputs: &[Cut], outputs: &[Cut]) -> Result<()> {
+    let given = || call.input(inputs.len()).map(|length| length.get::<i64>(0));
+    let length = chunking.length.fixed().map_or_else(given, Ok)?.max(0) as usize;
+    let (size, [before, after]) = (chunking.size as usize, chunking.halo.map(|units| units as usize));
+    let mut targets = Vec::new();
+    for first in (0..length.max(1)).step_by(size) {
+        let (start, end) = (first.saturating_sub(before), length.min(first + size + after));
+        let window = |(slot, cut): (usize, &Cut)| {
+            let (whole, (axis, pace)) = (call.input(slot)?, cut.unwrap_or_default());
+            let (mut shape, strides) = (whole.shape().to_vec(), whole.strides().to_vec());
+            let pace = pace.unwrap_or(shape[axis] / length.max(1));
+            shape[axis] = shape[axis].saturating_sub(pace * (length - (end - start)));
+            Ok(whole.window((start * pace) as isize * strides[axis], shape, strides))
+        };
+        let windows = inputs.iter().enumerate().map(window).collect::<Result<Vec<_>>>()?;
+        for (index, result) in call.run_body("body", &windows)?.iter().enumerate() {
+            let cut = outputs[index].map(|(axis, pace)| (axis, pace.unwrap_or(result.shape()[axis] / (end - start).max(1))));
+            if first == 0 {
+                let mut shape = result.shape().to_vec();
+                cut.iter().for_each(|&(axis, pace)| shape[axis] += pace * (length - end));
+                call.set_shape(index, shape);
+                targets.push(call.output::<u8>(index)?);
+            }
+            let (target, share) = (&mut *targets[index], (end - start) as f64 / length as f64);
+            match (cut, result.dtype()) {
+                _ if target.is_empty() => {}
+                (Some((axis, pace)), _) => place(result, axis, [first - start, first, size].map(|units| units * pace), target),
+                (None, DType::F32) => accumulate::<f32>(result, chunking.parts[index], share, first == 0, target),
+                (None, _) => accumulate::<f64>(result, chunking.parts[index], share, first == 0, target),
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Copies up to `count` elements along `axis`, from `from` in the window's result to `to` in the whole one.
+fn place(result: &Tensor, axis: usize, [from, to, count]: [usize; 3], target: &mut [u8]) {
+    let (rows, length) = (result.shape()[..axis].iter().product::<usize>(), result.shape()[axis]);
+    let (inner, count) = (result.bytes().len() / (rows * length).max(1), count.min(length.saturating_sub(from)));
+    for (row, target) in target.chunks_mut(target.len() / rows).enumerate() {
+        target[to * inner..][..count * inner].copy_from_slice(&result.bytes()[(row * length + from) * inner..][..count * inner]);
+    }
+}
+
+fn accumulate<L: Number>(result: &Tensor, part: Part, share: f64, is_first: bool, target: &mut [u8]) {
+    for (total, term) in bytemuck::cast_slice_mut::<u8, L>(target).iter_mut().zip(Operand::from(result).numbers::<L>()) {
+        let term = if part == Part::Mean { term.times(L::of(share)) } else { term };
+        *total = match part {
+            _ if is_first => term,
+            Part::Max => total.larger(term),
+            Part::Min => total.smaller(term),
+            _ => total.plus(term),
+        };
+    }
+}

@@ -1,0 +1,140 @@
+//! Adds standard ops to a graph, among them those that work out a [`Dim`] while the graph runs.
+
+use lowtide_core::ir::{DType, Dim, Editor, Graph, Node, NodeId, Operation, Output, Tensor, ValueId};
+use lowtide_core::{Error, Result, bail};
+use rustc_hash::FxHashMap;
+
+pub(crate) struct Builder<'a, 'g> {
+    pub edit: &'a mut Editor<'g>,
+    /// The node before which the new ones go; without one they go last.
+    anchor: Option<NodeId>,
+    /// What the new values are named after.
+    stem: String,
+    /// The values whose shapes may be asked for.
+    sources: Vec<ValueId>,
+    sizes: FxHashMap<Dim, ValueId>,
+    lists: FxHashMap<Vec<Dim>, ValueId>,
+}
+
+impl<'a, 'g> Builder<'a, 'g> {
+    /// Sizes are read off `sources`, and failing that off the graph's inputs and captures.
+    pub fn new(edit: &'a mut Editor<'g>, anchor: Option<NodeId>, stem: &str, mut sources: Vec<ValueId>) -> Self {
+        sources.extend(edit.graph().inputs().iter().chain(edit.graph().captures()));
+        Self { edit, anchor, stem: stem.into(), sources, sizes: FxHashMap::default(), lists: FxHashMap::default() }
+    }
+
+    pub fn graph(&self) -> &Graph {
+        self.edit.graph()
+    }
+
+    pub fn add(&mut self, node: Node, outputs: impl IntoIterator<Item = impl Into<Output>>) -> Result<Vec<ValueId>> {
+        let id = match self.anchor {
+            Some(anchor) => self.edit.insert_before(anchor, node, outputs)?,
+            None => self.edit.push(node, outputs)?,
+        };
+        Ok(self.graph().node(id).results().map(|(_, value)| value).collect())
+    }
+
+    /// Adds a node with one output.
+    pub fn value(&mut self, node: Node) -> Result<ValueId> {
+        let name = format!("{}/{}", self.stem, node.op);
+        Ok(self.add(node, [name.as_str()])?[0])
+    }
+
+    pub fn op<const N: usize>(&mut self, op: &str, operands: [ValueId; N]) -> Result<ValueId> {
+        self.value(Node::new(op, operands))
+    }
+
+    pub fn constant(&mut self, tensor: Tensor) -> Result<ValueId> {
+        self.value(Node::new("Constant", [None; 0]).with_attr("value", tensor))
+    }
+
+    pub fn gather(&mut self, data: ValueId, axis: usize, indices: ValueId) -> Result<ValueId> {
+        self.value(Node::new("Gather", [data, indices]).with_attr("axis", axis as i64))
+    }
+
+    pub fn reshape(&mut self, data: ValueId, shape: &[Dim]) -> Result<ValueId> {
+        let mut node = Node::new("Reshape", [data, self.list(shape)?]);
+        if self.graph().opset() >= 14 && shape.iter().any(|dim| dim.fixed().is_none()) {
+            node = node.with_attr("allowzero", 1);
+        }
+        self.value(node)
+    }
+
+    /// The first `length` elements along an axis.
+    pub fn prefix(&mut self, data: ValueId, axis: usize, length: &Dim) -> Result<ValueId> {
+        let [start, end, axis] = [0.into(), length.clone(), (axis as i64).into()].map(|dim| self.list(&[dim]));
+        self.op("Slice", [data, start?, end?, axis?])
+    }
+
+    /// The numbers from 0 up to `length`.
+    pub fn range(&mut self, length: &Dim) -> Result<ValueId> {
+        let [start, end, step] = [&0.into(), length, &1.into()].map(|dim| self.size(dim));
+        self.op("Range", [start?, end?, step?])
+    }
+
+    /// Says that `value`, a scalar, is this size.
+    pub fn remember(&mut self, dim: Dim, value: ValueId) {
+        self.sizes.insert(dim, value);
+    }
+
+    /// A scalar with this size in it.
+    pub fn size(&mut self, dim: &Dim) -> Result<ValueId> {
+        if let Some(&value) = self.sizes.get(dim) {
+            return Ok(value);
+        }
+        let holder = |&source: &ValueId| Some((source, self.graph().type_of(source).shape.iter().position(|d| d == dim)?));
+        let value = match (dim.fixed(), self.sources.iter().find_map(holder), dim.operation()) {
+            (Some(number), ..) => self.constant(Tensor::from_ints(DType::I64, Vec::new(), [number.into()])?)?,
+            (_, Some((source, axis)), _) => self.length(source, axis)?,
+            (.., Some((operation, a, b))) => self.apply(operation, &a, &b)?,
+            _ => bail!("no input has the size {dim}"),
+        };
+        self.remember(dim.clone(), value);
+        Ok(value)
+    }
+
+    /// A vector with these sizes in it.
+    pub fn list(&mut self, dims: &[Dim]) -> Result<ValueId> {
+        if let Some(&value) = self.lists.get(dims) {
+            return Ok(value);
+        }
+        let numbers: Option<Vec<_>> = dims.iter().map(|dim| dim.fixed().map(i128::from)).collect();
+        let value = match (numbers, dims) {
+            (Some(numbers), _) => self.constant(Tensor::from_ints(DType::I64, vec![dims.len()], numbers)?)?,
+            (_, [dim]) => self.size(dim).and_then(|size| self.reshape(size, &[1.into()]))?,
+            _ => {
+                let entries = dims.chunks(1).map(|dim| self.list(dim)).collect::<Result<Vec<_>>>()?;
+                self.value(Node::new("Concat", entries).with_attr("axis", 0))?
+            }
+        };
+        self.lists.insert(dims.to_vec(), value);
+        Ok(value)
+    }
+
+    /// The length of a value along an axis.
+    pub fn length(&mut self, value: ValueId, axis: usize) -> Result<ValueId> {
+        let (shape, axis) = (self.op("Shape", [value])?, self.size(&(axis as i64).into())?);
+        self.gather(shape, 0, axis)
+    }
+
+    fn apply(&mut self, operation: Operation, a: &Dim, b: &Dim) -> Result<ValueId> {
+        let op = match operation {
+            Operation::Add => "Add",
+            Operation::Mul => "Mul",
+            Operation::Div => "Div",
+            Operation::Min if self.graph().opset() >= 12 => "Min",
+            Operation::Max if self.graph().opset() >= 12 => "Max",
+            // Before opset 12, `Min` and `Max` take floats only. The length of a slice is a minimum too.
+            Operation::Min => {
+                let (ones, shape) = (self.list(&[1.into()])?, self.list(std::slice::from_ref(a))?);
+                let shorter = self.op("Expand", [ones, shape]).and_then(|longer| self.prefix(longer, 0, b))?;
+                return self.length(shorter, 0);
+            }
+            Operation::Max => return self.size(&(a + b - a.minimum(b))),
+            _ => return Err(Error::new(format!("no op computes {operation:?}"))),
+        };
+        let operands = [self.size(a)?, self.size(b)?];
+        self.op(op, operands)
+    }
+}

@@ -1,0 +1,175 @@
+//! Brings every step of a graph down to a level, one region after another.
+//!
+//! It goes from the last step to the first. A later region may rebuild a value rather than wait for it, which shortens
+//! that value's life and so spares the steps before it.
+
+use lowtide_core::analysis::{Analyses, Cost, Timeline};
+use lowtide_core::ir::Graph;
+use lowtide_core::{Result, Settings, Work};
+use lowtide_ops::Chunking;
+
+use super::emit::Emitter;
+use super::estimate::Estimate;
+use super::outline::Outline;
+use super::region::{Growth, Region};
+use super::terrain::{Counting, Terrain};
+use crate::in_place::with_sharing;
+
+/// A region goes on growing until it has this many members more than twice those of the best one so far.
+const PATIENCE: usize = 64;
+
+/// The work of judging a region, for each step in its span, and of surveying the graph, for each of its steps.
+const WORK_PER_SPAN: u64 = 300;
+const WORK_PER_STEP: u64 = 6_000;
+
+/// How often a region is built again with smaller chunks, where the estimate of its body was too low.
+const CORRECTIONS: usize = 3;
+
+pub(super) struct Descent {
+    pub work: Work,
+    pub will_share: bool,
+    /// The name for the length of a window, which nested regions extend.
+    pub dim: String,
+    /// Why the last descent that failed did so: the node, and the reason.
+    pub obstacle: Option<(String, String)>,
+}
+
+/// What a descent is to reach.
+#[derive(Clone, Copy)]
+pub(super) struct Aim {
+    pub level: u64,
+    pub counting: Counting,
+    pub max_cost: f64,
+}
+
+struct Candidate {
+    region: Region,
+    estimate: Estimate,
+    size: u64,
+    /// Whether it reaches the level only if its body is chunked too, and its cost for each byte that it takes off.
+    rank: (bool, f64),
+}
+
+impl Descent {
+    pub fn survey(&mut self, graph: &Graph, settings: &Settings, counting: Counting) -> Terrain {
+        let mut planned = if self.will_share { with_sharing(graph, settings) } else { graph.clone() };
+        if !self.will_share {
+            planned.edit().clear_storage();
+        }
+        self.work.spend(WORK_PER_STEP * graph.with_bodies().iter().map(|g| g.nodes().count() as u64).sum::<u64>());
+        Terrain::new(planned, settings, counting)
+    }
+
+    /// The graph with no step above the level, and its peak.
+    pub fn reach(&mut self, graph: &Graph, settings: &Settings, aim: Aim) -> Result<Option<(Graph, u64)>> {
+        let (mut graph, mut terrain) = (graph.clone(), self.survey(graph, settings, aim.counting));
+        loop {
+            let is_high = |&step: &usize| terrain.levels[step] > aim.level && step < terrain.costs.len();
+            let step = (0..terrain.levels.len()).rfind(is_high);
+            if Analyses::new(&terrain.graph, settings).get::<Cost>().total().is_some_and(|cost| cost > aim.max_cost) {
+                return Ok(self.give_up(&terrain, step, "smaller chunks would cost more than is allowed"));
+            } else if self.work.is_spent() {
+                return Ok(self.give_up(&terrain, step, "the effort is spent"));
+            }
+            let Some(step) = step else { return Ok(Some((graph, terrain.peak())).filter(|(_, peak)| *peak <= aim.level)) };
+            let is_nested = !terrain.node(step).bodies.is_empty() && terrain.graph.site(terrain.id(step)).group().is_none();
+            let lowered = match is_nested {
+                true => self.lower_bodies(&graph, &terrain, step, settings, aim)?,
+                false => self.lower(&graph, &terrain, step, settings, aim),
+            };
+            let Some(lowered) = lowered else { return Ok(None) };
+            (graph, terrain) = lowered;
+        }
+    }
+
+    fn give_up<T>(&mut self, terrain: &Terrain, step: Option<usize>, reason: impl ToString) -> Option<T> {
+        let step = step.or(terrain.levels.iter().position(|&level| level == terrain.peak())).filter(|&s| s < terrain.costs.len());
+        self.obstacle = step.map(|step| (terrain.graph.label(terrain.id(step)).into(), reason.to_string()));
+        None
+    }
+
+    fn lower_bodies(&mut self, graph: &Graph, terrain: &Terrain, step: usize, settings: &Settings, aim: Aim) -> Result<Option<(Graph, Terrain)>> {
+        let (id, inner, mut graph) = (terrain.id(step), settings.for_body(), graph.clone());
+        let peaks = terrain.node(step).bodies.values().map(|body| Analyses::new(body, &inner).get::<Timeline>().peak());
+        let Some(level @ 1..) = peaks.max().and_then(|peak| peak.checked_sub(terrain.levels[step] - aim.level)) else {
+            return Ok(self.give_up(terrain, Some(step), "what it needs whole is too large"));
+        };
+        for (name, body) in graph.node(id).bodies.clone() {
+            self.dim.push('_');
+            let lowered = self.reach(&body, &inner, Aim { level, counting: Counting::All, ..aim });
+            self.dim.pop();
+            let Some((mut lowered, _)) = lowered? else { return Ok(None) };
+            lowered.edit().finish()?;
+            graph.edit().set_body(id, &name, lowered);
+        }
+        let terrain = self.survey(&graph, settings, aim.counting);
+        Ok(Some((graph, terrain)))
+    }
+
+    /// Chunks the best region around a step.
+    fn lower(&mut self, graph: &Graph, terrain: &Terrain, step: usize, settings: &Settings, aim: Aim) -> Option<(Graph, Terrain)> {
+        let mut candidates = Vec::new();
+        for seed in terrain.seeds(step) {
+            for way in terrain.ways(seed) {
+                candidates.extend(self.best_region(terrain, Growth::new(terrain, seed, way), settings, aim));
+            }
+        }
+        candidates.sort_by(|a, b| a.rank.0.cmp(&b.rank.0).then(a.rank.1.total_cmp(&b.rank.1)));
+        let mut reason = match terrain.ways(step) {
+            [] => "it has no axis to cut".to_owned(),
+            _ => "along each of its axes, what must stay whole is too large".into(),
+        };
+        for candidate in candidates {
+            match self.apply(graph, terrain, candidate, settings, aim) {
+                Ok(lowered) => return Some(lowered),
+                Err(error) => reason = error.message().into(),
+            }
+        }
+        self.give_up(terrain, Some(step), reason)
+    }
+
+    fn best_region(&mut self, terrain: &Terrain, mut growth: Growth, settings: &Settings, aim: Aim) -> Option<Candidate> {
+        let work = &mut self.work;
+        let mut judge = |region: &Region| {
+            let outline = Outline::of(terrain, region).filter(|outline| work.spend(WORK_PER_SPAN * outline.fates.len() as u64))?;
+            let dropped = outline.body().filter(|&step| !outline.fate(step).is_early);
+            let excess: u64 = dropped.map(|step| terrain.levels[step].saturating_sub(aim.level)).sum();
+            Some((Estimate::of(terrain, region, &outline, settings.target.joins_chunks())?, excess))
+        };
+        let (mut best, mut verdict) = (None::<Candidate>, judge(&growth.region));
+        loop {
+            if let Some((estimate, excess @ 1..)) = verdict {
+                let size = estimate.size_for(aim.level);
+                let rank = (size.is_none(), estimate.extra_cost(size.unwrap_or(1)) / excess as f64);
+                if (size.is_some() || estimate.leaves_room(aim.level)) && best.as_ref().is_none_or(|best| rank < best.rank) {
+                    best = Some(Candidate { region: growth.region.clone(), estimate, size: size.unwrap_or(1), rank });
+                }
+            }
+            let is_stale = |best: &Candidate| growth.region.members.len() > 2 * best.region.members.len() + PATIENCE;
+            verdict = if best.as_ref().is_some_and(is_stale) { None } else { growth.grow(&mut judge) };
+            if verdict.is_none() {
+                return best;
+            }
+        }
+    }
+
+    fn apply(&mut self, graph: &Graph, terrain: &Terrain, candidate: Candidate, settings: &Settings, aim: Aim) -> Result<(Graph, Terrain)> {
+        let Candidate { region, estimate, mut size, .. } = candidate;
+        let outline = &Outline::of(terrain, &region).unwrap_or_else(|| unreachable!("a candidate has been outlined"));
+        for attempt in 0.. {
+            let parts = outline.outputs.iter().map(|&(_, part)| part).collect();
+            let chunking = Chunking::new(&self.dim, outline.length.clone(), size, outline.halo, parts);
+            let mut chunked = graph.clone();
+            let result = Emitter { terrain, region: &region, outline, chunking }.emit(&mut chunked.edit())?;
+            crate::dce::remove_dead_nodes(&mut chunked);
+            let after = self.survey(&chunked, settings, aim.counting);
+            let level = after.step_of(result).map_or(0, |step| after.levels[step]);
+            let smaller = estimate.level(size).checked_sub(level.saturating_sub(aim.level)).and_then(|level| estimate.size_for(level));
+            match smaller.filter(|_| level > aim.level && size > 1 && attempt < CORRECTIONS) {
+                Some(smaller) => size = smaller.min(size - 1),
+                None => return Ok((chunked, after)),
+            }
+        }
+        unreachable!("the last attempt is kept")
+    }
+}

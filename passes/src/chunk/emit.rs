@@ -1,0 +1,160 @@
+//! Replaces a region with one `lowtide.Chunked` node.
+
+use lowtide_core::ir::{Dim, Editor, Graph, Node, Output, Type, ValueId};
+use lowtide_core::{Result, ensure};
+use lowtide_ops::Chunking;
+use rustc_hash::FxHashMap;
+
+use super::member::{Cut, Member};
+use super::outline::Outline;
+use super::region::Region;
+use super::terrain::Terrain;
+use crate::builder::Builder;
+
+pub(super) struct Emitter<'a> {
+    pub terrain: &'a Terrain,
+    pub region: &'a Region,
+    pub outline: &'a Outline,
+    pub chunking: Chunking,
+}
+
+impl Emitter<'_> {
+    /// It fails where a size cannot be worked out at run time, or a shape rule does not bear out an op's axes.
+    pub fn emit(&self, edit: &mut Editor) -> Result<ValueId> {
+        let Self { terrain, outline, .. } = self;
+        let is_dropped = |&step: &usize| outline.fate(step).is_member && !outline.fate(step).is_early;
+        let mut order: Vec<_> = (0..terrain.levels.len()).collect();
+        order.sort_by_key(|step| (!outline.fate(*step).is_early, !is_dropped(step)));
+        let dropped: Vec<_> = outline.span().filter(is_dropped).map(|step| terrain.id(step)).collect();
+        edit.set_order(&order.into_iter().map(|step| terrain.id(step)).collect::<Vec<_>>())?;
+
+        let (graph, operands) = (&terrain.graph, outline.inputs.iter().map(|&(value, _)| value));
+        let names: Vec<_> = outline.outputs.iter().map(|&(value, _)| graph.name_of(value)).collect();
+        let mut outer = Builder::new(edit, Some(dropped[0]), names[0], operands.clone().collect());
+        let mut node = self.chunking.node(operands);
+        if self.chunking.length.fixed().is_none() {
+            node.inputs.push(Some(outer.size(&self.chunking.length)?));
+        }
+        let mut body = Graph::new("", graph.opset(), graph.sizes().clone());
+        node.captures = self.fill(&mut body.edit(), &mut outer)?;
+        body.edit().finish()?;
+        node.bodies.insert("body".into(), body.into());
+        let results = outer.add(node, names.iter().copied())?;
+
+        for (&(old, _), &new) in outline.outputs.iter().zip(&results) {
+            ensure!(edit.graph().type_of(new) == graph.type_of(old), "its chunks do not add up to {}", graph.type_of(old));
+            edit.replace_value(old, new)?;
+        }
+        dropped.into_iter().for_each(|id| edit.remove(id));
+        results.iter().zip(names).for_each(|(&value, name)| edit.rename(value, name));
+        Ok(results[0])
+    }
+
+    /// A value's type in a window.
+    fn window_of(&self, value: ValueId, cut: Option<&Cut>) -> Type {
+        let ty = self.terrain.graph.type_of(value);
+        let dim = |(axis, dim): (usize, &Dim)| match cut.filter(|cut| cut.axis == axis) {
+            Some(cut) => dim - &cut.pace * (&self.chunking.length - self.chunking.window()),
+            None => dim.clone(),
+        };
+        Type::new(ty.dtype, ty.shape.iter().enumerate().map(dim))
+    }
+
+    /// Builds the body, and gives the outer values that it captures.
+    fn fill(&self, edit: &mut Editor, outer: &mut Builder) -> Result<Vec<ValueId>> {
+        let Self { terrain, region, outline, .. } = self;
+        let graph = &terrain.graph;
+        let mut inner = FxHashMap::default();
+        for (value, cut) in &outline.inputs {
+            inner.insert((*value, Some(cut)), edit.add_input(graph.name_of(*value), self.window_of(*value, Some(cut))));
+        }
+        let mut body = Body { builder: Builder::new(edit, None, &self.chunking.dim, Vec::new()), outer, captures: Vec::new(), window: None };
+        let mut results = FxHashMap::default();
+        for step in outline.body() {
+            let (original, member) = (terrain.node(step), &region.members[&step]);
+            let mut node = original.clone();
+            for (slot, value) in original.reads().filter(|&(slot, _)| !member.replaces(slot)) {
+                let operand = match member.cut(slot) {
+                    _ if region.is_inner(terrain, member, slot, value) => results[&value],
+                    Some(cut) => inner[&(value, Some(cut))],
+                    None => body.capture(value),
+                };
+                node.set_operand(slot, operand);
+            }
+            let types: Vec<_> = original.results().map(|(index, v)| self.window_of(v, member.outputs[index].as_ref())).collect();
+            self.scale(&mut node, member, &types[0], &mut body)?;
+            let mut declared = types.iter();
+            let output = |output: &Option<ValueId>| -> Output {
+                output.map_or("".into(), |value| (graph.name_of(value), declared.next().cloned()).into())
+            };
+            let copies = body.builder.add(node, original.outputs().iter().map(output))?;
+            for (((_, value), copy), ty) in original.results().zip(copies).zip(&types) {
+                let inferred = body.builder.graph().type_of(copy);
+                ensure!(inferred == ty, "a chunk of `{}` comes out as {inferred}, not {ty}", graph.name_of(value));
+                results.insert(value, copy);
+            }
+        }
+        outline.outputs.iter().for_each(|(value, _)| body.builder.edit.add_output(results[value]));
+        Ok(body.captures)
+    }
+
+    /// Makes what a node says of its own size true of a window, in which its first output is `ty`.
+    fn scale(&self, node: &mut Node, member: &Member, ty: &Type, body: &mut Body) -> Result<()> {
+        let planned = |dim: &Dim| dim.at(self.terrain.graph.sizes()).unwrap_or(1) as f64;
+        let share = planned(&self.chunking.window()) / planned(&self.chunking.length);
+        node.claims.cost = node.claims.cost.map(|cost| cost * share);
+        node.claims.workspace = (node.claims.workspace as f64 * share).ceil() as u64;
+        if let Some((slot, attr)) = member.axis.shape_list {
+            node.attrs.remove(attr);
+            node.inputs.resize(node.inputs.len().max(slot + 1), None);
+            node.inputs[slot] = Some(body.shape_list(&self.chunking, ty)?);
+        }
+        Ok(())
+    }
+}
+
+struct Body<'a, 'b, 'g, 'c, 'h> {
+    builder: Builder<'a, 'g>,
+    outer: &'b mut Builder<'c, 'h>,
+    captures: Vec<ValueId>,
+    /// The window's length, once something has needed it.
+    window: Option<ValueId>,
+}
+
+impl Body<'_, '_, '_, '_, '_> {
+    fn capture(&mut self, value: ValueId) -> ValueId {
+        let position = self.captures.iter().position(|&other| other == value).unwrap_or_else(|| {
+            self.builder.edit.add_capture(self.outer.graph().name_of(value), self.outer.graph().fact(value).clone());
+            self.captures.push(value);
+            self.captures.len() - 1
+        });
+        self.builder.graph().captures()[position]
+    }
+
+    /// The shape of `ty` as a vector: that of an empty window, plus the paces times the window's length.
+    fn shape_list(&mut self, chunking: &Chunking, ty: &Type) -> Result<ValueId> {
+        let [empty, unit] = [0, 1].map(|window| chunking.type_at(ty, &window.into()).shape);
+        let paces: Vec<_> = unit.iter().zip(&*empty).map(|(unit, empty)| unit - empty).collect();
+        let [empty, paces] = [&empty[..], &paces].map(|dims| self.outer.list(dims).map(|list| self.capture(list)));
+        let growth = self.window(chunking).and_then(|window| self.builder.op("Mul", [paces?, window]))?;
+        self.builder.op("Add", [empty?, growth])
+    }
+
+    /// Reads the window's length off the first input.
+    fn window(&mut self, chunking: &Chunking) -> Result<ValueId> {
+        if let Some(window) = self.window {
+            return Ok(window);
+        }
+        let input = self.builder.graph().inputs()[0];
+        let ty = self.builder.graph().type_of(input).clone();
+        let (axis, pace) = chunking.cut(&ty).unwrap_or((0, 1.into()));
+        let mut window = self.builder.length(input, axis)?;
+        for (op, size, neutral) in [("Sub", &chunking.type_at(&ty, &0.into()).shape[axis], 0), ("Div", &pace, 1)] {
+            if *size != neutral {
+                let size = self.outer.size(size).map(|size| self.capture(size))?;
+                window = self.builder.op(op, [window, size])?;
+            }
+        }
+        Ok(*self.window.insert(window))
+    }
+}

@@ -1,0 +1,157 @@
+//! `chunk`: computes the regions around the peak piece by piece, so that their large values never exist whole.
+//!
+//! Given a level, a [descent] covers every step above it with [regions](region), each the cheapest for the bytes that
+//! it takes off. A budget is that level; without one, bisection finds the lowest level that the overhead pays for.
+//! Where `recompute` follows, there are also descents that leave idle values to it, and the plans are compared by
+//! what the rest of the pipeline makes of them.
+
+mod descent;
+mod emit;
+mod estimate;
+mod member;
+mod outline;
+mod region;
+mod terrain;
+
+use descent::{Aim, Descent};
+use lowtide_core::ir::{DType, Graph, NodeId};
+use lowtide_core::pass::{Context, Pass};
+use lowtide_core::{Result, register_pass};
+use lowtide_ops::CHUNKED;
+use serde::{Deserialize, Serialize};
+use terrain::Counting;
+
+use crate::builder::Builder;
+
+const WORK: u64 = 4_000_000_000;
+
+/// A plan must take this share off the peak to be worth making, unless a budget asks for it.
+const LEAST_GAIN: f64 = 0.1;
+
+/// Bisection stops when the level is known to within this factor.
+const PRECISION: f64 = 1.08;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Chunk;
+
+register_pass!("chunk", Chunk, about("computes the regions around the peak piece by piece"));
+
+impl Pass for Chunk {
+    fn run(&self, cx: &mut Context) -> Result<()> {
+        let has_axes = |graph: &&Graph| graph.nodes().any(|(id, _)| !graph.site(id).axes().is_empty());
+        if !cx.graph().with_bodies().iter().any(has_axes) {
+            return Ok(());
+        }
+        let (plain, bounded) = cx.graph().dimension_names();
+        let is_free = |dim: &String| !plain.iter().chain(&bounded).any(|name| name.trim_end_matches('_') == dim);
+        let dim = ["chunk".to_owned()].into_iter().chain((2..).map(|n| format!("chunk{n}"))).find(is_free).unwrap_or_default();
+        let descent = Descent { work: cx.work(WORK), will_share: cx.runs_later("in-place"), dim, obstacle: None };
+        let mut search = Search { cx, descent, base: with_shapes_from_inputs(cx.graph()) };
+        let mut plans = search.plans()?;
+        if let Some((label, reason)) = search.descent.obstacle {
+            cx.note(format!("the peak is not chunked lower at `{label}`: {reason}"));
+        }
+
+        if cx.runs_later("recompute") && !plans.is_empty() {
+            let rank = |graph: &Graph| cx.outlook(graph.clone()).map(|end| cx.goal().rank(end.peak, end.cost.unwrap_or(0.0)));
+            let mut best = rank(cx.graph())?;
+            for plan in std::mem::take(&mut plans) {
+                let rank = rank(&plan)?;
+                if rank < best {
+                    (best, plans) = (rank, vec![plan]);
+                }
+            }
+        }
+        let Some(plan) = plans.pop() else { return Ok(()) };
+        let regions = |graph: &Graph| graph.with_bodies().iter().flat_map(|g| g.nodes()).filter(|(_, n)| n.op == CHUNKED).count();
+        let count = regions(&plan).saturating_sub(regions(cx.graph())) as u64;
+        let replace = |edit: &mut lowtide_core::ir::Editor| {
+            edit.replace_graph(plan);
+            Ok(count)
+        };
+        let count = cx.rewrite("", replace)?;
+        cx.count("regions chunked", count.unwrap_or(0));
+        Ok(())
+    }
+}
+
+struct Search<'a, 'c> {
+    cx: &'a Context<'c>,
+    descent: Descent,
+    base: Graph,
+}
+
+impl Search<'_, '_> {
+    fn plans(&mut self) -> Result<Vec<Graph>> {
+        let (budget, peak) = (self.cx.goal().bytes, self.peak(Counting::All));
+        if budget.is_some_and(|budget| peak <= budget) {
+            return Ok(Vec::new());
+        }
+        let mut plans = Vec::from_iter(self.lowest(Counting::All, budget, peak)?);
+        let firm = if self.cx.runs_later("recompute") { self.peak(Counting::Firm) } else { peak };
+        if (firm as f64) < peak as f64 * (1.0 - LEAST_GAIN) {
+            // The lower the level, the more room is left for values that need not be recomputed.
+            let highest = budget.unwrap_or(firm).min(firm - firm / 8);
+            for level in [highest, highest / 2, highest / 4, highest / 8] {
+                let Some((plan, _)) = self.reach(Counting::Firm, level)? else { break };
+                plans.push(plan);
+            }
+        }
+        Ok(plans)
+    }
+
+    fn peak(&mut self, counting: Counting) -> u64 {
+        self.descent.survey(&self.base, self.cx.settings(), counting).peak()
+    }
+
+    fn reach(&mut self, counting: Counting, level: u64) -> Result<Option<(Graph, u64)>> {
+        let aim = Aim { level, counting, max_cost: self.cx.goal().cost.unwrap_or(f64::INFINITY) };
+        self.descent.reach(&self.base, self.cx.settings(), aim)
+    }
+
+    /// The plan for the budget, or else the one with the lowest level.
+    fn lowest(&mut self, counting: Counting, budget: Option<u64>, peak: u64) -> Result<Option<Graph>> {
+        if let Some((plan, _)) = budget.map(|budget| self.reach(counting, budget)).transpose()?.flatten() {
+            return Ok(Some(plan));
+        }
+        let first = (peak as f64 * (1.0 - LEAST_GAIN)) as u64;
+        let Some((mut best, mut reached)) = self.reach(counting, first)?.filter(|_| first > 0) else { return Ok(None) };
+        let outputs: u64 = self.base.outputs().iter().map(|&output| self.base.bytes(output)).sum();
+        let mut failed = budget.unwrap_or(0).max(outputs).max(peak / 1024).max(1);
+        while reached as f64 > failed as f64 * PRECISION && reached > failed + 1 && !self.descent.work.is_spent() {
+            let level = ((u128::from(reached) * u128::from(failed)).isqrt() as u64).max(failed + 1);
+            match self.reach(counting, level)? {
+                Some(lower) => (best, reached) = lower,
+                None => failed = level,
+            }
+        }
+        Ok(Some(best))
+    }
+}
+
+/// The graph with shapes read off its inputs, at the start, so that no value has to exist whole for its shape's sake.
+fn with_shapes_from_inputs(graph: &Graph) -> Graph {
+    let mut graph = graph.clone();
+    let (order, mut edit) = (graph.order(), graph.edit());
+    let mut builder = Builder::new(&mut edit, order.first().copied(), "shape", Vec::new());
+    for id in order {
+        let (graph, node): (_, _) = (builder.graph(), builder.graph().node(id));
+        let Some(shape) = node.output(0).filter(|_| asks_for_shape(graph, id)) else { continue };
+        // A size that depends on data stays where it is asked for.
+        if let Some(Ok(list)) = graph.fact(shape).dims().map(|dims| builder.list(&dims)) {
+            if builder.graph().fact(list) == builder.graph().fact(shape) {
+                builder.edit.replace_uses(shape, list);
+            }
+        }
+    }
+    crate::dce::remove_dead_nodes(&mut graph);
+    graph
+}
+
+/// Whether a node gives a vector that is known beforehand, from a result that is not.
+fn asks_for_shape(graph: &Graph, id: NodeId) -> bool {
+    let node = graph.node(id);
+    let is_vector = |fact: &lowtide_core::ir::Fact| fact.settled().is_some() && (fact.ty.dtype, fact.ty.rank()) == (DType::I64, 1);
+    matches!(node.outputs(), &[Some(value)] if is_vector(graph.fact(value)))
+        && node.reads().any(|(_, value)| graph.fact(value).known.is_none() && graph.producer(value).is_some())
+}

@@ -1,0 +1,150 @@
+//! The graph as the search sees it: steps, the bytes live at each, and the ways in which each can be cut.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use lowtide_core::Settings;
+use lowtide_core::analysis::{Aliasing, Analyses, Liveness, Timeline, Uses};
+use lowtide_core::ir::{Graph, IdMap, Node, NodeId, Origin, Share, ValueId};
+
+use super::member::Member;
+
+/// What is counted towards the level of a step.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Counting {
+    All,
+    /// Leaves out the values that idle, where `recompute` could drop them.
+    Firm,
+}
+
+pub(super) struct Terrain {
+    /// The graph with the sharing that it will end up with. Its ids are those of the graph that is being chunked.
+    pub graph: Graph,
+    pub aliasing: Rc<Aliasing>,
+    pub liveness: Rc<Liveness>,
+    uses: Rc<Uses>,
+    pub levels: Vec<u64>,
+    pub costs: Vec<f64>,
+    /// The value that each one is a view of, or else itself.
+    pub homes: IdMap<ValueId, ValueId>,
+    /// For each home, its bytes unless they are counted apart.
+    pub bytes: IdMap<ValueId, u64>,
+    /// For each home, the bytes that it counts for while it idles.
+    pub idle_bytes: IdMap<ValueId, u64>,
+    /// For each home, the last step that reads it or a view of it.
+    pub ends: IdMap<ValueId, usize>,
+    /// The homes that end at each step.
+    pub ending: Vec<Vec<ValueId>>,
+    /// The idle bytes of the homes that exist before each step, and are needed in or after it.
+    pub entering: Vec<u64>,
+    ways: Vec<OnceCell<Vec<Member>>>,
+}
+
+impl Terrain {
+    pub fn new(graph: Graph, settings: &Settings, counting: Counting) -> Self {
+        let analyses = Analyses::new(&graph, settings);
+        let (aliasing, liveness) = (analyses.get::<Aliasing>(), analyses.get::<Liveness>());
+        let (uses, levels, count) = (analyses.get(), analyses.get::<Timeline>().live().to_vec(), liveness.step_count());
+        let mut terrain = Self {
+            costs: graph.nodes().map(|(id, _)| graph.site(id).cost().unwrap_or(0.0)).collect(),
+            homes: graph.value_map(graph.values().next().unwrap_or_else(|| unreachable!("it has a peak"))),
+            bytes: graph.value_map(0),
+            idle_bytes: graph.value_map(0),
+            ends: graph.value_map(0),
+            ending: vec![Vec::new(); count + 1],
+            entering: vec![0; count + 2],
+            ways: vec![OnceCell::new(); count],
+            graph,
+            aliasing,
+            liveness,
+            uses,
+            levels,
+        };
+        terrain.find_homes(counting);
+        if counting == Counting::Firm {
+            terrain.discount_idle_values();
+        }
+        terrain
+    }
+
+    fn find_homes(&mut self, counting: Counting) {
+        let graph = &self.graph;
+        for value in graph.values() {
+            let source = match *graph.origin(value) {
+                Origin::Result(id, index) => match graph.node(id).share(index) {
+                    Some(Share::View(slot)) => graph.node(id).operand(slot),
+                    _ => None,
+                },
+                _ => None,
+            };
+            let home = source.map_or(value, |source| self.homes[source]);
+            self.homes[value] = home;
+            self.ends[home] = self.ends[home].max(self.liveness.last_use(value));
+        }
+        let homes = graph.values().filter(|&v| self.homes[v] == v && !self.aliasing.buffer_of(v).is_apart);
+        for home in homes.collect::<Vec<_>>() {
+            let is_repeatable = graph.producer(home).map(|id| graph.site(id)).is_some_and(|s| s.is_pure() && s.cost().is_some());
+            let can_be_dropped = counting == Counting::Firm && is_repeatable && self.ends[home] < self.levels.len();
+            let idle = if can_be_dropped { 0 } else { graph.bytes(home) };
+            (self.bytes[home], self.idle_bytes[home]) = (graph.bytes(home), idle);
+            self.ending[self.ends[home]].push(home);
+            let (from, to) = (self.step_of(home).map_or(0, |step| step + 1), self.ends[home] + 1);
+            self.entering[from] = self.entering[from].wrapping_add(idle);
+            self.entering[to] = self.entering[to].wrapping_sub(idle);
+        }
+        (1..self.entering.len()).for_each(|step| self.entering[step] = self.entering[step].wrapping_add(self.entering[step - 1]));
+    }
+
+    fn discount_idle_values(&mut self) {
+        for (step, &id) in self.liveness.order().iter().enumerate() {
+            let node = self.graph.node(id);
+            let mut homes: Vec<_> = node.reads().map(|(_, value)| self.homes[value]).collect();
+            homes.sort_unstable();
+            homes.dedup();
+            let read: u64 = homes.into_iter().map(|home| self.bytes[home] - self.idle_bytes[home]).sum();
+            let fresh = node.results().filter(|&(index, _)| node.share(index).is_none());
+            let written: u64 = fresh.map(|(_, value)| self.bytes[value]).sum();
+            self.levels[step] = self.levels[step].min(self.entering[step] + read + written + self.liveness.workspace(id));
+        }
+    }
+
+    pub fn peak(&self) -> u64 {
+        self.levels.iter().copied().max().unwrap_or(0)
+    }
+
+    pub fn id(&self, step: usize) -> NodeId {
+        self.liveness.order()[step]
+    }
+
+    pub fn node(&self, step: usize) -> &Node {
+        self.graph.node(self.id(step))
+    }
+
+    /// The step that computes a value.
+    pub fn step_of(&self, value: ValueId) -> Option<usize> {
+        self.graph.producer(value).map(|id| self.liveness.step(id))
+    }
+
+    pub fn readers(&self, value: ValueId) -> impl Iterator<Item = usize> {
+        self.uses.readers(value).iter().map(|&id| self.liveness.step(id))
+    }
+
+    /// The ways in which a step can be cut, each at its finest.
+    pub fn ways(&self, step: usize) -> &[Member] {
+        self.ways[step].get_or_init(|| Member::ways(&self.graph.site(self.id(step))))
+    }
+
+    /// The steps around which to look for a region that lowers `step`.
+    pub fn seeds(&self, step: usize) -> Vec<usize> {
+        let is_live = |&home: &ValueId| self.step_of(home).is_some_and(|first| first <= step) && self.ends[home] >= step;
+        let largest = self.graph.values().filter(is_live).max_by_key(|&home| self.bytes[home]);
+        let node = self.node(step);
+        let handled = node.reads().chain(node.results()).map(|(_, value)| self.bytes[self.homes[value]]).max();
+        let mut seeds = vec![step];
+        // A step that handles only small values, or cannot be cut, may merely lie between those that matter.
+        if let Some(home) = largest.filter(|&home| self.ways(step).is_empty() || handled < Some(self.bytes[home] / 2)) {
+            seeds.extend(self.step_of(home).into_iter().chain([self.ends[home]]).filter(|&s| s != step && s < self.levels.len()));
+        }
+        seeds
+    }
+}
