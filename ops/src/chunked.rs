@@ -1,7 +1,6 @@
 //! A region that is computed piece by piece.
 
-use lowtide_core::ir::{Graph, Node};
-use lowtide_core::op::Part;
+use lowtide_core::ir::{Graph, Node, ValueId};
 
 use crate::prelude::*;
 
@@ -76,7 +75,7 @@ impl Chunking {
     }
 
     /// A node with these attributes. It still needs its body and captures, and its length if that is not fixed.
-    pub fn node(&self, operands: impl IntoIterator<Item = lowtide_core::ir::ValueId>) -> Node {
+    pub fn node(&self, operands: impl IntoIterator<Item = ValueId>) -> Node {
         let way = |part: &Part| ACCUMULATIONS.iter().find(|(_, other)| other == part).map_or("concat", |way| way.0);
         let mut node = Node::new(CHUNKED, operands)
             .with_attr("dim", self.dim.as_str())

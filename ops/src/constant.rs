@@ -1,5 +1,7 @@
 //! Values that are written into the graph.
 
+use lowtide_core::op::Axis;
+
 use crate::prelude::*;
 
 const VALUE_ATTRS: Signature =
@@ -14,6 +16,10 @@ register_op! {
         .kernel(|site| repeating(literal(site)?.ok_or_else(|| Error::new("it has no value"))?)),
     OpDef::new("ConstantOfShape", 0..=1, constant_of_shape)
         .attrs(&[("value", Any), ("shape", Ints)])
+        .axes(|site| {
+            let along = |axis| Axis::new([], [Part::Along(axis)]).with_shape_list(0, "shape");
+            Ok((0..site.output(0).map_or(0, Type::rank)).map(along).collect())
+        })
         .kernel(|site| repeating(filler(site)?)),
 }
 

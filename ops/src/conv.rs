@@ -1,5 +1,7 @@
 //! Convolution and its transpose.
 
+use lowtide_core::op::Axis;
+
 use crate::activation::followed_by_activation;
 use crate::convolve::Convolution;
 use crate::gemm::Multiply;
@@ -10,12 +12,13 @@ use crate::window::{Slide, output_shape, window_attrs};
 pub(crate) const CONV_ATTRS: Signature = window_attrs![("group", Int)];
 
 register_op! {
-    OpDef::new("Conv", 2..=3, conv_rule).attrs(CONV_ATTRS).flops(conv_flops::<1>).kernel(|site| {
+    OpDef::new("Conv", 2..=3, conv_rule).attrs(CONV_ATTRS).axes(conv_axes).flops(conv_flops::<1>).kernel(|site| {
         let kernel = in_lanes!(site; f32, f64 => |call| conv::<L>(call).map(drop))?;
         Ok(convolution(site, 1)?.with_scratch(kernel, site, site.input(0)?.dtype))
     }),
     OpDef::new("ConvTranspose", 2..=3, transposed_rule)
         .attrs(window_attrs![("group", Int), ("output_padding", Ints), ("output_shape", Ints)])
+        .axes(transposed_axes)
         .flops(|site| Some(per_input::<2>(site)? * work(site, &site.input(1).ok()?.shape[1..])?))
         .kernel(|site| {
             let kernel = in_lanes!(site; f32, f64 => conv_transpose::<L>)?;
@@ -26,6 +29,7 @@ register_op! {
         .flops(conv_flops::<1>),
     OpDef::new("com.microsoft.FusedConv", 2..=4, conv_rule)
         .attrs(window_attrs![("group", Int), ("activation", Text), ("activation_params", Floats)])
+        .axes(|site| if site.operand(3).is_none() { image_axes(site, 1) } else { Ok(Vec::new()) })
         .flops(conv_flops::<1>)
         .kernel(|site| Ok(convolution(site, 1)?.with_scratch(followed_by_activation(site, conv)?, site, DType::F32))),
 }
@@ -62,6 +66,29 @@ pub(crate) fn conv_shape(site: &Site, filters: usize, bias: usize) -> Result<Vec
     );
     expect_shape(site, bias, &w.shape[..1])?;
     Ok(output_shape(&x.shape[0], &w.shape[0], Slide::forward(site, &x.shape[2..], &w.shape[2..])?))
+}
+
+/// The batch and the spatial axes of a convolution with the filters in this slot.
+pub(crate) fn image_axes(site: &Site, filters: usize) -> Axes {
+    let (x, w, _) = operands(site, filters)?;
+    let slides = Slide::forward(site, &x.shape[2..], &w.shape[2..])?;
+    let spatial = slides.iter().zip(2..).filter_map(|(slide, axis)| slide.forward_axis(site, axis));
+    Ok([carried(site, 0, 0)].into_iter().chain(spatial).collect())
+}
+
+fn conv_axes(site: &Site) -> Axes {
+    let (mut axes, is_dense) = (image_axes(site, 1)?, operands(site, 1)?.2 == 1);
+    axes.extend(is_dense.then(|| Axis::new([None, Some(0), Some(0)], [Part::Along(1)])));
+    let is_linear = is_dense && site.operand(2).is_none() && can_accumulate(site);
+    axes.extend(is_linear.then(|| Axis::new([Some(1), Some(1)], [Part::Sum])));
+    Ok(axes)
+}
+
+fn transposed_axes(site: &Site) -> Axes {
+    let (x, w, _) = operands(site, 1)?;
+    let slides = Slide::backward(site, &x.shape[2..], &w.shape[2..])?;
+    let spatial = slides.iter().zip(2..).filter_map(|(slide, axis)| slide.backward_axis(site, axis));
+    Ok([carried(site, 0, 0)].into_iter().chain(spatial).collect())
 }
 
 pub(crate) fn conv_flops<const FILTERS: usize>(site: &Site) -> Option<f64> {

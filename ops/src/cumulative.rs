@@ -7,6 +7,7 @@ const fn cumulative(name: &'static str) -> OpDef {
     OpDef::new(name, 1..=2, |site| running_axis(site).and_then(|_| like_first(site)))
         .attrs(&[("axis", Int), ("exclusive", Int), ("reverse", Int)])
         .may_overwrite(&[0])
+        .axes(|site| running_axis(site).and_then(|busy| untouched(site, 1, |axis| busy.is_some_and(|b| b != axis))))
         .flops(per_input::<1>)
 }
 

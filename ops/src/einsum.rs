@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use lowtide_core::op::Axis;
+
 use crate::gemm::{Blend, Matrix, Multiply};
 use crate::prelude::*;
 
@@ -9,6 +11,7 @@ register_op! {
     OpDef::new("Einsum", 1..=MANY, rule)
         .attrs(&[("equation", Text)])
         .reads_strided()
+        .axes(einsum_axes)
         .flops(|site| Some(2.0 * work(site, &Equation::of(site).ok()?.sizes.into_values().collect::<Vec<_>>())?))
         .kernel(|site| in_lanes!(site; f32, f64, i64 => einsum::<L>)),
 }
@@ -67,6 +70,21 @@ impl Equation {
         ensure!(result.iter().enumerate().all(is_sound), "the result of `{text}` has a letter that is new or repeated");
         Ok(Self { operands, result, sizes })
     }
+}
+
+fn einsum_axes(site: &Site) -> Axes {
+    let Equation { operands, result, sizes } = Equation::of(site)?;
+    let along = |(label, size): (&Label, &Dim)| {
+        let cut = |(slot, labels): (usize, &Vec<Label>)| match labels.iter().position(|other| other == label) {
+            Some(axis) if labels[axis + 1..].contains(label) => None,
+            Some(axis) => Axis::broadcast(&site.input(slot).ok()?.shape[axis..=axis], std::slice::from_ref(size), 0).map(|cut| cut.and(Some(axis))),
+            None => Some(None),
+        };
+        let part = result.iter().position(|other| other == label).map(Part::Along);
+        let operands: Option<Vec<_>> = operands.iter().enumerate().map(cut).collect();
+        Some(Axis::new(operands?, [part.or(can_accumulate(site).then_some(Part::Sum))?]))
+    };
+    Ok(sizes.iter().filter_map(along).collect())
 }
 
 fn rule(site: &Site) -> Facts {

@@ -1,5 +1,7 @@
 //! Ops that read or write the elements that another operand points to.
 
+use lowtide_core::op::Axis;
+
 use crate::prelude::*;
 
 const fn scatter(name: &'static str, rule: fn(&Site) -> Facts) -> OpDef {
@@ -11,7 +13,7 @@ const fn lookup(name: &'static str, rule: fn(&Site) -> Facts) -> OpDef {
 }
 
 register_op! {
-    lookup("Gather", gather_rule).kernel(|_| Ok(Kernel::new(gather))),
+    lookup("Gather", gather_rule).axes(gather_axes).kernel(|_| Ok(Kernel::new(gather))),
     lookup("GatherElements", |site| one(site.input(0)?.dtype, picked_elements(site)?))
         .kernel(|_| Ok(Kernel::new(|call| read_places(call, element_places(call)?)))),
     lookup("GatherND", |site| one(site.input(0)?.dtype, picked_slices(site)?))
@@ -45,6 +47,14 @@ pub(crate) fn gather_shape(site: &Site, axis: usize) -> Result<Vec<Dim>> {
 fn gather_rule(site: &Site) -> Facts {
     let x = site.input(0)?;
     one(x.dtype, gather_shape(site, site.axis(0, x.rank())?)?)
+}
+
+fn gather_axes(site: &Site) -> Axes {
+    let (rank, added) = (site.input(0)?.rank(), indices(site)?.rank());
+    let picked = site.axis(0, rank)?;
+    let of_data = (0..rank).filter(|&axis| axis != picked);
+    let of_data = of_data.map(|axis| carried(site, axis, if axis < picked { axis } else { axis + added - 1 }));
+    Ok(of_data.chain((0..added).map(|axis| Axis::new([None, Some(axis)], [Part::Along(picked + axis)]))).collect())
 }
 
 /// The shape of what is picked where each index stands for one element.

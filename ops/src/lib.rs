@@ -10,6 +10,7 @@ mod control;
 mod conv;
 mod convolve;
 mod cumulative;
+mod cuts;
 mod einsum;
 mod element_type;
 mod elementwise;
@@ -49,10 +50,11 @@ pub use fused::FUSED;
 mod prelude {
     pub(crate) use lowtide_core::ir::{Attr, DType, Dim, Fact, Layout, Tensor, Type, Window};
     pub(crate) use lowtide_core::op::AttrKind::{self, *};
-    pub(crate) use lowtide_core::op::{Call, Formula, Kernel, Lane, OpDef, Operand, Site, count};
+    pub(crate) use lowtide_core::op::{Call, Formula, Kernel, Lane, OpDef, Operand, Part, Site, count};
     pub(crate) use lowtide_core::{Error, Result, bail, ensure, register_op};
 
     pub(crate) use crate::args::*;
+    pub(crate) use crate::cuts::*;
     pub(crate) use crate::lanes::*;
     pub(crate) use crate::shapes::*;
 

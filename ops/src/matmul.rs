@@ -1,5 +1,7 @@
 //! Products of matrices.
 
+use lowtide_core::op::Axis;
+
 use crate::activation::followed_by_activation;
 use crate::gemm::{Blend, Multiply, multiply_stacks};
 use crate::prelude::*;
@@ -17,7 +19,7 @@ const GEMM_ATTRS: Signature = &[
 ];
 
 const fn product(name: &'static str, most_operands: usize, rule: fn(&Site) -> Facts) -> OpDef {
-    OpDef::new(name, 2..=most_operands, rule).reads_strided().flops(product_flops)
+    OpDef::new(name, 2..=most_operands, rule).reads_strided().flops(product_flops).axes(product_axes)
 }
 
 register_op! {
@@ -62,6 +64,40 @@ fn oriented(site: &Site, factor: usize, ty: &Type) -> Type {
 /// The shape of the first operand times that in `slot`, each transposed as the attributes ask.
 pub(crate) fn product_with(site: &Site, slot: usize) -> Result<Vec<Dim>> {
     product_shape(site, &oriented(site, 0, site.input(0)?), &oriented(site, 1, site.input(slot)?))
+}
+
+/// The axes of the result, with the cuts of the first operand and of the factor in `slot`.
+pub(crate) fn outer_axes(site: &Site, slot: usize) -> Axes {
+    let (factors, to) = ([site.input(0)?, site.input(slot)?], product_with(site, slot)?);
+    let orders = [0, 1].map(|factor| orientation(site, factor, factors[factor].rank()));
+    let stacked = to.len() - factors.iter().filter(|ty| ty.rank() > 1).count();
+    let along = |axis: usize| {
+        let mut operands = vec![None; slot + 1];
+        for (factor, (order, slot)) in orders.iter().zip([0, slot]).enumerate() {
+            let (shape, rank) = (oriented(site, factor, factors[factor]).shape, order.len());
+            let own = match axis == [stacked, to.len() - 1][factor] && rank > 1 {
+                _ if axis < stacked => Axis::broadcast(&shape[..rank.saturating_sub(2)], &to[..stacked], axis)?,
+                is_outer => is_outer.then(|| rank - 2 + factor),
+            };
+            operands[slot] = own.map(|own| order[own]);
+        }
+        Some(Axis::new(operands, [Part::Along(axis)]))
+    };
+    Ok((0..to.len()).filter_map(along).collect())
+}
+
+fn product_axes(site: &Site) -> Axes {
+    let (mut axes, to, addend) = (outer_axes(site, 1)?, product_with(site, 1)?, site.input(2).ok());
+    axes.retain_mut(|axis| match (addend, axis.outputs[0]) {
+        (Some(addend), Part::Along(at)) => Axis::broadcast(&addend.shape, &to, at).map(|cut| axis.operands.push(cut)).is_some(),
+        _ => true,
+    });
+    let is_linear = addend.is_none() && site.attr("activation").is_none() && !site.node().op.ends_with("Gelu");
+    if is_linear && can_accumulate(site) {
+        let inner = |(factor, rank): (usize, usize)| Some(orientation(site, factor, rank)[rank.saturating_sub(1 + factor)]);
+        axes.push(Axis::new([(0, site.input(0)?.rank()), (1, site.input(1)?.rank())].map(inner), [Part::Sum]));
+    }
+    Ok(axes)
 }
 
 pub(crate) fn product_flops(site: &Site) -> Option<f64> {

@@ -5,18 +5,20 @@ use crate::prelude::*;
 const BLOCK_ATTRS: Signature = &[("blocksize", Int), ("mode", Text)];
 
 register_op! {
-    OpDef::new("Concat", 1..=MANY, concat).attrs(&[("axis", Int)]).assembly(concat_offsets).kernel(|_| Ok(Kernel::new(join))),
-    OpDef::new("Tile", 1..=2, tile_rule).attrs(&[("repeats", Ints)]).moves().reads_strided().kernel(|_| Ok(Kernel::new(tile))),
+    OpDef::new("Concat", 1..=MANY, concat).attrs(&[("axis", Int)]).axes(concat_axes).assembly(concat_offsets).kernel(|_| Ok(Kernel::new(join))),
+    OpDef::new("Tile", 1..=2, tile_rule).attrs(&[("repeats", Ints)]).axes(tile_axes).moves().reads_strided().kernel(|_| Ok(Kernel::new(tile))),
     OpDef::new("Pad", 1..=4, pad_rule)
         .attrs(&[("axes", Ints), ("mode", Text), ("pads", Ints), ("value", Float)])
         .copy_if(|site| margins(site).is_ok_and(|margins| margins.iter().flatten().all(|margin| *margin == 0)))
+        .axes(pad_axes)
         .kernel(pad_kernel),
     OpDef::new("Trilu", 1..=2, |site| site.at_least(0, 2).and(site.scalar("k", 1)).and_then(|_| like_first(site)))
         .attrs(&[("k", Int), ("upper", Int)])
         .may_overwrite(&[0])
+        .axes(|site| site.input(0).and_then(|x| untouched(site, 1, |axis| axis + 2 < x.rank())))
         .kernel(|_| Ok(Kernel::new(triangle))),
-    OpDef::new("DepthToSpace", 1..=1, depth_to_space_rule).attrs(BLOCK_ATTRS).kernel(|_| Ok(Kernel::new(depth_to_space))),
-    OpDef::new("SpaceToDepth", 1..=1, space_to_depth_rule).attrs(BLOCK_ATTRS).kernel(|_| Ok(Kernel::new(space_to_depth))),
+    OpDef::new("DepthToSpace", 1..=1, depth_to_space_rule).attrs(BLOCK_ATTRS).axes(block_axes).kernel(|_| Ok(Kernel::new(depth_to_space))),
+    OpDef::new("SpaceToDepth", 1..=1, space_to_depth_rule).attrs(BLOCK_ATTRS).axes(block_axes).kernel(|_| Ok(Kernel::new(space_to_depth))),
     OpDef::new("ReverseSequence", 2..=2, reverse_rule)
         .attrs(&[("batch_axis", Int), ("time_axis", Int)])
         .kernel(|_| Ok(Kernel::new(reverse_sequences))),
@@ -43,6 +45,11 @@ pub(crate) fn join_types(site: &Site, parts: &[&Type]) -> Result<Vec<Dim>> {
         shape[axis] = &shape[axis] + &part.shape[axis];
     }
     Ok(shape)
+}
+
+fn concat_axes(site: &Site) -> Axes {
+    let joined = site.axis(0, site.input(0)?.rank())?;
+    untouched(site, MANY, |axis| axis != joined)
 }
 
 fn concat_offsets(site: &Site) -> Option<Vec<Dim>> {
@@ -73,6 +80,11 @@ fn tile_rule(site: &Site) -> Facts {
     one(x.dtype, x.shape.iter().zip(repeats).map(|(size, times)| size * times))
 }
 
+fn tile_axes(site: &Site) -> Axes {
+    let x = site.input(0)?;
+    untouched(site, 1, |axis| site.output(0).is_some_and(|tiled| tiled.shape[axis] == x.shape[axis]))
+}
+
 fn tile(call: &mut Call) -> Result<()> {
     let x = call.input(0)?;
     let shape = x.shape().iter().zip(call.shape(0)).flat_map(|(&size, tiled)| [tiled / size, size]).collect();
@@ -101,6 +113,16 @@ fn pad_rule(site: &Site) -> Facts {
     site.choice("mode", PAD_MODES)?;
     let sizes = site.input(0)?.shape.iter().zip(margins(site)?);
     one(common_dtype(site, [0, 2])?, sizes.map(|(size, [before, after])| size + before + after))
+}
+
+fn pad_axes(site: &Site) -> Axes {
+    let is_local = matches!(site.text("mode"), None | Some("constant" | "edge"));
+    let along = |(axis, margins): (usize, [Dim; 2])| match margins.map(|margin| u64::try_from(margin.fixed()?).ok()) {
+        [Some(0), Some(0)] => Some(carried(site, axis, axis)),
+        [Some(before), Some(after)] if is_local => Some(carried(site, axis, axis).with_halo(1, 1, [before, after])),
+        _ => None,
+    };
+    Ok(margins(site)?.into_iter().enumerate().filter_map(along).collect())
 }
 
 fn pad_kernel(site: &Site) -> Result<Kernel> {
@@ -163,6 +185,10 @@ fn triangle(call: &mut Call) -> Result<()> {
 /// The side of a block, and whether the channel varies more slowly than the place in the block.
 fn blocks(site: &Site) -> Result<(i64, bool)> {
     Ok((site.positive("blocksize", None)?, site.choice("mode", &["DCR", "CRD"])? == "CRD"))
+}
+
+fn block_axes(site: &Site) -> Axes {
+    Ok([0, 2, 3].map(|axis| carried(site, axis, axis)).into())
 }
 
 fn depth_to_space_rule(site: &Site) -> Facts {

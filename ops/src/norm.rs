@@ -11,24 +11,28 @@ const fn norm(name: &'static str, operands: std::ops::RangeInclusive<usize>, rul
 const LAYER_ATTRS: Signature = &[("axis", Int), ("epsilon", Float), ("stash_type", Any)];
 
 register_op! {
-    norm("LayerNormalization", 2..=3, layer_rule).attrs(LAYER_ATTRS).kernel(|site| by_layers(site, Centre::Mean)),
-    norm("RMSNormalization", 2..=2, rms_rule).attrs(LAYER_ATTRS).kernel(|site| by_layers(site, Centre::Zero)),
+    norm("LayerNormalization", 2..=3, layer_rule).attrs(LAYER_ATTRS).axes(layer_axes).kernel(|site| by_layers(site, Centre::Mean)),
+    norm("RMSNormalization", 2..=2, rms_rule).attrs(LAYER_ATTRS).axes(layer_axes).kernel(|site| by_layers(site, Centre::Zero)),
     // ONNX Runtime's name for the same, which it puts among the standard ops.
-    norm("SimplifiedLayerNormalization", 2..=2, rms_rule).attrs(LAYER_ATTRS).kernel(|site| by_layers(site, Centre::Zero)),
-    norm("InstanceNormalization", 3..=3, channel_rule).attrs(&[("epsilon", Float)]).kernel(|site| in_floats(site, by_groups)),
+    norm("SimplifiedLayerNormalization", 2..=2, rms_rule).attrs(LAYER_ATTRS).axes(layer_axes).kernel(|site| by_layers(site, Centre::Zero)),
+    norm("InstanceNormalization", 3..=3, channel_rule).axes(by_batch).attrs(&[("epsilon", Float)]).kernel(|site| in_floats(site, by_groups)),
     norm("GroupNormalization", 3..=3, group_rule)
+        .axes(by_batch)
         .attrs(&[("epsilon", Float), ("num_groups", Int), ("stash_type", Any)])
         .kernel(|site| in_floats(site, by_groups)),
     norm("BatchNormalization", 5..=5, batch_rule)
+        .axes(|site| untouched(site, 1, |axis| axis != 1 && !site.flag("training_mode", false) && !site.has_output(1)))
         .attrs(&[("epsilon", Float), ("momentum", Float), ("spatial", Int), ("training_mode", Int)])
         .flops(per_input::<2>)
         .kernel(batch_kernel),
     norm("LpNormalization", 1..=1, |site| site.axis(-1, site.input(0)?.rank()).and_then(|_| like_first(site)))
         .attrs(&[("axis", Int), ("p", Int)])
+        .axes(beside_axis::<-1>)
         .kernel(lp_kernel),
     norm("MeanVarianceNormalization", 1..=1, like_first).attrs(&[("axes", Ints), ("epsilon", Float)]),
     OpDef::new("LRN", 1..=1, |site| site.at_least(0, 2).and(site.positive("size", None)).and_then(|_| like_first(site)))
         .attrs(&[("alpha", Float), ("beta", Float), ("bias", Float), ("size", Int)])
+        .axes(|site| untouched(site, 1, |axis| axis != 1))
         .flops(per_input::<20>)
         .kernel(|site| in_floats(site, local_response)),
 }
@@ -40,6 +44,11 @@ fn layer_rule(site: &Site) -> Facts {
     let kept = (0..x.rank()).map(|other| if other < axis { x.shape[other].clone() } else { 1.into() });
     let statistic = tensor(site.dtype("stash_type")?.unwrap_or(DType::F32), kept);
     Ok(vec![x.clone().into(), statistic.clone(), statistic])
+}
+
+fn layer_axes(site: &Site) -> Axes {
+    let first_busy = site.axis(-1, site.input(0)?.rank())?;
+    untouched(site, 3, |axis| axis < first_busy)
 }
 
 fn rms_rule(site: &Site) -> Facts {

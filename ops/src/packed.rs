@@ -12,6 +12,7 @@ const COLUMNS: usize = 64;
 register_op! {
     OpDef::new("com.microsoft.MatMulNBits", 3..=6, product_rule)
         .attrs(&[("K", Int), ("N", Int), ("accuracy_level", Int), ("bits", Int), ("block_size", Int), ("weight_prepacked", Int)])
+        .axes(|site| site.input(0).and_then(|x| untouched(site, 1, |axis| axis + 1 < x.rank())))
         .flops(product_flops)
         .kernel(product_kernel),
     OpDef::new("com.microsoft.MatMulBnb4", 3..=3, product_rule)

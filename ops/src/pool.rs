@@ -6,7 +6,7 @@ use crate::stencil::{self, Stencil};
 use crate::window::{Slide, kernel_shape, output_shape, window_attrs};
 
 const fn pool(name: &'static str, rule: fn(&Site) -> Facts) -> OpDef {
-    OpDef::new(name, 1..=1, rule).flops(pool_flops)
+    OpDef::new(name, 1..=1, rule).axes(pool_axes).flops(pool_flops)
 }
 
 register_op! {
@@ -32,6 +32,13 @@ fn slides(site: &Site, shape: &[Dim]) -> Result<Vec<Slide>> {
 fn pool_rule(site: &Site) -> Facts {
     let x = site.at_least(0, 3)?;
     one(x.dtype, pooled(site, &x.shape)?)
+}
+
+fn pool_axes(site: &Site) -> Axes {
+    let slides = slides(site, &site.input(0)?.shape)?;
+    let spatial = slides.iter().zip(2..).filter_map(|(slide, axis)| slide.forward_axis(site, axis));
+    // The indices of maxima count through the whole operand.
+    Ok([0, 1].map(|axis| carried(site, axis, axis)).into_iter().chain(spatial).filter(|_| !site.has_output(1)).collect())
 }
 
 fn max_pool_rule(site: &Site) -> Facts {

@@ -8,6 +8,7 @@ const QUANTIZE_ATTRS: Signature =
 const fn quantizer(name: &'static str) -> OpDef {
     OpDef::new(name, 2..=3, quantize_rule)
         .attrs(QUANTIZE_ATTRS)
+        .axes(level_axes)
         .flops(per_output::<4>)
         .kernel(|site| with_levels(site, quantize))
 }
@@ -15,6 +16,7 @@ const fn quantizer(name: &'static str) -> OpDef {
 const fn dequantizer(name: &'static str) -> OpDef {
     OpDef::new(name, 2..=3, dequantize_rule)
         .attrs(QUANTIZE_ATTRS.split_at(3).0)
+        .axes(level_axes)
         .flops(per_output::<2>)
         .kernel(|site| with_levels(site, dequantize))
 }
@@ -73,6 +75,11 @@ fn granularity(site: &Site) -> Result<Option<(usize, usize)>> {
         _ => expect_shape(site, 1, &resized(&x.shape, axis, ceil_div(&x.shape[axis], block)))?,
     }
     Ok(Some((axis, block.max(0) as usize)))
+}
+
+fn level_axes(site: &Site) -> Axes {
+    let varying = granularity(site)?;
+    untouched(site, 1, |axis| varying.is_none_or(|(varying, block)| varying != axis && block == 0))
 }
 
 fn quantize_rule(site: &Site) -> Facts {

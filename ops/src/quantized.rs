@@ -1,9 +1,9 @@
 //! Ops that compute on 8-bit levels. Their products are summed in `f64`, where they are exact.
 
-use crate::conv::{CONV_ATTRS, conv_flops, conv_shape, convolution};
+use crate::conv::{CONV_ATTRS, conv_flops, conv_shape, convolution, image_axes};
 use crate::gemm::{Blend, multiply_stacks};
 use crate::math::Real;
-use crate::matmul::{orientation, product_flops, product_with};
+use crate::matmul::{orientation, outer_axes, product_flops, product_with};
 use crate::movement::joined;
 use crate::pool::{pool_flops, pooled};
 use crate::prelude::*;
@@ -31,6 +31,7 @@ const GEMM: Slots = Slots { factors: LINEAR.factors, result: [7, 8], bias: 6 };
 macro_rules! product {
     ($name:literal, $operands:expr, $slots:ident) => {
         OpDef::new($name, $operands, |site| $slots.product_rule(site))
+            .axes(|site| $slots.product_axes(site))
             .flops(product_flops)
             .kernel(|site| $slots.kernel(site, |call| $slots.multiply(call)))
     };
@@ -40,6 +41,7 @@ macro_rules! conv {
     ($name:literal, $operands:expr, $slots:ident) => {
         OpDef::new($name, $operands, |site| $slots.conv_rule(site))
             .attrs(CONV_ATTRS)
+            .axes(|site| image_axes(site, $slots.factors[1][0]))
             .flops(conv_flops::<{ $slots.factors[1][0] }>)
             .kernel(|site| {
                 let kernel = $slots.kernel(site, |call| $slots.convolve(call))?;
@@ -82,6 +84,16 @@ register_op! {
 }
 
 impl Slots {
+    /// The axes that cut only the first factor, if that has one scale, and not one worked out from all of it.
+    fn product_axes(&self, site: &Site) -> Axes {
+        let is_shared = |slot: &usize| site.input(*slot).map_or(true, |ty| ty.elements() == 1);
+        let is_uniform = self.factors[0][1..].iter().chain(&self.result).all(is_shared) && !site.input(0)?.dtype.is_float();
+        let has_row_bias = site.input(self.bias).is_ok_and(|bias| bias.rank() > 1);
+        let mut axes = outer_axes(site, self.factors[1][0])?;
+        axes.retain(|axis| is_uniform && !has_row_bias && axis.operands[self.factors[1][0]].is_none());
+        Ok(axes)
+    }
+
     fn result_dtype(&self, site: &Site) -> DType {
         let typed = [self.result[1], self.factors[1][1]].into_iter().find_map(|slot| site.input(slot).ok());
         typed.map_or(DType::I32, |ty| ty.dtype)

@@ -1,21 +1,25 @@
 //! Ops that sum up their operand along some of its axes.
 
+use lowtide_core::op::Axis;
+
 use crate::math::fold;
 use crate::prelude::*;
 
 const fn reduction(name: &'static str) -> OpDef {
     OpDef::new(name, 1..=2, reduce_rule)
         .attrs(&[("axes", Ints), ("keepdims", Int), ("noop_with_empty_axes", Int)])
+        .axes(|site| reduction_axes(site, None))
         .flops(per_input::<1>)
 }
 
 const fn global_pool(name: &'static str) -> OpDef {
-    OpDef::new(name, 1..=1, reduce_rule).flops(per_input::<1>)
+    OpDef::new(name, 1..=1, reduce_rule).axes(|site| reduction_axes(site, None)).flops(per_input::<1>)
 }
 
 const fn arg_extreme(name: &'static str) -> OpDef {
     OpDef::new(name, 1..=1, arg_rule)
         .attrs(&[("axis", Int), ("keepdims", Int), ("select_last_index", Int)])
+        .axes(|site| Ok(kept_axes(site, &[site.axis(0, site.input(0)?.rank())?])))
         .flops(per_input::<1>)
 }
 
@@ -27,18 +31,18 @@ macro_rules! reducing {
 }
 
 register_op! {
-    reduction("ReduceSum").kernel(reducing!(f32, f64, i64, u64: 0.0, |x| x, L::plus, kept)),
-    reduction("ReduceMean").kernel(MEAN),
-    reduction("ReduceMax").kernel(MAX),
-    reduction("ReduceMin").kernel(reducing!(f32, f64, i64, u64: f64::INFINITY, |x| x, L::smaller, kept)),
+    reduction("ReduceSum").axes(|site| reduction_axes(site, Some(Part::Sum))).kernel(reducing!(f32, f64, i64, u64: 0.0, |x| x, L::plus, kept)),
+    reduction("ReduceMean").axes(|site| reduction_axes(site, Some(Part::Mean))).kernel(MEAN),
+    reduction("ReduceMax").axes(|site| reduction_axes(site, Some(Part::Max))).kernel(MAX),
+    reduction("ReduceMin").axes(|site| reduction_axes(site, Some(Part::Min))).kernel(reducing!(f32, f64, i64, u64: f64::INFINITY, |x| x, L::smaller, kept)),
     reduction("ReduceProd").kernel(reducing!(f32, f64, i64: 1.0, |x| x, L::times, kept)),
-    reduction("ReduceL1").kernel(reducing!(f32, f64, i64: 0.0, L::abs, L::plus, kept)),
+    reduction("ReduceL1").axes(|site| reduction_axes(site, Some(Part::Sum))).kernel(reducing!(f32, f64, i64: 0.0, L::abs, L::plus, kept)),
     reduction("ReduceL2").kernel(reducing!(f32, f64: 0.0, |x| x * x, L::plus, |sum, _| sum.sqrt())),
-    reduction("ReduceSumSquare").kernel(reducing!(f32, f64, i64: 0.0, |x| x.times(x), L::plus, kept)),
+    reduction("ReduceSumSquare").axes(|site| reduction_axes(site, Some(Part::Sum))).kernel(reducing!(f32, f64, i64: 0.0, |x| x.times(x), L::plus, kept)),
     reduction("ReduceLogSum").kernel(reducing!(f32, f64: 0.0, |x| x, L::plus, |sum, _| sum.ln())),
     reduction("ReduceLogSumExp").kernel(reducing!(f32, f64: f64::NEG_INFINITY, |x| x, add_logarithms, kept)),
-    global_pool("GlobalAveragePool").kernel(MEAN),
-    global_pool("GlobalMaxPool").kernel(MAX),
+    global_pool("GlobalAveragePool").axes(|site| reduction_axes(site, Some(Part::Mean))).kernel(MEAN),
+    global_pool("GlobalMaxPool").axes(|site| reduction_axes(site, Some(Part::Max))).kernel(MAX),
     global_pool("GlobalLpPool").attrs(&[("p", Int)]).kernel(|site| {
         let p = site.positive("p", Some(2))? as i32;
         in_floats(site, move |call| reduce(call, 0.0, |x: f32| x.abs().powi(p), f32::plus, |sum, _| sum.powf(1.0 / p as f32)))
@@ -66,6 +70,18 @@ fn reduced_shape(site: &Site, axes: &[usize]) -> Result<Vec<Dim>> {
     let kept = site.flag("keepdims", true).then(|| Dim::from(1));
     let dim = |(axis, dim): (usize, &Dim)| if axes.contains(&axis) { kept.clone() } else { Some(dim.clone()) };
     Ok(site.input(0)?.shape.iter().enumerate().filter_map(dim).collect())
+}
+
+fn kept_axes(site: &Site, reduced: &[usize]) -> Vec<Axis> {
+    let kept = (0..site.input(0).map_or(0, Type::rank)).filter(|axis| !reduced.contains(axis)).enumerate();
+    kept.map(|(packed, axis)| carried(site, axis, if site.flag("keepdims", true) { axis } else { packed })).collect()
+}
+
+/// The axes that stay, and also those that go if `part` says how their pieces add up.
+fn reduction_axes(site: &Site, part: Option<Part>) -> Axes {
+    let Some(reduced) = reduced_axes(site)? else { return Ok(Vec::new()) };
+    let across = reduced.iter().filter(|_| can_accumulate(site)).filter_map(|&axis| Some(Axis::new([Some(axis)], [part?])));
+    Ok(kept_axes(site, &reduced).into_iter().chain(across).collect())
 }
 
 fn reduce_rule(site: &Site) -> Facts {

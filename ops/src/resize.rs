@@ -19,7 +19,7 @@ const COORDINATES: &[&str] = &[
 ];
 
 const fn resizer(name: &'static str, most_operands: usize) -> OpDef {
-    OpDef::new(name, 1..=most_operands, rule).flops(per_output::<8>).kernel(kernel).attrs(&[
+    OpDef::new(name, 1..=most_operands, rule).axes(resize_axes).flops(per_output::<8>).kernel(kernel).attrs(&[
         ("antialias", Int),
         ("axes", Ints),
         ("coordinate_transformation_mode", Text),
@@ -106,6 +106,30 @@ fn sized(site: &Site, old: &[&Dim], sizes: Vec<Dim>) -> Result<Vec<Stretch>> {
         _ => Stretch { size: Dim::UNKNOWN, scale: None },
     };
     Ok(sizes.into_iter().zip(old).map(stretch).collect())
+}
+
+/// The axes that keep their size, or grow by a whole factor in a way that is the same all along them.
+fn resize_axes(site: &Site) -> Axes {
+    let (x, stretches) = (site.input(0)?, stretches(site)?);
+    let coordinates = if is_old(site) { "asymmetric" } else { site.choice("coordinate_transformation_mode", COORDINATES)? };
+    let has_sizes = site.input(3).is_ok_and(|sizes| sizes.elements() != 0);
+    let is_plain = !has_sizes || (site.attr("axes").is_none() && stretches.iter().all(|stretch| stretch.scale.is_none()));
+    let reach = match (site.text("mode"), site.text("nearest_mode")) {
+        (None | Some("nearest"), Some("floor")) if coordinates == "asymmetric" => 0,
+        (Some("cubic"), _) => 2,
+        _ => 1,
+    };
+    let along = |(axis, Stretch { size, scale }): (usize, Stretch)| {
+        let factor = (&size / &x.shape[axis]).fixed().filter(|&factor| factor > 0 && &x.shape[axis] * factor == size)?;
+        let axis = match (factor, coordinates) {
+            _ if !is_plain || scale.is_some_and(|scale| scale != factor as f64) => return None,
+            (_, "tf_crop_and_resize" | "tf_half_pixel_for_nn") | (2.., "align_corners") => return None,
+            (1, _) => carried(site, axis, axis),
+            _ => carried(site, axis, axis).with_halo(1, factor as u64, [reach; 2]),
+        };
+        Some(if has_sizes { axis.with_shape_list(3, "sizes") } else { axis })
+    };
+    Ok(stretches.into_iter().enumerate().filter_map(along).collect())
 }
 
 fn rule(site: &Site) -> Facts {

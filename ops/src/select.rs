@@ -8,6 +8,7 @@ register_op! {
     OpDef::new("TopK", 1..=2, top_k_rule)
         .attrs(&[("axis", Int), ("k", Int), ("largest", Int), ("sorted", Int)])
         .flops(per_input::<8>)
+        .axes(beside_axis::<-1>)
         .kernel(top_k_kernel),
     OpDef::new("NonZero", 1..=1, |site| {
         let x = site.input(0)?;

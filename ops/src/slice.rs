@@ -5,8 +5,9 @@ use crate::prelude::*;
 register_op! {
     OpDef::new("Slice", 1..=5, slice)
         .attrs(&[("starts", Ints), ("ends", Ints), ("axes", Ints), ("steps", Ints)])
+        .axes(unsliced_axes)
         .view(sliced),
-    OpDef::new("Split", 1..=2, split).attrs(&[("axis", Int), ("split", Ints), ("num_outputs", Int)]).view(part),
+    OpDef::new("Split", 1..=2, split).attrs(&[("axis", Int), ("split", Ints), ("num_outputs", Int)]).axes(beside_axis::<0>).view(part),
 }
 
 /// What a slice takes of one axis.
@@ -72,6 +73,11 @@ fn slice(site: &Site) -> Facts {
         Some(cuts) => one(x.dtype, cuts.into_iter().map(|cut| cut.length)),
         None => one(x.dtype, x.shape.iter().cloned().map(Dim::at_most)),
     }
+}
+
+fn unsliced_axes(site: &Site) -> Axes {
+    let (x, cuts) = (site.input(0)?, cuts(site)?.unwrap_or_default());
+    untouched(site, 1, |axis| cuts.get(axis).is_some_and(|cut| cut.step == 1 && cut.length == x.shape[axis]))
 }
 
 fn sliced(site: &Site, _: usize, strides: &[Dim]) -> Option<Window> {

@@ -7,6 +7,7 @@ const fn along_axis(name: &'static str) -> OpDef {
     OpDef::new(name, 1..=1, |site| softmax_axes(site).and_then(|_| like_first(site)))
         .attrs(&[("axis", Int)])
         .may_overwrite(&[0])
+        .axes(|site| softmax_axes(site).and_then(|busy| untouched(site, 1, |axis| !busy.contains(&axis))))
         .flops(per_input::<14>)
 }
 

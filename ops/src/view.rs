@@ -1,23 +1,32 @@
 //! Ops that show all of their operand in another shape. Their kernels follow from their windows.
 
+use lowtide_core::op::Axis;
+
 use crate::prelude::*;
 
 /// An op that keeps the elements in their order.
 const fn reshaping(name: &'static str, most_operands: usize, rule: fn(&Site) -> Facts) -> OpDef {
-    OpDef::new(name, 1..=most_operands, rule).view(regrouped).copy_if(|_| true)
+    OpDef::new(name, 1..=most_operands, rule).view(regrouped).axes(regrouped_axes).copy_if(|_| true)
 }
 
 register_op! {
     reshaping("Identity", 1, identity),
-    reshaping("Reshape", 2, reshape).attrs(&[("shape", Ints), ("allowzero", Int)]),
+    reshaping("Reshape", 2, reshape).attrs(&[("shape", Ints), ("allowzero", Int)]).axes(|site| {
+        Ok(regrouped_axes(site)?.into_iter().map(|axis| axis.with_shape_list(1, "shape")).collect())
+    }),
     reshaping("Flatten", 1, flatten).attrs(&[("axis", Int)]),
-    reshaping("Squeeze", 2, squeeze).attrs(&[("axes", Ints)]),
+    reshaping("Squeeze", 2, squeeze).attrs(&[("axes", Ints)]).axes(|site| match site.list("axes", 1)?.or([]) {
+        // Left to itself, it would squeeze a chunk of one too.
+        Some(listed) if !listed.is_empty() => regrouped_axes(site),
+        _ => Ok(Vec::new()),
+    }),
     reshaping("Unsqueeze", 2, unsqueeze).attrs(&[("axes", Ints)]),
     OpDef::new("Transpose", 1..=1, |site| one(site.input(0)?.dtype, permuted(site, &site.input(0)?.shape)?))
         .attrs(&[("perm", Ints)])
         .view(|site, _, strides| Some(Window::new(0, permuted(site, strides).ok()?)))
+        .axes(|site| Ok(permutation(site)?.into_iter().enumerate().map(|(to, from)| carried(site, from, to)).collect()))
         .copy_if(|site| permutation(site).is_ok_and(|order| order.is_sorted())),
-    OpDef::new("Expand", 1..=2, expand).attrs(&[("shape", Ints)]).view(expanded).copy_if(|_| true),
+    OpDef::new("Expand", 1..=2, expand).attrs(&[("shape", Ints)]).view(expanded).axes(expanded_axes).copy_if(|_| true),
 }
 
 fn identity(site: &Site) -> Facts {
@@ -115,6 +124,16 @@ fn regrouped(site: &Site, _: usize, strides: &[Dim]) -> Option<Window> {
     runs.is_empty().then(|| Window::new(0, result))
 }
 
+/// An old and a new axis are cut alike if as many elements lie on the axes before each.
+fn regrouped_axes(site: &Site) -> Axes {
+    let starts = |shape: &[Dim]| -> Vec<(usize, Dim)> {
+        (0..shape.len()).filter(|&axis| shape[axis] != 1).map(|axis| (axis, shape[..axis].iter().product())).collect()
+    };
+    let new = site.output(0).map_or(Vec::new(), |ty| starts(&ty.shape));
+    let along = |(from, outer): (usize, Dim)| Some(carried(site, from, new.iter().find(|new| new.1 == outer)?.0));
+    Ok(starts(&site.input(0)?.shape).into_iter().filter(|(_, outer)| !outer.is_unnamed()).filter_map(along).collect())
+}
+
 fn permutation(site: &Site) -> Result<Vec<usize>> {
     let x = site.input(0)?;
     let order = axes(site.list("perm", 1)?.or((0..x.rank() as i64).rev()), x.rank())?.unwrap_or_default();
@@ -130,6 +149,12 @@ fn expand(site: &Site) -> Facts {
     let x = site.input(0)?;
     let Some(shape) = site.required_list("shape", 1)? else { return UNDECIDED };
     one(x.dtype, broadcast(site, &[&x.shape, &shape])?)
+}
+
+fn expanded_axes(site: &Site) -> Axes {
+    let (x, to) = (site.input(0)?, site.output(0).map_or(&[][..], |ty| &ty.shape));
+    let along = |axis| Some(Axis::new([Axis::broadcast(&x.shape, to, axis)?], [Part::Along(axis)]));
+    Ok((0..to.len()).filter_map(along).map(|axis| axis.with_shape_list(1, "shape")).collect())
 }
 
 fn expanded(site: &Site, _: usize, strides: &[Dim]) -> Option<Window> {

@@ -1,5 +1,7 @@
 //! The geometry of a window that slides over the spatial axes, for convolution and pooling.
 
+use lowtide_core::op::Axis;
+
 use crate::prelude::*;
 
 /// The largest stride, dilation or padding. It keeps all the arithmetic on them far from overflow.
@@ -94,6 +96,28 @@ impl Slide {
             output: Dim::UNKNOWN,
         };
         Ok(((0..rank).map(slide).collect(), auto_pad))
+    }
+
+    /// The first operand's axis `axis`, along which this window slides forward.
+    pub fn forward_axis(&self, site: &Site, axis: usize) -> Option<Axis> {
+        // Padding that follows the size is never more than the window's span.
+        let [before, after] = self.padding.clone().map(|padding| padding.fixed().or(self.span().fixed()));
+        let overhang = if site.flag("ceil_mode", false) { self.stride - 1 } else { 0 };
+        Some(self.axis(site, axis, [self.stride, 1], [before?, after? + overhang]))
+    }
+
+    /// Likewise for a transposed convolution, whose windows overlap in its output.
+    pub fn backward_axis(&self, site: &Site, axis: usize) -> Option<Axis> {
+        let before = (self.span() - self.stride - &self.padding[0]).fixed()?;
+        let after = (&self.output - &self.input * self.stride + &self.padding[0]).fixed()?;
+        let reach = [before, after].map(|outputs| (outputs.max(0) + self.stride - 1) / self.stride);
+        site.attr("output_shape").is_none().then(|| self.axis(site, axis, [1, self.stride], reach))
+    }
+
+    fn axis(&self, site: &Site, axis: usize, [stride, growth]: [i64; 2], reach: [i64; 2]) -> Axis {
+        let is_pointwise = self.stride == 1 && self.span() == 1 && self.input == self.output;
+        let plain = carried(site, axis, axis);
+        if is_pointwise { plain } else { plain.with_halo(stride as u64, growth as u64, reach.map(|reach| reach as u64)) }
     }
 
     fn span(&self) -> Dim {

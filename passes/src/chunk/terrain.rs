@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use lowtide_core::Settings;
 use lowtide_core::analysis::{Aliasing, Analyses, Liveness, Timeline, Uses};
-use lowtide_core::ir::{Graph, IdMap, Node, NodeId, Origin, Share, ValueId};
+use lowtide_core::ir::{Graph, Id, IdMap, Node, NodeId, Origin, Share, ValueId};
 
 use super::member::Member;
 
@@ -47,7 +47,7 @@ impl Terrain {
         let (uses, levels, count) = (analyses.get(), analyses.get::<Timeline>().live().to_vec(), liveness.step_count());
         let mut terrain = Self {
             costs: graph.nodes().map(|(id, _)| graph.site(id).cost().unwrap_or(0.0)).collect(),
-            homes: graph.value_map(graph.values().next().unwrap_or_else(|| unreachable!("it has a peak"))),
+            homes: graph.value_map(ValueId::from_index(0)),
             bytes: graph.value_map(0),
             idle_bytes: graph.value_map(0),
             ends: graph.value_map(0),

@@ -1,5 +1,6 @@
 //! The `onnxruntime` target: a stock ONNX Runtime, which plans a model's memory itself.
 
+mod loops;
 mod unplan;
 
 use lowtide_core::{Target, register_target};
@@ -10,5 +11,7 @@ pub use unplan::unplan;
 register_target!(
     Target::new("onnxruntime", "ONNX Runtime, which orders the nodes and places the values itself")
         .skipping(&["schedule", "fuse", "recompute", "in-place", "place"])
+        .joining_chunks()
+        .with_scratch(loops::joined_bytes)
         .with_lowering("unplan")
 );

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Default, Serialize, Deserialize)]
 struct Unplan;
 
-register_pass!("unplan", Unplan, about("takes fused nodes apart, and drops sharing and offsets"), keeps_arithmetic());
+register_pass!("unplan", Unplan, about("takes fused nodes apart, turns chunks into loops, and drops sharing and offsets"));
 
 impl Pass for Unplan {
     fn run(&self, cx: &mut Context) -> Result<()> {
@@ -16,7 +16,7 @@ impl Pass for Unplan {
     }
 }
 
-/// Puts each group's members in its place, and drops every decision on storage, here and in every subgraph.
+/// Puts each group's members in its place and a loop in that of each chunked region, and drops every decision on storage, here and in every subgraph.
 pub fn unplan(edit: &mut Editor) -> Result<()> {
     let mut pending = edit.graph().order();
     while let Some(id) = pending.pop() {
@@ -24,6 +24,7 @@ pub fn unplan(edit: &mut Editor) -> Result<()> {
             pending.extend(ungroup(edit, id, &body)?);
             continue;
         }
+        let id = if edit.graph().node(id).op == lowtide_ops::CHUNKED { super::loops::lower(edit, id)? } else { id };
         for (name, body) in edit.graph().node(id).bodies.clone() {
             let mut body = Graph::clone(&body);
             unplan(&mut body.edit())?;
