@@ -28,6 +28,11 @@ impl<'a, L> Matrix<'a, L> {
         Self { shape: [self.shape[1], self.shape[0]], strides: [self.strides[1], self.strides[0]], ..self }
     }
 
+    pub fn some_rows(self, start: usize, count: usize) -> Self {
+        let first = self.first.wrapping_add_signed(start as isize * self.strides[0]);
+        Self::new(self.numbers, first, [count, self.shape[1]], self.strides)
+    }
+
     fn get(&self, row: usize, column: usize) -> &L {
         let offset = row as isize * self.strides[0] + column as isize * self.strides[1];
         &self.numbers[self.first.wrapping_add_signed(offset)]

@@ -4,6 +4,7 @@
 
 mod activation;
 mod args;
+mod attention;
 mod chunked;
 mod constant;
 mod control;
@@ -11,6 +12,7 @@ mod conv;
 mod convolve;
 mod cumulative;
 mod cuts;
+mod detection;
 mod einsum;
 mod element_type;
 mod elementwise;
@@ -20,6 +22,8 @@ mod generate;
 mod grid;
 mod index;
 mod lanes;
+mod layers;
+mod loss;
 mod math;
 mod matmul;
 mod movement;
@@ -40,6 +44,7 @@ mod softmax;
 mod spectral;
 mod stencil;
 mod view;
+mod warp;
 mod window;
 
 pub use chunked::{CHUNKED, Chunking};

@@ -30,6 +30,7 @@ register_op! {
         .kernel(product_kernel),
     product("com.microsoft.FusedGemm", 3, gemm_rule).attrs(GEMM_ATTRS).kernel(|site| followed_by_activation(site, run)),
     product("com.microsoft.GemmFastGelu", 3, matmul_rule),
+    OpDef::new("Det", 1..=1, |site| site.at_least(0, 2).and_then(|x| one(x.dtype, &x.shape[..x.rank() - 2]))).flops(|_| None),
 }
 
 /// The shape of `a` times `b`, where a vector is a row on the left and a column on the right.

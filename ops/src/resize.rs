@@ -174,6 +174,15 @@ struct Axis {
     region: [f64; 2],
 }
 
+/// The weight of an element at this distance in Keys' cubic interpolation, with `a` as its slope at distance 1.
+pub(crate) fn cubic(a: f64, distance: f64) -> f64 {
+    match distance {
+        x @ ..=1.0 => ((a + 2.0) * x - (a + 3.0)) * x * x + 1.0,
+        x @ ..2.0 => a * (((x - 5.0) * x + 8.0) * x - 4.0),
+        _ => 0.0,
+    }
+}
+
 impl Filter {
     /// Where an index of the output lies in the operand, unless that is outside the region to crop.
     fn source(&self, &Axis { old, new, scale, region: [start, end] }: &Axis, index: f64) -> Option<f64> {
@@ -193,12 +202,7 @@ impl Filter {
     }
 
     fn weight(&self, distance: f64) -> f64 {
-        match (self.mode, self.cubic, distance) {
-            ("linear", ..) => (1.0 - distance).max(0.0),
-            (_, a, x @ ..=1.0) => ((a + 2.0) * x - (a + 3.0)) * x * x + 1.0,
-            (_, a, x @ ..2.0) => a * (((x - 5.0) * x + 8.0) * x - 4.0),
-            _ => 0.0,
-        }
+        if self.mode == "linear" { (1.0 - distance).max(0.0) } else { cubic(self.cubic, distance) }
     }
 
     /// Appends the indices that an index of the output reads, each with its weight. Outside the region there are none.

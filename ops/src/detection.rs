@@ -1,0 +1,127 @@
+//! Ops on boxes in an image.
+
+use crate::prelude::*;
+use crate::select::order;
+
+register_op! {
+    OpDef::new("NonMaxSuppression", 2..=5, suppression_rule)
+        .attrs(&[("center_point_box", Int)])
+        .flops(per_input::<50>)
+        .kernel(|site| Ok(in_floats(site, suppress)?.with_scratch(site, &Type::new(DType::U64, &site.input(0)?.shape[1..2])))),
+    OpDef::new("RoiAlign", 3..=3, align_rule)
+        .attrs(&[
+            ("coordinate_transformation_mode", Text),
+            ("mode", Text),
+            ("output_height", Int),
+            ("output_width", Int),
+            ("sampling_ratio", Int),
+            ("spatial_scale", Float),
+        ])
+        .flops(per_output::<40>)
+        .kernel(|site| in_floats(site, align)),
+    OpDef::new("MaxRoiPool", 2..=2, |site| {
+        let ([_, channels, _, _], [boxes, _]) = (site.ranked(0)?, site.ranked(1)?);
+        let Some(&[height, width]) = site.ints("pooled_shape").as_deref() else { bail!("`pooled_shape` must have 2 entries") };
+        one(site.input(0)?.dtype, [boxes.clone(), channels.clone(), height.into(), width.into()])
+    })
+    .attrs(&[("pooled_shape", Ints), ("spatial_scale", Float)]),
+}
+
+fn suppression_rule(site: &Site) -> Facts {
+    let [batch, classes, boxes] = site.ranked(1)?;
+    expect_shape(site, 0, &[batch.clone(), boxes.clone(), 4.into()])?;
+    let most = site.scalar("max_output_boxes_per_class", 2)?.unwrap_or(0.into());
+    let each = if most.is_unnamed() { boxes.clone() } else { boxes.minimum(&positive_part(site, most)) };
+    one(DType::I64, [Dim::at_most(batch * classes * each), 3.into()])
+}
+
+/// The area that two boxes share over the area that they cover. Each is given by its extent along both axes.
+fn overlap(a: [[f32; 2]; 2], b: [[f32; 2]; 2]) -> f32 {
+    let area = |extents: [[f32; 2]; 2]| extents.iter().map(|[start, end]| (end - start).max(0.0)).product::<f32>();
+    let shared = area([0, 1].map(|axis| [a[axis][0].max(b[axis][0]), a[axis][1].min(b[axis][1])]));
+    if shared > 0.0 { shared / (area(a) + area(b) - shared) } else { 0.0 }
+}
+
+fn suppress(call: &mut Call) -> Result<()> {
+    let ([_, classes, total], is_centred) = (sizes(call.input(1)?), call.site().flag("center_point_box", false));
+    let (boxes, scores, ranking) =
+        (call.elements::<[f32; 4]>(0), call.elements::<f32>(1), call.scratch::<usize>(total)?);
+    let (most, most_overlap, threshold) =
+        (first(call, 2).unwrap_or(0_i64), first(call, 3).unwrap_or(0.0_f32), first::<f32>(call, 4));
+    let (picks, mut picked) = (call.output::<[i64; 3]>(0)?, 0);
+    for (index, scores) in scores.chunks(total).enumerate() {
+        let (item, class, start) = (index / classes, index % classes, picked);
+        let extents = |at: usize| {
+            [0, 1].map(|axis| match [axis, axis + 2].map(|entry| boxes[item * total + at][entry]) {
+                [centre, size] if is_centred => [centre - size / 2.0, centre + size / 2.0],
+                [a, b] => [a.min(b), a.max(b)],
+            })
+        };
+        ranking.iter_mut().enumerate().for_each(|(at, entry)| *entry = at);
+        ranking.sort_unstable_by(|&a, &b| order(scores[b], scores[a]).then(a.cmp(&b)));
+        for &at in ranking.iter().filter(|&&at| threshold.is_none_or(|threshold| scores[at] > threshold)) {
+            if (picked - start) as i64 >= most {
+                break;
+            } else if picks[start..picked]
+                .iter()
+                .all(|pick| overlap(extents(at), extents(pick[2] as usize)) <= most_overlap)
+            {
+                picks[picked] = [item, class, at].map(|index| index as i64);
+                picked += 1;
+            }
+        }
+    }
+    call.set_shape(0, vec![picked, 3]);
+    Ok(())
+}
+
+fn align_rule(site: &Site) -> Facts {
+    let ([_, channels, _, _], [boxes]) = (site.ranked(0)?, site.ranked(2)?);
+    expect_shape(site, 1, &[boxes.clone(), 4.into()])?;
+    let (height, width) = (site.positive("output_height", Some(1))?, site.positive("output_width", Some(1))?);
+    one(common_dtype(site, [0, 1])?, [boxes.clone(), channels.clone(), height.into(), width.into()])
+}
+
+/// The two indices around a coordinate, with their weights. Far outside the axis, both weights are 0.
+fn neighbours(at: f32, size: usize) -> [(usize, f32); 2] {
+    let (is_near, at) = (f32::from((-1.0..=size as f32).contains(&at)), at.max(0.0).min((size - 1) as f32));
+    [(at as usize, is_near * (1.0 - at.fract())), ((at as usize + 1).min(size - 1), is_near * at.fract())]
+}
+
+fn align(call: &mut Call) -> Result<()> {
+    let (site, shape, [batch, channels, height, width]) = (call.site(), call.shape(0), sizes(call.input(0)?));
+    ensure!(height * width > 0, "the image is empty");
+    let modes =
+        if site.opset() < 16 { ["output_half_pixel", "half_pixel"] } else { ["half_pixel", "output_half_pixel"] };
+    let (is_shifted, is_max) = (
+        site.choice("coordinate_transformation_mode", &modes)? == "half_pixel",
+        site.choice("mode", &["avg", "max"])? == "max",
+    );
+    let (scale, samples) =
+        (site.float("spatial_scale").unwrap_or(1.0) as f32, site.int("sampling_ratio").filter(|&ratio| ratio > 0));
+    for (index, bins) in call.output::<f32>(0)?.chunks_mut(shape[2] * shape[3]).enumerate() {
+        let item = crate::index::position(call.input(2)?.get(index / channels), batch)?;
+        let plane = &call.elements::<f32>(0)[(item * channels + index % channels) * height * width..];
+        let corners =
+            call.elements::<[f32; 4]>(1)[index / channels].map(|at| at * scale - if is_shifted { 0.5 } else { 0.0 });
+        // The coordinates that a bin is sampled at along the rows or the columns.
+        let points = |axis: usize, bin: usize| {
+            let (start, length) = (corners[1 - axis], corners[3 - axis] - corners[1 - axis]);
+            let step = if is_shifted { length } else { length.max(1.0) } / shape[2 + axis] as f32;
+            let count = samples.unwrap_or(step.ceil() as i64).clamp(0, u16::MAX.into()) as u16;
+            (0..count).map(move |point| start + bin as f32 * step + (f32::from(point) + 0.5) * step / f32::from(count))
+        };
+        for (bin, result) in bins.iter_mut().enumerate() {
+            let (rows, columns) = (points(0, bin / shape[3]), points(1, bin % shape[3]));
+            let count = (rows.len() * columns.len()).max(1) as f32;
+            let terms = rows.flat_map(|y| neighbours(y, height)).flat_map(|(row, share)| {
+                columns
+                    .clone()
+                    .flat_map(|x| neighbours(x, width))
+                    .map(move |(column, weight)| share * weight * plane[row * width + column])
+            });
+            *result = if is_max { terms.reduce(f32::max).unwrap_or(0.0) } else { terms.sum::<f32>() / count };
+        }
+    }
+    Ok(())
+}
