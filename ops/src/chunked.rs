@@ -14,7 +14,8 @@ const LAUNCH: f64 = 200_000.0;
 const REREAD: f64 = 2.0;
 
 /// How the parts of an output are put together, other than side by side.
-const ACCUMULATIONS: [(&str, Part); 4] = [("sum", Part::Sum), ("mean", Part::Mean), ("max", Part::Max), ("min", Part::Min)];
+const ACCUMULATIONS: [(&str, Part); 4] =
+    [("sum", Part::Sum), ("mean", Part::Mean), ("max", Part::Max), ("min", Part::Min)];
 
 register_op! {
     OpDef::new(CHUNKED, 1..=MANY, chunked_rule)
@@ -178,7 +179,8 @@ fn run_chunks(call: &mut Call, chunking: &Chunking, inputs: &[Cut], outputs: &[C
         };
         let windows = inputs.iter().enumerate().map(window).collect::<Result<Vec<_>>>()?;
         for (index, result) in call.run_body("body", &windows)?.iter().enumerate() {
-            let cut = outputs[index].map(|(axis, pace)| (axis, pace.unwrap_or(result.shape()[axis] / (end - start).max(1))));
+            let cut =
+                outputs[index].map(|(axis, pace)| (axis, pace.unwrap_or(result.shape()[axis] / (end - start).max(1))));
             if first == 0 {
                 let mut shape = result.shape().to_vec();
                 cut.iter().for_each(|&(axis, pace)| shape[axis] += pace * (length - end));
@@ -188,7 +190,9 @@ fn run_chunks(call: &mut Call, chunking: &Chunking, inputs: &[Cut], outputs: &[C
             let (target, share) = (&mut *targets[index], (end - start) as f64 / length as f64);
             match (cut, result.dtype()) {
                 _ if target.is_empty() => {}
-                (Some((axis, pace)), _) => place(result, axis, [first - start, first, size].map(|units| units * pace), target),
+                (Some((axis, pace)), _) => {
+                    place(result, axis, [first - start, first, size].map(|units| units * pace), target)
+                }
                 (None, DType::F32) => accumulate::<f32>(result, chunking.parts[index], share, first == 0, target),
                 (None, _) => accumulate::<f64>(result, chunking.parts[index], share, first == 0, target),
             }
@@ -202,12 +206,14 @@ fn place(result: &Tensor, axis: usize, [from, to, count]: [usize; 3], target: &m
     let (rows, length) = (result.shape()[..axis].iter().product::<usize>(), result.shape()[axis]);
     let (inner, count) = (result.bytes().len() / (rows * length).max(1), count.min(length.saturating_sub(from)));
     for (row, target) in target.chunks_mut(target.len() / rows).enumerate() {
-        target[to * inner..][..count * inner].copy_from_slice(&result.bytes()[(row * length + from) * inner..][..count * inner]);
+        target[to * inner..][..count * inner]
+            .copy_from_slice(&result.bytes()[(row * length + from) * inner..][..count * inner]);
     }
 }
 
 fn accumulate<L: Number>(result: &Tensor, part: Part, share: f64, is_first: bool, target: &mut [u8]) {
-    for (total, term) in bytemuck::cast_slice_mut::<u8, L>(target).iter_mut().zip(Operand::from(result).numbers::<L>()) {
+    for (total, term) in bytemuck::cast_slice_mut::<u8, L>(target).iter_mut().zip(Operand::from(result).numbers::<L>())
+    {
         let term = if part == Part::Mean { term.times(L::of(share)) } else { term };
         *total = match part {
             _ if is_first => term,

@@ -90,12 +90,15 @@ pub(crate) fn outer_axes(site: &Site, slot: usize) -> Axes {
 fn product_axes(site: &Site) -> Axes {
     let (mut axes, to, addend) = (outer_axes(site, 1)?, product_with(site, 1)?, site.input(2).ok());
     axes.retain_mut(|axis| match (addend, axis.outputs[0]) {
-        (Some(addend), Part::Along(at)) => Axis::broadcast(&addend.shape, &to, at).map(|cut| axis.operands.push(cut)).is_some(),
+        (Some(addend), Part::Along(at)) => {
+            Axis::broadcast(&addend.shape, &to, at).map(|cut| axis.operands.push(cut)).is_some()
+        }
         _ => true,
     });
     let is_linear = addend.is_none() && site.attr("activation").is_none() && !site.node().op.ends_with("Gelu");
     if is_linear && can_accumulate(site) {
-        let inner = |(factor, rank): (usize, usize)| Some(orientation(site, factor, rank)[rank.saturating_sub(1 + factor)]);
+        let inner =
+            |(factor, rank): (usize, usize)| Some(orientation(site, factor, rank)[rank.saturating_sub(1 + factor)]);
         axes.push(Axis::new([(0, site.input(0)?.rank()), (1, site.input(1)?.rank())].map(inner), [Part::Sum]));
     }
     Ok(axes)

@@ -38,7 +38,12 @@ fn pool_axes(site: &Site) -> Axes {
     let slides = slides(site, &site.input(0)?.shape)?;
     let spatial = slides.iter().zip(2..).filter_map(|(slide, axis)| slide.forward_axis(site, axis));
     // The indices of maxima count through the whole operand.
-    Ok([0, 1].map(|axis| carried(site, axis, axis)).into_iter().chain(spatial).filter(|_| !site.has_output(1)).collect())
+    Ok([0, 1]
+        .map(|axis| carried(site, axis, axis))
+        .into_iter()
+        .chain(spatial)
+        .filter(|_| !site.has_output(1))
+        .collect())
 }
 
 fn max_pool_rule(site: &Site) -> Facts {

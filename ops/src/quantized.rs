@@ -87,7 +87,8 @@ impl Slots {
     /// The axes that cut only the first factor, if that has one scale, and not one worked out from all of it.
     fn product_axes(&self, site: &Site) -> Axes {
         let is_shared = |slot: &usize| site.input(*slot).map_or(true, |ty| ty.elements() == 1);
-        let is_uniform = self.factors[0][1..].iter().chain(&self.result).all(is_shared) && !site.input(0)?.dtype.is_float();
+        let is_uniform =
+            self.factors[0][1..].iter().chain(&self.result).all(is_shared) && !site.input(0)?.dtype.is_float();
         let has_row_bias = site.input(self.bias).is_ok_and(|bias| bias.rank() > 1);
         let mut axes = outer_axes(site, self.factors[1][0])?;
         axes.retain(|axis| is_uniform && !has_row_bias && axis.operands[self.factors[1][0]].is_none());

@@ -80,7 +80,8 @@ fn kept_axes(site: &Site, reduced: &[usize]) -> Vec<Axis> {
 /// The axes that stay, and also those that go if `part` says how their pieces add up.
 fn reduction_axes(site: &Site, part: Option<Part>) -> Axes {
     let Some(reduced) = reduced_axes(site)? else { return Ok(Vec::new()) };
-    let across = reduced.iter().filter(|_| can_accumulate(site)).filter_map(|&axis| Some(Axis::new([Some(axis)], [part?])));
+    let across =
+        reduced.iter().filter(|_| can_accumulate(site)).filter_map(|&axis| Some(Axis::new([Some(axis)], [part?])));
     Ok(kept_axes(site, &reduced).into_iter().chain(across).collect())
 }
 

@@ -111,16 +111,19 @@ fn sized(site: &Site, old: &[&Dim], sizes: Vec<Dim>) -> Result<Vec<Stretch>> {
 /// The axes that keep their size, or grow by a whole factor in a way that is the same all along them.
 fn resize_axes(site: &Site) -> Axes {
     let (x, stretches) = (site.input(0)?, stretches(site)?);
-    let coordinates = if is_old(site) { "asymmetric" } else { site.choice("coordinate_transformation_mode", COORDINATES)? };
+    let coordinates =
+        if is_old(site) { "asymmetric" } else { site.choice("coordinate_transformation_mode", COORDINATES)? };
     let has_sizes = site.input(3).is_ok_and(|sizes| sizes.elements() != 0);
-    let is_plain = !has_sizes || (site.attr("axes").is_none() && stretches.iter().all(|stretch| stretch.scale.is_none()));
+    let is_plain =
+        !has_sizes || (site.attr("axes").is_none() && stretches.iter().all(|stretch| stretch.scale.is_none()));
     let reach = match (site.text("mode"), site.text("nearest_mode")) {
         (None | Some("nearest"), Some("floor")) if coordinates == "asymmetric" => 0,
         (Some("cubic"), _) => 2,
         _ => 1,
     };
     let along = |(axis, Stretch { size, scale }): (usize, Stretch)| {
-        let factor = (&size / &x.shape[axis]).fixed().filter(|&factor| factor > 0 && &x.shape[axis] * factor == size)?;
+        let factor =
+            (&size / &x.shape[axis]).fixed().filter(|&factor| factor > 0 && &x.shape[axis] * factor == size)?;
         let axis = match (factor, coordinates) {
             _ if !is_plain || scale.is_some_and(|scale| scale != factor as f64) => return None,
             (_, "tf_crop_and_resize" | "tf_half_pixel_for_nn") | (2.., "align_corners") => return None,

@@ -117,7 +117,11 @@ impl Slide {
     fn axis(&self, site: &Site, axis: usize, [stride, growth]: [i64; 2], reach: [i64; 2]) -> Axis {
         let is_pointwise = self.stride == 1 && self.span() == 1 && self.input == self.output;
         let plain = carried(site, axis, axis);
-        if is_pointwise { plain } else { plain.with_halo(stride as u64, growth as u64, reach.map(|reach| reach as u64)) }
+        if is_pointwise {
+            plain
+        } else {
+            plain.with_halo(stride as u64, growth as u64, reach.map(|reach| reach as u64))
+        }
     }
 
     fn span(&self) -> Dim {

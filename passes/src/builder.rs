@@ -83,7 +83,8 @@ impl<'a, 'g> Builder<'a, 'g> {
         if let Some(&value) = self.sizes.get(dim) {
             return Ok(value);
         }
-        let holder = |&source: &ValueId| Some((source, self.graph().type_of(source).shape.iter().position(|d| d == dim)?));
+        let holder =
+            |&source: &ValueId| Some((source, self.graph().type_of(source).shape.iter().position(|d| d == dim)?));
         let value = match (dim.fixed(), self.sources.iter().find_map(holder), dim.operation()) {
             (Some(number), ..) => self.constant(Tensor::from_ints(DType::I64, Vec::new(), [number.into()])?)?,
             (_, Some((source, axis)), _) => self.length(source, axis)?,

@@ -8,13 +8,13 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use lowtide_core::Budget;
-use lowtide_core::pass::Registry;
 
 use super::debug::reproduce;
 use super::output::{json, print};
 use super::watch::Patience;
 use super::{Answer, Stop};
 use crate::job::{Aims, Assumptions};
+use crate::plugin::Plugins;
 use crate::report::{Curve, Page, Point, Report};
 
 /// Where the curve ends by default, in percent. The last bytes can cost without bound.
@@ -41,6 +41,8 @@ pub struct Sweep {
     #[command(flatten)]
     patience: Patience,
     #[command(flatten)]
+    plugins: Plugins,
+    #[command(flatten)]
     assumptions: Assumptions,
 }
 
@@ -55,7 +57,7 @@ enum CurveForm {
 
 impl Sweep {
     pub(super) fn run(self) -> Result<Answer, Stop> {
-        let registry = Registry::linked()?;
+        let registry = self.plugins.registry()?;
         let mut settings = self.aims.settings(&self.assumptions);
         let watch = self.patience.watch(&mut settings);
         let pipeline = self.aims.pipeline(&registry, settings.target)?;
@@ -70,7 +72,7 @@ impl Sweep {
             (settings.budget, settings.max_overhead) = (budget, max_overhead);
             match self.aims.manager(&registry, &settings).run(&file.graph, &pipeline) {
                 Ok(outcome) => Ok((Point::of(&outcome, &settings), outcome.fits())),
-                Err(failure) => Err(Stop::PassFailed(reproduce(&failure, &settings))),
+                Err(failure) => Err(Stop::PassFailed(reproduce(&failure, &settings, &self.plugins))),
             }
         };
         let (cheapest, _) = plan(Some(AMPLE), None)?;

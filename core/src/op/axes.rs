@@ -52,7 +52,12 @@ pub struct Halo {
 impl Axis {
     /// Cuts the operands along these axes, for these parts of the outputs.
     pub fn new(operands: impl IntoIterator<Item = Option<usize>>, outputs: impl IntoIterator<Item = Part>) -> Self {
-        Self { operands: operands.into_iter().collect(), outputs: outputs.into_iter().collect(), halo: None, shape_list: None }
+        Self {
+            operands: operands.into_iter().collect(),
+            outputs: outputs.into_iter().collect(),
+            halo: None,
+            shape_list: None,
+        }
     }
 
     /// Says that a window slides along it. See [`Halo`].

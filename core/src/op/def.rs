@@ -271,11 +271,6 @@ impl OpDef {
         self.attrs.iter().find(|(known, _)| *known == name).map(|(_, kind)| *kind)
     }
 
-    /// The attributes that it takes.
-    pub fn attr_names(&self) -> impl Iterator<Item = &'static str> {
-        self.attrs.iter().map(|(name, _)| *name)
-    }
-
     /// The definition registered under this name. Two of them are an error.
     pub fn named(name: &str) -> Result<Option<&'static Self>> {
         let Some(defs) = REGISTRY.get(name) else { return Ok(None) };

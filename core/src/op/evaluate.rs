@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::instance::Actual;
 use super::operand::byte_count;
-use crate::ir::{Fact, Graph, Origin, Tensor, Type, ValueId};
 use super::{Instance, Kernel, OnTensors, Operand, Site};
+use crate::ir::{Fact, Graph, Origin, Tensor, Type, ValueId};
 use crate::{Error, Result, bail, ensure};
 
 /// Bytes that are aligned for any element.

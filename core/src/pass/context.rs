@@ -59,7 +59,8 @@ impl Context<'_> {
     pub fn outlook(&self, mut graph: Graph) -> Result<Figures> {
         let settings = Settings { effort: Effort::Low, watcher: None, ..self.settings.clone() };
         let (record, rewrites_left) = (&self.record.borrow().clone().into(), &u64::MAX.into());
-        let mut cx = Context { graph: &mut graph, cache: Rc::default(), settings: &settings, record, rewrites_left, ..*self };
+        let mut cx =
+            Context { graph: &mut graph, cache: Rc::default(), settings: &settings, record, rewrites_left, ..*self };
         for (index, name) in self.later.iter().enumerate() {
             let def = self.registry.get(name)?;
             if def.keeps_arithmetic {

@@ -156,7 +156,17 @@ impl<'a> Manager<'a> {
         let (goal, record) =
             (settings.goal(before.peak, before.cost.unwrap_or(0.0)), &Record::new(pass, before).into());
         let registry = self.registry;
-        let mut cx = Context { graph: &mut trial, cache, settings, registry, goal, later: &[then], record, rewrites_left, retries: 0 };
+        let mut cx = Context {
+            graph: &mut trial,
+            cache,
+            settings,
+            registry,
+            goal,
+            later: &[then],
+            record,
+            rewrites_left,
+            retries: 0,
+        };
         for name in [pass, then].into_iter().filter(|name| !name.is_empty()) {
             self.registry.get(name).and_then(|def| def.build(&Options::new())?.run(&mut cx)).ok()?;
             cx.graph.revisions().lowest_change(graph.revisions())?;

@@ -71,8 +71,11 @@ impl Descent {
             } else if self.work.is_spent() {
                 return Ok(self.give_up(&terrain, step, "the effort is spent"));
             }
-            let Some(step) = step else { return Ok(Some((graph, terrain.peak())).filter(|(_, peak)| *peak <= aim.level)) };
-            let is_nested = !terrain.node(step).bodies.is_empty() && terrain.graph.site(terrain.id(step)).group().is_none();
+            let Some(step) = step else {
+                return Ok(Some((graph, terrain.peak())).filter(|(_, peak)| *peak <= aim.level));
+            };
+            let is_nested =
+                !terrain.node(step).bodies.is_empty() && terrain.graph.site(terrain.id(step)).group().is_none();
             let lowered = match is_nested {
                 true => self.lower_bodies(&graph, &terrain, step, settings, aim)?,
                 false => self.lower(&graph, &terrain, step, settings, aim),
@@ -83,12 +86,21 @@ impl Descent {
     }
 
     fn give_up<T>(&mut self, terrain: &Terrain, step: Option<usize>, reason: impl ToString) -> Option<T> {
-        let step = step.or(terrain.levels.iter().position(|&level| level == terrain.peak())).filter(|&s| s < terrain.costs.len());
+        let step = step
+            .or(terrain.levels.iter().position(|&level| level == terrain.peak()))
+            .filter(|&s| s < terrain.costs.len());
         self.obstacle = step.map(|step| (terrain.graph.label(terrain.id(step)).into(), reason.to_string()));
         None
     }
 
-    fn lower_bodies(&mut self, graph: &Graph, terrain: &Terrain, step: usize, settings: &Settings, aim: Aim) -> Result<Option<(Graph, Terrain)>> {
+    fn lower_bodies(
+        &mut self,
+        graph: &Graph,
+        terrain: &Terrain,
+        step: usize,
+        settings: &Settings,
+        aim: Aim,
+    ) -> Result<Option<(Graph, Terrain)>> {
         let (id, inner, mut graph) = (terrain.id(step), settings.for_body(), graph.clone());
         let peaks = terrain.node(step).bodies.values().map(|body| Analyses::new(body, &inner).get::<Timeline>().peak());
         let Some(level @ 1..) = peaks.max().and_then(|peak| peak.checked_sub(terrain.levels[step] - aim.level)) else {
@@ -107,7 +119,14 @@ impl Descent {
     }
 
     /// Chunks the best region around a step.
-    fn lower(&mut self, graph: &Graph, terrain: &Terrain, step: usize, settings: &Settings, aim: Aim) -> Option<(Graph, Terrain)> {
+    fn lower(
+        &mut self,
+        graph: &Graph,
+        terrain: &Terrain,
+        step: usize,
+        settings: &Settings,
+        aim: Aim,
+    ) -> Option<(Graph, Terrain)> {
         let mut candidates = Vec::new();
         for seed in terrain.seeds(step) {
             for way in terrain.ways(seed) {
@@ -128,10 +147,17 @@ impl Descent {
         self.give_up(terrain, Some(step), reason)
     }
 
-    fn best_region(&mut self, terrain: &Terrain, mut growth: Growth, settings: &Settings, aim: Aim) -> Option<Candidate> {
+    fn best_region(
+        &mut self,
+        terrain: &Terrain,
+        mut growth: Growth,
+        settings: &Settings,
+        aim: Aim,
+    ) -> Option<Candidate> {
         let work = &mut self.work;
         let mut judge = |region: &Region| {
-            let outline = Outline::of(terrain, region).filter(|outline| work.spend(WORK_PER_SPAN * outline.fates.len() as u64))?;
+            let outline = Outline::of(terrain, region)
+                .filter(|outline| work.spend(WORK_PER_SPAN * outline.fates.len() as u64))?;
             let dropped = outline.body().filter(|&step| !outline.fate(step).is_early);
             let excess: u64 = dropped.map(|step| terrain.levels[step].saturating_sub(aim.level)).sum();
             Some((Estimate::of(terrain, region, &outline, settings.target.joins_chunks())?, excess))
@@ -141,7 +167,9 @@ impl Descent {
             if let Some((estimate, excess @ 1..)) = verdict {
                 let size = estimate.size_for(aim.level);
                 let rank = (size.is_none(), estimate.extra_cost(size.unwrap_or(1)) / excess as f64);
-                if (size.is_some() || estimate.leaves_room(aim.level)) && best.as_ref().is_none_or(|best| rank < best.rank) {
+                if (size.is_some() || estimate.leaves_room(aim.level))
+                    && best.as_ref().is_none_or(|best| rank < best.rank)
+                {
                     best = Some(Candidate { region: growth.region.clone(), estimate, size: size.unwrap_or(1), rank });
                 }
             }
@@ -153,7 +181,14 @@ impl Descent {
         }
     }
 
-    fn apply(&mut self, graph: &Graph, terrain: &Terrain, candidate: Candidate, settings: &Settings, aim: Aim) -> Result<(Graph, Terrain)> {
+    fn apply(
+        &mut self,
+        graph: &Graph,
+        terrain: &Terrain,
+        candidate: Candidate,
+        settings: &Settings,
+        aim: Aim,
+    ) -> Result<(Graph, Terrain)> {
         let Candidate { region, estimate, mut size, .. } = candidate;
         let outline = &Outline::of(terrain, &region).unwrap_or_else(|| unreachable!("a candidate has been outlined"));
         for attempt in 0.. {
@@ -164,7 +199,10 @@ impl Descent {
             crate::dce::remove_dead_nodes(&mut chunked);
             let after = self.survey(&chunked, settings, aim.counting);
             let level = after.step_of(result).map_or(0, |step| after.levels[step]);
-            let smaller = estimate.level(size).checked_sub(level.saturating_sub(aim.level)).and_then(|level| estimate.size_for(level));
+            let smaller = estimate
+                .level(size)
+                .checked_sub(level.saturating_sub(aim.level))
+                .and_then(|level| estimate.size_for(level));
             match smaller.filter(|_| level > aim.level && size > 1 && attempt < CORRECTIONS) {
                 Some(smaller) => size = smaller.min(size - 1),
                 None => return Ok((chunked, after)),

@@ -42,7 +42,11 @@ impl Emitter<'_> {
         let results = outer.add(node, names.iter().copied())?;
 
         for (&(old, _), &new) in outline.outputs.iter().zip(&results) {
-            ensure!(edit.graph().type_of(new) == graph.type_of(old), "its chunks do not add up to {}", graph.type_of(old));
+            ensure!(
+                edit.graph().type_of(new) == graph.type_of(old),
+                "its chunks do not add up to {}",
+                graph.type_of(old)
+            );
             edit.replace_value(old, new)?;
         }
         dropped.into_iter().for_each(|id| edit.remove(id));
@@ -68,7 +72,12 @@ impl Emitter<'_> {
         for (value, cut) in &outline.inputs {
             inner.insert((*value, Some(cut)), edit.add_input(graph.name_of(*value), self.window_of(*value, Some(cut))));
         }
-        let mut body = Body { builder: Builder::new(edit, None, &self.chunking.dim, Vec::new()), outer, captures: Vec::new(), window: None };
+        let mut body = Body {
+            builder: Builder::new(edit, None, &self.chunking.dim, Vec::new()),
+            outer,
+            captures: Vec::new(),
+            window: None,
+        };
         let mut results = FxHashMap::default();
         for step in outline.body() {
             let (original, member) = (terrain.node(step), &region.members[&step]);
@@ -81,7 +90,8 @@ impl Emitter<'_> {
                 };
                 node.set_operand(slot, operand);
             }
-            let types: Vec<_> = original.results().map(|(index, v)| self.window_of(v, member.outputs[index].as_ref())).collect();
+            let types: Vec<_> =
+                original.results().map(|(index, v)| self.window_of(v, member.outputs[index].as_ref())).collect();
             self.scale(&mut node, member, &types[0], &mut body)?;
             let mut declared = types.iter();
             let output = |output: &Option<ValueId>| -> Output {

@@ -39,7 +39,8 @@ impl Estimate {
         let bytes = |is_wanted: fn(Part) -> bool| -> u64 {
             outline.outputs.iter().filter(|(_, part)| is_wanted(*part)).map(|&(value, _)| graph.bytes(value)).sum()
         };
-        let (joined, accumulated) = (bytes(|part| matches!(part, Part::Along(_))), bytes(|part| !matches!(part, Part::Along(_))));
+        let (joined, accumulated) =
+            (bytes(|part| matches!(part, Part::Along(_))), bytes(|part| !matches!(part, Part::Along(_))));
         let cut: u64 = outline.inputs.iter().map(|&(value, _)| graph.bytes(value)).sum();
         Some(Self {
             length: outline.length.at(graph.sizes())?.try_into().ok().filter(|&length| length > 1)?,

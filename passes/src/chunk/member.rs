@@ -27,7 +27,8 @@ pub(super) fn exact_quotient(a: &Dim, b: &Dim) -> Option<Dim> {
 impl Member {
     /// The node's axes that are long enough to cut, each with the smallest paces that are whole numbers.
     pub fn ways(site: &Site) -> Vec<Self> {
-        let is_computed = site.node().results().all(|(index, _)| site.output(index).is_some_and(|ty| ty.dtype.bits() >= 8));
+        let is_computed =
+            site.node().results().all(|(index, _)| site.output(index).is_some_and(|ty| ty.dtype.bits() >= 8));
         let axes = site.axes().into_iter().filter(|_| is_computed && site.cost().is_some());
         axes.filter_map(|axis| Self::along(site, axis)).collect()
     }
@@ -44,7 +45,8 @@ impl Member {
         let outputs: Vec<_> = (0..node.outputs().len()).map(output).collect();
         let lengths = operands.iter().chain(&outputs).flatten().map(|(_, length)| length);
         let shortest = lengths.min_by_key(|length| length.at(site.sizes()))?.clone();
-        let is_addressable = |slot: usize| operands[slot].is_none() || site.input(slot).is_ok_and(|ty| ty.dtype.bits() >= 8);
+        let is_addressable =
+            |slot: usize| operands[slot].is_none() || site.input(slot).is_ok_and(|ty| ty.dtype.bits() >= 8);
         let is_complete = node.results().all(|(index, _)| index < axis.outputs.len());
         if shortest.at(site.sizes())? < 2 || !is_complete || !(0..operands.len()).all(is_addressable) {
             return None;
@@ -52,12 +54,17 @@ impl Member {
 
         let cuts = |lengths: &[Option<(usize, Dim)>], pace: fn(Halo) -> u64| -> Option<Vec<_>> {
             let cut = |&(along, ref length): &(usize, Dim)| {
-                let pace = axis.halo.map(|halo| (pace(halo) as i64).into()).or_else(|| exact_quotient(length, &shortest))?;
+                let pace =
+                    axis.halo.map(|halo| (pace(halo) as i64).into()).or_else(|| exact_quotient(length, &shortest))?;
                 Some(Cut { axis: along, pace })
             };
             lengths.iter().map(|entry| entry.as_ref().map_or(Some(None), |entry| cut(entry).map(Some))).collect()
         };
-        Some(Self { operands: cuts(&operands, |halo| halo.stride)?, outputs: cuts(&outputs, |halo| halo.growth)?, axis })
+        Some(Self {
+            operands: cuts(&operands, |halo| halo.stride)?,
+            outputs: cuts(&outputs, |halo| halo.growth)?,
+            axis,
+        })
     }
 
     /// The member in a region whose units are this many times as long.

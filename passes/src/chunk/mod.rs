@@ -44,7 +44,11 @@ impl Pass for Chunk {
         }
         let (plain, bounded) = cx.graph().dimension_names();
         let is_free = |dim: &String| !plain.iter().chain(&bounded).any(|name| name.trim_end_matches('_') == dim);
-        let dim = ["chunk".to_owned()].into_iter().chain((2..).map(|n| format!("chunk{n}"))).find(is_free).unwrap_or_default();
+        let dim = ["chunk".to_owned()]
+            .into_iter()
+            .chain((2..).map(|n| format!("chunk{n}")))
+            .find(is_free)
+            .unwrap_or_default();
         let descent = Descent { work: cx.work(WORK), will_share: cx.runs_later("in-place"), dim, obstacle: None };
         let mut search = Search { cx, descent, base: with_shapes_from_inputs(cx.graph()) };
         let mut plans = search.plans()?;
@@ -53,7 +57,8 @@ impl Pass for Chunk {
         }
 
         if cx.runs_later("recompute") && !plans.is_empty() {
-            let rank = |graph: &Graph| cx.outlook(graph.clone()).map(|end| cx.goal().rank(end.peak, end.cost.unwrap_or(0.0)));
+            let rank =
+                |graph: &Graph| cx.outlook(graph.clone()).map(|end| cx.goal().rank(end.peak, end.cost.unwrap_or(0.0)));
             let mut best = rank(cx.graph())?;
             for plan in std::mem::take(&mut plans) {
                 let rank = rank(&plan)?;
@@ -63,7 +68,8 @@ impl Pass for Chunk {
             }
         }
         let Some(plan) = plans.pop() else { return Ok(()) };
-        let regions = |graph: &Graph| graph.with_bodies().iter().flat_map(|g| g.nodes()).filter(|(_, n)| n.op == CHUNKED).count();
+        let regions =
+            |graph: &Graph| graph.with_bodies().iter().flat_map(|g| g.nodes()).filter(|(_, n)| n.op == CHUNKED).count();
         let count = regions(&plan).saturating_sub(regions(cx.graph())) as u64;
         let replace = |edit: &mut lowtide_core::ir::Editor| {
             edit.replace_graph(plan);
@@ -138,10 +144,10 @@ fn with_shapes_from_inputs(graph: &Graph) -> Graph {
         let (graph, node): (_, _) = (builder.graph(), builder.graph().node(id));
         let Some(shape) = node.output(0).filter(|_| asks_for_shape(graph, id)) else { continue };
         // A size that depends on data stays where it is asked for.
-        if let Some(Ok(list)) = graph.fact(shape).dims().map(|dims| builder.list(&dims)) {
-            if builder.graph().fact(list) == builder.graph().fact(shape) {
-                builder.edit.replace_uses(shape, list);
-            }
+        if let Some(Ok(list)) = graph.fact(shape).dims().map(|dims| builder.list(&dims))
+            && builder.graph().fact(list) == builder.graph().fact(shape)
+        {
+            builder.edit.replace_uses(shape, list);
         }
     }
     crate::dce::remove_dead_nodes(&mut graph);
@@ -151,7 +157,8 @@ fn with_shapes_from_inputs(graph: &Graph) -> Graph {
 /// Whether a node gives a vector that is known beforehand, from a result that is not.
 fn asks_for_shape(graph: &Graph, id: NodeId) -> bool {
     let node = graph.node(id);
-    let is_vector = |fact: &lowtide_core::ir::Fact| fact.settled().is_some() && (fact.ty.dtype, fact.ty.rank()) == (DType::I64, 1);
+    let is_vector =
+        |fact: &lowtide_core::ir::Fact| fact.settled().is_some() && (fact.ty.dtype, fact.ty.rank()) == (DType::I64, 1);
     matches!(node.outputs(), &[Some(value)] if is_vector(graph.fact(value)))
         && node.reads().any(|(_, value)| graph.fact(value).known.is_none() && graph.producer(value).is_some())
 }

@@ -44,7 +44,8 @@ impl Outline {
     pub fn of(terrain: &Terrain, region: &Region) -> Option<Self> {
         let (start, end) = (*region.members.keys().next()?, *region.members.keys().next_back()?);
         let fates = vec![Fate::default(); end + 1 - start];
-        let mut outline = Self { start, fates, inputs: Vec::new(), outputs: Vec::new(), length: 0.into(), halo: [0, 0] };
+        let mut outline =
+            Self { start, fates, inputs: Vec::new(), outputs: Vec::new(), length: 0.into(), halo: [0, 0] };
         region.members.keys().for_each(|step| outline.fates[step - start].is_member = true);
         outline.decide_fates(terrain, region);
         let seed = outline.fate(region.seed);

@@ -83,7 +83,8 @@ impl Terrain {
         }
         let homes = graph.values().filter(|&v| self.homes[v] == v && !self.aliasing.buffer_of(v).is_apart);
         for home in homes.collect::<Vec<_>>() {
-            let is_repeatable = graph.producer(home).map(|id| graph.site(id)).is_some_and(|s| s.is_pure() && s.cost().is_some());
+            let is_repeatable =
+                graph.producer(home).map(|id| graph.site(id)).is_some_and(|s| s.is_pure() && s.cost().is_some());
             let can_be_dropped = counting == Counting::Firm && is_repeatable && self.ends[home] < self.levels.len();
             let idle = if can_be_dropped { 0 } else { graph.bytes(home) };
             (self.bytes[home], self.idle_bytes[home]) = (graph.bytes(home), idle);
@@ -92,7 +93,8 @@ impl Terrain {
             self.entering[from] = self.entering[from].wrapping_add(idle);
             self.entering[to] = self.entering[to].wrapping_sub(idle);
         }
-        (1..self.entering.len()).for_each(|step| self.entering[step] = self.entering[step].wrapping_add(self.entering[step - 1]));
+        (1..self.entering.len())
+            .for_each(|step| self.entering[step] = self.entering[step].wrapping_add(self.entering[step - 1]));
     }
 
     fn discount_idle_values(&mut self) {
@@ -104,7 +106,8 @@ impl Terrain {
             let read: u64 = homes.into_iter().map(|home| self.bytes[home] - self.idle_bytes[home]).sum();
             let fresh = node.results().filter(|&(index, _)| node.share(index).is_none());
             let written: u64 = fresh.map(|(_, value)| self.bytes[value]).sum();
-            self.levels[step] = self.levels[step].min(self.entering[step] + read + written + self.liveness.workspace(id));
+            self.levels[step] =
+                self.levels[step].min(self.entering[step] + read + written + self.liveness.workspace(id));
         }
     }
 
@@ -136,14 +139,17 @@ impl Terrain {
 
     /// The steps around which to look for a region that lowers `step`.
     pub fn seeds(&self, step: usize) -> Vec<usize> {
-        let is_live = |&home: &ValueId| self.step_of(home).is_some_and(|first| first <= step) && self.ends[home] >= step;
+        let is_live =
+            |&home: &ValueId| self.step_of(home).is_some_and(|first| first <= step) && self.ends[home] >= step;
         let largest = self.graph.values().filter(is_live).max_by_key(|&home| self.bytes[home]);
         let node = self.node(step);
         let handled = node.reads().chain(node.results()).map(|(_, value)| self.bytes[self.homes[value]]).max();
         let mut seeds = vec![step];
         // A step that handles only small values, or cannot be cut, may merely lie between those that matter.
         if let Some(home) = largest.filter(|&home| self.ways(step).is_empty() || handled < Some(self.bytes[home] / 2)) {
-            seeds.extend(self.step_of(home).into_iter().chain([self.ends[home]]).filter(|&s| s != step && s < self.levels.len()));
+            seeds.extend(
+                self.step_of(home).into_iter().chain([self.ends[home]]).filter(|&s| s != step && s < self.levels.len()),
+            );
         }
         seeds
     }

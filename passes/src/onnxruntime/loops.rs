@@ -26,7 +26,10 @@ pub(super) fn joined_bytes(site: &Site) -> u64 {
         lowtide_ops::CHUNKED => Chunking::of(site).is_ok_and(|(walk, _)| matches!(walk.parts[index], Part::Along(_))),
         _ => false,
     };
-    node.results().filter(|&(index, _)| is_joined(index)).filter_map(|(index, _)| site.output(index)?.bytes_at(site.sizes())).sum()
+    node.results()
+        .filter(|&(index, _)| is_joined(index))
+        .filter_map(|(index, _)| site.output(index)?.bytes_at(site.sizes()))
+        .sum()
 }
 
 /// Gives the loop that takes the node's place.
@@ -36,6 +39,7 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
     let mut readers = graph.value_map(0);
     graph.nodes().flat_map(|(_, node)| node.reads()).for_each(|(_, value)| readers[value] += 1);
     graph.outputs().iter().for_each(|&output| readers[output] += 1);
+    let unshared = node.captures.iter().copied().filter(|&value| readers[value] == 1).collect();
     let (stem, body) = (graph.label(id).to_owned(), &mut Graph::new("chunk", graph.opset(), graph.sizes().clone()));
 
     let outer = &mut Builder::new(edit, Some(id), &stem, node.inputs.iter().flatten().copied().collect());
@@ -45,14 +49,15 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
     let walk = Walk { chunking, region, window, size, trips, is_even };
     let mut body_edit = body.edit();
     let inner = Builder::new(&mut body_edit, None, &format!("{stem}/trip"), Vec::new());
-    let mut trip = Trip { walk: &walk, outer, inner, captures: Vec::new(), readers };
+    let mut trip = Trip { walk: &walk, outer, inner, captures: Vec::new(), unshared };
     trip.build(&node)?;
     let captures = trip.captures;
 
     let (joined, totals): (Vec<_>, Vec<_>) = walk.outputs().partition(|(_, part, _)| matches!(part, Part::Along(_)));
     let mut operands = vec![Some(outer.size(&walk.trips)?), None];
     for (_, part, ty) in &totals {
-        let start = [(Part::Max, f64::NEG_INFINITY), (Part::Min, f64::INFINITY)].into_iter().find(|(kind, _)| kind == part);
+        let start =
+            [(Part::Max, f64::NEG_INFINITY), (Part::Min, f64::INFINITY)].into_iter().find(|(kind, _)| kind == part);
         let start = outer.constant(Tensor::from_floats(ty.dtype, Vec::new(), [start.map_or(0.0, |start| start.1)])?)?;
         operands.push(Some(outer.list(&ty.shape).and_then(|shape| outer.op("Expand", [start, shape]))?));
     }
@@ -138,7 +143,7 @@ impl Walk {
 }
 
 fn onnx_number(dtype: DType) -> Result<i64> {
-    lowtide_ops::dtype_to_onnx(dtype).ok_or_else(|| Error::new(format!("ONNX has no {dtype}")))
+    lowtide_ops::dtype_to_onnx(dtype).map(i64::from).ok_or_else(|| Error::new(format!("ONNX has no {dtype}")))
 }
 
 /// The body of the loop, while it is built.
@@ -147,8 +152,8 @@ struct Trip<'a, 'b, 'c, 'd, 'e> {
     outer: &'a mut Builder<'b, 'c>,
     inner: Builder<'d, 'e>,
     captures: Vec<ValueId>,
-    /// How often each value of the outer graph is used.
-    readers: IdMap<ValueId, u32>,
+    /// The captured values that no other node reads.
+    unshared: Vec<ValueId>,
 }
 
 impl Trip<'_, '_, '_, '_, '_> {
@@ -157,17 +162,23 @@ impl Trip<'_, '_, '_, '_, '_> {
         let scalar = |dtype| Type::new(dtype, [0_i64; 0]);
         let trip = self.inner.edit.add_input("trip", scalar(DType::I64));
         let goes_on = self.inner.edit.add_input("goes_on", scalar(DType::Bool));
-        let (joined, totals): (Vec<_>, Vec<_>) = self.walk.outputs().partition(|(_, part, _)| matches!(part, Part::Along(_)));
+        let (joined, totals): (Vec<_>, Vec<_>) =
+            self.walk.outputs().partition(|(_, part, _)| matches!(part, Part::Along(_)));
         let so_far: Vec<_> = totals.iter().map(|(_, _, ty)| self.inner.edit.add_input("so_far", ty.clone())).collect();
         let (start, offset) = self.position(trip)?;
 
         let mut values = region.value_map(None);
         for (&input, &whole) in region.inputs().iter().zip(node.inputs.iter().flatten()) {
-            let ((axis, pace), ty) = (self.walk.cut(region.type_of(input))?, chunking.type_at(region.type_of(input), window));
+            let ((axis, pace), ty) =
+                (self.walk.cut(region.type_of(input))?, chunking.type_at(region.type_of(input), window));
             let (whole, indices) = (self.outside(whole), self.indices(start, &pace, &ty.shape[axis])?);
             values[input] = Some(self.inner.gather(whole, axis, indices)?);
         }
-        region.captures().iter().zip(&node.captures).for_each(|(&inner, &outer)| values[inner] = Some(self.outside(outer)));
+        region
+            .captures()
+            .iter()
+            .zip(&node.captures)
+            .for_each(|(&inner, &outer)| values[inner] = Some(self.outside(outer)));
         let terms = totals.iter().filter(|(_, part, _)| matches!(part, Part::Sum | Part::Mean) && !self.walk.is_even);
         let summing: Vec<_> = terms.filter_map(|&(index, ..)| region.producer(region.outputs()[index])).collect();
         for (id, member) in region.nodes() {
@@ -198,7 +209,7 @@ impl Trip<'_, '_, '_, '_, '_> {
     fn outside(&mut self, value: ValueId) -> ValueId {
         let graph = self.outer.graph();
         let (name, fact) = (graph.name_of(value), graph.fact(value));
-        let is_own = graph.bytes(value) <= SMALL_WEIGHT || self.readers.get(value) == Some(&1);
+        let is_own = graph.bytes(value) <= SMALL_WEIGHT || self.unshared.contains(&value);
         let copy = match (graph.origin(value), fact.data()) {
             (Origin::Weight(weight), _) if is_own && !weight.overridable && !graph.is_state(value) => {
                 Some(self.inner.edit.add_weight(name, fact.ty.clone(), (**weight).clone()))
@@ -239,7 +250,9 @@ impl Trip<'_, '_, '_, '_, '_> {
         let first = self.with("Mul", trip, chunking.size as i64)?;
         let mut start = first;
         if chunking.halo[0] > 0 {
-            start = self.with("Sub", first, chunking.halo[0] as i64).and_then(|start| self.kept("Greater", start, 0.into()))?;
+            start = self
+                .with("Sub", first, chunking.halo[0] as i64)
+                .and_then(|start| self.kept("Greater", start, 0.into()))?;
         }
         if !self.walk.is_even {
             start = self.kept("Less", start, &chunking.length - window)?;

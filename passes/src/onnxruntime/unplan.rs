@@ -8,7 +8,11 @@ use serde::{Deserialize, Serialize};
 #[derive(Default, Serialize, Deserialize)]
 struct Unplan;
 
-register_pass!("unplan", Unplan, about("takes fused nodes apart, turns chunks into loops, and drops sharing and offsets"));
+register_pass!(
+    "unplan",
+    Unplan,
+    about("takes fused nodes apart, turns chunks into loops, and drops sharing and offsets")
+);
 
 impl Pass for Unplan {
     fn run(&self, cx: &mut Context) -> Result<()> {

@@ -159,9 +159,8 @@ impl Value {
 
 /// No if one is no, and otherwise open if one is open.
 fn all(answers: impl IntoIterator<Item = Option<bool>>) -> Option<bool> {
-    answers
-        .into_iter()
-        .fold(Some(true), |a, b| if a == Some(false) || b == Some(false) { Some(false) } else { a.and(b) })
+    let answers: Vec<_> = answers.into_iter().collect();
+    if answers.contains(&Some(false)) { Some(false) } else { (!answers.contains(&None)).then_some(true) }
 }
 
 fn any(answers: impl IntoIterator<Item = Option<bool>>) -> Option<bool> {
