@@ -111,7 +111,9 @@ pub(crate) fn product_flops(site: &Site) -> Option<f64> {
 fn matmul_rule(site: &Site) -> Facts {
     let shape = product_with(site, 1)?;
     broadcasts_to(site, 2, &shape)?;
-    one(common_dtype(site, 0..3)?, shape)
+    let dtype = common_dtype(site, 0..3)?;
+    ensure!(dtype != DType::Bool, "type mismatch: the factors must be numbers, not bool");
+    one(dtype, shape)
 }
 
 fn gemm_rule(site: &Site) -> Facts {

@@ -189,8 +189,8 @@ fn no_damage_to_a_model_goes_unexplained() {
 #[test]
 fn a_fault_in_a_model_names_its_node() {
     let folder = model(EXTERNAL);
-    patch(&folder, "MatMul", "Concat");
-    folder.run(&["report", "m.onnx"]).exits(2).says("m.onnx: node `y`: Concat");
+    patch(&folder, "MatMul", "Expand");
+    folder.run(&["report", "m.onnx"]).exits(2).says("m.onnx: node `y`: Expand");
 }
 
 #[test]

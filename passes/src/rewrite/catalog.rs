@@ -73,8 +73,6 @@ pub type OperatorId = usize;
 pub struct Catalog<'a> {
     pub rules: &'a Rules,
     pub operators: Vec<Rc<Operator>>,
-    /// The graph as it was when the catalog was made, for the claims of its nodes.
-    graph: Graph,
     /// Where nodes are tried out.
     scratch: Graph,
     kinds: FxHashMap<Fact, Kind>,
@@ -85,7 +83,7 @@ impl<'a> Catalog<'a> {
     pub fn new(rules: &'a Rules, graph: &Graph) -> Self {
         let scratch = Graph::new("", graph.opset(), graph.sizes().clone());
         let (kinds, known) = Default::default();
-        Self { rules, operators: Vec::new(), graph: graph.clone(), scratch, kinds, known }
+        Self { rules, operators: Vec::new(), scratch, kinds, known }
     }
 
     /// The kind of a tensor, unless it has no size.
@@ -124,9 +122,7 @@ impl<'a> Catalog<'a> {
             node.attrs = attrs;
             if matches!(OpDef::named(&head.op), Ok(None)) {
                 node.claims.pure = Some(true);
-            }
-            if let Some(claims) = head.like.map(|id| &self.graph.node(id).claims) {
-                (node.claims.cost, node.claims.workspace) = (claims.cost, claims.workspace);
+                (node.claims.cost, node.claims.workspace) = (head.cost.map(f64::from_bits), head.workspace);
             }
             node
         });

@@ -16,8 +16,10 @@ pub struct Head {
     pub attrs: BTreeMap<String, Value>,
     /// For an op with no definition, the result's type.
     pub ty: Option<Type>,
-    /// For an op with no definition, the node whose cost and workspace it has.
-    pub like: Option<NodeId>,
+    /// For an op with no definition, the cost that its node claims. A float cannot be hashed, so these are its bits.
+    pub cost: Option<u64>,
+    /// Likewise, its workspace.
+    pub workspace: u64,
 }
 
 /// The first opset whose `Reshape` can be told that 0 means 0.
@@ -64,7 +66,7 @@ pub fn from_the_back(axes: &Value, rank: usize) -> Option<Value> {
 
 impl Head {
     pub fn new(op: &str) -> Self {
-        Self { op: op.into(), attrs: BTreeMap::new(), ty: None, like: None }
+        Self { op: op.into(), attrs: BTreeMap::new(), ty: None, cost: None, workspace: 0 }
     }
 
     /// A node's head, and the operands that are left once its settings have become attributes.
@@ -79,7 +81,8 @@ impl Head {
         };
         let names = settings(&node.op);
         if node.def().is_none() {
-            (head.ty, head.like) = (Some(result.clone()), Some(id));
+            head.ty = Some(result.clone());
+            (head.cost, head.workspace) = (node.claims.cost.map(f64::to_bits), node.claims.workspace);
         } else if names == ["shape"] {
             head.attrs = [("shape".into(), Value::list(result.shape.iter()))].into();
             operands.truncate(1);
