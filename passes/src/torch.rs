@@ -2,8 +2,9 @@
 
 use lowtide_core::{Target, register_target};
 
-// It has no kernel for a fused node, and its allocator chooses every address.
+// It has no kernel for a fused node, and its allocator chooses every address. Merged nodes could leave two
+// gradients in one storage, and autograd updates each in place.
 register_target!(
     Target::new("torch", "PyTorch, which follows the order and the sharing but places the values itself")
-        .skipping(&["fuse", "place"])
+        .skipping(&["cse", "fuse", "place"])
 );

@@ -1,0 +1,63 @@
+"""The `lowtide` backend of `torch.compile`."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from .._plan import BudgetWarning
+from .step import compile_step
+
+
+def backend(
+    module: GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None, **_: Any
+) -> Callable[..., Any]:
+    """Takes a graph from Dynamo, whose sizes may be symbols, and plans it for each set of sizes that it is run on.
+
+    Fixing the sizes with guards would do as well, but after eight of them Dynamo runs the model without a backend.
+    """
+    chosen = dict(options or {})
+    reason = getattr(module, "compile_subgraph_reason", None)
+    if reason and reason.graph_break and chosen.get("budget") is not None:
+        place = "".join(f" at {frame.filename}:{frame.lineno}" for frame in reason.user_stack[-1:])
+        cause = reason.reason.strip().partition("\n")[0]
+        message = f"the budget cannot be kept across the graph break{place} ({cause}): each piece may take all of it"
+        warnings.warn(message, BudgetWarning, stacklevel=1)
+    numbers = _unwrap_numbers(module)
+    steps: dict[tuple[Any, ...], Callable[..., Any]] = {}
+
+    def run(*given: Any) -> Any:
+        inputs = [value.item() if index in numbers else value for index, value in enumerate(given)]
+        if (key := _signature(inputs)) not in steps:
+            steps[key] = compile_step(module, inputs, chosen)
+        return steps[key](*inputs)
+
+    return run
+
+
+def _unwrap_numbers(module: GraphModule) -> set[int]:
+    """Dynamo passes a float that has changed as a tensor. Makes the graph take the float, and gives its positions."""
+    positions = set()
+    for index, node in enumerate(module.graph.find_nodes(op="placeholder")):
+        is_wrapped = getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False)
+        if is_wrapped and node.users and all(user.target == "item" for user in node.users):
+            positions.add(index)
+            for user in list(node.users):
+                user.replace_all_uses_with(node)
+                module.graph.erase_node(user)
+    module.recompile()
+    return positions
+
+
+def _signature(inputs: list[Any]) -> tuple[Any, ...]:
+    """What a trace depends on and Dynamo may not have fixed: numbers, layouts, and which tensors share storage."""
+    storages: dict[int, int] = {}
+
+    def of(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value if isinstance(value, int | float) else None
+        return value.shape, value.stride(), storages.setdefault(value.untyped_storage()._cdata, len(storages))
+
+    return tuple(map(of, inputs))

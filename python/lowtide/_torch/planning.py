@@ -1,0 +1,106 @@
+"""Has the binary plan a joint graph."""
+
+import json
+import math
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .. import _binary, _commands
+from .._commands import BudgetError, Report
+from .._plan import Plan
+from . import axes, early, probe
+from .describe import Description, describe
+from .joint import Joint
+from .program import CHUNKED, Entry, Program
+
+# Eager mode's very bits are worth this share of a step's cost.
+_PRICE_OF_BITS = 0.03
+
+# How often the aim is lowered, where kernels need more for a chunk than their share.
+_CORRECTIONS = 3
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    description: Description
+    program: Program
+    report: Report
+    peak: int
+    is_chunked: bool
+
+    @property
+    def cost(self) -> float:
+        return float(self.report["after"]["cost"]) * (1 + _PRICE_OF_BITS * self.is_chunked)
+
+
+def plan(joint: Joint, present: list[int], is_restart: bool, options: Mapping[str, Any]) -> Program:
+    """The cheapest program within the budget, where the tangents at the positions `present` arrive."""
+    options = {"target": "torch", **options}
+    on_plan, joint = options.pop("on_plan", None), joint.given(present)
+    limit = _probing_limit(options)
+    best = _attempt(describe(joint, present, is_restart, limit), {**options, "exact": True})
+    budget = (best.report.data.get("budget") or {}).get("bytes")
+    is_cheap = best.cost <= best.report["before"]["cost"] * (1 + _PRICE_OF_BITS)
+    if not options.get("exact") and not (budget and best.peak <= budget and is_cheap):
+        other = _chunked(describe(early.for_chunking(joint), present, is_restart, limit), options, budget)
+        if other.is_chunked:
+            best = min(best, other, key=lambda attempt: (max(attempt.peak, budget or 0), attempt.cost))
+
+    if on_plan:
+        on_plan(Plan(best.peak, best.report, best.description.document, options.get("binary")))
+    if budget is not None and best.peak > budget:
+        summary = f"no plan was found within {budget:,} bytes; the lowest budget that can be met is {best.peak:,}"
+        raise BudgetError("\n  ".join([summary, *best.report["budget"]["obstacles"]]), best.peak, best.report)
+    return best.program
+
+
+def _probing_limit(options: Mapping[str, Any]) -> float:
+    """The budget, if it is in bytes. Asking for it on an empty graph also finds a bad option before any work."""
+    empty = {"inputs": [{"name": "x", "type": "u8[0]"}], "nodes": [], "outputs": ["x"]}
+    report, _ = _optimize(empty, options)
+    return (report.data.get("budget") or {}).get("bytes") or math.inf
+
+
+def _chunked(description: Description, options: Mapping[str, Any], budget: int | None) -> _Attempt:
+    aim = budget
+    for _ in range(_CORRECTIONS):
+        attempt = _attempt(description, {**options, "budget": aim})
+        if budget is None or aim is None or attempt.peak <= budget or attempt.report.peak_bytes > aim:
+            break
+        aim = max(budget - (attempt.peak - attempt.report.peak_bytes), 0)
+    return attempt
+
+
+def _attempt(description: Description, options: Mapping[str, Any]) -> _Attempt:
+    report, planned = _optimize(description.document, options)
+    program = Program(description, planned)
+    regions = [entry for entry in planned["nodes"] if entry["op"] == CHUNKED]
+    excess = max((_excess(program, region) for region in regions), default=0)
+    return _Attempt(description, program, report, report.peak_bytes + excess, bool(regions))
+
+
+def _excess(program: Program, region: Entry) -> int:
+    """The most by which a kernel's workspace for one chunk is above the share that the plan gave it."""
+    excess = 0
+    for entry in region["bodies"]["body"]["nodes"]:
+        if entry["op"] == CHUNKED:
+            excess = max(excess, _excess(program, entry))
+        elif entry.get("cost") and "metadata" in entry:
+            node = program.origin(entry)
+            share = entry["cost"] / axes.nodes.cost(node)
+            needed = max(probe.on_piece(node, way, share).workspace for way in axes.ways(node))
+            excess = max(excess, needed - entry.get("workspace", 0))
+    return excess
+
+
+def _optimize(document: Entry, options: Mapping[str, Any]) -> tuple[Report, Entry]:
+    flags = dict(options)
+    binary: _binary.StrPath | None = flags.pop("binary", None)
+    with tempfile.TemporaryDirectory() as folder:
+        given, planned = Path(folder, "step.json"), Path(folder, "planned.json")
+        given.write_text(json.dumps(document), "utf-8")
+        report = _commands.run("opt", given, {**flags, "output": planned}, binary)
+        return report, json.loads(planned.read_bytes())

@@ -1,0 +1,117 @@
+"""Runs each distinct kernel once on made-up data, to learn its workspace and whether it works in place."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from . import axes, in_place, nodes, rng
+from .layout import Layout
+
+# A prime, so that the rows of a tensor differ.
+_PERIOD = 4099
+
+
+@dataclass(frozen=True)
+class Kernel:
+    workspace: int = 0
+    overwritable: tuple[int, ...] = ()
+
+
+_known: dict[str, Kernel] = {}
+
+
+def kernel(node: Node, limit: float) -> Kernel:
+    """What a node's kernel needs. If its tensors alone take more than `limit`, that is scaled up from a piece."""
+    size = sum(item.nbytes for item in axes.tensors(node) if item)
+    if size <= limit or not (ways := axes.ways(node)):
+        return on_piece(node, None, 1)
+    share = limit / size / 2
+    piece = on_piece(node, ways[0], share)
+    return Kernel(math.ceil(piece.workspace / share), piece.overwritable)
+
+
+def on_piece(node: Node, way: axes.Way | None, share: float) -> Kernel:
+    """What a node's kernel needs for a share of its tensors, cut in this way."""
+    if nodes.is_view(node) or not nodes.is_pure(node):
+        return Kernel()
+    given = axes.tensors(node)
+    for position, axis in enumerate(way or []):
+        if (whole := given[position]) and axis is not None:
+            given[position] = whole.resized(axis, max(round(whole.shape[axis] * share), 1))
+    count = len(nodes.operands(node))
+    settings = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+    key = repr((node.target, nodes.bind(node, given[:count]), settings))
+    if key not in _known:
+        # A new thread is free of the caller's autocast, dispatch modes and profiler.
+        with ThreadPoolExecutor(1) as thread:
+            _known[key] = thread.submit(_measure, node, given[:count], given[count:]).result()
+    return _known[key]
+
+
+def _measure(node: Node, operands: list[Layout | None], results: list[Layout | None]) -> Kernel:
+    devices = {item.device for item in operands + results if item}
+    size = sum(item.nbytes for item in results if item)
+
+    def made_up() -> list[Any]:
+        given = zip(nodes.operands(node), operands, strict=True)
+        return [_made_up(item) if item else operand.meta.get("val") for operand, item in given]
+
+    with rng.rewound({device: rng.get_state(device) for device in devices if nodes.is_random(node)}):
+        try:
+            peak, expected = _peak(functools.partial(nodes.call, node, made_up()), devices)
+        except torch.OutOfMemoryError:
+            raise
+        except (RuntimeError, IndexError, TypeError):
+            # It rejects the data, as a solver does a singular matrix. Such kernels tend to work on a copy.
+            return Kernel(sum(item.nbytes for item in operands if item))
+    workspace = max(peak - size, 0)
+
+    def works_over(slot: int) -> bool:
+        try:
+            peak, got = _peak(functools.partial(in_place.call, node, slot, made_up()), devices)
+        except RuntimeError:
+            return False
+        return peak <= workspace and torch.equal(got[0], expected[0])
+
+    return Kernel(workspace, tuple(filter(works_over, in_place.candidates(node))))
+
+
+def _made_up(like: Layout) -> torch.Tensor:
+    """Fractions, alternating truth values, or zeros, which are valid as indices."""
+    flat = torch.zeros(like.span, dtype=like.dtype, device=like.device)
+    if like.dtype.is_floating_point:
+        pattern = 0.1 + torch.arange(_PERIOD, device=like.device) * 1597 % _PERIOD * (0.8 / _PERIOD)
+        rest = like.span % _PERIOD
+        flat[:rest], flat[rest:].view(-1, _PERIOD)[:] = pattern[:rest], pattern
+    elif like.dtype == torch.bool:
+        flat[::2] = True
+    return flat.as_strided(like.shape, like.strides)
+
+
+def _peak(run: Callable[[], Sequence[Any]], devices: set[torch.device]) -> tuple[int, Sequence[Any]]:
+    """The most bytes that a call holds in the allocator, and its results."""
+    if accelerator := next((device for device in devices if device.type not in ("cpu", "meta")), None):
+        before = torch.accelerator.memory_allocated(accelerator)
+        torch.accelerator.reset_peak_memory_stats(accelerator)
+        results = run()
+        return torch.accelerator.max_memory_allocated(accelerator) - before, results
+
+    # The CPU's allocator keeps no statistics. The legacy profiler hears it, and can run beside the user's own.
+    profiler = torch._C._profiler
+    config = profiler.ProfilerConfig(
+        profiler.ProfilerState.CPU, False, True, False, False, False, profiler._ExperimentalConfig()
+    )
+    torch.autograd._enable_profiler_legacy(config)
+    try:
+        results = run()
+    finally:
+        threads = torch.autograd._disable_profiler_legacy()
+    changes = [[event.cpu_memory_usage() for event in events] for events in threads]
+    return sum(max(itertools.accumulate(thread, initial=0)) for thread in changes), results

@@ -1,0 +1,184 @@
+"""Replays a planned graph file with PyTorch's kernels."""
+
+import functools
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from .._binary import LowtideError
+from . import axes, in_place, nodes, rng
+from .describe import GET_STATE, TURN, Description, name_of
+from .layout import Layout
+
+CHUNKED = "lowtide.Chunked"
+
+Entry = dict[str, Any]
+Values = dict[str, Any]
+
+
+@dataclass
+class _Step:
+    call: Callable[[list[Any]], Sequence[Any]]
+    inputs: list[str]
+    outputs: list[str]
+
+
+class _Sequence:
+    """Steps that let go of each value after its last reader."""
+
+    def __init__(self, steps: list[_Step], kept: Collection[str]) -> None:
+        needed = set(kept)
+        self.steps: list[tuple[_Step, set[str]]] = []
+        for step in reversed(steps):
+            self.steps.append((step, {*step.inputs, *step.outputs} - needed))
+            needed = (needed | {*step.inputs}) - {*step.outputs}
+        self.steps.reverse()
+        self.needs = needed
+
+    def run(self, values: Values) -> None:
+        for step, dead in self.steps:
+            values.update(zip(step.outputs, step.call([values[name] for name in step.inputs]), strict=False))
+            for name in dead:
+                del values[name]
+
+
+class Program:
+    """The two passes of one plan."""
+
+    def __init__(self, description: Description, planned: Entry) -> None:
+        joint, entries = description.joint, planned["nodes"]
+        self.joint, self.origins = joint, {node.name: node for node in joint.graph.nodes}
+        self.constants = {
+            node.name: functools.reduce(getattr, node.target.split("."), joint.module)
+            for node in joint.graph.find_nodes(op="get_attr", sort=False)
+        }
+        self.inputs = [node.name for node in joint.inputs]
+        position = next(index for index, entry in enumerate(entries) if entry["op"] == TURN)
+        turn, before, after = entries[position], entries[:position], entries[position + 1 :]
+        if not turn.get("workspace") and joint.tangents:
+            # What the results do not wait for is left to a backward pass that may never be asked for.
+            while before and before[-1].get("pure") and not {*before[-1]["out"]} & {*turn["in"]}:
+                after.insert(0, before.pop())
+        self.results = dict(zip(description.results, turn["in"], strict=False))
+        self.tangents = dict(zip(description.tangents, turn["out"], strict=False))
+        self.gradients = [name_of(node) if isinstance(node, Node) else None for node in joint.gradients]
+        self._backward = self._sequence(after, [name for name in self.gradients if name])
+        self.saved = self._backward.needs - {*self.tangents.values()}
+        self._forward = self._sequence(before, self.saved | {*self.results.values()})
+
+    def forward(self, inputs: Sequence[Any]) -> tuple[list[Any], Values]:
+        """The results, and what the backward pass needs."""
+        values = {**self.constants, **dict(zip(self.inputs, inputs, strict=True))}
+        self._forward.run(values)
+        results = [values[self.results[node]] if isinstance(node, Node) else node for node in self.joint.results]
+        return results, {name: values[name] for name in self.saved}
+
+    def backward(self, values: Values, tangents: list[Any]) -> list[Any]:
+        """Empties both its arguments, so that it can free their tensors as it goes."""
+        values.update({name: tangents[index] for index, name in self.tangents.items() if name in self._backward.needs})
+        tangents.clear()
+        self._backward.run(values)
+        gradients = [name and values[name] for name in self.gradients]
+        values.clear()
+        return gradients
+
+    def _sequence(self, entries: list[Entry], kept: Collection[str], is_piece: bool = False) -> _Sequence:
+        # The length of a nested region is computed by standard ops, but can be read off its operands.
+        needed, steps = set(kept), []
+        for entry in reversed(entries):
+            if not is_piece or needed & {*entry["out"]}:
+                steps.append(self._chunked(entry) if entry["op"] == CHUNKED else self._step(entry, is_piece))
+                needed.update(steps[-1].inputs)
+        return _Sequence(steps[::-1], kept)
+
+    def origin(self, entry: Entry) -> Node:
+        if node := self.origins.get(entry.get("metadata", {}).get("fx")):
+            return node
+        raise LowtideError(f"the plan has a new `{entry['op']}` node, for which the PyTorch backend has no kernel")
+
+    def _step(self, entry: Entry, is_piece: bool) -> _Step:
+        inputs, outputs = entry["in"], entry["out"]
+        if entry["op"] == GET_STATE:
+            device = torch.device(entry["attrs"]["device"])
+            return _Step(lambda _: [rng.get_state(device)], inputs, outputs)
+        node = self.origin(entry)
+        if nodes.is_random(node):
+            return _Step(functools.partial(_draw, node, entry.get("recomputed", False)), inputs, outputs)
+        if overwritten := entry.get("overwrites", {}).get(outputs[0] if outputs else None):
+            slot = next(slot for slot in in_place.candidates(node) if inputs[slot] == overwritten)
+            return _Step(functools.partial(in_place.call, node, slot), inputs, outputs)
+        return _Step(functools.partial(axes.call_on_piece if is_piece else nodes.call, node), inputs, outputs)
+
+    def _chunked(self, entry: Entry) -> _Step:
+        body = entry["bodies"]["body"]
+        sequence = self._sequence(body["nodes"], body["outputs"], is_piece=True)
+        cuts = {item["name"]: cut_of(item["type"], entry["attrs"]["dim"]) for item in body["inputs"]}
+        captures = sorted(sequence.needs - {*cuts})
+        ways = zip(body["outputs"], entry["attrs"]["combine"], strict=True)
+        wholes = {name: self._layout(body, name) if way == "concat" else None for name, way in ways}
+        region = _Region(sequence, entry["attrs"]["size"], cuts, captures, wholes)
+        return _Step(region.run, [*entry["in"][: len(cuts)], *captures], entry["out"])
+
+    def _layout(self, body: Entry, name: str) -> Layout | None:
+        """The layout that an output of a body had when it was whole."""
+        entry = next(entry for entry in body["nodes"] if name in entry["out"])
+        index = entry["out"].index(name)
+        if entry["op"] == CHUNKED:
+            return self._layout(entry["bodies"]["body"], entry["bodies"]["body"]["outputs"][index])
+        return nodes.results(self.origin(entry))[index]
+
+
+def _draw(node: Node, is_repeat: bool, values: list[Any]) -> list[Any]:
+    with rng.rewound({nodes.layout(node).device: values[-1]} if is_repeat else {}):
+        return [*nodes.call(node, values), None]
+
+
+def cut_of(type_text: str, dim: str) -> tuple[int, int]:
+    """The axis of a body's type that depends on the window's length, and its elements to one unit of that."""
+    sizes = type_text[type_text.index("[") + 1 : -1]
+    sizes = re.sub(rf"\({dim}<=", "@(", sizes)
+    while (flatter := re.sub(r"\([^()]*\)", "", sizes)) != sizes:
+        sizes = flatter
+    axis, size = next((axis, size) for axis, size in enumerate(sizes.split(",")) if "@" in size)
+    return axis, int(size.replace("@", "").strip(" *") or 1)
+
+
+@dataclass
+class _Region:
+    body: _Sequence
+    size: int
+    cuts: dict[str, tuple[int, int]]
+    captures: list[str]
+    wholes: dict[str, Layout | None]
+    """The layout of each output that is joined, and None for one that is summed."""
+
+    def run(self, operands: list[Any]) -> list[Any]:
+        axis, pace = next(iter(self.cuts.values()))
+        length = operands[0].shape[axis] // pace
+        totals: Values = {}
+        for start in range(0, length, self.size):
+            count = min(self.size, length - start)
+            values = dict(self._window(operands, start, count))
+            self.body.run(values)
+            for name in self.wholes:
+                self._gather(totals, name, values.pop(name), start, count, length)
+        return list(totals.values())
+
+    def _window(self, operands: list[Any], start: int, count: int) -> Iterator[tuple[str, Any]]:
+        for (name, (axis, pace)), whole in zip(self.cuts.items(), operands, strict=False):
+            yield name, whole.narrow(axis, start * pace, count * pace)
+        yield from zip(self.captures, operands[len(self.cuts) :], strict=True)
+
+    def _gather(self, totals: Values, name: str, piece: torch.Tensor, start: int, count: int, length: int) -> None:
+        if (whole := self.wholes[name]) is None:
+            totals[name] = totals[name].add_(piece) if start else piece
+            return
+        axis = whole.order[0]
+        pace = piece.shape[axis] // count
+        if start == 0:
+            totals[name] = whole.resized(axis, length * pace).empty()
+        totals[name].narrow(axis, start * pace, count * pace).copy_(piece)
