@@ -48,7 +48,10 @@ fn suppress(call: &mut Call) -> Result<()> {
         (call.elements::<[f32; 4]>(0), call.elements::<f32>(1), call.scratch::<usize>(total)?);
     let (most, most_overlap, threshold) =
         (first(call, 2).unwrap_or(0_i64), first(call, 3).unwrap_or(0.0_f32), first::<f32>(call, 4));
-    let (picks, mut picked) = (call.output::<[i64; 3]>(0)?, 0);
+    // The plan may have room for only the boxes that are picked, which is less than the rule's bound.
+    let room = call.room(0);
+    let whole = room.len() - room.len() % size_of::<[i64; 3]>();
+    let (picks, mut picked) = (bytemuck::try_cast_slice_mut::<_, [i64; 3]>(&mut room[..whole]).unwrap_or_default(), 0);
     for (index, scores) in scores.chunks(total).enumerate() {
         let (item, class, start) = (index / classes, index % classes, picked);
         let extents = |at: usize| {
@@ -66,6 +69,7 @@ fn suppress(call: &mut Call) -> Result<()> {
                 .iter()
                 .all(|pick| overlap(extents(at), extents(pick[2] as usize)) <= most_overlap)
             {
+                ensure!(picked < picks.len(), "it picks more boxes than the {picked} that were planned for");
                 picks[picked] = [item, class, at].map(|index| index as i64);
                 picked += 1;
             }

@@ -29,7 +29,8 @@ register_op! {
     taper("HammingWindow")
         .attrs(&[("output_datatype", Any), ("periodic", Int), ("alpha", Float), ("beta", Float)])
         .kernel(|site| {
-            cosine_sum(site, [site.float("alpha").unwrap_or(25.0 / 46.0), site.float("beta").unwrap_or(21.0 / 46.0), 0.0])
+            let [alpha, beta] = if site.opset() < 29 { [25.0 / 46.0, 21.0 / 46.0] } else { [0.54, 0.46] };
+            cosine_sum(site, [site.float("alpha").unwrap_or(alpha), site.float("beta").unwrap_or(beta), 0.0])
         }),
 }
 

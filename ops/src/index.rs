@@ -31,7 +31,7 @@ register_op! {
         .kernel(|_| Ok(Kernel::new(update_cache))),
 }
 
-const REDUCTIONS: &[&str] = &["none", "add", "mul", "max", "min"];
+const REDUCTIONS: &[&str] = &["none", "add", "mul", "max", "min", "mean"];
 
 fn indices<'a>(site: &Site<'a>) -> Result<&'a Type> {
     let indices = site.input(1)?;
@@ -148,7 +148,8 @@ fn writing(site: &Site, places: for<'a> fn(&Call<'a>) -> Result<Places<'a>>) -> 
     let (dtype, reduction) = (site.input(0)?.dtype, site.choice("reduction", REDUCTIONS)?);
     let merge: fn(&str, DType, &[u8], &mut [u8]) = match reduction {
         "none" => |_, _, update, target| target.copy_from_slice(update),
-        _ => by_lane!(dtype; f32, f64, i64 => reduce_into::<L>),
+        "mean" => return averaging(site, places),
+        _ => by_lane!(dtype; f32, f64, i64, u64 => reduce_into::<L>),
     };
     Ok(Kernel::new(move |call| {
         let ((length, starts), width) = (places(call)?, width(call.input(0)?));
@@ -158,6 +159,29 @@ fn writing(site: &Site, places: for<'a> fn(&Call<'a>) -> Result<Places<'a>>) -> 
         }
         Ok(())
     }))
+}
+
+/// Likewise for the mean of each element and all its updates.
+fn averaging(site: &Site, places: for<'a> fn(&Call<'a>) -> Result<Places<'a>>) -> Result<Kernel> {
+    let x = site.input(0)?;
+    ensure!(x.dtype.is_float(), "there is no kernel for the `mean` of {}", x.dtype);
+    let kernel = converting(site, move |call| {
+        let (x, (length, starts), mut updates) = (call.input(0)?, places(call)?, call.input(2)?.numbers::<f64>());
+        let (tallies, target) = (call.scratch::<[f64; 2]>(x.count())?, call.output::<u8>(0)?);
+        tallies.fill([0.0, 1.0]);
+        for start in starts {
+            for ([sum, count], update) in tallies[start?..][..length].iter_mut().zip(&mut updates) {
+                (*sum, *count) = (*sum + update, *count + 1.0);
+            }
+        }
+        for (element, [sum, count]) in target.chunks_mut(width(x)).zip(&*tallies) {
+            let mut old = [0.0];
+            f64::load(x.dtype(), element, &mut old);
+            f64::store(&[(old[0] + sum) / count], x.dtype(), element);
+        }
+        Ok(())
+    })?;
+    Ok(kernel.with_scratch(site, &Type::new(DType::F64, [x.elements() * 2])))
 }
 
 fn reduce_into<L: Number>(reduction: &str, dtype: DType, updates: &[u8], target: &mut [u8]) {

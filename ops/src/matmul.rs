@@ -117,7 +117,9 @@ fn matmul_rule(site: &Site) -> Facts {
 }
 
 fn gemm_rule(site: &Site) -> Facts {
-    site.ranked::<2>(0)?;
+    if site.opset() < 29 {
+        site.ranked::<2>(0)?;
+    }
     site.ranked::<2>(1)?;
     matmul_rule(site)
 }

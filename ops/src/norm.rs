@@ -159,8 +159,10 @@ fn by_groups(call: &mut Call) -> Result<()> {
 }
 
 fn batch_kernel(site: &Site) -> Result<Kernel> {
-    let is_training = site.flag("training_mode", false) || (1..5).any(|output| site.has_output(output));
-    ensure!(!is_training, "there is no kernel for `training_mode`");
+    ensure!(!site.has_output(3) && !site.has_output(4), "there is no kernel for `saved_mean` and `saved_var`");
+    if site.flag("training_mode", false) || site.has_output(1) || site.has_output(2) {
+        return in_floats(site, by_batch_statistics);
+    }
     in_floats(site, |call| {
         let ((_, channels, plane), epsilon) = (around(&call.shape(0), 1), epsilon(call));
         let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|slot| call.elements::<f32>(slot));
@@ -171,10 +173,31 @@ fn batch_kernel(site: &Site) -> Result<Kernel> {
     })
 }
 
+/// Normalises each channel by its own mean and variance, and blends those into the running ones.
+fn by_batch_statistics(call: &mut Call) -> Result<()> {
+    ensure!(call.site().has_output(0), "there is no kernel for an omitted `Y`");
+    let ((batch, channels, plane), epsilon) = (around(&call.shape(0), 1), epsilon(call));
+    let momentum = call.site().float("momentum").unwrap_or(0.9) as f32;
+    let (numbers, mut running) = (call.output::<f32>(0)?, [call.output::<f32>(1)?, call.output(2)?]);
+    for channel in 0..channels {
+        let planes = || numbers.chunks(plane.max(1)).skip(channel).step_by(channels);
+        let mean = planes().map(|x| sum(x, |x| x)).sum::<f32>() / (batch * plane) as f32;
+        let variance = planes().map(|x| sum(x, |x| (x - mean) * (x - mean))).sum::<f32>() / (batch * plane) as f32;
+        let [scale, bias, old_mean, old_variance] = [1, 2, 3, 4].map(|slot| call.elements::<f32>(slot)[channel]);
+        for numbers in numbers.chunks_mut(plane.max(1)).skip(channel).step_by(channels) {
+            rescale(numbers, mean, scale / (variance + epsilon).sqrt(), bias);
+        }
+        for (kept, [old, new]) in running.iter_mut().zip([[old_mean, mean], [old_variance, variance]]) {
+            kept.get_mut(channel).into_iter().for_each(|kept| *kept = old * momentum + new * (1.0 - momentum));
+        }
+    }
+    Ok(())
+}
+
 fn lp_kernel(site: &Site) -> Result<Kernel> {
     let (axis, p) = (site.axis(-1, site.input(0)?.rank())?, site.int("p").unwrap_or(2));
     ensure!(p == 1 || p == 2, "`p` must be 1 or 2, but is {p}");
-    by_lines(site, axis..axis + 1, move |line| {
+    by_lines(site, axis..axis + 1, move |line: &mut [f32]| {
         let norm = if p == 1 { sum(line, f32::abs) } else { dot(line, line).sqrt() };
         line.iter_mut().for_each(|x| *x = if norm == 0.0 { 0.0 } else { *x / norm });
     })

@@ -1,10 +1,10 @@
 //! ONNX Runtime's ops on weights that are packed into a few bits each, with a scale for each block of them.
 
 use crate::gemm::{Blend, Matrix, Multiply};
-use crate::index::gather_shape;
+use crate::index::{gather_shape, position};
 use crate::matmul::product_flops;
 use crate::prelude::*;
-use crate::quantize::{Scale, unpack};
+use crate::quantize::{Scale, level, unpack, with_levels};
 
 /// How many columns of the weights are unpacked at a time.
 const COLUMNS: usize = 64;
@@ -21,7 +21,8 @@ register_op! {
     OpDef::new("com.microsoft.GatherBlockQuantized", 3..=4, gather_rule)
         .attrs(&[("bits", Int), ("block_size", Int), ("gather_axis", Int), ("quantize_axis", Int)])
         .samples(&[0, 2, 3])
-        .flops(per_output::<2>),
+        .flops(per_output::<2>)
+        .kernel(gather_kernel),
 }
 
 fn product_rule(site: &Site) -> Facts {
@@ -39,6 +40,41 @@ fn gather_rule(site: &Site) -> Facts {
         *last = &*last * (8 / site.positive("bits", Some(4))?);
     }
     one(site.input(2)?.dtype, shape)
+}
+
+/// The kernel for a table with a row for each index, and a scale for each block of a row.
+fn gather_kernel(site: &Site) -> Result<Kernel> {
+    let (table, [rows, _]) = (site.input(0)?, site.ranked(0)?);
+    let axes = [("gather_axis", 0), ("quantize_axis", 1)].map(|(name, default)| site.int(name).unwrap_or(default));
+    ensure!(matches!(axes, [0 | -2, 1 | -1]), "there is no kernel for `gather_axis` and `quantize_axis` {axes:?}");
+    let bits = site.positive("bits", Some(4))?;
+    let is_known = matches!((table.dtype, bits), (DType::U8, 2 | 4 | 8) | (DType::U4 | DType::I4, 4));
+    ensure!(is_known, "there is no kernel for {bits} bits in {}", table.dtype);
+    let per_element = if table.dtype == DType::U8 { 8 / bits } else { 1 };
+    let blocks = ceil_div(&table.shape[1] * per_element, site.positive("block_size", Some(128))?);
+    expect_shape(site, 3, &[rows.clone(), ceil_div(&blocks, per_element)])?;
+    expect_shape(site, 2, &[rows.clone(), blocks])?;
+    common_dtype(site, [0, 3])?;
+    with_levels(site, gather)
+}
+
+fn gather(call: &mut Call) -> Result<()> {
+    let (site, table, steps, zeros) = (call.site(), call.input(0)?, call.input(2)?, call.operand(3));
+    let (bits, block) = (site.positive("bits", Some(4))? as usize, site.positive("block_size", Some(128))? as usize);
+    let (indices, [rows, blocks], is_in_bytes) = (call.input(1)?, sizes(steps), table.dtype() == DType::U8);
+    indices.numbers().try_for_each(|index| position(index, rows).map(drop))?;
+    let entry = |x: &Operand, row: usize, at: usize| match row * x.shape()[1] {
+        start if is_in_bytes => f32::from(unpack(&x.elements()[start..], bits, at)),
+        start => level(x, start + at),
+    };
+    let (length, middle) =
+        (call.shape(0).pop().unwrap_or(0), if is_in_bytes { f32::from(1_u8 << (bits - 1)) } else { 0.0 });
+    let number = |row: usize, at: usize| {
+        let zero = zeros.map_or(middle, |zeros| entry(zeros, row, at / block));
+        Scale { step: steps.get(row * blocks + at / block), zero }.number(entry(table, row, at))
+    };
+    let picked = indices.numbers().flat_map(|index| position(index, rows));
+    call.write(0, picked.flat_map(|row| (0..length).map(move |at| number(row, at))))
 }
 
 /// How the weights of a MatMulNBits are stored: column by column, each in whole blocks.

@@ -17,7 +17,7 @@ register_op! {
         Ok(pooling(site, average_pool)?.with_scratch(site, &piece(DType::F32, grid(site)?.places())))
     }),
     pool("LpPool", pool_rule).attrs(window_attrs![("ceil_mode", Int), ("p", Int)]).kernel(|site| pooling(site, lp_pool)),
-    OpDef::new("MaxUnpool", 2..=3, unpool_rule).attrs(window_attrs![]),
+    OpDef::new("MaxUnpool", 2..=3, unpool_rule).attrs(window_attrs![]).kernel(|_| Ok(Kernel::new(unpool))),
 }
 
 /// The shape that pooling gives for an operand of this shape.
@@ -55,6 +55,8 @@ fn max_pool_rule(site: &Site) -> Facts {
 fn unpool_rule(site: &Site) -> Facts {
     let x = site.at_least(0, 3)?;
     let slides = Slide::backward(site, &x.shape[2..], &kernel_shape(site, x.rank() - 2)?)?;
+    expect_shape(site, 1, &x.shape)?;
+    ensure!(site.input(1)?.dtype.is_integer(), "type mismatch: the indices must be integers");
     match site.list("output_shape", 2)? {
         List::Absent => one(x.dtype, output_shape(&x.shape[0], &x.shape[1], slides)),
         list => one(x.dtype, list.or([]).unwrap_or_else(|| unknown(x.rank()))),
@@ -100,10 +102,11 @@ fn max_pool(grid: &Grid, call: &mut Call) -> Result<()> {
 
 fn average_pool(grid: &Grid, call: &mut Call) -> Result<()> {
     let (counts, with_padding) = (call.scratch::<f32>(grid.places())?, call.site().flag("count_include_pad", false));
-    let shape = call.shape(0);
+    // ONNX's examples count what `ceil_mode` hangs over the edge as padding. PyTorch, which always writes `pads`, does not.
+    let (shape, counts_all) = (call.shape(0), with_padding && call.site().attr("pads").is_none());
     for (place, count) in counts.iter_mut().enumerate() {
         let covered = |(axis, index): (usize, usize)| grid.tracks[axis].covered(index, with_padding) as f32;
-        *count = coordinates(place, &shape[2..]).map(covered).product();
+        *count = if counts_all { grid.taps() as f32 } else { coordinates(place, &shape[2..]).map(covered).product() };
     }
     fold_windows(grid, call, 0.0, Number::plus, |sums| {
         sums.iter_mut().zip(&*counts).for_each(|(sum, count)| *sum /= count)
@@ -141,6 +144,17 @@ fn locate_maxima(grid: &Grid, call: &mut Call) -> Result<()> {
             *at =
                 coordinates(*at as usize, sides).fold(plane, |outer, (axis, index)| outer * sides[axis] + index) as i64;
         }
+    }
+    Ok(())
+}
+
+fn unpool(call: &mut Call) -> Result<()> {
+    let (x, target) = (call.input(0)?, call.output::<u8>(0)?);
+    let width = width(x);
+    target.fill(0);
+    for (element, index) in x.elements::<u8>().chunks(width).zip(call.input(1)?.numbers()) {
+        let at = crate::index::position(index, target.len() / width)?;
+        target[at * width..][..width].copy_from_slice(element);
     }
     Ok(())
 }

@@ -12,8 +12,8 @@ const fn along_axis(name: &'static str) -> OpDef {
 }
 
 register_op! {
-    along_axis("Softmax").kernel(|site| by_lines(site, softmax_axes(site)?, softmax)),
-    along_axis("LogSoftmax").kernel(|site| by_lines(site, softmax_axes(site)?, log_softmax)),
+    along_axis("Softmax").kernel(|site| in_either_width(site, softmax, softmax_f64)),
+    along_axis("LogSoftmax").kernel(|site| in_either_width(site, log_softmax, log_softmax_f64)),
     along_axis("Hardmax").kernel(|site| by_lines(site, softmax_axes(site)?, hardmax)),
 }
 
@@ -23,16 +23,24 @@ fn softmax_axes(site: &Site) -> Result<std::ops::Range<usize>> {
     if site.opset() < 13 { Ok(site.axis(1, rank)?..rank) } else { site.axis(-1, rank).map(|axis| axis..axis + 1) }
 }
 
+fn in_either_width(site: &Site, single: fn(&mut [f32]), double: fn(&mut [f64])) -> Result<Kernel> {
+    match site.input(0)?.dtype {
+        DType::F64 => by_lines(site, softmax_axes(site)?, double),
+        _ => by_lines(site, softmax_axes(site)?, single),
+    }
+}
+
 /// The kernel that changes each line of its first output along these axes.
-pub(crate) fn by_lines(
+pub(crate) fn by_lines<L: Lane>(
     site: &Site,
     axes: std::ops::Range<usize>,
-    change: impl Fn(&mut [f32]) + Send + Sync + 'static,
+    change: impl Fn(&mut [L]) + Send + Sync + 'static,
 ) -> Result<Kernel> {
-    let shape = &site.input(0)?.shape;
-    let line = shape[axes.end..].iter().any(|dim| *dim != 1).then(|| Type::new(DType::F32, &shape[axes.clone()]));
-    let kernel = in_floats(site, move |call| {
-        let (shape, numbers) = (call.shape(0), call.output::<f32>(0)?);
+    let (dtype, shape) = site.input(0).map(|x| (x.dtype, &x.shape))?;
+    ensure!(dtype.lane() == Some(L::DTYPE), "there is no kernel for {dtype}");
+    let line = shape[axes.end..].iter().any(|dim| *dim != 1).then(|| Type::new(L::DTYPE, &shape[axes.clone()]));
+    let kernel = converting(site, move |call| {
+        let (shape, numbers) = (call.shape(0), call.output::<L>(0)?);
         let (length, inner) = (count(&shape[axes.clone()]), count(&shape[axes.end..]));
         if inner == 1 {
             numbers.chunks_mut(length).for_each(&change);
@@ -48,7 +56,7 @@ pub(crate) fn by_lines(
         }
         Ok(())
     })?;
-    Ok(line.iter().fold(kernel, |kernel, line| kernel.with_scratch(site, line)))
+    Ok(line.iter().fold(kernel.in_lane::<L>(site, dtype)?, |kernel, line| kernel.with_scratch(site, line)))
 }
 
 /// The largest number, NaNs aside.
@@ -73,11 +81,31 @@ pub(crate) fn softmax(line: &mut [f32]) {
 fn log_softmax(line: &mut [f32]) {
     wide! {
         let most = maximum(line);
-        let total = sum(line, #[inline(always)] |x| (x - most).exponential()).ln();
+        // One of the largest terms is left out of the sum, or it would round the others away.
+        let lesser = sum(line, #[inline(always)] |x| if x - most == 0.0 { 0.0 } else { (x - most).exponential() });
+        let total = (lesser + (sum(line, |x| f32::from(x == most)) - 1.0)).ln_1p();
         for x in line {
             *x = *x - most - total;
         }
     }
+}
+
+/// The largest of some numbers, and the logarithm of the sum of their exponentials once that is taken off each.
+pub(crate) fn log_total(numbers: impl Iterator<Item = f64> + Clone) -> [f64; 2] {
+    let most = numbers.clone().fold(f64::NEG_INFINITY, f64::max);
+    let largest = numbers.clone().position(|x| x == most);
+    let others = numbers.enumerate().filter(|(at, _)| Some(*at) != largest);
+    [most, others.map(|(_, x)| (x - most).exp()).sum::<f64>().ln_1p()]
+}
+
+fn log_softmax_f64(line: &mut [f64]) {
+    let [most, total] = log_total(line.iter().copied());
+    line.iter_mut().for_each(|x| *x = *x - most - total);
+}
+
+fn softmax_f64(line: &mut [f64]) {
+    log_softmax_f64(line);
+    line.iter_mut().for_each(|x| *x = x.exp());
 }
 
 fn hardmax(line: &mut [f32]) {

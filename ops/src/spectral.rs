@@ -81,7 +81,10 @@ type Complex = [f64; 2];
 
 /// A kernel with scratch for the points on the unit circle, and for one line of the signal.
 fn with_circle(site: &Site, length: Dim, run: fn(&mut Call) -> Result<()>) -> Result<Kernel> {
-    Ok(in_floats(site, run)?.with_scratch(site, &Type::new(DType::F64, [length * 4])))
+    // Where an operand's value sets the length, the output bounds it: that holds at least half of the spectrum.
+    let sides = site.output(0).into_iter().flat_map(|ty| ty.shape.iter().map(|dim| planned(site, dim)));
+    let length = if length.is_unnamed() { sides.max().unwrap_or(0).saturating_mul(2) } else { planned(site, &length) };
+    Ok(in_floats(site, run)?.with_scratch(site, &piece(DType::F64, length.saturating_mul(4))))
 }
 
 struct Transform<'a> {

@@ -23,6 +23,7 @@ use bytes::Bytes;
 use document::{Document, Fault};
 pub(crate) use document::{Map, serialize_cost};
 pub(crate) use exchange::Exchange;
+pub(crate) use hints::UNREAD;
 use lowtide_core::ir::{Graph, Sizes};
 use lowtide_core::{Error, Result, ensure};
 use text::Text;

@@ -92,8 +92,8 @@ pub struct MemoryPoolStats {
 /// assert_eq!(pool.get_stats().hit_rate, 0.5);
 /// ```
 pub struct MemoryPool<B> {
-    /// The idle blocks by size, oldest first, each with the time of its return.
-    idle: BTreeMap<usize, VecDeque<(u64, B)>>,
+    /// The idle blocks by size.
+    idle: BTreeMap<usize, Idle<B>>,
     in_use: usize,
     /// Counts requests and returns.
     clock: u64,
@@ -101,6 +101,9 @@ pub struct MemoryPool<B> {
     cap: Cap,
     counts: MemoryPoolStats,
 }
+
+/// Blocks of one size, oldest first, each with the time of its return.
+type Idle<B> = VecDeque<(u64, B)>;
 
 impl<B> MemoryPool<B> {
     /// An empty pool.
@@ -165,7 +168,7 @@ impl<B> MemoryPool<B> {
         }
     }
 
-    fn remove(&mut self, bytes: usize, pop: fn(&mut VecDeque<(u64, B)>) -> Option<(u64, B)>) -> Option<B> {
+    fn remove(&mut self, bytes: usize, pop: fn(&mut Idle<B>) -> Option<(u64, B)>) -> Option<B> {
         let blocks = self.idle.get_mut(&bytes)?;
         let (_, block) = pop(blocks)?;
         if blocks.is_empty() {

@@ -1,6 +1,7 @@
 //! One run of one graph, step by step.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::Range;
 
 use lowtide_core::ir::{Graph, Node, Share, Tensor, ValueId};
@@ -40,9 +41,8 @@ impl<'a> Frame<'a> {
         }
         for (&state, data) in program.stored.iter().filter(|(weight, _)| graph.is_state(**weight)) {
             let slot = this.values.claim(state, data.dtype(), data.shape().to_vec())?;
-            if !this.memory.blocks.contains_key(&slot.start) {
-                this.memory.blocks.insert(slot.start, Block::new(data.bytes().len())?);
-                this.memory.bytes_mut(slot.extent())?.copy_from_slice(data.bytes());
+            if let Entry::Vacant(entry) = this.memory.blocks.entry(slot.start) {
+                entry.insert(Block::new(data.bytes().len())?).bytes().copy_from_slice(data.bytes());
             }
         }
         Ok(this)

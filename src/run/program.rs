@@ -9,6 +9,7 @@ use lowtide_core::ir::{Graph, IdMap, NodeId, Origin, Tensor, ValueId};
 use lowtide_core::op::{Kernel, OpDef};
 use lowtide_core::{Error, Result, Settings, ensure};
 
+use crate::file::UNREAD;
 use crate::pool::Traffic;
 
 pub(super) struct Program {
@@ -47,21 +48,25 @@ pub(super) fn blame(graph: &Graph, id: NodeId) -> impl Fn(Error) -> Error {
 
 /// Names everything in a graph that there is no kernel for.
 pub(super) fn require_kernels(graph: &Graph) -> Result<()> {
-    let (mut unknown, mut gaps) = (BTreeSet::new(), BTreeMap::new());
+    let (mut unknown, mut unread, mut gaps) = (BTreeSet::new(), BTreeSet::new(), BTreeMap::new());
     for graph in graph.with_bodies() {
         // A group's members are looked at in its body.
         for (id, node) in graph.nodes().filter(|&(id, _)| graph.site(id).group().is_none()) {
-            if !node.def().is_some_and(OpDef::has_kernel) {
+            if let Some(op) = node.op.strip_prefix(UNREAD) {
+                unread.insert(format!("`{op}`"));
+            } else if !node.def().is_some_and(OpDef::has_kernel) {
                 unknown.insert(format!("`{}`", node.op));
             } else if let Err(error) = Kernel::of(&graph.site(id)) {
                 gaps.entry((&node.op, error.to_string())).or_insert_with(|| blame(graph, id)(error).to_string());
             }
         }
     }
-    let ops = Vec::from_iter(unknown);
-    let ops = (!ops.is_empty())
-        .then(|| format!("there is no kernel for the op{} {}", if ops.len() > 1 { "s" } else { "" }, ops.join(", ")));
-    let causes: Vec<_> = ops.into_iter().chain(gaps.into_values()).collect();
+    let lists = [(unknown, ""), (unread, " with such operands or attributes")];
+    let ops = lists.into_iter().filter(|(ops, _)| !ops.is_empty()).map(|(ops, caveat)| {
+        let noun = if ops.len() > 1 { "ops" } else { "op" };
+        format!("there is no kernel for the {noun} {}{caveat}", Vec::from_iter(ops).join(", "))
+    });
+    let causes: Vec<_> = ops.chain(gaps.into_values()).collect();
     ensure!(causes.is_empty(), "the graph cannot run: {}", causes.join("\n  "));
     Ok(())
 }
