@@ -1,6 +1,9 @@
 """Graphs of any size, for measuring how planning time grows. Each family stresses something else."""
 
+import argparse
+import json
 import random
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -83,4 +86,53 @@ def branches(nodes: int) -> Graph:
     return build.graph([build.custom(ends, 1, 1)])
 
 
-FAMILIES: list[Callable[[int], Graph]] = [transformer, chain, layered, branches]
+def line(nodes: int) -> Graph:
+    """Each node reads the one before."""
+    build, value = Builder(), "x"
+    for step in range(nodes):
+        value = build.standard(["Tanh", "Softmax", "Sigmoid"][step % 3], value)
+    return build.graph([value], "f32[16, 64]")
+
+
+def fan(nodes: int) -> Graph:
+    """Every node reads the input and a number of its own, and the last one joins them all."""
+    build = Builder()
+    for step in range(nodes - 1):
+        build.standard("LeakyRelu", "x")
+        build.nodes[-1]["attrs"] = {"alpha": step + 0.5}
+    whole = build.standard("Concat", *(node["out"][0] for node in build.nodes))
+    build.nodes[-1]["attrs"] = {"axis": 0}
+    return build.graph([whole], "f32[16, 64]")
+
+
+def twins(nodes: int) -> Graph:
+    """A fan of nodes that all compute the same."""
+    build = Builder()
+    return build.graph([build.standard("Sum", *[build.standard("Relu", "x") for _ in range(nodes - 1)])], "f32[16, 64]")
+
+
+def views(nodes: int) -> Graph:
+    """Views of views, standard and declared, of a value that is computed."""
+    build = Builder()
+    value = build.standard("Relu", "x")
+    for step in range(nodes - 1):
+        source = value
+        if step < nodes // 2:
+            value = build.standard("Flatten", source)
+            build.nodes[-1]["attrs"] = {"axis": step % 2 * 2}
+        else:
+            value = build.custom([source], 4, 0)
+            build.nodes[-1]["views"] = {value: source}
+    return build.graph([value], "f32[16, 64]")
+
+
+WITH_A_BUDGET: list[Callable[[int], Graph]] = [transformer, chain, layered, branches]
+EXTREMES: list[Callable[[int], Graph]] = [line, fan, twins, views]
+
+if __name__ == "__main__":
+    families = {family.__name__: family for family in WITH_A_BUDGET + EXTREMES}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("family", choices=families)
+    parser.add_argument("nodes", type=int)
+    args = parser.parse_args()
+    sys.stdout.write(json.dumps(families[args.family](args.nodes)))

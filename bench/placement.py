@@ -1,4 +1,4 @@
-"""Measures placement: bare buffers beside MiniMalloc and SuperMalloc, and the fragmentation of graphs."""
+"""Measures the placement of bare buffers, beside MiniMalloc and SuperMalloc."""
 
 import csv
 import json
@@ -38,27 +38,17 @@ def execute(*command: object) -> Process:
         stdout = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
-    return Process(
-        stdout,
-        process.returncode,
-        usage.ru_utime + usage.ru_stime,
-        usage.ru_maxrss / 1024,
-    )
+    return Process(stdout, process.returncode, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
 def read_buffers(path: Path) -> list[Buffer]:
     with path.open() as file:
-        return [
-            Buffer(int(row["lower"]), int(row["upper"]), int(row["size"]))
-            for row in csv.DictReader(file)
-        ]
+        return [Buffer(int(row["lower"]), int(row["upper"]), int(row["size"])) for row in csv.DictReader(file)]
 
 
 def max_load(buffers: Sequence[Buffer]) -> int:
     live = peak = 0
-    for _, change in sorted(
-        [(b.lower, b.size) for b in buffers] + [(b.upper, -b.size) for b in buffers]
-    ):
+    for _, change in sorted([(b.lower, b.size) for b in buffers] + [(b.upper, -b.size) for b in buffers]):
         live += change
         peak = max(peak, live)
     return peak
@@ -69,76 +59,45 @@ def forms(buffers: Sequence[Buffer]) -> Iterator[Sequence[Buffer]]:
     end = max(buffer.upper for buffer in buffers)
     yield buffers
     yield random.Random(0).sample(buffers, len(buffers))
-    yield [
-        Buffer(end - buffer.upper, end - buffer.lower, buffer.size)
-        for buffer in buffers
-    ]
+    yield [Buffer(end - buffer.upper, end - buffer.lower, buffer.size) for buffer in buffers]
 
 
-def place(
-    lowtide: Path, buffers: Sequence[Buffer], *flags: object
-) -> tuple[int, float, float]:
+def place(lowtide: Path, buffers: Sequence[Buffer], *flags: object) -> tuple[int, float, float]:
     """The worst arena, CPU seconds and resident MiB over the forms of an instance."""
     runs = []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "buffers.csv")
         for form in forms(buffers):
-            rows = (
-                f"{index},{b.lower},{b.upper},{b.size}\n"
-                for index, b in enumerate(form)
-            )
+            rows = (f"{index},{b.lower},{b.upper},{b.size}\n" for index, b in enumerate(form))
             path.write_text("id,lower,upper,size\n" + "".join(rows))
-            runs.append(
-                execute(
-                    lowtide,
-                    "place",
-                    path,
-                    "-o",
-                    Path(folder, "placed.csv"),
-                    "--format",
-                    "json",
-                    *flags,
-                )
-            )
+            runs.append(execute(lowtide, "place", path, "-o", Path(folder, "placed.csv"), "--format", "json", *flags))
     arena = max(json.loads(run.stdout)["arena_bytes"] for run in runs)
     return arena, max(run.seconds for run in runs), max(run.mebibytes for run in runs)
 
 
-def minimalloc(program: Path | None, path: Path, capacity: int) -> str:
+def minimalloc(program: Path | None, path: Path) -> str:
     """The CPU seconds that MiniMalloc takes to fit the capacity."""
     if program is None:
         return "-"
-    run = execute(
-        program,
-        f"--input={path}",
-        f"--output={os.devnull}",
-        f"--capacity={capacity}",
-        "--timeout=120s",
-    )
+    run = execute(program, f"--input={path}", f"--output={os.devnull}", f"--capacity={CAPACITY}", "--timeout=120s")
     return f"{run.seconds:.2f}" if run.status == 0 else "gave up"
 
 
-def supermalloc(program: Path | None, path: Path, bound: int) -> tuple[str, str]:
-    """SuperMalloc's excess and CPU seconds. `program FILE.csv` prints them as `{"arena": N, "cpu_s": S}`."""
+def supermalloc(program: Path | None, path: Path) -> tuple[str, str]:
+    """SuperMalloc's arena and CPU seconds. `program FILE.csv` prints them as `{"arena": N, "cpu_s": S}`."""
     if program is None:
         return "-", "-"
     run = execute(program, path)
     if run.status != 0:
         return "failed", f"{run.seconds:.2f}"
     result = json.loads(run.stdout)
-    return excess(result["arena"], bound), f"{result['cpu_s']:.2f}"
+    return f"{result['arena']:,}", f"{result['cpu_s']:.2f}"
 
 
 def excess(arena: int, bound: int) -> str:
     """How far an arena is above the bound. Only the bound itself shows as zero."""
     percent = 100 * (arena - bound) / bound
-    return (
-        "0"
-        if arena == bound
-        else f"+{arena - bound:,} B"
-        if percent < 0.01
-        else f"+{percent:.2f}%"
-    )
+    return "0" if arena == bound else f"+{arena - bound:,} B" if percent < 0.01 else f"+{percent:.2f}%"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -146,80 +105,25 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 
-def capacity_table(lowtide: Path, paths: Sequence[Path], peers: dict[str, Path]) -> str:
-    def row(path: Path) -> list[object]:
-        arena, seconds, _ = place(lowtide, read_buffers(path), "--capacity", CAPACITY)
-        peer = minimalloc(peers.get("minimalloc"), path, CAPACITY)
-        return [
-            path.name.split(".")[0],
-            "yes" if arena <= CAPACITY else "NO",
-            f"{seconds:.3f}",
-            peer,
-        ]
-
-    return table(
-        ["instance", f"fits {CAPACITY}", "lowtide, s", "MiniMalloc, s"], map(row, paths)
-    )
-
-
-def smallest_table(lowtide: Path, paths: Sequence[Path], peers: dict[str, Path]) -> str:
+def challenging(lowtide: Path, data: Path, peers: dict[str, Path]) -> str:
     def row(path: Path) -> list[object]:
         buffers = read_buffers(path)
         bound = max_load(buffers)
-        arena, seconds, mebibytes = place(lowtide, buffers)
-        name = f"{path.parent.name}/{path.stem.removesuffix(f'.{CAPACITY}')}"
-        ours = [excess(arena, bound), f"{seconds:.3f}", f"{mebibytes:.0f}"]
-        return [
-            name,
-            f"{len(buffers):,}",
-            f"{bound:,}",
-            *ours,
-            *supermalloc(peers.get("supermalloc"), path, bound),
-        ]
+        fitted, to_fit, _ = place(lowtide, buffers, "--capacity", CAPACITY)
+        smallest, to_minimize, _ = place(lowtide, buffers)
+        fitting = [f"{to_fit:.2f}" if fitted <= CAPACITY else "no fit", minimalloc(peers.get("minimalloc"), path)]
+        minimizing = [f"{smallest:,}", f"{to_minimize:.2f}", *supermalloc(peers.get("supermalloc"), path)]
+        return [path.name.split(".")[0], *fitting, f"{bound:,}", *minimizing]
 
-    return table(
-        ["instance", "buffers", "peak", "lowtide", "s", "MiB", "SuperMalloc", "s"],
-        map(row, paths),
-    )
+    header = ["instance", "to fit, s", "MiniMalloc, s", "bound", "smallest arena", "s", "SuperMalloc", "s"]
+    return table(header, map(row, sorted(data.glob("buffers/challenging/*.csv"))))
 
 
-def graph_table(lowtide: Path, data: Path) -> str:
-    reference = json.loads((data / "onnx/reference.json").read_text())
-
+def programs(lowtide: Path, data: Path) -> str:
     def row(path: Path) -> list[object]:
-        dims = reference[path.stem]["dims"] if path.suffix == ".onnx" else {}
-        command = [
-            lowtide,
-            "opt",
-            path,
-            "--format",
-            "json",
-            *(f"--dim={name}={size}" for name, size in dims.items()),
-        ]
-        alone = execute(*command, "-p", "place")
-        runs = [alone, execute(*command), execute(*command, "--budget", "60%")]
-        ratios = [
-            json.loads(run.stdout)["after"]["fragmentation_ratio"] for run in runs
-        ]
-        return [
-            path.name,
-            f"{alone.seconds:.2f}",
-            *(f"{ratio:.3%}" for ratio in ratios),
-        ]
+        buffers = read_buffers(path)
+        arena, seconds, mebibytes = place(lowtide, buffers)
+        return [path.stem, f"{len(buffers):,}", excess(arena, max_load(buffers)), f"{seconds:.2f}", f"{mebibytes:.0f}"]
 
-    paths = sorted(data.glob("onnx/*.onnx")) + sorted(data.glob("training/*.ron"))
-    return table(
-        ["graph", "`-p place`, s", "`-p place`", "default pipeline", "`--budget 60%`"],
-        map(row, paths),
-    )
-
-
-def run(lowtide: Path, data: Path, peers: dict[str, Path]) -> str:
-    """The tables in Markdown. `peers` may hold the programs `minimalloc` and `supermalloc`."""
-    challenging = sorted(data.glob("buffers/challenging/*.csv"))
-    everything = sorted(data.glob("buffers/*/*.csv"))
-    tables = [
-        capacity_table(lowtide, challenging, peers),
-        smallest_table(lowtide, everything, peers),
-    ]
-    return "\n".join([*tables, graph_table(lowtide, data)])
+    paths = [path for path in sorted(data.glob("buffers/*/*.csv")) if path.parent.name != "challenging"]
+    return table(["instance", "buffers", "above the bound", "s", "MiB"], map(row, paths))

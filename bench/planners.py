@@ -1,16 +1,19 @@
-"""Reruns every benchmark of the planners, one process at a time, and prints the tables of docs/benchmarks.md."""
+"""Reruns every benchmark of the planners, one process at a time, and prints the tables of docs/planners.md."""
 
 import argparse
 import json
 import statistics
+import subprocess
+import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import large_graphs
 import placement
-from large_graphs import FAMILIES
 from placement import execute, table
 
 
@@ -89,38 +92,54 @@ def training(lowtide: Path, data: Path) -> str:
     return f"{text}\nThe geometric mean of the ratios is {statistics.geometric_mean(ratios):.3f}.\n"
 
 
-def pipeline(lowtide: Path, data: Path) -> str:
+def fragmentation(lowtide: Path, data: Path) -> str:
     models = json.loads((data / "onnx/reference.json").read_text())
     rows = []
     for path in [*sorted(data.glob("training/*.ron")), *sorted(data.glob("onnx/*.onnx"))]:
         dims = models[path.stem]["dims"] if path.suffix == ".onnx" else {}
         sizes = [f"--dim={name}={size}" for name, size in dims.items()]
-        for flags in [[], ["--budget", "50%"]] if path.suffix == ".ron" else [[]]:
-            plan = opt(lowtide, path, *sizes, *flags)
-            name, nodes = " ".join([path.name, *flags]), plan.report["before"]["nodes"]
-            rows.append([name, f"{nodes:,}", plan.share, f"{plan.extra_cost:+.2f}%", *plan.usage])
-    return table(["graph", "nodes", "arena", "cost", "s", "MiB"], rows)
+        plans = [opt(lowtide, path, *sizes, *flags) for flags in [["-p", "place"], [], ["--budget", "50%"]]]
+        rows.append([path.name, *(f"{plan.report['after']['fragmentation_ratio']:.2%}" for plan in plans)])
+    return table(["graph", "`-p place`", "default pipeline", "`--budget 50%`"], rows)
+
+
+@contextmanager
+def generated(family: str, nodes: int) -> Iterator[Path]:
+    """A graph file. Another process makes it, since this one's size would count towards those that it starts."""
+    with tempfile.NamedTemporaryFile(suffix=".json") as file:
+        subprocess.run([sys.executable, large_graphs.__file__, family, str(nodes)], stdout=file, check=True)
+        yield Path(file.name)
 
 
 def scale(lowtide: Path, _: Path) -> str:
+    def plan(family: str, nodes: int) -> Plan:
+        with generated(family, nodes) as path:
+            return opt(lowtide, path, "--budget", "50%")
+
     rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "graph.json")
-        for family in FAMILIES:
-            plans = []
-            for nodes in [10_000, 100_000]:
-                path.write_text(json.dumps(family(nodes)))
-                plans.append(opt(lowtide, path, "--budget", "50%"))
-            small, large = plans
-            result, growth = [large.fits, large.share, f"{large.extra_cost:+.1f}%"], large.seconds / small.seconds
-            rows.append([family.__name__, *result, *large.usage, small.usage[0], f"{growth:.1f}"])
+    for family in large_graphs.WITH_A_BUDGET:
+        small, large = plan(family.__name__, 10_000), plan(family.__name__, 100_000)
+        result, growth = [large.fits, large.share, f"{large.extra_cost:+.1f}%"], large.seconds / small.seconds
+        rows.append([family.__name__, *result, *large.usage, small.usage[0], f"{growth:.1f}"])
     return table(["100,000 nodes", "met", "arena", "cost", "s", "MiB", "10,000 nodes, s", "ratio"], rows)
+
+
+def million(lowtide: Path, _: Path) -> str:
+    def usage(family: str, nodes: int) -> list[str]:
+        with generated(family, nodes) as path:
+            runs = [execute(lowtide, command, path) for command in ["report", "opt"]]
+        return ["failed" if run.status else f"{run.seconds:.1f} s, {run.mebibytes:,.0f} MiB" for run in runs]
+
+    names = [family.__name__ for family in large_graphs.EXTREMES]
+    rows = [[name, *usage(name, 100_000), *usage(name, 1_000_000)] for name in names]
+    return table(["graph", "100,000: `report`", "`opt`", "1,000,000: `report`", "`opt`"], rows)
 
 
 def main() -> None:
     parts: dict[str, Callable[[Path, Path], str]] = {
-        "placement": lambda lowtide, data: placement.run(lowtide, data, peers),
-        **{part.__name__: part for part in [order, recompute, training, pipeline, scale]},
+        "challenging": lambda lowtide, data: placement.challenging(lowtide, data, peers),
+        "programs": placement.programs,
+        **{part.__name__: part for part in [fragmentation, order, recompute, training, scale, million]},
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder with buffers/, onnx/, remat/ and training/")

@@ -186,6 +186,17 @@ def test_a_missed_budget_and_a_graph_without_nodes(show, graph_file):
     assert names(page) == ["x"]
 
 
+def test_a_sweep_plots_and_lists_its_plans(show, lowtide):
+    command = ("sweep", EXAMPLES / "gpt2-train.ron", "--points", "4", "--effort", "low")
+    flags = [plan["flags"] for plan in json.loads(lowtide(*command, "--format", "json").stdout)["points"]]
+    page = show(*command)
+    assert len(flags) == 4 and page.locator("td.name").all_inner_texts() == flags
+    assert ink(page, "arena", 0)[0] > 1000
+    for across, expected in [(0.01, flags[-1]), (0.99, flags[0])]:
+        page.mouse.move(*point(page, "arena", across))
+        expect(page.locator("#tooltip strong")).to_have_text(expected)
+
+
 def test_names_stay_text(show, graph_file):
     name = "</script></noscript></title><!--<img src=x>&amp;\"'{title}"
     page = show("opt", graph_file([node(name, ["x"], name, 4096)], name=name))
