@@ -119,6 +119,7 @@ impl Assumptions {
     /// Makes sure that passes and analyses can run on a graph that was read from `path`.
     pub fn admit(&self, file: &mut GraphFile, path: &Path) -> Result<()> {
         file.require_sizes()?;
+        self.settings().target.settle(&mut file.graph);
         let Err(error) = check_storage(&file.graph, &self.settings()) else { return Ok(()) };
         if let Err(fault) = check_storage(&file.graph, &Settings::default()) {
             bail!("{}: the storage is not sound: {fault}", path.display());

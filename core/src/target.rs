@@ -1,5 +1,6 @@
 //! Targets: the rules of the runtime that a plan is made for.
 
+use crate::ir::{Editor, Graph};
 use crate::op::Site;
 use crate::{Error, Result};
 
@@ -12,6 +13,8 @@ pub struct Target {
     skipped: &'static [&'static str],
     lowering: &'static str,
     joins_chunks: bool,
+    planner: Option<fn(&mut Editor)>,
+    notes: &'static [&'static str],
 }
 
 inventory::collect!(&'static Target);
@@ -31,7 +34,7 @@ inventory::submit!(&ARENA);
 impl Target {
     /// A target that honours every decision and needs no scratch.
     pub const fn new(name: &'static str, about: &'static str) -> Self {
-        Self { name, about, scratch: |_| 0, skipped: &[], lowering: "", joins_chunks: false }
+        Self { name, about, scratch: |_| 0, skipped: &[], lowering: "", joins_chunks: false, planner: None, notes: &[] }
     }
 
     /// Sets the bytes that this runtime's kernel for a node needs besides the node's own workspace.
@@ -47,6 +50,28 @@ impl Target {
     /// Sets the pipeline that runs last, before the checker, to put a graph into the form this runtime needs.
     pub const fn with_lowering(self, lowering: &'static str) -> Self {
         Self { lowering, ..self }
+    }
+
+    /// For a runtime that decides on storage by itself, sets the function that records what it would decide.
+    pub const fn with_planner(self, planner: fn(&mut Editor)) -> Self {
+        Self { planner: Some(planner), ..self }
+    }
+
+    /// Sets what every report for this runtime should tell its reader.
+    pub const fn with_notes(self, notes: &'static [&'static str]) -> Self {
+        Self { notes, ..self }
+    }
+
+    /// What every report for this runtime should tell its reader.
+    pub fn notes(&self) -> &'static [&'static str] {
+        self.notes
+    }
+
+    /// Puts the runtime's own decisions on storage, if it makes any, in the place of a graph's.
+    ///
+    /// The manager does this before the first pass and after each, so no figure counts on anything else.
+    pub fn settle(&self, graph: &mut Graph) {
+        self.planner.iter().for_each(|planner| planner(&mut graph.edit()));
     }
 
     /// Says that this runtime keeps a result's chunks and joins them at the end, so that it holds the result twice.
@@ -97,7 +122,8 @@ impl Target {
         self.skipped.contains(&pass)
     }
 
-    pub(crate) fn lowering(&self) -> &'static str {
+    /// The pipeline that runs last, which may be empty.
+    pub fn lowering(&self) -> &'static str {
         self.lowering
     }
 }

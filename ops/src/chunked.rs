@@ -3,15 +3,10 @@
 use lowtide_core::ir::{Graph, Node, ValueId};
 
 use crate::prelude::*;
+use crate::repetition::Trip;
 
 /// The op of a node that runs its subgraph, `body`, on one stretch of its operands after another. See [`Chunking`].
 pub const CHUNKED: &str = "lowtide.Chunked";
-
-/// What starting one more kernel costs, in FLOPs: a few microseconds.
-const LAUNCH: f64 = 200_000.0;
-
-/// What reading a byte of a whole operand once more costs. It is streamed while the kernel works, or still in a cache.
-const REREAD: f64 = 2.0;
 
 /// How the parts of an output are put together, other than side by side.
 const ACCUMULATIONS: [(&str, Part); 4] =
@@ -55,7 +50,8 @@ impl Chunking {
     pub fn of<'a>(site: &Site<'a>) -> Result<(Self, &'a Graph)> {
         let Some(body) = site.node().bodies.get("body") else { bail!("it needs the subgraph `body`") };
         let Some(dim) = site.text("dim") else { bail!("it needs the attribute `dim`") };
-        let Some(length) = site.scalar("length", body.inputs().len())? else { bail!("it needs `length`") };
+        let slot = if site.node().inputs.len() > body.inputs().len() { body.inputs().len() } else { usize::MAX };
+        let Some(length) = site.scalar("length", slot)? else { bail!("it needs `length`") };
         let halo = site.ints("halo").unwrap_or(vec![0, 0]).into_iter().map(|units| u32::try_from(units).ok());
         let Some(&[before, after]) = halo.collect::<Option<Vec<_>>>().as_deref() else {
             bail!("`halo` must be two numbers from 0 to 2^32 - 1")
@@ -117,7 +113,7 @@ impl Chunking {
     pub fn overhead(length: u64, size: u64, halo: [u64; 2], nodes: usize, work: f64, whole: u64) -> f64 {
         let seams = length.div_ceil(size).saturating_sub(1) as f64;
         let overlap = (halo[0] + halo[1]).min(length.saturating_sub(size)) as f64 / length.max(1) as f64;
-        seams * (work * overlap + REREAD * whole as f64 + LAUNCH * nodes as f64)
+        seams * (work * overlap + Trip { work, whole, kernels: nodes }.overhead())
     }
 }
 
@@ -135,15 +131,7 @@ fn chunked_rule(site: &Site) -> Facts {
 fn chunked_flops(site: &Site) -> Option<f64> {
     let (chunking, body) = Chunking::of(site).ok()?;
     let [length, window] = [&chunking.length, &chunking.window()].map(|dim| dim.at(site.sizes()));
-    let (mut work, mut whole, mut kernels) = (0.0, 0, 0);
-    for (id, node) in body.nodes() {
-        let member = body.site(id);
-        let is_whole = |&(_, value): &(usize, _)| body.producer(value).is_none() && !body.inputs().contains(&value);
-        let bytes: u64 = node.reads().filter(is_whole).map(|(slot, _)| member.bytes_read(slot)).sum::<Option<_>>()?;
-        // The first read of a whole operand is among this node's own traffic.
-        work += node.claims.cost.or(Some((member.cost()? - Site::FLOPS_PER_BYTE * bytes as f64).max(0.0)))?;
-        (whole, kernels) = (whole + bytes, kernels + member.group().map_or(1, |group| group.nodes().count()));
-    }
+    let Trip { work, whole, kernels } = Trip::of(body)?;
     let work = work * length? as f64 / window?.max(1) as f64;
     Some(work + Chunking::overhead(length? as u64, chunking.size, chunking.halo, kernels, work, whole))
 }

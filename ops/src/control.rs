@@ -3,6 +3,7 @@
 use lowtide_core::ir::{Graph, Known, ValueId};
 
 use crate::prelude::*;
+use crate::repetition::Trip;
 
 register_op! {
     OpDef::new("If", 1..=1, if_rule)
@@ -11,7 +12,7 @@ register_op! {
         .kernel(|_| Ok(Kernel::new(run_if))),
     OpDef::new("Loop", 0..=MANY, loop_rule)
         .body_inputs(loop_inputs)
-        .flops(|site| Some(body_cost(site, "body")? * work(site, &[trips(site).ok()?])?))
+        .flops(|site| repeated_cost(site, trips(site).ok()?))
         .kernel(|_| Ok(Kernel::new(run_loop))),
     OpDef::new("Scan", 1..=MANY, scan_rule)
         .attrs(&[
@@ -22,7 +23,7 @@ register_op! {
             ("scan_output_directions", Ints),
         ])
         .body_inputs(scan_inputs)
-        .flops(|site| Some(body_cost(site, "body")? * work(site, &[Scanned::of(site).ok()?.steps])?))
+        .flops(|site| repeated_cost(site, Scanned::of(site).ok()?.steps))
         .kernel(|_| Ok(Kernel::new(run_scan))),
 }
 
@@ -39,6 +40,10 @@ fn body<'a>(site: &Site<'a>, name: &str, inputs: usize, outputs: usize) -> Resul
         body.outputs().len()
     );
     Ok(body)
+}
+
+fn repeated_cost(site: &Site, count: Dim) -> Option<f64> {
+    Some(Trip::of(site.node().bodies.get("body")?)?.times(work(site, &[count])?))
 }
 
 fn body_cost(site: &Site, name: &str) -> Option<f64> {

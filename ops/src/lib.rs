@@ -35,6 +35,7 @@ mod quantized;
 mod random;
 mod recurrent;
 mod reduce;
+mod repetition;
 mod resize;
 mod select;
 mod sequence;

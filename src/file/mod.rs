@@ -153,6 +153,7 @@ pub fn write_graph(graph: &Graph, path: impl AsRef<Path>) -> Result<()> {
         let mut graph = Cow::Borrowed(graph);
         if format == Format::Onnx {
             lowtide_passes::unplan(&mut graph.to_mut().edit())?;
+            graph.to_mut().edit().clear_storage();
         }
         let mut document = dump::dump(&graph);
         let sidecar = Sidecar::plan(&mut document, path, format)?;

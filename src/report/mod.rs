@@ -84,6 +84,9 @@ pub(crate) struct PassRun {
     pub cost: Option<f64>,
     pub statistics: BTreeMap<String, u64>,
     pub remarks: Vec<Remark>,
+    /// Whether the target demands it, so that a rise is nobody's fault.
+    #[serde(skip)]
+    pub is_lowering: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -136,10 +139,14 @@ impl Check {
 
 impl Report {
     /// The report on one graph, without advice.
-    pub fn of_graph(graph: &Graph, settings: &Settings, notes: Vec<String>) -> Self {
+    pub fn of_graph(graph: &Graph, settings: &Settings, mut notes: Vec<String>) -> Self {
         let opaque_ops = |graph: &Graph| -> Vec<_> {
             graph.nodes().filter(|&(id, _)| graph.site(id).is_opaque()).map(|(_, node)| node.op.clone()).collect()
         };
+        let regions = graph.with_bodies().into_iter().flat_map(|graph| graph.nodes().map(|(id, _)| graph.site(id)));
+        let windows: BTreeSet<_> =
+            regions.filter(|site| site.node().op == lowtide_ops::CHUNKED).filter_map(|site| site.text("dim")).collect();
+        notes.extend(settings.target.notes().iter().map(|note| note.to_string()));
         let assumptions = Assumed {
             target: settings.target.name().into(),
             keep_inputs: settings.keep_inputs,
@@ -149,7 +156,7 @@ impl Report {
                 .dimension_names()
                 .1
                 .into_iter()
-                .filter(|name| !graph.sizes().contains_key(name))
+                .filter(|name| !graph.sizes().contains_key(name) && !windows.contains(name.as_str()))
                 .collect(),
             unknown_ops: graph.with_bodies().into_iter().flat_map(opaque_ops).collect(),
         };
@@ -167,7 +174,7 @@ impl Report {
         };
         Self {
             pipeline: Some(pipeline.to_string()),
-            passes: Some(outcome.records.iter().map(PassRun::of).collect()),
+            passes: Some(outcome.records.iter().map(|record| PassRun::of(record, settings)).collect()),
             budget: outcome.goal.bytes.map(verdict),
             check: Some(Check::new(&Ok(()), &Ok(outcome.results.clone()))),
             after: Some(after),
@@ -206,7 +213,7 @@ impl Report {
 }
 
 impl PassRun {
-    fn of(record: &Record) -> Self {
+    fn of(record: &Record, settings: &Settings) -> Self {
         let remarks =
             record.remarks.iter().map(|remark| Remark { node: remark.node.clone(), message: remark.message.clone() });
         Self {
@@ -218,6 +225,7 @@ impl PassRun {
             cost: record.after.cost,
             statistics: record.statistics.clone(),
             remarks: remarks.collect(),
+            is_lowering: settings.target.lowering().split(',').any(|pass| pass == record.name),
         }
     }
 
@@ -231,7 +239,10 @@ impl PassRun {
             (1, Some((things, verb))) => format!("1 {} {verb}", singular(things)),
             _ => format!("{} {what}", number(count)),
         });
-        counts.chain((self.change() > 0).then(|| "THE PEAK ROSE".into())).collect::<Vec<_>>().join(", ")
+        counts
+            .chain((self.change() > 0 && !self.is_lowering).then(|| "THE PEAK ROSE".into()))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     /// The remarks with the pass's name: those about nodes too, or only those about the whole graph.

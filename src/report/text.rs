@@ -6,6 +6,17 @@ use super::{MemoryAnalysis, Report, Table, printable};
 
 const SHOWN_AT_PEAK: usize = 6;
 
+/// Exporters name values by their whole path, of which the end says the most.
+fn short(name: &str) -> String {
+    const WIDTH: usize = 44;
+    match name.chars().count().checked_sub(WIDTH + 1) {
+        Some(excess) => {
+            name.chars().take(WIDTH / 4).chain(['…']).chain(name.chars().skip(WIDTH / 4 + excess + 2)).collect()
+        }
+        None => name.into(),
+    }
+}
+
 pub(crate) fn signed_bytes(change: i64) -> String {
     let sign = ["-", "", "+"][(change.signum() + 1) as usize];
     format!("{sign}{}", format_bytes(change.unsigned_abs()))
@@ -161,8 +172,8 @@ impl Report {
         let (shown, rest) = live_at_peak.split_at(live_at_peak.len().min(SHOWN_AT_PEAK));
         let mut table = Table::new("><<<");
         for value in shown {
-            let until = format!("until {}", value.until.as_deref().unwrap_or("the end"));
-            table.row([format_bytes(value.bytes), value.name.clone(), value.ty.clone().unwrap_or_default(), until]);
+            let until = format!("until {}", short(value.until.as_deref().unwrap_or("the end")));
+            table.row([format_bytes(value.bytes), short(&value.name), value.ty.clone().unwrap_or_default(), until]);
         }
         if !rest.is_empty() {
             table.row([

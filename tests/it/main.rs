@@ -1,6 +1,7 @@
 //! End-to-end tests. They are one binary, so that lowtide is linked once.
 
 mod bad_input;
+mod chunk;
 mod commands;
 mod common;
 mod manager;
@@ -11,6 +12,7 @@ mod pool;
 mod profile;
 mod properties;
 mod random_graph;
+mod random_network;
 mod review;
 mod rewrite;
 mod run;

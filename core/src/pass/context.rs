@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::rc::Rc;
 
+use super::pipeline::{Pipeline, passes};
 use super::{Figures, Options, Pass, Record, Registry, Remark};
 use crate::analysis::{Analyses, Analysis, Cache};
 use crate::ir::{Editor, Graph, NodeId};
@@ -53,9 +54,11 @@ impl Context<'_> {
         self.later.contains(&pass)
     }
 
-    /// What `graph` would come to if it went on through the passes after this one, so that a pass can compare plans.
+    /// What `graph` would come to if it went on through the later passes and the target's lowering, so that a pass
+    /// can compare plans.
     ///
-    /// It is an estimate: they run at low effort and unchecked, and those that may change the arithmetic are left out.
+    /// It is an estimate: they run at low effort and unchecked, and later passes that may change the arithmetic are left
+    /// out.
     pub fn outlook(&self, mut graph: Graph) -> Result<Figures> {
         let settings = Settings { effort: Effort::Low, watcher: None, ..self.settings.clone() };
         let (record, rewrites_left) = (&self.record.borrow().clone().into(), &u64::MAX.into());
@@ -68,6 +71,11 @@ impl Context<'_> {
                 def.build(&Options::new())?.run(&mut cx)?;
             }
         }
+        let lowering: Pipeline = settings.target.lowering().parse()?;
+        for (name, options) in passes(&lowering) {
+            self.registry.get(name)?.build(options)?.run(&mut cx)?;
+        }
+        settings.target.settle(cx.graph);
         Ok(Figures::of(&cx.analyses()))
     }
 

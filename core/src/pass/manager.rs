@@ -118,12 +118,12 @@ impl<'a> Manager<'a> {
     /// The graph must have passed [`Graph::require_sizes`] and [`check_storage`], and the pipeline
     /// [`Registry::check`].
     pub fn run(&self, graph: &Graph, pipeline: &Pipeline) -> Result<Outcome, Box<Failure>> {
-        let cache = Rc::<Cache>::default();
-        let before = Figures::of(&Analyses::with_cache(graph, self.settings, cache.clone()));
+        let (mut settled, cache) = (graph.clone(), Rc::<Cache>::default());
+        self.settings.target.settle(&mut settled);
+        let before = Figures::of(&Analyses::with_cache(&settled, self.settings, cache.clone()));
         let goal = self.settings.goal(before.peak, before.cost.unwrap_or(0.0));
         let failure = |error| Box::new(Failure { error, graph: graph.clone(), pipeline: pipeline.clone(), goal });
-        let mut state =
-            State { graph: graph.clone(), cache: Cache::clone(&cache), figures: before, records: Vec::new() };
+        let mut state = State { graph: settled, cache: Cache::clone(&cache), figures: before, records: Vec::new() };
         if self.is_guarded {
             let mut attempt = state.clone();
             self.run_steps(&mut attempt, pipeline, goal, &[])?;
@@ -171,6 +171,7 @@ impl<'a> Manager<'a> {
             self.registry.get(name).and_then(|def| def.build(&Options::new())?.run(&mut cx)).ok()?;
             cx.graph.revisions().lowest_change(graph.revisions())?;
         }
+        settings.target.settle(cx.graph);
         Some(Figures::of(&cx.analyses()))
     }
 
@@ -268,6 +269,7 @@ impl<'a> Manager<'a> {
         } else {
             after.verify()?;
         }
+        self.settings.target.settle(after);
         check_storage(after, self.settings)?;
         Ok(if changed <= Layer::Order { prove_same(before, after) } else { Ok(()) })
     }

@@ -5,6 +5,7 @@
 
 use lowtide_core::analysis::{Analyses, Cost, Timeline};
 use lowtide_core::ir::Graph;
+use lowtide_core::op::Part;
 use lowtide_core::{Result, Settings, Work};
 use lowtide_ops::Chunking;
 
@@ -55,6 +56,7 @@ impl Descent {
         let mut planned = if self.will_share { with_sharing(graph, settings) } else { graph.clone() };
         if !self.will_share {
             planned.edit().clear_storage();
+            settings.target.settle(&mut planned);
         }
         self.work.spend(WORK_PER_STEP * graph.with_bodies().iter().map(|g| g.nodes().count() as u64).sum::<u64>());
         Terrain::new(planned, settings, counting)
@@ -158,6 +160,8 @@ impl Descent {
         let mut judge = |region: &Region| {
             let outline = Outline::of(terrain, region)
                 .filter(|outline| work.spend(WORK_PER_SPAN * outline.fates.len() as u64))?;
+            let is_exact = outline.outputs.iter().all(|(_, part)| !matches!(part, Part::Sum | Part::Mean));
+            (is_exact || !settings.exact).then_some(())?;
             let dropped = outline.body().filter(|&step| !outline.fate(step).is_early);
             let excess: u64 = dropped.map(|step| terrain.levels[step].saturating_sub(aim.level)).sum();
             Some((Estimate::of(terrain, region, &outline, settings.target.joins_chunks())?, excess))

@@ -31,6 +31,9 @@ const LEAST_GAIN: f64 = 0.1;
 /// Bisection stops when the level is known to within this factor.
 const PRECISION: f64 = 1.08;
 
+/// How often a budget is aimed at, where the lowered plan comes out above it.
+const ATTEMPTS: usize = 4;
+
 #[derive(Default, Serialize, Deserialize)]
 struct Chunk;
 
@@ -110,14 +113,34 @@ impl Search<'_, '_> {
         self.descent.survey(&self.base, self.cx.settings(), counting).peak()
     }
 
+    /// A plan for the level, and its peak. Both that and its cost are those after the target's lowering.
     fn reach(&mut self, counting: Counting, level: u64) -> Result<Option<(Graph, u64)>> {
-        let aim = Aim { level, counting, max_cost: self.cx.goal().cost.unwrap_or(f64::INFINITY) };
-        self.descent.reach(&self.base, self.cx.settings(), aim)
+        let max_cost = self.cx.goal().cost.unwrap_or(f64::INFINITY);
+        let plan = self.descent.reach(&self.base, self.cx.settings(), Aim { level, counting, max_cost })?;
+        match plan {
+            Some((plan, _)) if !self.cx.settings().target.lowering().is_empty() => {
+                let end = self.cx.outlook(plan.clone())?;
+                Ok(end.cost.is_none_or(|cost| cost <= max_cost).then_some((plan, end.peak)))
+            }
+            plan => Ok(plan),
+        }
+    }
+
+    /// A plan within the budget. It aims lower by twice what a lowering has added.
+    fn fitting(&mut self, counting: Counting, budget: u64) -> Result<Option<Graph>> {
+        let mut level = budget;
+        for _ in 0..ATTEMPTS {
+            match self.reach(counting, level)? {
+                Some((_, peak)) if peak > budget => level = level.saturating_sub(2 * (peak - budget)),
+                plan => return Ok(plan.map(|(plan, _)| plan)),
+            }
+        }
+        Ok(None)
     }
 
     /// The plan for the budget, or else the one with the lowest level.
     fn lowest(&mut self, counting: Counting, budget: Option<u64>, peak: u64) -> Result<Option<Graph>> {
-        if let Some((plan, _)) = budget.map(|budget| self.reach(counting, budget)).transpose()?.flatten() {
+        if let Some(plan) = budget.map(|budget| self.fitting(counting, budget)).transpose()?.flatten() {
             return Ok(Some(plan));
         }
         let first = (peak as f64 * (1.0 - LEAST_GAIN)) as u64;
@@ -126,8 +149,8 @@ impl Search<'_, '_> {
         let mut failed = budget.unwrap_or(0).max(outputs).max(peak / 1024).max(1);
         while reached as f64 > failed as f64 * PRECISION && reached > failed + 1 && !self.descent.work.is_spent() {
             let level = ((u128::from(reached) * u128::from(failed)).isqrt() as u64).max(failed + 1);
-            match self.reach(counting, level)? {
-                Some(lower) => (best, reached) = lower,
+            match self.reach(counting, level)?.filter(|&(_, peak)| peak < reached) {
+                Some((plan, peak)) => (best, reached) = (plan, peak.min(level)),
                 None => failed = level,
             }
         }

@@ -5,18 +5,16 @@
 //!   instead of ending short. What it repeats is cut off a result, or masked out of a sum.
 //! - **Windows are gathered, not sliced.** The shape of a `Gather` follows from those of its operands, so the body has
 //!   exact shapes for anyone who reads the file.
-//! - **Weights and constants move into the body.** A convolution gets the runtime's fast blocked layout only if its
-//!   filters belong to the graph that it is in.
+//! - **Weights stay outside the body.** The runtime keeps a second copy of a subgraph's own weights.
+//! - **A convolution reads its weights through a `Reshape` to the same shape.** It gets the runtime's fast blocked
+//!   layout only if they belong to the graph that it is in, and they do once the runtime has folded the `Reshape`.
 
-use lowtide_core::ir::{DType, Dim, Editor, Graph, IdMap, Node, NodeId, Origin, Output, Tensor, Type, ValueId};
+use lowtide_core::ir::{DType, Dim, Editor, Graph, IdMap, Node, NodeId, Output, Tensor, Type, ValueId};
 use lowtide_core::op::{Part, Site};
 use lowtide_core::{Error, Result, ensure};
 use lowtide_ops::Chunking;
 
 use crate::builder::Builder;
-
-/// A weight of at most this many bytes is copied into a body even if other nodes read it too.
-const SMALL_WEIGHT: u64 = 1 << 20;
 
 /// The bytes in which the runtime collects the results of each trip, before it copies them into one.
 pub(super) fn joined_bytes(site: &Site) -> u64 {
@@ -36,10 +34,6 @@ pub(super) fn joined_bytes(site: &Site) -> u64 {
 pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
     let (graph, node) = (edit.graph(), edit.graph().node(id).clone());
     let (chunking, region) = Chunking::of(&graph.site(id)).map(|(chunking, region)| (chunking, region.clone()))?;
-    let mut readers = graph.value_map(0);
-    graph.nodes().flat_map(|(_, node)| node.reads()).for_each(|(_, value)| readers[value] += 1);
-    graph.outputs().iter().for_each(|&output| readers[output] += 1);
-    let unshared = node.captures.iter().copied().filter(|&value| readers[value] == 1).collect();
     let (stem, body) = (graph.label(id).to_owned(), &mut Graph::new("chunk", graph.opset(), graph.sizes().clone()));
 
     let outer = &mut Builder::new(edit, Some(id), &stem, node.inputs.iter().flatten().copied().collect());
@@ -49,7 +43,7 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
     let walk = Walk { chunking, region, window, size, trips, is_even };
     let mut body_edit = body.edit();
     let inner = Builder::new(&mut body_edit, None, &format!("{stem}/trip"), Vec::new());
-    let mut trip = Trip { walk: &walk, outer, inner, captures: Vec::new(), unshared };
+    let mut trip = Trip { walk: &walk, outer, inner, captures: Vec::new() };
     trip.build(&node)?;
     let captures = trip.captures;
 
@@ -79,20 +73,19 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
     }
     edit.remove(id);
     renamed.into_iter().for_each(|(value, name)| edit.rename(value, &name));
-    remove_what_moved(edit, &node.captures);
+    remove_unread_constants(edit, &node.captures);
     Ok(looped)
 }
 
-/// Removes those of `values` that are weights or constants, and that nothing reads any more.
-fn remove_what_moved(edit: &mut Editor, values: &[ValueId]) {
+/// Removes those of `values` that are constants, and that nothing reads now that the body has its own.
+fn remove_unread_constants(edit: &mut Editor, values: &[ValueId]) {
     let graph = edit.graph();
-    let mut is_unread = graph.value_map(false);
-    values.iter().for_each(|&value| is_unread[value] = !graph.is_output(value) && graph.fact(value).data().is_some());
-    graph.nodes().flat_map(|(_, node)| node.reads()).for_each(|(_, value)| is_unread[value] = false);
-    let constants = values.iter().filter(|&&value| is_unread[value]).filter_map(|&value| graph.producer(value));
-    let constants: Vec<_> = constants.filter(|&id| graph.site(id).is_constant()).collect();
+    let mut is_read = graph.value_map(false);
+    graph.nodes().flat_map(|(_, node)| node.reads()).for_each(|(_, value)| is_read[value] = true);
+    let unread = values.iter().filter(|&&value| !is_read[value] && !graph.is_output(value));
+    let constants: Vec<_> =
+        unread.filter_map(|&value| graph.producer(value)).filter(|&id| graph.site(id).is_constant()).collect();
     constants.into_iter().for_each(|id| edit.remove(id));
-    edit.retain_weights(|weight| !is_unread[weight]);
 }
 
 struct Walk {
@@ -152,8 +145,6 @@ struct Trip<'a, 'b, 'c, 'd, 'e> {
     outer: &'a mut Builder<'b, 'c>,
     inner: Builder<'d, 'e>,
     captures: Vec<ValueId>,
-    /// The captured values that no other node reads.
-    unshared: Vec<ValueId>,
 }
 
 impl Trip<'_, '_, '_, '_, '_> {
@@ -189,6 +180,12 @@ impl Trip<'_, '_, '_, '_, '_> {
                     *operand = self.masked(*operand, region.type_of(value), offset)?;
                 }
             }
+            for operand in operands.iter_mut().skip(1).filter(|_| member.op == "Conv") {
+                let shape = self.inner.graph().type_of(*operand).shape.clone();
+                if self.inner.graph().captures().contains(operand) && shape.iter().all(|dim| dim.fixed().is_some()) {
+                    *operand = self.inner.reshape(*operand, &shape)?;
+                }
+            }
             copy_node(region, id, &operands, self.inner.edit, &|ty| chunking.type_at(ty, window), &mut values)?;
         }
 
@@ -205,18 +202,12 @@ impl Trip<'_, '_, '_, '_, '_> {
         Ok(())
     }
 
-    /// A value of the outer graph: a copy if it is a weight or a constant that may move in, and otherwise a capture.
+    /// A value of the outer graph: a copy if it is a small constant, and otherwise a capture.
     fn outside(&mut self, value: ValueId) -> ValueId {
         let graph = self.outer.graph();
         let (name, fact) = (graph.name_of(value), graph.fact(value));
-        let is_own = graph.bytes(value) <= SMALL_WEIGHT || self.unshared.contains(&value);
-        let copy = match (graph.origin(value), fact.data()) {
-            (Origin::Weight(weight), _) if is_own && !weight.overridable && !graph.is_state(value) => {
-                Some(self.inner.edit.add_weight(name, fact.ty.clone(), (**weight).clone()))
-            }
-            (_, Some(data)) if fact.is_small() => self.inner.constant(data.clone()).ok(),
-            _ => None,
-        };
+        let data = fact.data().filter(|_| fact.is_small() && graph.producer(value).is_some());
+        let copy = data.and_then(|data| self.inner.constant(data.clone()).ok());
         copy.unwrap_or_else(|| match self.captures.iter().position(|&other| other == value) {
             Some(position) => self.inner.graph().captures()[position],
             None => {

@@ -1,4 +1,4 @@
-//! `unplan`: drops the decisions that ONNX cannot express, so that no figure counts on them.
+//! `unplan`: spells our own ops, which ONNX does not have, with standard ones.
 
 use lowtide_core::ir::{Editor, Graph, Node, NodeId, Origin, Output, ValueId};
 use lowtide_core::pass::{Context, Pass};
@@ -8,35 +8,35 @@ use serde::{Deserialize, Serialize};
 #[derive(Default, Serialize, Deserialize)]
 struct Unplan;
 
-register_pass!(
-    "unplan",
-    Unplan,
-    about("takes fused nodes apart, turns chunks into loops, and drops sharing and offsets")
-);
+register_pass!("unplan", Unplan, about("takes fused nodes apart, and turns chunked regions into loops"));
 
 impl Pass for Unplan {
     fn run(&self, cx: &mut Context) -> Result<()> {
-        cx.rewrite("plan dropped", unplan).map(drop)
+        cx.rewrite("", unplan)?.into_iter().for_each(|count| cx.count("nodes lowered", count));
+        Ok(())
     }
 }
 
-/// Puts each group's members in its place and a loop in that of each chunked region, and drops every decision on storage, here and in every subgraph.
-pub fn unplan(edit: &mut Editor) -> Result<()> {
+/// Puts each group's members in its place and a loop in that of each chunked region, in subgraphs too, and counts them.
+pub fn unplan(edit: &mut Editor) -> Result<u64> {
+    let mut count = 0;
     let mut pending = edit.graph().order();
     while let Some(id) = pending.pop() {
         if let Some(body) = edit.graph().site(id).group().cloned() {
             pending.extend(ungroup(edit, id, &body)?);
+            count += 1;
             continue;
         }
-        let id = if edit.graph().node(id).op == lowtide_ops::CHUNKED { super::loops::lower(edit, id)? } else { id };
+        let is_chunked = edit.graph().node(id).op == lowtide_ops::CHUNKED;
+        count += u64::from(is_chunked);
+        let id = if is_chunked { super::loops::lower(edit, id)? } else { id };
         for (name, body) in edit.graph().node(id).bodies.clone() {
             let mut body = Graph::clone(&body);
-            unplan(&mut body.edit())?;
+            count += unplan(&mut body.edit())?;
             edit.set_body(id, &name, body);
         }
     }
-    edit.clear_storage();
-    Ok(())
+    Ok(count)
 }
 
 /// Gives back the members.

@@ -1,0 +1,60 @@
+//! The buffers that ONNX Runtime shares by itself, as `FindReusableInput` in its allocation planner decides.
+//!
+//! An output of the graph always gets a buffer of its own, and the caller's inputs are never overwritten.
+
+use lowtide_core::ir::{Editor, Graph, Origin, Share, ValueId};
+
+/// The ops whose CPU kernels are registered with `Alias(0, 0)`.
+const VIEWS: [&str; 5] = ["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"];
+
+/// Those registered with `MayInplace(0, 0)`. No op with two operands is among them.
+const IN_PLACE: [&str; 11] = [
+    "Clip",
+    "Elu",
+    "HardSigmoid",
+    "LeakyRelu",
+    "Relu",
+    "Selu",
+    "Sigmoid",
+    "Softplus",
+    "Softsign",
+    "Tanh",
+    "ThresholdedRelu",
+];
+
+/// Replaces every decision on storage with the runtime's own, here and in every subgraph.
+pub(super) fn decide(edit: &mut Editor) {
+    let graph = edit.graph().clone();
+    // The value whose buffer each view is in, and the reads of each such buffer that are still to come.
+    let (mut roots, mut reads) = (graph.value_map(None::<ValueId>), graph.value_map(0_usize));
+    let shareable = |id| {
+        let node = graph.node(id);
+        let (source, result) = (node.operand(0)?, node.output(0)?);
+        (!graph.is_output(result)).then_some((source, result))
+    };
+    for (id, node) in graph.nodes() {
+        node.reads().for_each(|(_, value)| reads[roots[value].unwrap_or(value)] += 1);
+        if let Some((source, view)) = shareable(id).filter(|_| VIEWS.contains(&node.op.as_str())) {
+            roots[view] = Some(roots[source].unwrap_or(source)).filter(|&root| !graph.is_state(root));
+        }
+    }
+    let is_temporary = |root| {
+        let is_result = matches!(*graph.origin(root), Origin::Result(id, _) if graph.node(id).claims.views.is_empty() && !graph.site(id).is_constant());
+        is_result && !graph.is_output(root)
+    };
+    for (id, node) in graph.nodes() {
+        node.reads().for_each(|(_, value)| reads[roots[value].unwrap_or(value)] -= 1);
+        let share = shareable(id).and_then(|(source, result)| {
+            let root = roots[source].unwrap_or(source);
+            let overwrites = IN_PLACE.contains(&node.op.as_str()) && reads[root] == 0 && is_temporary(root);
+            roots[result].map(|_| Share::View(0)).or(overwrites.then_some(Share::Overwrite(0)))
+        });
+        for (name, body) in node.bodies.iter().filter(|_| graph.site(id).group().is_none()) {
+            let mut body = Graph::clone(body);
+            decide(&mut body.edit());
+            edit.set_body(id, name, body);
+        }
+        edit.set_sharing(id, share.map(|share| (0, share)).into_iter().collect(), []);
+    }
+    edit.set_arena(None);
+}

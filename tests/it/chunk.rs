@@ -1,0 +1,138 @@
+//! Chunked graphs, and the loops that they are lowered to, are held to the numbers of the graphs that they came from.
+
+use lowtide::ir::{DType, Graph, Sizes, Tensor};
+use lowtide::op::{Axis, OpDef, Part};
+use lowtide::run::{Executor, Options};
+use lowtide::{Budget, Effort, Format, Settings, Target, to_text};
+
+use crate::common::{Folder, graph, optimize, repo};
+use crate::random_network::{SIZES, random_network};
+
+fn regions(graph: &Graph) -> usize {
+    let nodes = graph.with_bodies().into_iter().flat_map(|graph| graph.nodes());
+    nodes.filter(|(_, node)| ["lowtide.Chunked", "Loop"].contains(&node.op.as_str())).count()
+}
+
+fn within(percent: f64) -> Settings {
+    let mut settings = Settings::default();
+    settings.budget = Some(Budget::Percent(percent));
+    settings
+}
+
+/// Runs both at these sizes, if the original runs there at all. The second runs as planned, with dead bytes poisoned.
+#[track_caller]
+fn assert_same_numbers(original: &Graph, chunked: &Graph, sizes: &Sizes, case: &str) {
+    let input = |(position, &input): (usize, &_)| {
+        let shape: Vec<_> = original.type_of(input).shape.iter().map(|dim| dim.at(sizes).unwrap() as usize).collect();
+        let numbers = (0..shape.iter().product()).map(|index: usize| ((index * index + position) as f64).sin());
+        Tensor::from_floats(DType::F32, shape, numbers).unwrap()
+    };
+    let inputs: Vec<_> = original.inputs().iter().enumerate().map(input).collect();
+    let expected = match original.evaluate(&inputs) {
+        Err(_) if sizes != original.sizes() => return,
+        Ok(outputs) if outputs.iter().any(|output| output.bytes().is_empty()) => return,
+        outputs => outputs.unwrap(),
+    };
+    let given = original.inputs().iter().map(|&input| original.name_of(input).into()).zip(inputs).collect();
+    let story = |what: &dyn std::fmt::Display| {
+        let texts = [original, chunked].map(|graph| to_text(graph, Format::Ron).unwrap());
+        let lines = texts
+            .iter()
+            .flat_map(|text| text.lines())
+            .filter(|line| !line.contains("\"f32") || !line.contains("data:"));
+        format!("{case} at {sizes:?}: {what}\n{}", lines.collect::<Vec<_>>().join("\n"))
+    };
+    let mut options = Options::default();
+    options.poison = true;
+    let run = Executor::new(chunked, &given, &options).and_then(|mut executor| executor.run());
+    let found = run.unwrap_or_else(|error| panic!("{}", story(&error))).outputs;
+    for (&output, expected) in original.outputs().iter().zip(expected) {
+        let found = &found[original.name_of(output)];
+        assert!(found.shape() == expected.shape(), "{}", story(&found.ty()));
+        let [found, expected] = [found, &expected].map(|tensor| tensor.floats().unwrap());
+        let tolerance =
+            1e-4 * expected.iter().filter(|x| x.is_finite()).fold(1.0, |largest: f64, x| largest.max(x.abs()));
+        let wrong = found.iter().zip(&expected).position(|(a, b)| b.is_finite() && !((a - b).abs() <= tolerance));
+        assert!(wrong.is_none(), "{}", story(&format!("element {wrong:?} is wrong")));
+    }
+}
+
+#[test]
+fn random_networks_keep_their_numbers_at_every_size() {
+    let count = std::env::var("LOWTIDE_SEEDS").map_or(150, |count| count.parse().unwrap());
+    let first = std::env::var("LOWTIDE_FIRST_SEED").map_or(0, |seed| seed.parse().unwrap());
+    let mut chunked = 0;
+    for seed in first..first + count {
+        let (original, mut settings) = (graph(&random_network(seed)), within([70.0, 40.0, 0.0][seed as usize % 3]));
+        settings.effort = Effort::Low;
+        let pipeline = ["chunk", "chunk", "chunk,fuse,recompute,in-place,place", "chunk,in-place"][seed as usize % 4];
+        if seed % 4 == 1 {
+            settings.target = Target::named("onnxruntime").unwrap();
+        }
+        let result = optimize(&original, pipeline, &settings).graph;
+        let result = graph(&to_text(&result, Format::Ron).unwrap());
+        chunked += u64::from(regions(&result) > 0);
+        assert_same_numbers(&original, &result, original.sizes(), &format!("seed {seed}"));
+        for sizes in [[1, 9], [7, 22], [2, 40], [1, 1]].into_iter().filter(|_| !original.sizes().is_empty()) {
+            let sizes = SIZES.iter().zip(sizes).map(|((name, _), size)| (name.to_string(), size)).collect();
+            assert_same_numbers(&original, &result, &sizes, &format!("seed {seed}"));
+        }
+    }
+    assert!(chunked > count / 2, "only {chunked} were chunked");
+}
+
+const MEAN: &str = r#"(
+    inputs: [(name: "x", type: "f32[1009, 1]"), (name: "w", type: "f32[1, 64]")],
+    nodes: [
+        (op: "Mul", in: ["x", "w"], out: ["wide"]),
+        (op: "Exp", in: ["wide"], out: ["e"]),
+        (op: "ReduceMean", in: ["e"], out: ["y"]),
+    ],
+    outputs: ["y"],
+)"#;
+
+#[test]
+fn a_mean_over_uneven_chunks_weighs_each_by_its_length() {
+    for target in ["arena", "onnxruntime"] {
+        let (original, mut settings) = (graph(MEAN), within(2.0));
+        settings.target = Target::named(target).unwrap();
+        let outcome = optimize(&original, "chunk", &settings);
+        assert!(outcome.after.peak < outcome.before.peak / 20);
+        assert_same_numbers(&original, &outcome.graph, original.sizes(), target);
+    }
+}
+
+#[test]
+fn exact_arithmetic_forbids_accumulating() {
+    let mut settings = within(10.0);
+    settings.exact = true;
+    assert_eq!(regions(&optimize(&graph(MEAN), "chunk", &settings).graph), 0);
+}
+
+lowtide::register_op!(
+    OpDef::new("test.Rows", 1..=1, |site| Ok(vec![site.input(0)?.clone().into()]))
+        .axes(|_| Ok(vec![Axis::new([Some(0)], [Part::Along(0)])]))
+);
+
+#[test]
+fn an_op_of_a_plugin_or_of_a_file_is_chunked_along_the_axes_that_it_declares() {
+    let around = |node: &str| graph(&MEAN.replace(r#"op: "Exp""#, node));
+    let claims = r#"op: "acme.Rows", types: ["f32[1009, 64]"], pure: true, cost: 1000"#;
+    for node in [r#"op: "test.Rows""#, &format!(r#"{claims}, axes: "r _ -> r _""#)] {
+        assert!(optimize(&around(node), "chunk", &within(10.0)).fits(), "{node}");
+    }
+    assert!(!optimize(&around(claims), "chunk", &within(10.0)).fits());
+}
+
+#[test]
+fn a_chunked_model_passes_the_numeric_check_in_the_arena_and_as_onnx() {
+    let (folder, model) = (Folder::new(), repo("examples/unet.onnx"));
+    for output in ["small.ron", "small.onnx"] {
+        folder
+            .run(&["opt", &model, "--budget=45%", "--check=numeric", "-o", output])
+            .exits(0)
+            .says("chunked")
+            .says("tested");
+        assert!(!folder.run(&["report", output]).exits(0).stdout.contains("depend on data"));
+    }
+}
