@@ -155,7 +155,7 @@ fn run_chunks(call: &mut Call, chunking: &Chunking, inputs: &[Cut], outputs: &[C
     let given = || call.input(inputs.len()).map(|length| length.get::<i64>(0));
     let length = chunking.length.fixed().map_or_else(given, Ok)?.max(0) as usize;
     let (size, [before, after]) = (chunking.size as usize, chunking.halo.map(|units| units as usize));
-    let mut targets = Vec::new();
+    let (bodies, mut targets) = (call.bodies()?, Vec::new());
     for first in (0..length.max(1)).step_by(size) {
         let (start, end) = (first.saturating_sub(before), length.min(first + size + after));
         let window = |(slot, cut): (usize, &Cut)| {
@@ -166,7 +166,7 @@ fn run_chunks(call: &mut Call, chunking: &Chunking, inputs: &[Cut], outputs: &[C
             Ok(whole.window((start * pace) as isize * strides[axis], shape, strides))
         };
         let windows = inputs.iter().enumerate().map(window).collect::<Result<Vec<_>>>()?;
-        for (index, result) in call.run_body("body", &windows)?.iter().enumerate() {
+        for (index, result) in bodies.run("body", &windows)?.iter().enumerate() {
             let cut =
                 outputs[index].map(|(axis, pace)| (axis, pace.unwrap_or(result.shape()[axis] / (end - start).max(1))));
             if first == 0 {
@@ -190,18 +190,16 @@ fn run_chunks(call: &mut Call, chunking: &Chunking, inputs: &[Cut], outputs: &[C
 }
 
 /// Copies up to `count` elements along `axis`, from `from` in the window's result to `to` in the whole one.
-fn place(result: &Tensor, axis: usize, [from, to, count]: [usize; 3], target: &mut [u8]) {
-    let (rows, length) = (result.shape()[..axis].iter().product::<usize>(), result.shape()[axis]);
-    let (inner, count) = (result.bytes().len() / (rows * length).max(1), count.min(length.saturating_sub(from)));
-    for (row, target) in target.chunks_mut(target.len() / rows).enumerate() {
-        target[to * inner..][..count * inner]
-            .copy_from_slice(&result.bytes()[(row * length + from) * inner..][..count * inner]);
-    }
+fn place(result: &Operand, axis: usize, [from, to, count]: [usize; 3], target: &mut [u8]) {
+    let ((rows, length, inner), mut shape) = (around(result.shape(), axis), result.shape().to_vec());
+    shape[axis] = count.min(length.saturating_sub(from));
+    let (to, count) = (to * inner * width(result), shape[axis] * inner * width(result));
+    let mut reader = result.window(from as isize * result.strides()[axis], shape, result.strides().to_vec()).reader();
+    target.chunks_mut(target.len() / rows).for_each(|row| reader.fill(&mut row[to..][..count]));
 }
 
-fn accumulate<L: Number>(result: &Tensor, part: Part, share: f64, is_first: bool, target: &mut [u8]) {
-    for (total, term) in bytemuck::cast_slice_mut::<u8, L>(target).iter_mut().zip(Operand::from(result).numbers::<L>())
-    {
+fn accumulate<L: Number>(result: &Operand, part: Part, share: f64, is_first: bool, target: &mut [u8]) {
+    for (total, term) in bytemuck::cast_slice_mut::<u8, L>(target).iter_mut().zip(result.numbers::<L>()) {
         let term = if part == Part::Mean { term.times(L::of(share)) } else { term };
         *total = match part {
             _ if is_first => term,

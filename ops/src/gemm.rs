@@ -2,6 +2,9 @@
 
 use crate::prelude::*;
 
+/// How much of a row is multiplied at a time. The library packs 256 such rows on the heap, outside any plan.
+const PANEL_BYTES: usize = 4096;
+
 /// A window on some numbers, whose every element lies within them.
 #[derive(Clone, Copy)]
 pub(crate) struct Matrix<'a, L> {
@@ -70,15 +73,19 @@ macro_rules! floats {
                 assert!(depth == b.shape[0] && (rows <= 1 || stride >= columns));
                 Matrix::rows(target, [rows, columns], stride);
                 let start = |matrix: &Matrix<Self>| matrix.numbers.as_ptr().wrapping_add(matrix.first);
-                // SAFETY: `Matrix::new` has checked that all three matrices lie within their slices. The target is
-                // borrowed exclusively, and its rows do not overlap.
-                #[allow(unsafe_code)]
-                unsafe {
-                    matrixmultiply::$gemm(
-                        rows, depth, columns,
-                        blend.new, start(&a), a.strides[0], a.strides[1], start(&b), b.strides[0], b.strides[1],
-                        blend.old, target.as_mut_ptr(), stride.max(columns) as isize, 1,
-                    );
+                let width = PANEL_BYTES / size_of::<Self>();
+                for first in (0..columns).step_by(width) {
+                    let b = b.transposed().some_rows(first, width.min(columns - first)).transposed();
+                    // SAFETY: `Matrix::new` has checked that all three matrices lie within their slices. The target
+                    // is borrowed exclusively, and its rows do not overlap.
+                    #[allow(unsafe_code)]
+                    unsafe {
+                        matrixmultiply::$gemm(
+                            rows, depth, b.shape[1],
+                            blend.new, start(&a), a.strides[0], a.strides[1], start(&b), b.strides[0], b.strides[1],
+                            blend.old, target.as_mut_ptr().wrapping_add(first), stride.max(columns) as isize, 1,
+                        );
+                    }
                 }
             }
         }

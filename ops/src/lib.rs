@@ -26,6 +26,7 @@ mod layers;
 mod loss;
 mod math;
 mod matmul;
+mod minifloat;
 mod movement;
 mod norm;
 mod packed;

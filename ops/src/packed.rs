@@ -55,7 +55,7 @@ fn gather_kernel(site: &Site) -> Result<Kernel> {
     expect_shape(site, 3, &[rows.clone(), ceil_div(&blocks, per_element)])?;
     expect_shape(site, 2, &[rows.clone(), blocks])?;
     common_dtype(site, [0, 3])?;
-    with_levels(site, gather)
+    with_levels(Some(table), [1, 2].map(|slot| site.input(slot).ok()), gather)
 }
 
 fn gather(call: &mut Call) -> Result<()> {

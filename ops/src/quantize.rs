@@ -1,16 +1,19 @@
-//! Conversion between real numbers and the integer levels that stand for them.
+//! Conversion between real numbers and the levels that stand for them.
 
+use crate::minifloat::Minifloat;
 use crate::prelude::*;
 
 const QUANTIZE_ATTRS: Signature =
     &[("axis", Int), ("block_size", Int), ("output_dtype", Any), ("precision", Any), ("saturate", Int)];
 
 const fn quantizer(name: &'static str) -> OpDef {
-    OpDef::new(name, 2..=3, quantize_rule)
-        .attrs(QUANTIZE_ATTRS)
-        .axes(level_axes)
-        .flops(per_output::<4>)
-        .kernel(|site| with_levels(site, quantize))
+    OpDef::new(name, 2..=3, quantize_rule).attrs(QUANTIZE_ATTRS).axes(level_axes).flops(per_output::<4>).kernel(
+        |site| {
+            let saturates = site.flag("saturate", true) || site.output(0).is_none_or(|y| y.dtype.is_integer());
+            ensure!(saturates, "there is no kernel for `saturate` 0");
+            with_levels(site.output(0), [0, 1].map(|slot| site.input(slot).ok()), quantize)
+        },
+    )
 }
 
 const fn dequantizer(name: &'static str) -> OpDef {
@@ -18,7 +21,7 @@ const fn dequantizer(name: &'static str) -> OpDef {
         .attrs(QUANTIZE_ATTRS.split_at(3).0)
         .axes(level_axes)
         .flops(per_output::<2>)
-        .kernel(|site| with_levels(site, dequantize))
+        .kernel(|site| with_levels(site.input(0).ok(), [site.input(1).ok(), site.output(0)], dequantize))
 }
 
 register_op! {
@@ -89,15 +92,20 @@ fn quantize_rule(site: &Site) -> Facts {
 }
 
 fn dequantize_rule(site: &Site) -> Facts {
+    common_dtype(site, [0, 2])?;
     granularity(site)?;
     one(site.dtype("output_dtype")?.unwrap_or(site.input(1)?.dtype), site.input(0)?.shape.iter())
 }
 
-/// A kernel for integers of any width, and for the floats that have a lane.
-pub(crate) fn with_levels(site: &Site, run: fn(&mut Call) -> Result<()>) -> Result<Kernel> {
-    match site.inputs().into_iter().chain(site.output(0)).find(|ty| !ty.dtype.is_integer() && ty.dtype.lane().is_none())
-    {
-        Some(ty) => bail!("there is no kernel for {}", ty.dtype),
+/// A kernel for levels of any width, and for numbers and scales whose types have a lane.
+pub(crate) fn with_levels(
+    levels: Option<&Type>,
+    numbers: [Option<&Type>; 2],
+    run: fn(&mut Call) -> Result<()>,
+) -> Result<Kernel> {
+    let levels = levels.map(|ty| ty.dtype).filter(|&dtype| !dtype.is_integer() && Minifloat::of(dtype).is_none());
+    match numbers.into_iter().flatten().map(|ty| ty.dtype).chain(levels).find(|dtype| dtype.lane().is_none()) {
+        Some(dtype) => bail!("there is no kernel for {dtype}"),
         None => Ok(Kernel::new(run).takes_packed()),
     }
 }
@@ -110,7 +118,9 @@ pub(crate) fn unpack(bytes: &[u8], bits: usize, index: usize) -> u8 {
 /// An element of a dense operand, which may be narrower than a byte.
 pub(crate) fn level(operand: &Operand, index: usize) -> f32 {
     let bits = operand.dtype().bits();
-    if bits >= 8 {
+    if let Some(format) = Minifloat::of(operand.dtype()) {
+        return format.decode(unpack(operand.elements(), bits as usize, index));
+    } else if bits >= 8 {
         return operand.get(index);
     }
     let level = f32::from(unpack(operand.elements(), bits as usize, index));
@@ -135,23 +145,25 @@ fn scales<'a>(call: &Call<'a>) -> Result<impl Iterator<Item = Scale> + use<'a>> 
 fn quantize(call: &mut Call) -> Result<()> {
     let dtype = call.site().output(0).map_or(DType::U8, |ty| ty.dtype);
     let (range, bits) = (limits(dtype), dtype.bits() as usize);
-    let levels = call.input(0)?.numbers().zip(scales(call)?).map(|(x, scale)| scale.level(x, range));
-    if bits >= 8 {
-        return call.write(0, levels);
+    let numbers = call.input(0)?.numbers().zip(scales(call)?);
+    if dtype.lane().is_some() {
+        return call.write(0, numbers.map(|(x, scale)| scale.level(x, range)));
     }
-    let bytes = call.output::<u8>(0)?;
+    let (bytes, format) = (call.output::<u8>(0)?, Minifloat::of(dtype));
     bytes.fill(0);
-    for (index, level) in levels.enumerate() {
-        bytes[index * bits / 8] |= (level as i8 as u8 & (u8::MAX >> (8 - bits))) << (index * bits % 8);
+    for (index, (x, scale)) in numbers.enumerate() {
+        let code =
+            format.map_or_else(|| scale.level(x, range) as i8 as u8, |it| it.encode(x / scale.step + scale.zero));
+        bytes[index * bits / 8] |= (code & (u8::MAX >> (8 - bits))) << (index * bits % 8);
     }
     Ok(())
 }
 
 fn dequantize(call: &mut Call) -> Result<()> {
     let (x, scales) = (call.input(0)?, scales(call)?);
-    match x.dtype().bits() {
-        8.. => call.write(0, scales.zip(x.numbers()).map(|(scale, level)| scale.number(level))),
-        _ => call.write(0, scales.enumerate().map(|(index, scale)| scale.number(level(x, index)))),
+    match x.dtype().lane() {
+        Some(_) => call.write(0, scales.zip(x.numbers()).map(|(scale, level)| scale.number(level))),
+        None => call.write(0, scales.enumerate().map(|(index, scale)| scale.number(level(x, index)))),
     }
 }
 

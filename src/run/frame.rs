@@ -22,7 +22,7 @@ pub(super) struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    /// Starts a run. The inputs are copied into their buffers, and the captures, which are dense, stay where they are.
+    /// Starts a run. The inputs are copied into their buffers, and the captures stay where they are.
     pub fn enter(
         program: &'a Program,
         memory: Memory<'a>,
@@ -128,12 +128,7 @@ impl<'a> Frame<'a> {
         let (arena, scratch) = written.pop().unwrap_or_default().split_at_mut(step.body_bytes());
         let outputs = written.into_iter().zip(rooms).map(|(bytes, room)| room.as_ref().map(|_| bytes)).collect();
         let operands = self.values.operands(node, &memory, overwritten)?;
-        // A body is planned for dense captures, though its node may take strided operands.
-        let captures = operands[node.inputs.len()..].iter().flatten().filter(|_| !step.bodies.is_empty());
-        let copies = captures.clone().map(|capture| (!capture.is_dense()).then(|| copy(capture)).transpose());
-        let copies = copies.collect::<Result<Vec<_>>>()?;
-        let captures =
-            captures.zip(&copies).map(|(own, copy)| copy.as_ref().map_or(own.clone(), Operand::from)).collect();
+        let captures = operands[node.inputs.len()..].iter().flatten().cloned().collect();
         let mut bodies = Bodies { step, captures, arena, blocks: BTreeMap::new(), poisons, seed: self.seed };
         let shapes = step.kernel.run(instance, &operands, outputs, scratch, &mut bodies)?;
         for (index, value) in node.results() {

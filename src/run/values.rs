@@ -53,7 +53,14 @@ impl<'a> Slot<'a> {
     }
 
     fn stored(operand: &Operand<'a>) -> Self {
-        Self { stored: Some(operand.elements()), ..Self::dense(0, operand.dtype(), operand.shape().to_vec()) }
+        Self::of(operand, Some(operand.storage()), 0)
+    }
+
+    /// The slot of an operand whose storage starts at `base`.
+    fn of(operand: &Operand, stored: Option<&'a [u8]>, base: usize) -> Self {
+        let start = base + operand.offsets().next().unwrap_or(0) * width(operand.dtype());
+        let strides = (!operand.is_dense()).then(|| operand.strides().to_vec());
+        Self { stored, start, dtype: operand.dtype(), shape: operand.shape().to_vec(), strides }
     }
 
     /// From its lowest byte to its highest.
@@ -85,9 +92,7 @@ impl<'a> Slot<'a> {
 
     /// The slot of a window on this one's [operand](Self::operand).
     pub fn window(&self, view: &Operand) -> Self {
-        let start = self.extent().start + view.offsets().next().unwrap_or(0) * width(self.dtype);
-        let strides = (!view.is_dense()).then(|| view.strides().to_vec());
-        Self { stored: self.stored, start, dtype: view.dtype(), shape: view.shape().to_vec(), strides }
+        Self::of(view, self.stored, self.extent().start)
     }
 }
 

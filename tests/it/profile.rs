@@ -139,11 +139,24 @@ fn measured_times_decide_what_is_recomputed() {
     let (folder, example) = (Folder::new(), repo("examples/profile-guided.ron"));
     let repeated = |times: &[u64]| {
         folder.write("p.json", profile(times).to_json().unwrap());
-        let args = ["opt", &example, "--budget", "34MiB", "-p", "recompute", "--profile", "p.json", "-o", "out.ron"];
+        let args = ["opt", &example, "--budget", "34MiB", "--skip", "chunk", "--profile", "p.json", "-o", "out.ron"];
         folder.run(&args).exits(0);
         let planned = graph(&folder.read("out.ron"));
         planned.nodes().filter(|(_, node)| node.recomputed).map(|(_, node)| node.op.clone()).collect::<Vec<_>>()
     };
-    assert_eq!(repeated(&[50, 5, 1, 1, 1, 1, 1, 1]), ["MatMul"]);
+    assert_eq!(repeated(&[50, 5, 1, 1, 1, 1, 1, 1]), ["Gemm"]);
     assert_eq!(repeated(&[5, 50, 1, 1, 1, 1, 1, 1]), ["Pow"]);
+}
+
+#[test]
+fn measured_nodes_are_still_rewritten() {
+    let chain = r#"(
+        inputs: [(name: "a", type: "f32[256, 2]"), (name: "b", type: "f32[2, 256]"), (name: "c", type: "f32[256, 1]")],
+        nodes: [(op: "MatMul", in: ["a", "b"], out: ["wide"]), (op: "MatMul", in: ["wide", "c"], out: ["y"])],
+        outputs: ["y"],
+    )"#;
+    let folder = Folder::new();
+    folder.write("g.ron", chain).write("p.json", profile(&[5, 1]).to_json().unwrap());
+    folder.run(&["opt", "g.ron", "-p", "rewrite", "--profile", "p.json", "-o", "out.ron"]).exits(0);
+    assert!(!folder.read("out.ron").contains("f32[256, 256]"));
 }

@@ -264,12 +264,34 @@ fn the_heap_holds_the_arena_and_little_else() {
         )})],
         outputs: ["y"],
     )"#;
+    // Its chunks give large results, and read one transposed weight where it lies and need another dense.
+    let chunked = r#"(
+        inputs: [(name: "x", type: "f32[2048, 8]")],
+        weights: [(name: "w", type: "f32[1024, 8]"), (name: "v", type: "f32[1024, 1024]"), (name: "i", type: "i64[]", data: 3)],
+        nodes: [
+            (op: "Transpose", in: ["w"], out: ["wt"]),
+            (op: "Transpose", in: ["v"], out: ["vt"]),
+            (op: "lowtide.Chunked", in: ["x"], out: ["y"], attrs: {"dim": "n", "length": 2048, "size": 1024, "combine": ["concat"]},
+                bodies: {"body": (
+                    inputs: [(name: "rows", type: "f32[(n<=1024), 8]")],
+                    nodes: [
+                        (op: "MatMul", in: ["rows", "wt"], out: ["p"]),
+                        (op: "Gather", in: ["vt", "i"], out: ["bias"]),
+                        (op: "Add", in: ["p", "bias"], out: ["r"]),
+                    ],
+                    outputs: ["r"],
+                )}),
+        ],
+        outputs: ["y"],
+    )"#;
     let folder = Folder::new();
-    for file in [&repo("examples/tour.ron"), "loop.ron"] {
-        let planned = folder
-            .write("loop.ron", looping)
-            .run(&["opt", file, "--target", "cpu", "-o", "g.ron", "--format", "json"])
-            .json();
+    folder.write("loop.ron", looping).write("chunked.ron", chunked);
+    let args = ["opt", "chunked.ron", "-p", "in-place,place", "--check", "numeric", "-o", "g.ron"];
+    folder.run(&args).exits(0).says("bit for bit");
+    assert!(folder.read("g.ron").contains(r#"views: {"wt": "w"}"#));
+    for (file, passes) in [(&*repo("examples/tour.ron"), &[][..]), ("loop.ron", &[]), ("chunked.ron", &args[2..4])] {
+        let planned =
+            folder.run(&[&["opt", file, "--target", "cpu", "-o", "g.ron", "--format", "json"], passes].concat()).json();
         let report = folder.run(&["run", "g.ron", "--runs", "1", "--format", "json"]).exits(0).json();
         assert_eq!(report["arena_bytes"], planned["after"]["arena_bytes"]);
         let [arena, measured] = ["arena_bytes", "measured_peak_bytes"].map(|field| report[field].as_u64().unwrap());

@@ -51,6 +51,7 @@ CASES = [
     case("ConvTranspose", f(2, 6, 25, 23), f(6, 35, 3, 3), f(70), group=2, strides=[2, 3], pads=[1, 0, 0, 1]),
     case("AveragePool", f(1, 2, 6, 8), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4, ceil_mode=1, count_include_pad=1),
     case("MaxPool", f(2, 3, 17, 14), outputs=2, kernel_shape=[3, 2], strides=[2, 3], dilations=[2, 1], pads=[1] * 4),
+    case("MatMul", f(3, 300).astype(np.float64), f(300, 1100).astype(np.float64)),
     case("Softmax", f(3, 70, 2).astype(np.float64), axis=1),
     case("LogSoftmax", np.round(f(3, 5000))),
     case("Attention", f(1, 4, 150, 8), f(1, 2, 150, 8), f(1, 2, 150, 6), is_causal=1),
@@ -131,3 +132,22 @@ def test_a_kernel_matches_onnx_runtime(lowtide, tmp_path, op, inputs, outputs, a
             for output, array in zip(model.graph.output, expected, strict=True):
                 allowed = 1e-4 * abs(array).max() if array.dtype.kind == "f" else 0
                 np.testing.assert_allclose(found[output.name], array, rtol=0, atol=allowed, strict=True)
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn"])
+def test_every_narrow_float_is_read_and_rounded_to(lowtide, tmp_path, name):
+    dtype = np.dtype(getattr(ml_dtypes, name))
+    levels = np.arange(2 ** ml_dtypes.finfo(dtype).bits, dtype=np.uint8).view(dtype)
+    finite = np.sort(levels.astype(np.float32)[np.isfinite(levels)])
+    ties = (finite[1:] + finite[:-1]) / 2
+    x = np.concatenate([finite, ties, np.nextafter(ties, 0), ties * 1.01, finite * 4])
+    node = onnx.parser.parse_node
+    nodes = [node("read = DequantizeLinear(levels, one)"), node("rounded = QuantizeLinear(x, one, zero)")]
+    data = {"levels": levels, "x": x, "one": np.ones((), np.float32), "zero": np.zeros((), dtype)}
+    weights = [onnx.numpy_helper.from_array(array, key) for key, array in data.items()]
+    outputs = [onnx.ValueInfoProto(name=key) for key in ["read", "rounded"]]
+    onnx.save(helper.make_model(helper.make_graph(nodes, "g", [], outputs, weights)), tmp_path / "m.onnx")
+    lowtide("run", "m.onnx", "--outputs", "out.npz", cwd=tmp_path)
+    with np.load(tmp_path / "out.npz") as found:
+        np.testing.assert_array_equal(found["read"], levels.astype(np.float32))
+        np.testing.assert_array_equal(found["rounded"].view(dtype), x.clip(finite[0], finite[-1]).astype(dtype))

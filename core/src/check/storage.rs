@@ -191,7 +191,7 @@ impl Replay<'_> {
             if !node.assembled().contains(&slot) {
                 self.read(value, who)?;
             }
-            let is_readable = !matches!(self.places[value].layout, Layout::Strided(_)) || site.reads_strided();
+            let is_readable = !matches!(self.places[value].layout, Layout::Strided(_)) || site.reads_strided_at(slot);
             ensure!(is_readable, "{} needs dense operands, but {} is a strided view", who(), self.name(value));
         }
         for (index, value) in writes().filter(|&(index, _)| is_overwrite(index)) {

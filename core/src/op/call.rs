@@ -154,12 +154,4 @@ impl<'a> Call<'a> {
     pub fn bodies(&mut self) -> Result<&'a mut dyn RunBody> {
         self.bodies.take().ok_or_else(|| Error::new("its subgraphs have been taken already"))
     }
-
-    /// Runs one of the node's subgraphs, and copies its outputs to the heap. [`Self::bodies`] copies nothing.
-    pub fn run_body(&mut self, name: &str, inputs: &[Operand]) -> Result<Vec<Tensor>> {
-        let bodies = self.bodies()?;
-        let outputs = bodies.run(name, inputs)?.iter().map(Operand::to_tensor).collect();
-        self.bodies = Some(bodies);
-        outputs
-    }
 }

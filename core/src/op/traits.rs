@@ -59,6 +59,21 @@ impl<'a> Site<'a> {
         self.def().is_some_and(|def| def.reads_strided) || self.is_elementwise()
     }
 
+    /// Whether the operand in this slot may be strided. A capture may if its readers in the subgraphs take it so.
+    pub fn reads_strided_at(&self, slot: usize) -> bool {
+        let Some(index) = slot.checked_sub(self.node().inputs.len()) else { return self.reads_strided() };
+        let accepts = |body: &Graph| {
+            body.nodes().all(|(id, node)| {
+                let (site, claims) = (body.site(id), &node.claims);
+                // A subgraph's own sharing is planned for dense captures.
+                let shares = site.may_view() || !claims.views.is_empty() || !claims.may_overwrite.is_empty();
+                let mut reads = node.reads().filter(|(_, value)| body.captures().get(index) == Some(value));
+                reads.all(|(slot, _)| !shares && site.reads_strided_at(slot))
+            })
+        };
+        self.reads_strided() && self.node().bodies.values().all(|body| accepts(body))
+    }
+
     /// Whether a pass may decide to make its outputs views of its first operand.
     pub fn may_view(&self) -> bool {
         matches!(self.role(), Role::View(_))

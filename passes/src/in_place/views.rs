@@ -45,8 +45,10 @@ pub(super) fn can_be_view(graph: &Graph, uses: &Uses, value: ValueId, layout: &L
     let accepts = |&reader| {
         let claims = &graph.node(reader).claims;
         let is_read_only = claims.views.is_empty() && claims.may_overwrite.is_empty();
+        let mut reads = graph.node(reader).reads().filter(|&(_, read)| read == value);
         (*layout == Layout::Dense && !is_of_state)
-            || (is_read_only && (*layout == Layout::Dense || graph.site(reader).reads_strided()))
+            || (is_read_only
+                && (*layout == Layout::Dense || reads.all(|(slot, _)| graph.site(reader).reads_strided_at(slot))))
     };
     let suits_caller =
         !graph.is_output(value) || (*layout == Layout::Dense && !is_of_state && !graph.updates().contains_key(&value));

@@ -66,14 +66,14 @@ impl Surroundings<'_> {
 pub fn obstacle(graph: &Graph, id: NodeId) -> Option<&'static str> {
     let (node, site) = (graph.node(id), graph.site(id));
     let mut plain = Claims::default();
-    plain.pure = node.claims.pure;
+    (plain.pure, plain.cost) = (node.claims.pure, node.claims.cost);
     let obstacles = [
         (!site.is_pure() || site.is_random(), "it is not known to be pure"),
         (node.output(0).is_none() || node.results().count() > 1, "it has more than one output"),
         (!node.bodies.is_empty(), "it has subgraphs"),
         (site.is_constant(), "it is a constant"),
         (node.recomputed, "it repeats another node on purpose"),
-        (node.def().is_some() && node.claims != plain, "it declares a cost or storage of its own"),
+        (node.def().is_some() && node.claims != plain, "it declares storage of its own"),
     ];
     obstacles.into_iter().find(|(applies, _)| *applies).map(|(_, reason)| reason)
 }
