@@ -5,6 +5,8 @@ Every model needs its weights. A `reference.json` in the folder may give each mo
 
 import argparse
 import json
+import math
+import os
 import statistics
 import subprocess
 import tempfile
@@ -45,7 +47,7 @@ class Ran:
 class Bench:
     binary: Path
     scratch: Path
-    runs: int
+    least_seconds: float
 
     def lowtide(self, *args: object) -> Any:
         command = [str(arg) for arg in (self.binary, *args, "--format", "json")]
@@ -64,10 +66,23 @@ class Bench:
         )
 
     def seconds(self, graph: Path, *flags: object) -> float:
-        """The fastest run after a warm-up."""
-        self.lowtide("run", graph, *flags, "--runs", self.runs, "--trace", self.scratch / "trace.json")
-        events = json.loads((self.scratch / "trace.json").read_text())["traceEvents"]
-        return min(float(event["dur"]) for event in events if event.get("cat") == "run") / 1e6
+        """The CPU time of a run: what some more runs add to a process that loads the graph and runs it once."""
+
+        def spent(runs: int) -> float:
+            before = os.times()
+            self.lowtide("run", graph, *flags, "--warmup", 0, "--runs", runs)
+            return sum(os.times()[2:4]) - sum(before[2:4])
+
+        once = spent(1)
+        runs = math.ceil(self.least_seconds / max(once, 0.01))
+        return (spent(1 + runs) - once) / runs
+
+    def their_seconds(self, session: onnxruntime.InferenceSession, inputs: Arrays) -> float:
+        start, runs = time.process_time(), 0
+        while time.process_time() - start < self.least_seconds:
+            session.run(None, inputs)
+            runs += 1
+        return (time.process_time() - start) / runs
 
     def model(self, path: Path, dims: dict[str, int]) -> tuple[bool, float]:
         """Prints a model's row. Returns whether it meets the targets, and our time over ONNX Runtime's."""
@@ -76,7 +91,7 @@ class Bench:
         session = onnxruntime.InferenceSession(path, options)
         inputs = seeded_inputs(session, dims)
         expected = dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs), strict=True))
-        theirs = min(seconds_of(session, inputs) for _ in range(self.runs))
+        theirs = self.their_seconds(session, inputs)
         del session
         np.savez(self.scratch / "in.npz", allow_pickle=False, **inputs)
 
@@ -112,22 +127,16 @@ def seeded_inputs(session: onnxruntime.InferenceSession, dims: dict[str, int]) -
     return inputs
 
 
-def seconds_of(session: onnxruntime.InferenceSession, inputs: Arrays) -> float:
-    start = time.perf_counter()
-    session.run(None, inputs)
-    return time.perf_counter() - start
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path)
     parser.add_argument("--binary", type=Path, default=Path("target/release/lowtide"))
-    parser.add_argument("--runs", type=int, default=3, help="timed runs, of which the fastest counts")
+    parser.add_argument("--seconds", type=float, default=3, help="about how long to time each graph for")
     args = parser.parse_args()
     listing = args.models / "reference.json"
     reference = json.loads(listing.read_text()) if listing.exists() else {}
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(args.binary, Path(scratch), args.runs)
+        bench = Bench(args.binary, Path(scratch), args.seconds)
         print("| model | error | arena + rest of heap, MiB | error after `opt` | arena + rest | s | ORT s | ratio |")
         print("|---|--:|--:|--:|--:|--:|--:|--:|")
         paths = sorted(args.models.glob("*.onnx"))
