@@ -59,7 +59,9 @@ class Bench:
         self.lowtide("run", graph, *flags, self.scratch / "poisoned.npz", "--poison")
         found, poisoned = np.load(self.scratch / "out.npz"), np.load(self.scratch / "poisoned.npz")
         return Ran(
-            error=float(np.max([abs(found[name] - array).max() / abs(array).max() for name, array in expected.items()])),
+            error=float(
+                np.max([abs(found[name] - array).max() / abs(array).max() for name, array in expected.items()])
+            ),
             arena=report["arena_bytes"],
             heap=report["measured_peak_bytes"],
             survives_poison=all(found[name].tobytes() == poisoned[name].tobytes() for name in expected),

@@ -25,7 +25,7 @@ pub enum AdaptiveStrategy {
     Predictive,
 }
 
-/// The blocks of one size that are in use: now, and at most within this window.
+/// The blocks of one size that are in use: now, and at most at a request within this window.
 #[derive(Default)]
 struct Demand {
     now: usize,
@@ -84,7 +84,7 @@ impl Cap {
             _ => self.wanted,
         });
         (self.requests, self.hits, self.last_working_set) = (0, 0, Some(working_set));
-        self.demands.values_mut().for_each(|demand| demand.most = demand.now);
+        self.demands.values_mut().for_each(|demand| demand.most = 0);
         self.demands.retain(|_, demand| demand.now > 0);
     }
 

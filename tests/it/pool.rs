@@ -162,7 +162,8 @@ fn the_recommended_flags_give_the_recommended_pool() {
     let [footprint, measured] =
         [&run["pool"]["peak_footprint_bytes"], &run["measured_peak_bytes"]].map(|n| n.as_u64().unwrap());
     assert!(footprint <= comparison["budget_bytes"].as_u64().unwrap());
-    assert!((footprint..footprint + (128 << 10)).contains(&measured), "{measured} for {footprint}");
+    // The rest is what the matrix product packs.
+    assert!((footprint..footprint + (512 << 10)).contains(&measured), "{measured} for {footprint}");
     assert_eq!(comparison["pools"].as_array().unwrap().len(), 8 * 5 * 4);
 
     folder.run(&["pool", &tour, "--budget", "1MiB"]).exits(1).says("No pool fits in 1 MiB");

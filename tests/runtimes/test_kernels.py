@@ -134,7 +134,9 @@ def test_a_kernel_matches_onnx_runtime(lowtide, tmp_path, op, inputs, outputs, a
                 np.testing.assert_allclose(found[output.name], array, rtol=0, atol=allowed, strict=True)
 
 
-@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn"])
+@pytest.mark.parametrize(
+    "name", ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn"]
+)
 def test_every_narrow_float_is_read_and_rounded_to(lowtide, tmp_path, name):
     dtype = np.dtype(getattr(ml_dtypes, name))
     levels = np.arange(2 ** ml_dtypes.finfo(dtype).bits, dtype=np.uint8).view(dtype)
