@@ -12,13 +12,14 @@ from torch.fx import Graph, Node
 
 from . import axes, in_place, nodes
 from .joint import Joint
-from .layout import Layout
 from .nodes import aten
 
 # Ops that are linear in their first argument, in either factor, and in all their terms together.
 _SCALING = (aten.sum, aten.mean, aten.neg, aten.clone, aten._to_copy, aten.div, nodes.copy_as, operator.getitem)
 _PRODUCTS = (aten.mul, aten.mm, aten.bmm)
 _SUMS = (aten.add, aten.sub)
+
+_RESHAPES = (aten.view, aten._unsafe_view, aten.alias, aten.detach)
 
 
 def for_chunking(joint: Joint) -> Joint:
@@ -27,7 +28,7 @@ def for_chunking(joint: Joint) -> Joint:
         if node.target is aten.nll_loss_forward.default:
             _sum_then_divide(joint.graph, node)
     for node in list(joint.graph.nodes):
-        if nodes.is_view(node) and not node.meta["is_tuple"]:
+        if nodes.family(node) in _RESHAPES:
             _shorten_view(joint.graph, node)
     joint.remove_dead_nodes()
     used = [tangent for tangent in joint.tangents if tangent.users]
@@ -44,7 +45,7 @@ def _results(node: Node) -> nodes.Results:
 
 def _sum_then_divide(graph: Graph, loss: Node) -> None:
     """A mean's divisor comes from the targets alone, so the gradient of a row need not wait for the other rows."""
-    scores, target, weight, reduction, ignored = loss.args
+    _, target, weight, reduction, ignored = loss.args
     scalar, rows = nodes.layout(loss), nodes.layout(target)
     if reduction != axes.REDUCE_MEAN or not rows.shape:
         return
@@ -71,7 +72,7 @@ def _sum_then_divide(graph: Graph, loss: Node) -> None:
 def _shorten_view(graph: Graph, view: Node) -> None:
     """Rows that are split into sequences and joined again could be cut only between the sequences."""
     source, wanted = view, nodes.layout(view)
-    while not nodes.is_member(source) and nodes.is_view(source) and axes.ways(source) + _is_alias(source):
+    while nodes.family(source) in _RESHAPES:
         source = source.args[0]
         if nodes.layout(source).is_like(wanted):
             view.replace_all_uses_with(source)
@@ -81,17 +82,13 @@ def _shorten_view(graph: Graph, view: Node) -> None:
     if not is_unary or source is not view.args[0] or len(source.users) > 1 or nodes.is_random(source):
         return
     split = nodes.operands(source)[0]
-    if nodes.family(split) in (aten.view, aten._unsafe_view) and nodes.family(view) in (aten.view, aten._unsafe_view):
+    if nodes.family(split) in _RESHAPES:
         rows = nodes.layout(split.args[0])
         if rows.is_contiguous and wanted.is_contiguous and rows.shape == wanted.shape:
             source.replace_input_with(split, split.args[0])
             source.meta["results"] = (wanted,)
             view.replace_all_uses_with(source)
             graph.erase_node(view)
-
-
-def _is_alias(view: Node) -> list[bool]:
-    return [True] * (nodes.family(view) in (aten.view, aten._unsafe_view, aten.alias, aten.detach))
 
 
 def _start_from_one(joint: Joint, tangent: Node) -> None:
@@ -107,8 +104,7 @@ def _start_from_one(joint: Joint, tangent: Node) -> None:
         if node not in scaled and nodes.is_view(node):
             scaled[node] = graph.node_copy(node, lambda operand: scale(operand) if operand in unscaled else operand)
         elif node not in scaled:
-            like: Layout = nodes.layout(node)
-            scaled[node] = nodes.add(graph, aten.mul.Tensor, (node, tangent), like)
+            scaled[node] = nodes.add(graph, aten.mul.Tensor, (node, tangent), nodes.layout(node))
         return scaled[node]
 
     for node in [node for node in graph.nodes if node in backward or node.op == "output"]:

@@ -11,7 +11,7 @@ from typing import Any
 from .. import _binary, _commands
 from .._commands import BudgetError, Report
 from .._plan import Plan
-from . import axes, early, probe
+from . import axes, early, nodes, probe
 from .describe import Description, describe
 from .joint import Joint
 from .program import CHUNKED, Entry, Program
@@ -90,7 +90,7 @@ def _excess(program: Program, region: Entry) -> int:
             excess = max(excess, _excess(program, entry))
         elif entry.get("cost") and "metadata" in entry:
             node = program.origin(entry)
-            share = entry["cost"] / axes.nodes.cost(node)
+            share = entry["cost"] / nodes.cost(node)
             needed = max(probe.on_piece(node, way, share).workspace for way in axes.ways(node))
             excess = max(excess, needed - entry.get("workspace", 0))
     return excess

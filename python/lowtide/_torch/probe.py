@@ -17,6 +17,9 @@ from .layout import Layout
 # A prime, so that the rows of a tensor differ.
 _PERIOD = 4099
 
+# A kernel with larger tensors is tried on a piece first, which is enough if it needs no workspace.
+_QUICK_BYTES = 1 << 25
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -30,10 +33,14 @@ _known: dict[str, Kernel] = {}
 def kernel(node: Node, limit: float) -> Kernel:
     """What a node's kernel needs. If its tensors alone take more than `limit`, that is scaled up from a piece."""
     size = sum(item.nbytes for item in axes.tensors(node) if item)
-    if size <= limit or not (ways := axes.ways(node)):
+    if size <= min(limit, _QUICK_BYTES) or not (ways := axes.ways(node)):
         return on_piece(node, None, 1)
-    share = limit / size / 2
+    share = min(limit, _QUICK_BYTES) / size / 2
     piece = on_piece(node, ways[0], share)
+    if piece.workspace == 0:
+        return piece
+    if size <= limit:
+        return on_piece(node, None, 1)
     return Kernel(math.ceil(piece.workspace / share), piece.overwritable)
 
 
@@ -65,20 +72,19 @@ def _measure(node: Node, operands: list[Layout | None], results: list[Layout | N
 
     with rng.rewound({device: rng.get_state(device) for device in devices if nodes.is_random(node)}):
         try:
-            peak, expected = _peak(functools.partial(nodes.call, node, made_up()), devices)
+            workspace, expected = _workspace(functools.partial(nodes.call, node, made_up()), devices, size)
         except torch.OutOfMemoryError:
             raise
         except (RuntimeError, IndexError, TypeError):
             # It rejects the data, as a solver does a singular matrix. Such kernels tend to work on a copy.
             return Kernel(sum(item.nbytes for item in operands if item))
-    workspace = max(peak - size, 0)
 
     def works_over(slot: int) -> bool:
         try:
-            peak, got = _peak(functools.partial(in_place.call, node, slot, made_up()), devices)
+            needed, got = _workspace(functools.partial(in_place.call, node, slot, made_up()), devices, 0)
         except RuntimeError:
             return False
-        return peak <= workspace and torch.equal(got[0], expected[0])
+        return needed <= workspace and torch.equal(got[0], expected[0])
 
     return Kernel(workspace, tuple(filter(works_over, in_place.candidates(node))))
 
@@ -95,13 +101,13 @@ def _made_up(like: Layout) -> torch.Tensor:
     return flat.as_strided(like.shape, like.strides)
 
 
-def _peak(run: Callable[[], Sequence[Any]], devices: set[torch.device]) -> tuple[int, Sequence[Any]]:
-    """The most bytes that a call holds in the allocator, and its results."""
+def _workspace(run: Callable[[], Sequence[Any]], devices: set[torch.device], size: int) -> tuple[int, Sequence[Any]]:
+    """The most bytes that a call holds in the allocator besides the `size` of its results, and those results."""
     if accelerator := next((device for device in devices if device.type not in ("cpu", "meta")), None):
-        before = torch.accelerator.memory_allocated(accelerator)
         torch.accelerator.reset_peak_memory_stats(accelerator)
         results = run()
-        return torch.accelerator.max_memory_allocated(accelerator) - before, results
+        peak = torch.accelerator.max_memory_allocated(accelerator)
+        return peak - torch.accelerator.memory_allocated(accelerator), results
 
     # The CPU's allocator keeps no statistics. The legacy profiler hears it, and can run beside the user's own.
     profiler = torch._C._profiler
@@ -114,4 +120,4 @@ def _peak(run: Callable[[], Sequence[Any]], devices: set[torch.device]) -> tuple
     finally:
         threads = torch.autograd._disable_profiler_legacy()
     changes = [[event.cpu_memory_usage() for event in events] for events in threads]
-    return sum(max(itertools.accumulate(thread, initial=0)) for thread in changes), results
+    return max(sum(max(itertools.accumulate(thread, initial=0)) for thread in changes) - size, 0), results
