@@ -113,7 +113,8 @@ def test_accumulation_with_tied_and_frozen_weights():
             (model(x) / 3).backward()
 
     pair.check(step)
-    pair.check_memory(step)
+    earlier_gradients = sum(p.grad.nbytes for p in model.parameters() if p.requires_grad)
+    assert pair.peak(step) - earlier_gradients <= pair.plans[0].peak_bytes
 
 
 def test_gradients_that_autograd_would_copy_are_counted():
@@ -132,7 +133,7 @@ def test_gradients_that_autograd_would_copy_are_counted():
 
 def test_every_batch_size_is_planned_however_many_there_are():
     pair = Pair(Chain(), budget="300KB", exact=True, effort="low")
-    for count in (*range(300, 312), 300):
+    for count in (*range(300, 312), 305):
         pair.check(train(rows(count)))
     assert len(pair.plans) == 12
 

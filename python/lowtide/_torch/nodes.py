@@ -36,9 +36,6 @@ def annotate(graph: Graph) -> None:
         values = members(value)
         if any(isinstance(item, torch.Tensor) and item.layout != torch.strided for item in values):
             raise LowtideError(f"`{node.name}` is a sparse tensor, whose size cannot be planned")
-        sizes = [size for item in values if isinstance(item, torch.Tensor) for size in item.shape]
-        if any(isinstance(size, torch.SymInt) for size in sizes):
-            raise LowtideError(f"the size of `{node.name}` depends on data, so it cannot be planned")
         node.meta["results"], node.meta["is_tuple"] = tuple(map(Layout.of, values)), isinstance(value, list | tuple)
 
 

@@ -40,6 +40,24 @@ def plan(joint: Joint, present: list[int], is_restart: bool, options: Mapping[st
     """The cheapest program within the budget, where the tangents at the positions `present` arrive."""
     options = {"target": "torch", **options}
     on_plan, joint = options.pop("on_plan", None), joint.given(present)
+    best, budget = _search(joint, present, is_restart, options)
+    if on_plan:
+        on_plan(Plan(best.peak, best.report, best.description.document, options.get("binary")))
+    if budget is None or best.peak <= budget:
+        return best.program
+
+    # The search takes another path for another budget, so the figure is tried before it is promised.
+    lowest = best.peak
+    while (reached := _search(joint, present, is_restart, {**options, "budget": lowest})[0].peak) > lowest:
+        lowest = reached
+    summary = f"no plan was found within {budget:,} bytes; the lowest budget that can be met is {lowest:,}"
+    raise BudgetError("\n  ".join([summary, *best.report["budget"]["obstacles"]]), lowest, best.report)
+
+
+def _search(
+    joint: Joint, present: list[int], is_restart: bool, options: Mapping[str, Any]
+) -> tuple[_Attempt, int | None]:
+    """The better of a plan that keeps eager mode's bits and one with chunks, and the budget in bytes."""
     limit = _probing_limit(options)
     best = _attempt(describe(joint, present, is_restart, limit), {**options, "exact": True})
     budget = (best.report.data.get("budget") or {}).get("bytes")
@@ -48,13 +66,7 @@ def plan(joint: Joint, present: list[int], is_restart: bool, options: Mapping[st
         other = _chunked(describe(early.for_chunking(joint), present, is_restart, limit), options, budget)
         if other.is_chunked:
             best = min(best, other, key=lambda attempt: (max(attempt.peak, budget or 0), attempt.cost))
-
-    if on_plan:
-        on_plan(Plan(best.peak, best.report, best.description.document, options.get("binary")))
-    if budget is not None and best.peak > budget:
-        summary = f"no plan was found within {budget:,} bytes; the lowest budget that can be met is {best.peak:,}"
-        raise BudgetError("\n  ".join([summary, *best.report["budget"]["obstacles"]]), best.peak, best.report)
-    return best.program
+    return best, budget
 
 
 def _probing_limit(options: Mapping[str, Any]) -> float:

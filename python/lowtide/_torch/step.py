@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.fx import Graph, GraphModule, Node
 
 from .._binary import LowtideError
@@ -40,12 +41,19 @@ _waiting: weakref.WeakSet[_Pending] = weakref.WeakSet()
 
 def compile_step(module: GraphModule, inputs: Sequence[Any], options: Mapping[str, Any]) -> Callable[..., Any]:
     step = _Step(options)
-    return aot_autograd(
+    trace = aot_autograd(
         partition_fn=step.partition,
         fw_compiler=lambda *_: _boxed(step.forward),
         bw_compiler=lambda *_: _boxed(step.backward),
         inference_compiler=step.for_inference,
-    )(module, inputs)
+    )
+    try:
+        return trace(module, inputs)
+    except (DataDependentOutputException, DynamicOutputShapeException) as error:
+        raise LowtideError(
+            f"`{error.func}` gives a size or a number that depends on data, which cannot be planned. "
+            "Without fullgraph=True it becomes a graph break"
+        ) from error
 
 
 def _boxed(run: Callable[[list[Any]], list[Any]]) -> Callable[[list[Any]], list[Any]]:
