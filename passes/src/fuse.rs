@@ -13,6 +13,9 @@ use lowtide_core::pass::{Context, Pass};
 use lowtide_core::{Result, register_pass};
 use serde::{Deserialize, Serialize};
 
+/// The most outputs of a region. Each may take any operand's bytes, so the choices grow with both numbers.
+const MAX_OUTPUTS: usize = 8;
+
 #[derive(Serialize, Deserialize)]
 struct Fuse {
     /// The most nodes in one region.
@@ -140,10 +143,15 @@ impl<'a> Regions<'a> {
         let result = |step: usize| self.graph.node(self.node(step)).output(0);
         let shape = |step| result(step).map(|value| &self.graph.type_of(value).shape);
         let (mut members, mut candidates) = (Members::new(), BinaryHeap::from([anchor]));
+        let mut outputs = 0;
         while let Some(step) = candidates.pop().filter(|_| members.len() < max_nodes) {
             let can_wait = |value| self.readers(value).all(|reader| reader > anchor || members.contains(&reader));
             let is_free = !self.is_taken[step] && !members.contains(&step) && is_fusable(self.graph, self.node(step));
             if is_free && shape(step) == shape(anchor) && result(step).is_some_and(can_wait) {
+                outputs += usize::from(result(step).is_some_and(|value| self.escapes(value, &members)));
+                if outputs > MAX_OUTPUTS {
+                    break;
+                }
                 members.insert(step);
                 let producers = self.operands(step).filter_map(|value| self.graph.producer(value));
                 candidates.extend(producers.map(|producer| self.liveness.step(producer)));

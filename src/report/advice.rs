@@ -19,6 +19,14 @@ const TRIALS: [(&str, &str); 5] = [
     ("recompute", "Recomputing values that idle across the peak"),
 ];
 
+/// The trials take several times as long as the rest of a report, which is too long on a larger graph.
+const MAX_NODES: usize = 50_000;
+
+/// Why [`savings`] tries no pass on a graph of this many nodes, if it does not.
+pub(super) fn excuse(nodes: usize) -> Option<String> {
+    (nodes > MAX_NODES).then(|| format!("with over {MAX_NODES} nodes, no pass was tried to see what would help"))
+}
+
 /// One way to lower the peak. Savings are each measured alone, and do not add up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -50,7 +58,10 @@ pub(crate) fn savings(analyses: &Analyses) -> Vec<Saving> {
     }
     settings.keep_inputs = analyses.settings().keep_inputs;
 
-    if let (Ok(registry), true) = (Registry::linked(), now.peak > analyses.get::<LowerBound>().bytes()) {
+    if excuse(graph.nodes().count()).is_none()
+        && now.peak > analyses.get::<LowerBound>().bytes()
+        && let Ok(registry) = Registry::linked()
+    {
         let manager = Manager::new(&registry, &settings);
         let shares = !settings.target.skips("in-place");
         let shared = manager.try_out(graph, "in-place", "").filter(|_| shares).unwrap_or(now);

@@ -189,6 +189,7 @@ impl Report {
                 *analysis = std::mem::take(analysis).with_savings(advice::savings(&Analyses::new(graph, settings)));
             }
         }
+        self.notes.extend(advice::excuse(self.last().nodes));
         self
     }
 

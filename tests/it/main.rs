@@ -16,5 +16,6 @@ mod random_network;
 mod review;
 mod rewrite;
 mod run;
+mod scale;
 mod snapshots;
 mod sweep;

@@ -43,6 +43,9 @@ const WORK_PER_ENODE: u64 = 6_000;
 const MIN_ENODES: usize = 160;
 const MAX_ENODES: usize = 3_000;
 
+/// This many regions are searched whatever the effort, and the rest for as long as there is work left.
+const SURE_REGIONS: usize = 500;
+
 #[derive(Serialize, Deserialize)]
 struct Rewrite {
     /// The names of rules to leave out.
@@ -203,7 +206,10 @@ impl Search<'_> {
 
         let (mut proposals, mut seen) = (Vec::new(), FxHashSet::default());
         let share = (self.work.left() / 2 / WORK_PER_ENODE) as usize / regions.len().max(1);
-        for region in &regions {
+        for (index, region) in regions.iter().enumerate() {
+            if index >= SURE_REGIONS && self.work.is_spent() {
+                break;
+            }
             proposals.extend(self.propose_in(around, region, share.clamp(MIN_ENODES, MAX_ENODES), &mut seen));
         }
         proposals.sort_by(|a, b| b.gain.0.cmp(&a.gain.0).then(b.gain.1.total_cmp(&a.gain.1)));

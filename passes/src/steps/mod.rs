@@ -18,7 +18,7 @@ const WORK_PER_PAIR: u64 = 25_000;
 const SCHEDULE_CAP: u64 = 400_000_000;
 const RECOMPUTE_CAP: u64 = 450_000_000;
 /// On top of that, so that large graphs get a few passes over each task.
-const WORK_PER_TASK: u64 = 25_000;
+const WORK_PER_TASK: u64 = 10_000;
 /// With more tasks than this, an arena seldom comes down to the peak, and another attempt at the budget is slow.
 const MANY_TASKS: usize = 5_000;
 /// So they leave one part in this many of the budget for fragmentation.

@@ -12,8 +12,9 @@ use super::graph::Graph;
 use super::moves::Mover;
 use super::timeline::Timeline;
 
-/// The temperature falls from the first to the second of these, in costs of a typical repeat.
-const HOT: f64 = 0.5;
+/// Temperatures, in costs of a typical repeat. A walk falls from one of the first two to the last.
+pub(super) const HOT: f64 = 12.0;
+pub(super) const WARM: f64 = 0.5;
 const COLD: f64 = 0.01;
 /// Moves between two updates of the temperature, the fine and the limit.
 const MOVES_PER_UPDATE: u64 = 32;
@@ -69,13 +70,14 @@ impl Candidate {
     }
 }
 
-/// The best plan seen on a walk from `best` that takes `allowance` units of `work`.
+/// The best plan seen on a walk from `best` that starts at `heat` and takes `allowance` units of `work`.
 pub(super) fn anneal(
     graph: &Graph,
     mut best: Candidate,
     goal: Goal,
     work: &mut Work,
     allowance: u64,
+    heat: f64,
     seed: u64,
 ) -> Candidate {
     if goal.is_met_by(&best) {
@@ -95,7 +97,7 @@ pub(super) fn anneal(
         }
         if round % MOVES_PER_UPDATE == 0 {
             let rest = 1.0 - spent as f64 / allowance as f64;
-            temperature = typical_repeat * COLD * libm::pow(HOT / COLD, rest);
+            temperature = typical_repeat * COLD * libm::pow(heat / COLD, rest);
             walk.fine *= if walk.overflow > 0.0 { FINE_RISE } else { FINE_FALL };
             walk.fine = walk.fine.clamp(typical_fine * 1e-4, typical_fine * 1e9);
             // Until the budget is met, the limit stays a shrinking margin below the best peak.

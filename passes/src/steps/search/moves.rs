@@ -22,8 +22,12 @@ impl Dice {
         ((u64::from(self.0.rand_u32()) * bound as u64) >> 32) as usize
     }
 
+    pub fn fraction(&mut self) -> f64 {
+        self.0.rand_float().into()
+    }
+
     pub fn chance(&mut self, probability: f64) -> bool {
-        f64::from(self.0.rand_float()) < probability
+        self.fraction() < probability
     }
 
     /// How much worse a move may be at a temperature of one.

@@ -3,13 +3,13 @@
 //! One sweep meets most budgets, and is made whatever the allowance. Failing that, the search descends: sweeps bisect
 //! the peak, and annealing pushes the best of them lower. Then it economizes at the peak it has settled on. Sweeps in
 //! different styles land in different valleys that annealing rarely leaves, so the best few are annealed briefly, and
-//! the winner at length.
+//! the winner at length: first hot enough to leave its valley after all, and then warm.
 
 use std::cmp::min_by_key;
 
 use lowtide_core::Work;
 
-use super::anneal::{Candidate, Goal, anneal};
+use super::anneal::{Candidate, Goal, HOT, WARM, anneal};
 use super::bounds::step_bound;
 use super::graph::Graph;
 use super::sweep::{Style, sweep};
@@ -17,7 +17,9 @@ use super::tidy::tidy;
 use super::timeline::Timeline;
 use super::{Aim, Plan, Problem};
 
-const MAX_SWEEPS: u64 = 48;
+const MAX_SWEEPS: u64 = 200;
+/// The [`Style::whim`] of the sweeps that economize, four at a time.
+const WHIMS: [f64; 3] = [0.0, 8.0, 3.0];
 const MAX_CONTENDERS: u64 = 3;
 /// The work per task below which annealing one more contender does not pay.
 const WORK_PER_CONTENDER: u64 = 60_000;
@@ -98,7 +100,7 @@ impl Search<'_> {
             }
             let target = failed.midpoint(reached);
             let start = Style::nth(style).is_gradual.then(|| &shortlist[0]);
-            let candidate = self.sweep(start, target, goal.max_ticks.saturating_mul(2), style);
+            let candidate = self.sweep(start, target, goal.max_ticks.saturating_mul(2), Style::nth(style));
             if candidate.peak > target || candidate.ticks > goal.max_ticks {
                 failed = target;
                 style += 1;
@@ -110,21 +112,23 @@ impl Search<'_> {
 
     fn economize(&mut self, goal: Goal, start: Candidate) -> Candidate {
         let mut shortlist = vec![start];
-        let stop = self.work.left() - self.share(0.12);
+        let stop = self.work.left() - self.share(0.2);
         for round in 0..MAX_SWEEPS {
             if shortlist[0].repeats == 0 || self.work.left() <= stop {
                 break;
             }
-            let candidate = self.sweep(None, goal.budget, shortlist[0].effort().saturating_mul(4), round);
+            let mut style = Style::nth(round);
+            style.whim = WHIMS[round as usize / 4 % WHIMS.len()];
+            let candidate = self.sweep(None, goal.budget, shortlist[0].effort().saturating_mul(4), style);
             self.enlist(&mut shortlist, candidate, goal);
         }
         self.compete(shortlist, goal, 1.0)
     }
 
-    fn sweep(&mut self, start: Option<&Candidate>, budget: i64, max_ticks: i64, style: u64) -> Candidate {
+    fn sweep(&mut self, start: Option<&Candidate>, budget: i64, max_ticks: i64, style: Style) -> Candidate {
         let mut timeline = Timeline::new(self.graph, &start.unwrap_or(&self.given).steps);
         let allowance = (SWEEP_WORK_PER_STEP * timeline.capacity() as u64).clamp(self.share(0.04), self.share(0.6));
-        sweep(&mut timeline, budget, max_ticks, Style::nth(style), self.work, allowance);
+        sweep(&mut timeline, budget, max_ticks, style, self.work, allowance);
         Candidate::of(&mut timeline)
     }
 
@@ -141,20 +145,24 @@ impl Search<'_> {
         if self.contenders > 1 {
             // Where order matters more than repeats, it is best to start without any.
             let entrants: Vec<_> = shortlist.iter().chain([&self.given]).cloned().collect();
-            let heat = (allowance as f64 * 0.45) as u64 / entrants.len() as u64;
+            let trial = (allowance as f64 * 0.45) as u64 / entrants.len() as u64;
             for entrant in entrants {
                 if !goal.is_met_by(&shortlist[0]) {
-                    let result = self.anneal(entrant, goal, heat);
+                    let result = self.anneal(entrant, goal, trial, WARM);
                     self.enlist(&mut shortlist, result, goal);
                 }
-                allowance -= heat;
+                allowance -= trial;
+            }
+            if shortlist[0].peak <= goal.budget {
+                shortlist[0] = self.anneal(shortlist[0].clone(), goal, allowance / 3, HOT);
+                allowance -= allowance / 3;
             }
         }
-        self.anneal(shortlist.swap_remove(0), goal, allowance)
+        self.anneal(shortlist.swap_remove(0), goal, allowance, WARM)
     }
 
-    fn anneal(&mut self, start: Candidate, goal: Goal, allowance: u64) -> Candidate {
+    fn anneal(&mut self, start: Candidate, goal: Goal, allowance: u64, heat: f64) -> Candidate {
         self.seed += 1;
-        anneal(self.graph, start, goal, self.work, allowance, self.seed)
+        anneal(self.graph, start, goal, self.work, allowance, heat, self.seed)
     }
 }

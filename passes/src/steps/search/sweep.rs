@@ -30,6 +30,8 @@ pub(super) struct Style {
     weighs_time: bool,
     /// How much a long wait speaks for freeing a tensor, as an exponent.
     patience: f64,
+    /// Each tensor's price rises by a random share of itself, up to this, which leads to other valleys.
+    pub whim: f64,
     seed: u64,
 }
 
@@ -42,6 +44,7 @@ impl Style {
             merge_reach: if i.is_multiple_of(2) { 2 } else { 0 },
             weighs_time: i % 5 / 2 == 1,
             patience: [0.5, 0.5, 0.5, 0.25, 1.0, 0.0, 0.75][i % 7],
+            whim: 0.0,
             seed: index,
         }
     }
@@ -104,6 +107,8 @@ struct Pass {
     evictions: FxHashMap<(usize, usize), u8>,
     /// Per tensor: the reader and price of its last recipe. Prices mostly rise, so a high one needs no second look.
     quotes: Vec<(usize, f64)>,
+    /// Per tensor: a factor on its price.
+    whims: Vec<f64>,
 }
 
 /// A tensor that could be freed.
@@ -119,9 +124,11 @@ struct Idle {
 impl Pass {
     fn new(timeline: &Timeline, style: Style) -> Self {
         let tensors = timeline.graph.writer.len();
+        let mut dice = Dice::new(style.seed);
         Self {
             style,
-            dice: Dice::new(style.seed),
+            whims: (0..tensors).map(|_| 1.0 + style.whim * dice.fraction()).collect(),
+            dice,
             recipes: Recipes::new(timeline),
             residents: Residents { tensors: Vec::new(), is_listed: vec![false; tensors], at: START },
             evictions: FxHashMap::default(),
@@ -162,7 +169,7 @@ impl Pass {
                 continue;
             };
             *drawn += 1;
-            let weight = libm::pow(timeline.distance(*at, reader), -self.style.patience);
+            let weight = self.whims[tensor] * libm::pow(timeline.distance(*at, reader), -self.style.patience);
             let (quoted_reader, price) = self.quotes[tensor];
             let quoted_score = if quoted_reader == reader { weight * price } else { 0.0 };
             candidates.push(Idle { tensor, reader, weight, quoted_score });
