@@ -17,6 +17,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate, repeat
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,7 @@ PUBLISHED = [
 ]
 # The upper bound given to each size that lowtide says depends on data.
 BOUND = 512
+ROUNDING = 1e-4
 NAME = re.compile(r"'(?:[^']|'')*'|(?!\d|min\(|max\()(?<![\w.])[\w.]+")
 
 
@@ -125,7 +127,8 @@ def inputs_for(case: Case, dims: Sizes) -> Arrays:
 
 def agrees(dim: str, actual: int, sizes: Sizes) -> bool:
     """Holds a dimension to its size in a real run. A name that stands for data gets its size where it first occurs."""
-    if bounded := re.fullmatch(rf"\(({NAME.pattern})<=(.*)\)", dim):
+    bounded = re.fullmatch(rf"\(({NAME.pattern})<=(.*)\)", dim)
+    if bounded and min(accumulate((char == "(") - (char == ")") for char in bounded[2])) >= 0:
         return agrees(bounded[1], actual, sizes) and actual <= evaluate(bounded[2], sizes)
     if NAME.fullmatch(dim):
         return sizes.setdefault(dim.strip("'"), actual) == actual
@@ -159,24 +162,44 @@ def compare_shapes(case: Case, flags: list[str], arrays: Arrays, folder: Path) -
     model.graph.node.extend(helper.make_node("Shape", [name], [f"{name}:shape"]) for name in types)
     model.graph.output.extend(onnx.ValueInfoProto(name=f"{name}:shape") for name in types)
     shapes = session(model.SerializeToString(), optimized=False).run([f"{name}:shape" for name in types], arrays)
-    sizes, wrong = dict(case.dims), 0
+    sizes, right, wrong = dict(case.dims), 0, 0
     for (name, ty), shape in zip(types.items(), shapes, strict=False):
         dims = split_dims(ty[ty.index("[") + 1 : -1])
-        if len(dims) != len(shape) or not all(agrees(dim, int(n), sizes) for dim, n in zip(dims, shape, strict=True)):
-            wrong += 1
+        try:
+            is_right = len(dims) == len(shape) and all(map(agrees, dims, shape.tolist(), repeat(sizes)))
+        except KeyError:  # It depends on a size within a subgraph, which no run shows.
+            continue
+        right, wrong = right + is_right, wrong + (not is_right)
+        if not is_right:
             print(f"{case.name}: {name} is {ty}, but ran as {shape}", file=sys.stderr)
-    return f"{len(types) - wrong}/{len(types)}"
+    return f"{right}/{right + wrong}"
 
 
-def difference(before: Path, after: Path, runs: list[Arrays]) -> float:
-    """The largest difference between outputs, as a fraction of the largest output."""
+def results(path: Path, runs: list[Arrays], *, optimized: bool) -> list[np.ndarray]:
+    model = session(path, optimized=optimized)
+    return [out for arrays in runs for out in model.run(None, arrays)]
+
+
+def difference(before: list[np.ndarray], after: list[np.ndarray]) -> float:
+    """The largest difference between outputs, as a fraction of the largest output. Another shape is infinitely far."""
     worst = 0.0
-    results = [[out for arrays in runs for out in s.run(None, arrays)] for s in map(session, (before, after))]
-    for old, new in zip(*results, strict=True):
-        assert old.shape == new.shape, (old.shape, new.shape)
+    for old, new in zip(before, after, strict=True):
+        if old.shape != new.shape:
+            return math.inf
         if not np.array_equal(old, new):
             worst = float(np.max([worst, np.abs(old - new).max() / np.abs(old).max()]))
     return worst
+
+
+def compare_outputs(before: Path, after: Path, runs: list[Arrays]) -> str:
+    """Where the difference is more than rounding, this also says how much of it the runtime's own optimizer makes."""
+    old = results(before, runs, optimized=True)
+    found = difference(old, results(after, runs, optimized=True))
+    if found <= ROUNDING:
+        return f"{found:.1e}"
+    plain = results(before, runs, optimized=False)
+    unoptimized, own = difference(plain, results(after, runs, optimized=False)), difference(plain, old)
+    return f"{found:.1e}; {unoptimized:.1e} without the runtime's optimizer, which moves the original by {own:.1e}"
 
 
 def passes_full_check(path: Path) -> bool:
@@ -209,7 +232,7 @@ def measure(case: Case, folder: Path) -> str:
     except Exception:  # The runtime's errors share no other base.
         return f"{row} | {check} | the runtime cannot run the original | "
     shapes = compare_shapes(whole, flags, runs[0], folder / "in")
-    return f"{row} | {check} | {shapes} | {difference(whole.path, out, runs):.1e}"
+    return f"{row} | {check} | {shapes} | {compare_outputs(whole.path, out, runs)}"
 
 
 def large_models(folder: Path) -> Iterator[tuple[str, Path]]:

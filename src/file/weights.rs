@@ -163,14 +163,14 @@ impl Sidecar {
         for weight in &mut weights {
             let shared = weight.mapped.as_ref().and_then(|(source, _)| source.strip_prefix(&folder).ok()?.to_str());
             let moves = match (&weight.file, shared) {
-                (_, Some(shared)) => {
-                    weight.file = Some(shared.replace(std::path::MAIN_SEPARATOR, "/"));
-                    false
-                }
                 // A shape must be within a model for ONNX's own inference to read it.
-                (Some(_), None) if weight.mapped.is_some() && weight.bytes() <= SHAPE_BYTES => {
+                _ if format == Format::Onnx && weight.mapped.is_some() && weight.bytes() <= SHAPE_BYTES => {
                     weight.data = weight.mapped.take().map(|(_, data)| AttrValue(data.into()));
                     (weight.file, weight.offset) = (None, 0);
+                    false
+                }
+                (_, Some(shared)) => {
+                    weight.file = Some(shared.replace(std::path::MAIN_SEPARATOR, "/"));
                     false
                 }
                 (Some(_), None) => weight.mapped.is_some(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use lowtide_core::analysis::{Aliasing, Analyses, Cost, LiveBuffer, Liveness, LowerBound, Owner, Timeline};
-use lowtide_core::ir::{Graph, ValueId};
+use lowtide_core::ir::{Dim, Graph, Type, ValueId};
 use serde::{Deserialize, Serialize};
 
 use super::advice::Saving;
@@ -193,7 +193,7 @@ fn live_at_peak(analyses: &Analyses) -> Vec<LiveValue> {
         LiveValue {
             name: buffer.owner.name(graph),
             bytes: buffer.bytes,
-            ty: value.map(|value| graph.type_of(value).to_string()),
+            ty: value.map(|value| type_text(graph, value)),
             op: op_of(graph, buffer).map(String::from),
             until: liveness.order().get(buffer.last).filter(|_| !buffer.is_kept).map(|&id| graph.label(id).into()),
             holder: value.map_or(Holder::PeakNode, |value| holder(value, buffer.is_kept)),
@@ -203,4 +203,15 @@ fn live_at_peak(analyses: &Analyses) -> Vec<LiveValue> {
     let mut live: Vec<_> = liveness.buffers().iter().filter(is_live).map(describe).collect();
     live.sort_by(|a, b| b.bytes.cmp(&a.bytes).then_with(|| a.name.cmp(&b.name)));
     live
+}
+
+/// A value's type. A dimension too long to read, as chains of bounds and strides make them, is shown at its planned size.
+pub(super) fn type_text(graph: &Graph, value: ValueId) -> String {
+    const LONGEST: usize = 48;
+    let shown = |dim: &Dim| match dim.at(graph.sizes()) {
+        Some(size) if dim.to_string().len() > LONGEST => size.into(),
+        _ => dim.clone(),
+    };
+    let ty = graph.type_of(value);
+    Type::new(ty.dtype, ty.shape.iter().map(shown)).to_string()
 }

@@ -4,6 +4,7 @@ use lowtide_core::analysis::{Aliasing, Analyses, Liveness, Timeline};
 use lowtide_core::ir::{Graph, Id, NodeId, Share, ValueId};
 use lowtide_core::units::format_bytes;
 
+use super::analysis::type_text;
 use super::{escape_xml, printable};
 
 const APART: &str = "0.000 0.00 0.93";
@@ -111,7 +112,7 @@ impl Drawing<'_> {
             value.index(),
             text(graph.name_of(value)),
             if graph.is_output(value) { " <b>(output)</b>" } else { "" },
-            small(&text(&graph.type_of(value).to_string())),
+            small(&text(&type_text(graph, value))),
             small(&text(&storage))
         )
     }

@@ -118,6 +118,12 @@ impl Subject {
         let pipeline = aims.pipeline(registry, settings.target).map_err(|error| error.within(self.path.display()))?;
         assumptions.dims.splice(..0, self.shared_dims()?);
         let mut file = assumptions.read(&self.path)?;
+        file.require_sizes().map_err(|error| {
+            let flags = error.help().unwrap_or_default();
+            let help =
+                format!("{flags}\n  for a snapshot, each goes into {CONFIG_FILE}, as in (dims: {{\"NAME\": N}})");
+            error.with_help(help)
+        })?;
         assumptions.admit(&mut file, &self.path)?;
         Ok(Job { subject: self, registry, aims, settings, pipeline, file })
     }

@@ -212,6 +212,22 @@ fn sizes_are_asked_for_and_never_guessed() {
 }
 
 #[test]
+fn a_dimension_too_long_to_read_is_reported_as_a_number() {
+    let folder = model(
+        r#"Graph(
+            inputs: [(name: "x", type: "bool[5]")],
+            nodes: [
+                (op: "NonZero", in: ["x"], out: ["first_selection"]),
+                (op: "NonZero", in: ["first_selection"], out: ["second_selection"]),
+                (op: "NonZero", in: ["second_selection"], out: ["third_selection"]),
+            ],
+            outputs: ["third_selection"],
+        )"#,
+    );
+    folder.run(&["report", "m.onnx"]).exits(0).says("i64[2, 10]");
+}
+
+#[test]
 fn a_model_stays_dynamic_unless_it_is_frozen() {
     let folder = model(
         r#"Graph(

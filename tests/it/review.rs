@@ -90,6 +90,7 @@ fn the_folder_says_how_each_graph_is_run() {
     assert!(stored("small").contains("dim: n=16\n") && !stored("small").contains("budget"));
     assert!(stored("large").contains("dim: n=32\n") && stored("large").contains("budget: 100, MISSED"));
 
+    snapshot(folder.write("graphs/lowtide.ron", "()"), &[]).exits(2).says("each goes into lowtide.ron");
     folder.write("graphs/lowtide.ron", r#"(plugin: "./program")"#);
     snapshot(&folder, &[]).exits(2).says("unknown field `plugin`").says("lowtide.ron:1:2");
 }

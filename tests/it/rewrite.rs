@@ -40,6 +40,13 @@ fn the_default_pipeline_never_builds_the_scores_of_linear_attention() {
 }
 
 #[test]
+fn a_lower_cost_alone_is_no_reason_to_rewrite_a_model() {
+    let opt = |output| Folder::new().run(&["opt", &case("acts_on_empty_reshapes"), "-p", "rewrite", "-o", output]);
+    opt("out.ron").exits(0).says("NOT proved");
+    opt("out.onnx").exits(0).says("results are proved the same");
+}
+
+#[test]
 fn a_rewritten_graph_is_right_at_other_sizes() {
     let (folder, original) = (Folder::new(), case("acts_on_scaled_heads"));
     folder.run(&["opt", &original, "-p", "rewrite", "-o", "new.ron"]).exits(0).says("reordered by");

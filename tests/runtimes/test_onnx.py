@@ -30,6 +30,8 @@ def optimize(lowtide, tmp_path):
         results = [tmp_path / "out" / name for name in ("direct.onnx", "through_text.onnx")]
         text.parent.mkdir()
         results[0].parent.mkdir()
+        # The runtime cannot load a model whose shapes are external.
+        whole = model.SerializeToString()
         onnx.save(model, source, **saving)
         report = json.loads(lowtide("opt", source, "-o", results[0], "--format=json", *flags).stdout)
         assert report["check"]["results"] == "proved"
@@ -39,7 +41,7 @@ def optimize(lowtide, tmp_path):
         for result in results:
             onnx.checker.check_model(result, full_check=True)
             for inputs in runs:
-                np.testing.assert_equal(outputs(result, inputs), outputs(source, inputs))
+                np.testing.assert_equal(outputs(result, inputs), outputs(whole, inputs))
             if "--freeze" not in flags:
                 graph = onnx.load(result).graph
                 assert (graph.input, graph.output) == (model.graph.input, model.graph.output)

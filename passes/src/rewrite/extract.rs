@@ -38,12 +38,12 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn all(counts_on_views: bool) -> [Self; 4] {
-        [(true, false), (true, true), (false, false), (false, true)].map(|(prices_bytes, keeps_shared)| Self {
-            prices_bytes,
-            keeps_shared,
-            counts_on_views,
-        })
+    /// `shares` says whether any value has several readers. If none has, half the policies would repeat the others.
+    pub fn all(shares: bool, counts_on_views: bool) -> impl Iterator<Item = Self> {
+        [(true, false), (true, true), (false, false), (false, true)]
+            .into_iter()
+            .filter(move |&(_, keeps_shared)| shares || !keeps_shared)
+            .map(move |(prices_bytes, keeps_shared)| Self { prices_bytes, keeps_shared, counts_on_views })
     }
 }
 

@@ -23,10 +23,22 @@ const WORK_PER_NODE: u64 = 3_000;
 /// The share by which sums of costs may differ with the order of their terms.
 const ROUNDING: f64 = 1e-12;
 
+/// The shares by one of which the peak or the cost must fall.
+#[derive(Clone, Copy)]
+pub struct Gain {
+    pub peak: f64,
+    pub cost: f64,
+}
+
+impl Gain {
+    pub const ANY: Self = Self { peak: 0.0, cost: 0.0 };
+}
+
 #[derive(Clone, Copy)]
 pub struct Measure {
     pub peak: u64,
     pub cost: f64,
+    /// Constants do not count.
     nodes: usize,
     nodes_of_unknown_cost: usize,
     /// The peak as the pass leaves it, before any sharing that it counts on.
@@ -43,12 +55,12 @@ impl Measure {
         (is_comparable && self.cost > old.cost * (1.0 + ROUNDING)).then(|| "the cost would rise".into())
     }
 
-    /// Whether the peak or the cost is lower than in `old` by more than this share.
-    pub fn gains(&self, old: &Self, share: f64) -> bool {
-        let is_lower = |new: f64, old: f64| new < old * (1.0 - share.max(ROUNDING));
-        is_lower(self.peak as f64, old.peak as f64)
+    /// Whether the peak or the cost is lower than in `old` by more than its share.
+    pub fn gains(&self, old: &Self, gain: Gain) -> bool {
+        let is_lower = |new: f64, old: f64, share: f64| new < old * (1.0 - share.max(ROUNDING));
+        is_lower(self.peak as f64, old.peak as f64, gain.peak)
             || match self.nodes_of_unknown_cost == old.nodes_of_unknown_cost {
-                true => is_lower(self.cost, old.cost),
+                true => is_lower(self.cost, old.cost, gain.cost),
                 false => self.nodes < old.nodes,
             }
     }
@@ -70,7 +82,7 @@ impl Judge {
         Measure {
             peak: analyses.get::<Timeline>().peak(),
             cost: cost.total().unwrap_or(0.0),
-            nodes: graph.nodes().count(),
+            nodes: graph.nodes().filter(|&(id, _)| !graph.site(id).is_constant()).count(),
             nodes_of_unknown_cost: cost.unknown_nodes(),
             bare_peak: bare.get::<Timeline>().peak(),
         }

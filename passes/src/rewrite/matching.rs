@@ -77,11 +77,16 @@ fn is_close(spelled: &Value, value: &Value) -> bool {
 }
 
 impl Space<'_, '_> {
-    /// The places where a rule's pattern and conditions hold, up to about `limit` of them for each rule.
-    pub fn matches(&self, limit: usize) -> Vec<Match> {
+    /// The places where a rule's pattern and conditions hold, and that are `wanted`.
+    ///
+    /// It tries about `limit` places for each rule, and stops once it has about `enough` in all.
+    pub fn matches(&self, limit: usize, enough: usize, mut wanted: impl FnMut(&Match) -> bool) -> Vec<Match> {
         let rules = self.egraph.analysis.catalog.rules;
         let (mut matches, mut counts) = (Vec::new(), vec![0; rules.rules.len()]);
         for (class, node) in self.egraph.classes().flat_map(|class| class.iter().map(|node| (class.id, node))) {
+            if matches.len() >= enough {
+                break;
+            }
             for &index in self.operator(node).iter().flat_map(|operator| &operator.rules) {
                 let rule = &rules.rules[index];
                 let Term::Apply(pattern) = &rule.from else { continue };
@@ -94,7 +99,7 @@ impl Space<'_, '_> {
                 for found in self.match_node(pattern, node, start) {
                     counts[index] += 1;
                     let holds = |condition: &Expr| condition.evaluate(&found.bound).and_then(|value| value.truth());
-                    if rule.when.iter().all(|condition| holds(condition) == Some(true)) {
+                    if rule.when.iter().all(|condition| holds(condition) == Some(true)) && wanted(&found) {
                         matches.push(found);
                     }
                 }

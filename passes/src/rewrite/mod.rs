@@ -21,9 +21,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use catalog::Catalog;
 use change::{Change, Splicer, Unread};
 use extract::{Policy, extract};
-use judge::{Judge, Measure};
+use judge::{Gain, Judge, Measure};
 use lowtide_core::analysis::{Analyses, Liveness, Uses};
-use lowtide_core::ir::{Graph, NodeId};
+use lowtide_core::ir::{DType, Graph, Node, NodeId};
 use lowtide_core::pass::{Context, Pass};
 use lowtide_core::{Result, Work, register_pass};
 use region::{Surroundings, obstacle};
@@ -36,7 +36,7 @@ pub use testing::RuleVerdict;
 const MAX_ROUNDS: usize = 8;
 
 /// The work of the whole pass at default effort, and that of one e-node from its making to its extraction.
-const WORK: u64 = 600_000_000;
+const WORK: u64 = 400_000_000;
 const WORK_PER_ENODE: u64 = 6_000;
 
 /// The bounds on a region's limit of e-nodes. Between them it is the region's share of half the work that is left.
@@ -52,11 +52,13 @@ struct Rewrite {
     skip: String,
     /// The percentage of the peak or the cost that is worth giving up the proof of equal results for.
     min_gain: f64,
+    /// Whether to reorder floating-point arithmetic in a quantized graph too.
+    reorder_quantized: bool,
 }
 
 impl Default for Rewrite {
     fn default() -> Self {
-        Self { skip: String::new(), min_gain: 0.1 }
+        Self { skip: String::new(), min_gain: 0.1, reorder_quantized: false }
     }
 }
 
@@ -64,21 +66,45 @@ register_pass!("rewrite", Rewrite, about("finds algebraically equal forms that n
 
 impl Pass for Rewrite {
     fn run(&self, cx: &mut Context) -> Result<()> {
-        let rules = Rules::built_in()?.without(&self.skip)?;
-        Application { rules: &rules, min_gain: self.min_gain / 100.0, explains_misses: false }.run(cx)
+        let mut rules = Rules::built_in()?.without(&self.skip)?;
+        if let Some(id) = quantized_node(cx.graph()).filter(|_| !self.reorder_quantized) {
+            rules.rules.retain(|rule| !rule.reorders);
+            cx.remark(id, "it is quantized and would magnify rounding errors, so no arithmetic is reordered");
+        }
+        let peak = self.min_gain / 100.0;
+        // A runtime that fuses nodes in its own way does not pay the costs that we estimate.
+        let cost = if cx.settings().target.skips("fuse") { 1.0 } else { peak };
+        Application { rules: &rules, min_gain: Gain { peak, cost }, explains_misses: false }.run(cx)
     }
+}
+
+/// The first node that takes computed floats together with narrow integers, or turns them into such.
+fn quantized_node(graph: &Graph) -> Option<NodeId> {
+    let is_narrow = |value| {
+        let dtype = graph.type_of(value).dtype;
+        dtype.bits() <= 8 && !matches!(dtype, DType::Bool | DType::Opaque)
+    };
+    let is_computed_float = |value| {
+        graph.type_of(value).dtype.is_float() && graph.producer(value).is_some_and(|id| !graph.site(id).is_constant())
+    };
+    let is_quantized = |node: &Node| {
+        let operands = || node.reads().map(|(_, value)| value);
+        (operands().any(is_computed_float) && operands().chain(node.results().map(|(_, value)| value)).any(is_narrow))
+            || node.bodies.values().any(|body| quantized_node(body).is_some())
+    };
+    graph.nodes().find(|(_, node)| is_quantized(node)).map(|(id, _)| id)
 }
 
 /// A user's rules are applied for any gain, and the report says where they came to nothing.
 impl Pass for Rules {
     fn run(&self, cx: &mut Context) -> Result<()> {
-        Application { rules: self, min_gain: 0.0, explains_misses: true }.run(cx)
+        Application { rules: self, min_gain: Gain::ANY, explains_misses: true }.run(cx)
     }
 }
 
 struct Application<'a> {
     rules: &'a Rules,
-    min_gain: f64,
+    min_gain: Gain,
     explains_misses: bool,
 }
 
@@ -146,7 +172,7 @@ fn make(cx: &mut Context, round: Vec<Proposal>, catalog: &Catalog, used: &mut BT
     for Proposal { change, rules, .. } in round {
         let Some(old) = change.last_node(cx.graph()) else { continue };
         let name = cx.graph().label(old).to_owned();
-        if cx.rewrite("rewrites", |edit| splicer.apply(edit, &change, catalog))?.is_none() {
+        if cx.rewrite("rewrites made", |edit| splicer.apply(edit, &change, catalog))?.is_none() {
             return Ok(false);
         }
         let new = cx.graph().find(&name).and_then(|value| cx.graph().producer(value));
@@ -162,7 +188,7 @@ fn make(cx: &mut Context, round: Vec<Proposal>, catalog: &Catalog, used: &mut BT
 
 impl Search<'_> {
     /// The changes to make, round by round. The editor gives out ids in order, so they fit the graph as they did its copy.
-    fn rounds(&mut self, original: &Graph, min_gain: f64) -> Vec<Vec<Proposal>> {
+    fn rounds(&mut self, original: &Graph, min_gain: Gain) -> Vec<Vec<Proposal>> {
         let (mut graph, mut earlier) = (original.clone(), None);
         let (mut rounds, mut measures) = (Vec::new(), None::<[Measure; 2]>);
         while rounds.len() < MAX_ROUNDS && (rounds.is_empty() || !self.work.is_spent()) {
@@ -231,7 +257,8 @@ impl Search<'_> {
         let mut space = Space::new(&mut self.catalog, around.graph, region);
         let applied = space.saturate(limit);
         self.work.spend(WORK_PER_ENODE * space.egraph.total_size() as u64);
-        let policies = Policy::all(self.judge.counts_on_sharing).into_iter().filter(|_| !applied.is_empty());
+        let shares = space.members.iter().any(|member| around.uses.readers(member.value).len() > 1);
+        let policies = Policy::all(shares, self.judge.counts_on_sharing).filter(|_| !applied.is_empty());
         let mut changes: Vec<_> = policies.flat_map(|policy| extract(&space, around, policy)).collect();
         changes.retain(|change| seen.insert(change.clone()));
         self.applied.extend(applied);
@@ -242,7 +269,7 @@ impl Search<'_> {
                 continue;
             };
             let objection = new.objection(&old);
-            if objection.is_none() && !new.gains(&old, 0.0) {
+            if objection.is_none() && !new.gains(&old, Gain::ANY) {
                 continue;
             }
             let rules: BTreeSet<_> = change.replacements.iter().flat_map(|it| it.rules(&mut space)).collect();

@@ -136,8 +136,8 @@ impl<'a, 'r> Space<'a, 'r> {
     pub fn saturate(&mut self, limit: usize) -> BTreeSet<usize> {
         let (mut seen, mut applied) = (FxHashSet::default(), BTreeSet::new());
         for _ in 0..MAX_ITERATIONS {
-            let mut matches = self.matches(limit);
-            matches.retain(|found| seen.insert((found.rule, found.nodes.clone())));
+            let room = limit.saturating_sub(self.egraph.total_size());
+            let matches = self.matches(limit, room, |found| seen.insert((found.rule, found.nodes.clone())));
             for found in &matches {
                 if self.egraph.total_size() < limit
                     && let Some((old, new)) = self.sides(found)

@@ -73,7 +73,7 @@ impl Rules {
         let (mut catalog, output) = (Catalog::new(self, graph), graph.outputs()[0]);
         let mut space = Space::new(&mut catalog, graph, &graph.order());
         let root = space.members.iter().find(|member| member.value == output)?.node.clone();
-        let found = space.matches(usize::MAX).into_iter().find(|found| found.nodes[0] == root)?;
+        let found = space.matches(usize::MAX, 1, |found| found.nodes[0] == root).into_iter().next()?;
         let (_, new) = space.sides(&found)?;
         let mut steps = Vec::new();
         let result = unfold(&space, new, &mut steps)?;

@@ -95,7 +95,7 @@ class MemoryView {
     };
     return [
       { ...CELLS.name, title: "name", value: (buffer) => buffer.name, draw: name },
-      { ...CELLS.text, title: "op", value: (buffer) => buffer.op },
+      { ...CELLS.text, className: "op", title: "op", value: (buffer) => buffer.op },
       { ...CELLS.text, title: "type", value: (buffer) => buffer.type },
       { ...CELLS.bytes, title: "size", value: (buffer) => buffer.bytes },
       arena !== null && { ...CELLS.bytes, title: "offset", value: (buffer) => buffer.offset },

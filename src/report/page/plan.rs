@@ -3,6 +3,7 @@
 use lowtide_core::analysis::{Aliasing, Analyses, LiveBuffer, Liveness, Owner, Timeline};
 use serde::Serialize;
 
+use crate::report::analysis::type_text;
 use crate::report::printable;
 
 #[derive(Serialize)]
@@ -52,7 +53,7 @@ impl Plan {
             let (node, ty, offset, tenants) = match buffer.owner {
                 Owner::Value(value) => (
                     graph.producer(value),
-                    graph.type_of(value).to_string(),
+                    type_text(graph, value),
                     arena.and_then(|arena| arena.offsets.get(&value)),
                     std::mem::take(&mut tenants[value]),
                 ),
