@@ -1,13 +1,22 @@
-"""The models of the training benchmark. Each returns its loss, and can checkpoint its blocks."""
+"""The models of the training benchmark."""
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
-from torchvision.models.resnet import Bottleneck
+from torchvision.models.resnet import Bottleneck, resnet50
+
+NAMES = ("gpt", "vit", "resnet", "unet", "hf-gpt2", "hf-bert", "hf-llama", "torchvision-resnet50", "timm-convnext")
+
+Loss = Callable[[Any], Tensor]
 
 
 class Net(nn.Module):
+    """A model that returns its loss, and can checkpoint its blocks."""
+
     checkpointed = False
 
     def run(self, block: nn.Module, x: Tensor) -> Tensor:
@@ -108,10 +117,39 @@ class UNet(Net):
         return functional.cross_entropy(self.head(x), target)
 
 
-def build(name: str) -> tuple[Net, tuple[Tensor, Tensor]]:
+def build(name: str) -> tuple[nn.Module, Loss]:
+    """A model with random weights, and its loss on one batch."""
     torch.manual_seed(0)
+    if name in ("hf-gpt2", "hf-bert", "hf-llama"):
+        tokens = torch.randint(30000, (4, 256))
+        return _transformer(name), lambda model: model(input_ids=tokens, labels=tokens).loss
+    if name in ("torchvision-resnet50", "timm-convnext"):
+        images, classes = torch.randn(8, 3, 224, 224), torch.randint(1000, (8,))
+        return _classifier(name), lambda model: functional.cross_entropy(model(images), classes)
+    model = {"gpt": Gpt, "vit": Vit, "resnet": ResNet, "unet": UNet}[name]()
     if name == "gpt":
-        return Gpt(), (torch.randint(Gpt.VOCAB, (2, 512)), torch.randint(Gpt.VOCAB, (2, 512)))
-    if name == "unet":
-        return UNet(), (torch.randn(8, 3, 128, 128), torch.randint(4, (8, 128, 128)))
-    return {"vit": Vit, "resnet": ResNet}[name](), (torch.randn(16, 3, 128, 128), torch.randint(100, (16,)))
+        batch = torch.randint(Gpt.VOCAB, (2, 512)), torch.randint(Gpt.VOCAB, (2, 512))
+    elif name == "unet":
+        batch = torch.randn(8, 3, 128, 128), torch.randint(4, (8, 128, 128))
+    else:
+        batch = torch.randn(16, 3, 128, 128), torch.randint(100, (16,))
+    return model, lambda model: model(*batch)
+
+
+def _transformer(name: str) -> nn.Module:
+    import transformers
+
+    sizes = {"hidden_size": 256, "num_hidden_layers": 4, "num_attention_heads": 4}
+    if name == "hf-gpt2":
+        return transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes))
+    if name == "hf-bert":
+        return transformers.BertForMaskedLM(transformers.BertConfig(**sizes, intermediate_size=1024))
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, intermediate_size=688))
+
+
+def _classifier(name: str) -> nn.Module:
+    if name == "torchvision-resnet50":
+        return resnet50()
+    import timm
+
+    return timm.create_model("convnext_atto")

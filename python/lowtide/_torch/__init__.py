@@ -1,5 +1,6 @@
 """The `lowtide` backend of `torch.compile`."""
 
+import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -35,6 +36,17 @@ def backend(
         return steps[key](*inputs)
 
     return run
+
+
+def _mute_advice() -> None:
+    """Transformers logs advice in the middle of models such as GPT-2, and Dynamo would break the graph there."""
+    methods = (getattr(logging.Logger, name, None) for name in ("warning_once", "info_once"))
+    torch._dynamo.config.ignore_logging_functions.update(filter(None, methods))
+
+
+_mute_advice()
+# Dynamo calls this at each `torch.compile`, by when Transformers may have been imported.
+vars(backend)["_dynamo_backend_init"] = _mute_advice
 
 
 def _unwrap_numbers(module: GraphModule) -> set[int]:

@@ -19,7 +19,7 @@ REDUCE_NONE, REDUCE_MEAN, REDUCE_SUM = range(3)
 Way = list[int | None]
 """The axis of each operand and then of each result. None leaves an operand whole, and sums a result."""
 
-_PRODUCTS = {aten.mm: [[0, None, 0], [1, 0, None], [None, 1, 1]], aten.bmm: [[0, 0, 0]]}
+_PRODUCTS: dict[Any, list[Way]] = {aten.mm: [[0, None, 0], [1, 0, None], [None, 1, 1]], aten.bmm: [[0, 0, 0]]}
 
 
 def tensors(node: Node) -> list[Layout | None]:
@@ -74,7 +74,7 @@ def _logical_ways(node: Node) -> list[Way]:
         across = nodes.argument(node, "dim") % max(len(shapes[0]), 1)
         return [[axis] * len(shapes) for axis in range(len(shapes[0])) if axis != across]
     if op in _PRODUCTS:
-        return [list(way) for way in _PRODUCTS[op]]
+        return _PRODUCTS[op]
     if op is aten.addmm:
         return [[*_broadcast(shapes[:1], shapes[-1], 0), 0, None, 0]]
     if op in (aten.native_layer_norm, aten.native_layer_norm_backward):

@@ -13,7 +13,7 @@ from torch.fx import Node
 from . import axes, nodes, probe, rng
 from .joint import Joint
 
-TURN, GET_STATE = "torch.Turn", "torch.GetState"
+TURN, GET_STATE, FENCE = "torch.Turn", "torch.GetState", "torch.Fence"
 
 # Left for the scalars that training loops make, and for putting a generator's state aside.
 _SPARE_BYTES = 16384
@@ -40,8 +40,9 @@ def name_of(value: Node) -> str:
 
 def describe(joint: Joint, present: list[int], is_restart: bool, limit: float) -> Description:
     """`is_restart` asks for a backward pass that starts from the inputs, after the forward pass has returned."""
+    spare = _SPARE_BYTES + sum(nodes.layout(joint.inputs[i]).nbytes for i in joint.updates.values() if joint.tangents)
     if is_restart:
-        held = _held_bytes(joint)
+        spare += _held_bytes(joint)
         joint = joint.copy()
         joint.set_outputs([None] * joint.result_count, joint.gradients)
         joint.remove_dead_nodes()
@@ -49,20 +50,19 @@ def describe(joint: Joint, present: list[int], is_restart: bool, limit: float) -
     results = [node for node in joint.results if isinstance(node, Node)]
     backward = joint.downstream(joint.tangents)
     steps = [node for node in joint.graph.nodes if node.op == "call_function" and not nodes.is_member(node)]
-    needed = {position for position, node in enumerate(steps) if node in backward}
-    last_result = max((steps.index(step) for step in map(_step_of, results) if step in steps), default=-1)
-    turn = 0 if is_restart else max(min(needed, default=len(steps)), last_result + 1)
+    positions = {node: position for position, node in enumerate(steps)}
+    first_backward = min((positions[node] for node in steps if node in backward), default=len(steps))
+    last_result = max((positions.get(_step_of(node), -1) for node in results), default=-1)
+    turn = 0 if is_restart else max(first_backward, last_result + 1)
     for node in steps[:turn]:
         if node not in backward:
             writer.add(node)
     writer.add_turn(results, present, is_restart)
-    for position, node in enumerate(steps):
-        if position >= turn or node in backward:
+    for node in steps:
+        if positions[node] >= turn or node in backward:
             writer.add(node)
 
     sources = [*joint.inputs, *joint.graph.find_nodes(op="get_attr", sort=False)]
-    copied = sum(item.nbytes for i in joint.updates.values() if joint.tangents and (item := nodes.layout(sources[i])))
-    spare = _SPARE_BYTES + copied + (held if is_restart else 0)
     gradients = [name_of(node) for node in joint.gradients if isinstance(node, Node)]
     document = {
         "name": "training step" if joint.tangents else "inference",
@@ -118,8 +118,7 @@ class _Writer:
         if nodes.is_random(node):
             self._seed(entry, node.name, nodes.layout(node).device)
         elif not entry["pure"]:
-            inputs.extend(self.last_draw)
-            self.last_draw = []
+            self._finish_draws()
         self.entries.append(entry)
 
     def _is_ours(self, operand: Node) -> bool:
@@ -138,7 +137,14 @@ class _Writer:
         entry["types"].append(_NOTHING)
         self.last_draw = [drawn]
 
+    def _finish_draws(self) -> None:
+        """The next impure node may draw random numbers too, so it comes after the draws so far."""
+        if self.last_draw:
+            self.entries.append({"op": FENCE, "in": self.last_draw, "out": [], "types": [], "pure": False, "cost": 0})
+        self.last_draw = []
+
     def add_turn(self, results: list[Node], present: list[int], is_restart: bool) -> None:
+        self._finish_draws()
         tangents = [self.joint.tangents[index] for index in present]
         views = {f"{name_of(node)}.returned": node for node in _returned(self.joint)}
         outputs = {**{node.name: node for node in tangents}, **views}
@@ -146,7 +152,7 @@ class _Writer:
         self.entries.append({
             "op": TURN,
             "name": "turn",
-            "in": [*map(name_of, results), *self.last_draw],
+            "in": list(map(name_of, results)),
             "out": list(outputs),
             "types": [str(nodes.layout(node)) for node in outputs.values()],
             "pure": False,
@@ -154,7 +160,6 @@ class _Writer:
             "workspace": 0 if is_restart else _LOSS_TENSORS * max(sizes, default=0),
             "views": {name: name_of(node) for name, node in views.items()},
         })  # fmt: skip
-        self.last_draw = []
         # Autograd has only lately learned to let go of the tangents.
         lets_go = hasattr(torch.autograd.Function, "boxed_grads_call")
         self.kept = list(views if lets_go else outputs)

@@ -36,6 +36,7 @@ def for_chunking(joint: Joint) -> Joint:
     has_half = any(item and item.dtype == torch.float16 for node in joint.graph.nodes for item in _results(node))
     if len(used) == 1 and nodes.layout(used[0]).shape == () and not has_half:
         _start_from_one(joint, used[0])
+        joint.remove_dead_nodes()
     return joint
 
 

@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from .._binary import LowtideError
 from . import axes, in_place, nodes, rng
-from .describe import GET_STATE, TURN, Description, name_of
+from .describe import FENCE, GET_STATE, TURN, Description, name_of
 from .layout import Layout
 
 CHUNKED = "lowtide.Chunked"
@@ -102,6 +102,8 @@ class Program:
 
     def _step(self, entry: Entry, is_piece: bool) -> _Step:
         inputs, outputs = entry["in"], entry["out"]
+        if entry["op"] == FENCE:
+            return _Step(lambda _: [], inputs, outputs)
         if entry["op"] == GET_STATE:
             device = torch.device(entry["attrs"]["device"])
             return _Step(lambda _: [rng.get_state(device)], inputs, outputs)
