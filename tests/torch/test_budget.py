@@ -79,6 +79,21 @@ def test_a_loss_is_chunked_with_its_gradients_at_no_extra_flops(loss):
     assert observe(lambda: step(pair.compiled))[1] == observe(lambda: step(pair.eager))[1]
 
 
+def test_a_chunk_leaves_its_operands_intact():
+    class Wide(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.up, self.down = nn.Linear(32, 512), nn.Linear(512, 32)
+
+        def forward(self, x):
+            x = functional.dropout(x).sin()
+            return (self.down(self.up(x.tanh()).relu()).cumsum(0) * x).mean()
+
+    pair = Pair(Wide(), budget="8MB")
+    pair.check(train(rows()), tolerance=1e-5)
+    assert pair.did("chunk") and pair.peak(train(rows())) <= 8_000_000
+
+
 def test_a_backward_pass_that_is_not_linear_sees_the_real_tangent():
     class Clip(torch.autograd.Function):
         @staticmethod

@@ -99,7 +99,11 @@ def _broadcast(shapes: Sequence[tuple[int, ...]], to: tuple[int, ...], axis: int
 def _view_ways(node: Node) -> list[Way]:
     source, result = nodes.layout(node.args[0]), nodes.layout(node)
     is_same_run = source.is_dense and (source.count, source.dtype) == (result.count, result.dtype) and source.count > 1
-    if not is_same_run or len(nodes.operands(node)) > 1 or nodes.family(node) in (aten.as_strided, aten._conj):
+    if (
+        not is_same_run
+        or len(nodes.operands(node)) > 1
+        or nodes.family(node) in (aten.as_strided, aten._conj, aten._neg_view)
+    ):
         return []
     short, long = sorted(item.shape[item.order[0]] for item in (source, result))
     return [[source.order[0], result.order[0]]] if long % short == 0 else []

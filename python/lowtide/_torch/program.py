@@ -117,8 +117,8 @@ class Program:
 
     def _chunked(self, entry: Entry) -> _Step:
         body = entry["bodies"]["body"]
-        sequence = self._sequence(body["nodes"], body["outputs"], is_piece=True)
-        cuts = {item["name"]: cut_of(item["type"], entry["attrs"]["dim"]) for item in body["inputs"]}
+        sequence = self._sequence(list(_sparing_inputs(body)), body["outputs"], is_piece=True)
+        cuts = {item["name"]: _cut_of(item["type"], entry["attrs"]["dim"]) for item in body["inputs"]}
         captures = sorted(sequence.needs - {*cuts})
         ways = zip(body["outputs"], entry["attrs"]["combine"], strict=True)
         wholes = {name: self._layout(body, name) if way == "concat" else None for name, way in ways}
@@ -134,12 +134,20 @@ class Program:
         return nodes.results(self.origin(entry))[index]
 
 
+def _sparing_inputs(body: Entry) -> Iterator[Entry]:
+    """A plan takes a body's inputs for copies, which it may overwrite. Here they are windows on the whole."""
+    windows = {item["name"] for item in body["inputs"]}
+    for entry in body["nodes"]:
+        windows.update(name for name, source in entry.get("views", {}).items() if source in windows)
+        yield {**entry, "overwrites": {}} if windows & {*entry.get("overwrites", {}).values()} else entry
+
+
 def _draw(node: Node, is_repeat: bool, values: list[Any]) -> list[Any]:
     with rng.rewound({nodes.layout(node).device: values[-1]} if is_repeat else {}):
         return [*nodes.call(node, values), None]
 
 
-def cut_of(type_text: str, dim: str) -> tuple[int, int]:
+def _cut_of(type_text: str, dim: str) -> tuple[int, int]:
     """The axis of a body's type that depends on the window's length, and its elements to one unit of that."""
     sizes = type_text[type_text.index("[") + 1 : -1]
     sizes = re.sub(rf"\({dim}<=", "@(", sizes)
