@@ -25,6 +25,9 @@ use crate::builder::Builder;
 
 const WORK: u64 = 4_000_000_000;
 
+/// Each region takes a survey of the whole graph, so on a larger one the work would be spent after a few.
+const MAX_NODES: usize = 30_000;
+
 /// A plan must take this share off the peak to be worth making, unless a budget asks for it.
 const LEAST_GAIN: f64 = 0.1;
 
@@ -43,6 +46,9 @@ impl Pass for Chunk {
     fn run(&self, cx: &mut Context) -> Result<()> {
         let has_axes = |graph: &&Graph| graph.nodes().any(|(id, _)| !graph.site(id).axes().is_empty());
         if !cx.graph().with_bodies().iter().any(has_axes) {
+            return Ok(());
+        } else if cx.graph().nodes().count() > MAX_NODES {
+            cx.note(format!("a graph of over {MAX_NODES} nodes is not chunked"));
             return Ok(());
         }
         let (plain, bounded) = cx.graph().dimension_names();
