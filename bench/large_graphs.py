@@ -95,14 +95,11 @@ def line(nodes: int) -> Graph:
 
 
 def fan(nodes: int) -> Graph:
-    """Every node reads the input and a number of its own, and the last one joins them all."""
-    build = Builder()
-    for step in range(nodes - 1):
-        build.standard("LeakyRelu", "x")
-        build.nodes[-1]["attrs"] = {"alpha": step + 0.5}
-    whole = build.standard("Concat", *(node["out"][0] for node in build.nodes))
+    """Every node reads the input and a weight of its own, and the last one joins them all."""
+    build, weights = Builder(), [f"w{step}" for step in range(nodes - 1)]
+    whole = build.standard("Concat", *[build.standard("Mul", "x", weight) for weight in weights])
     build.nodes[-1]["attrs"] = {"axis": 0}
-    return build.graph([whole], "f32[16, 64]")
+    return build.graph([whole], "f32[16, 64]") | {"weights": [{"name": name, "type": "f32[64]"} for name in weights]}
 
 
 def twins(nodes: int) -> Graph:
