@@ -29,6 +29,7 @@ pub struct Settings {
     pub effort: Effort,
     /// Follows searches, and may cut them short.
     pub watcher: Option<Watcher>,
+    is_for_body: bool,
 }
 
 impl Default for Settings {
@@ -42,6 +43,7 @@ impl Default for Settings {
             exact: false,
             effort: Effort::Default,
             watcher: None,
+            is_for_body: false,
         }
     }
 }
@@ -58,7 +60,14 @@ impl Settings {
 
     /// The settings within a subgraph, whose inputs belong to its node.
     pub fn for_body(&self) -> Self {
-        Self { keep_inputs: false, ..self.clone() }
+        Self { keep_inputs: false, is_for_body: true, ..self.clone() }
+    }
+
+    /// Whether outputs are live from the first step, as they are where the target [sets them apart].
+    ///
+    /// [sets them apart]: Target::reserving_outputs
+    pub fn reserves_outputs(&self) -> bool {
+        self.target.reserves_outputs && !self.is_for_body
     }
 
     /// The allowance for the search called `name`, which takes `units` at default effort.

@@ -13,6 +13,8 @@ pub struct Target {
     skipped: &'static [&'static str],
     lowering: &'static str,
     joins_chunks: bool,
+    pub(crate) reserves_outputs: bool,
+    least_gain: f64,
     planner: Option<fn(&mut Editor)>,
     notes: &'static [&'static str],
 }
@@ -34,7 +36,18 @@ inventory::submit!(&ARENA);
 impl Target {
     /// A target that honours every decision and needs no scratch.
     pub const fn new(name: &'static str, about: &'static str) -> Self {
-        Self { name, about, scratch: |_| 0, skipped: &[], lowering: "", joins_chunks: false, planner: None, notes: &[] }
+        Self {
+            name,
+            about,
+            scratch: |_| 0,
+            skipped: &[],
+            lowering: "",
+            joins_chunks: false,
+            reserves_outputs: false,
+            least_gain: 0.1,
+            planner: None,
+            notes: &[],
+        }
     }
 
     /// Sets the bytes that this runtime's kernel for a node needs besides the node's own workspace.
@@ -72,6 +85,21 @@ impl Target {
     /// The manager does this before the first pass and after each, so no figure counts on anything else.
     pub fn settle(&self, graph: &mut Graph) {
         self.planner.iter().for_each(|planner| planner(&mut graph.edit()));
+    }
+
+    /// Says that no other value ever uses the memory of an output, so that outputs count from the first step.
+    pub const fn reserving_outputs(self) -> Self {
+        Self { reserves_outputs: true, ..self }
+    }
+
+    /// Sets the share of the temporaries that a change must save to show in this runtime's real memory.
+    pub const fn with_least_gain(self, least_gain: f64) -> Self {
+        Self { least_gain, ..self }
+    }
+
+    /// See [`Self::with_least_gain`]. It is a tenth by default.
+    pub fn least_gain(&self) -> f64 {
+        self.least_gain
     }
 
     /// Says that this runtime keeps a result's chunks and joins them at the end, so that it holds the result twice.

@@ -89,7 +89,7 @@ impl<'a, 'g> Builder<'a, 'g> {
             (Some(number), ..) => self.constant(Tensor::from_ints(DType::I64, Vec::new(), [number.into()])?)?,
             (_, Some((source, axis)), _) => self.length(source, axis)?,
             (.., Some((operation, a, b))) => self.apply(operation, &a, &b)?,
-            _ => bail!("no input has the size {dim}"),
+            _ => self.solve(dim)?,
         };
         self.remember(dim.clone(), value);
         Ok(value)
@@ -117,6 +117,20 @@ impl<'a, 'g> Builder<'a, 'g> {
     pub fn length(&mut self, value: ValueId, axis: usize) -> Result<ValueId> {
         let (shape, axis) = (self.op("Shape", [value])?, self.size(&(axis as i64).into())?);
         self.gather(shape, 0, axis)
+    }
+
+    /// Works a named size back from a length that is a multiple of it, give or take a number.
+    fn solve(&mut self, dim: &Dim) -> Result<ValueId> {
+        let line = |length: &Dim| {
+            let [offset, next] = [0, 1].map(|size| length.substitute(&|_| Some(size.into())).fixed());
+            let (offset, slope) = (offset?, next?.checked_sub(offset?)?);
+            (slope > 0 && dim * slope + offset == *length).then(|| (length.clone(), offset, slope))
+        };
+        let mut lengths = self.sources.iter().flat_map(|&source| self.graph().type_of(source).shape.iter());
+        let Some((length, offset, slope)) = lengths.find_map(line) else { bail!("no input has the size {dim}") };
+        let [length, offset, slope] = [length, offset.into(), slope.into()].map(|dim| self.size(&dim));
+        let multiple = self.op("Sub", [length?, offset?])?;
+        self.op("Div", [multiple, slope?])
     }
 
     fn apply(&mut self, operation: Operation, a: &Dim, b: &Dim) -> Result<ValueId> {

@@ -104,9 +104,12 @@ fn a_mean_over_uneven_chunks_weighs_each_by_its_length() {
 
 #[test]
 fn exact_arithmetic_forbids_accumulating() {
-    let mut settings = within(10.0);
-    settings.exact = true;
-    assert_eq!(regions(&optimize(&graph(MEAN), "chunk", &settings).graph), 0);
+    let accumulates = |exact| {
+        let mut settings = within(2.0);
+        settings.exact = exact;
+        to_text(&optimize(&graph(MEAN), "chunk", &settings).graph, Format::Ron).unwrap().contains("\"mean\"")
+    };
+    assert_eq!([false, true].map(accumulates), [true, false]);
 }
 
 lowtide::register_op!(
@@ -125,14 +128,21 @@ fn an_op_of_a_plugin_or_of_a_file_is_chunked_along_the_axes_that_it_declares() {
 }
 
 #[test]
-fn a_chunked_model_passes_the_numeric_check_in_the_arena_and_as_onnx() {
-    let (folder, model) = (Folder::new(), repo("examples/unet.onnx"));
+fn a_chunked_graph_passes_the_numeric_check_in_the_arena_and_as_onnx() {
+    let (folder, model) = (Folder::new(), repo("tests/graphs/chunk/acts_on_attention.ron"));
     for output in ["small.ron", "small.onnx"] {
         folder
-            .run(&["opt", &model, "--budget=45%", "--check=numeric", "-o", output])
+            .run(&["opt", &model, "--budget=30%", "--check=numeric", "-o", output])
             .exits(0)
             .says("chunked")
             .says("tested");
         assert!(!folder.run(&["report", output]).exits(0).stdout.contains("depend on data"));
+    }
+}
+
+#[test]
+fn a_skip_connection_is_rebuilt_in_each_band_rather_than_held() {
+    for target in ["--target=arena", "--target=onnxruntime"] {
+        Folder::new().run(&["opt", &repo("examples/unet.onnx"), "--budget=35%", "--max-overhead=30%", target]).exits(0);
     }
 }

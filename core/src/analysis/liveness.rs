@@ -128,10 +128,11 @@ impl Analysis for Liveness {
         let (mut buffers, mut positions) = (Vec::new(), ends.with_all(None));
         for (id, buffer) in aliasing.buffers().iter().filter(|(_, buffer)| !buffer.is_apart) {
             positions[id] = Some(buffers.len());
+            let is_reserved = analyses.settings().reserves_outputs() && graph.is_output(buffer.opener);
             buffers.push(LiveBuffer {
                 owner: Owner::Value(buffer.opener),
                 bytes: buffer.bytes,
-                first: graph.producer(buffer.opener).map_or(0, |node| steps[node]),
+                first: graph.producer(buffer.opener).filter(|_| !is_reserved).map_or(0, |node| steps[node]),
                 last: ends[id].min(end - 1),
                 is_kept: ends[id] == end,
             });

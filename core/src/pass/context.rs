@@ -60,7 +60,8 @@ impl Context<'_> {
     /// It is an estimate: they run at low effort and unchecked, and later passes that may change the arithmetic are left
     /// out.
     pub fn outlook(&self, mut graph: Graph) -> Result<Figures> {
-        let settings = Settings { effort: Effort::Low, watcher: None, ..self.settings.clone() };
+        let mut settings = self.settings.clone();
+        (settings.effort, settings.watcher) = (Effort::Low, None);
         let (record, rewrites_left) = (&self.record.borrow().clone().into(), &u64::MAX.into());
         let mut cx =
             Context { graph: &mut graph, cache: Rc::default(), settings: &settings, record, rewrites_left, ..*self };

@@ -1,9 +1,12 @@
 //! Brings every step of a graph down to a level, one region after another.
 //!
 //! It goes from the last step to the first. A later region may rebuild a value rather than wait for it, which shortens
-//! that value's life and so spares the steps before it.
+//! that value's life and so spares the steps before it. Where a step cannot be lowered, the regions after it may
+//! be waiting for too much, so they are taken back one by one and made to hold less.
 
-use lowtide_core::analysis::{Analyses, Cost, Timeline};
+use std::collections::VecDeque;
+
+use lowtide_core::analysis::{Analyses, Timeline};
 use lowtide_core::ir::Graph;
 use lowtide_core::op::Part;
 use lowtide_core::{Result, Settings, Work};
@@ -20,8 +23,11 @@ use crate::in_place::with_sharing;
 const PATIENCE: usize = 64;
 
 /// The work of judging a region, for each step in its span, and of surveying the graph, for each of its steps.
-const WORK_PER_SPAN: u64 = 300;
+const WORK_PER_SPAN: u64 = 100;
 const WORK_PER_STEP: u64 = 6_000;
+
+/// How many regions one descent may take back.
+const RETREATS: usize = 8;
 
 /// How often a region is built again with smaller chunks, where the estimate of its body was too low.
 const CORRECTIONS: usize = 3;
@@ -43,6 +49,14 @@ pub(super) struct Aim {
     pub max_cost: f64,
 }
 
+/// A graph on the way down.
+struct Stage {
+    graph: Graph,
+    terrain: Terrain,
+    /// The next region must hold fewer bytes than this of earlier values.
+    max_held: u64,
+}
+
 struct Candidate {
     region: Region,
     estimate: Estimate,
@@ -62,28 +76,43 @@ impl Descent {
         Terrain::new(planned, settings, counting)
     }
 
+    fn stage(&mut self, graph: Graph, settings: &Settings, aim: Aim) -> Stage {
+        Stage { terrain: self.survey(&graph, settings, aim.counting), graph, max_held: u64::MAX }
+    }
+
     /// The graph with no step above the level, and its peak.
     pub fn reach(&mut self, graph: &Graph, settings: &Settings, aim: Aim) -> Result<Option<(Graph, u64)>> {
-        let (mut graph, mut terrain) = (graph.clone(), self.survey(graph, settings, aim.counting));
+        let (mut stage, mut earlier) = (self.stage(graph.clone(), settings, aim), VecDeque::new());
+        let mut retreats = 0;
         loop {
-            let is_high = |&step: &usize| terrain.levels[step] > aim.level && step < terrain.costs.len();
-            let step = (0..terrain.levels.len()).rfind(is_high);
-            if Analyses::new(&terrain.graph, settings).get::<Cost>().total().is_some_and(|cost| cost > aim.max_cost) {
-                return Ok(self.give_up(&terrain, step, "smaller chunks would cost more than is allowed"));
-            } else if self.work.is_spent() {
-                return Ok(self.give_up(&terrain, step, "the effort is spent"));
+            let terrain = &stage.terrain;
+            let step = (0..terrain.costs.len()).rfind(|&step| terrain.levels[step] > aim.level);
+            if terrain.costs.iter().sum::<f64>() > aim.max_cost {
+                return Ok(self.give_up(terrain, step, "smaller chunks would cost more than is allowed"));
             }
             let Some(step) = step else {
-                return Ok(Some((graph, terrain.peak())).filter(|(_, peak)| *peak <= aim.level));
+                return Ok((terrain.peak() <= aim.level).then(|| (stage.graph, stage.terrain.peak())));
             };
+            if self.work.is_spent() {
+                return Ok(self.give_up(terrain, Some(step), "the effort is spent"));
+            }
             let is_nested =
                 !terrain.node(step).bodies.is_empty() && terrain.graph.site(terrain.id(step)).group().is_none();
             let lowered = match is_nested {
-                true => self.lower_bodies(&graph, &terrain, step, settings, aim)?,
-                false => self.lower(&graph, &terrain, step, settings, aim),
+                true => self.lower_bodies(&stage, step, settings, aim)?,
+                false => self.lower(&mut stage, step, settings, aim),
             };
-            let Some(lowered) = lowered else { return Ok(None) };
-            (graph, terrain) = lowered;
+            match lowered {
+                Some(lowered) if is_nested => stage = lowered,
+                Some(lowered) => {
+                    earlier.push_front(std::mem::replace(&mut stage, lowered));
+                    earlier.truncate(RETREATS);
+                }
+                None => match earlier.pop_front().filter(|_| retreats < RETREATS) {
+                    Some(before) => (stage, retreats) = (before, retreats + 1),
+                    None => return Ok(None),
+                },
+            }
         }
     }
 
@@ -95,15 +124,9 @@ impl Descent {
         None
     }
 
-    fn lower_bodies(
-        &mut self,
-        graph: &Graph,
-        terrain: &Terrain,
-        step: usize,
-        settings: &Settings,
-        aim: Aim,
-    ) -> Result<Option<(Graph, Terrain)>> {
-        let (id, inner, mut graph) = (terrain.id(step), settings.for_body(), graph.clone());
+    fn lower_bodies(&mut self, stage: &Stage, step: usize, settings: &Settings, aim: Aim) -> Result<Option<Stage>> {
+        let terrain = &stage.terrain;
+        let (id, inner, mut graph) = (terrain.id(step), settings.for_body(), stage.graph.clone());
         let peaks = terrain.node(step).bodies.values().map(|body| Analyses::new(body, &inner).get::<Timeline>().peak());
         let Some(level @ 1..) = peaks.max().and_then(|peak| peak.checked_sub(terrain.levels[step] - aim.level)) else {
             return Ok(self.give_up(terrain, Some(step), "what it needs whole is too large"));
@@ -116,23 +139,15 @@ impl Descent {
             lowered.edit().finish()?;
             graph.edit().set_body(id, &name, lowered);
         }
-        let terrain = self.survey(&graph, settings, aim.counting);
-        Ok(Some((graph, terrain)))
+        Ok(Some(self.stage(graph, settings, aim)))
     }
 
-    /// Chunks the best region around a step.
-    fn lower(
-        &mut self,
-        graph: &Graph,
-        terrain: &Terrain,
-        step: usize,
-        settings: &Settings,
-        aim: Aim,
-    ) -> Option<(Graph, Terrain)> {
-        let mut candidates = Vec::new();
+    /// Chunks the best region around a step, and notes that another try at this stage must hold less.
+    fn lower(&mut self, stage: &mut Stage, step: usize, settings: &Settings, aim: Aim) -> Option<Stage> {
+        let (terrain, mut candidates) = (&stage.terrain, Vec::new());
         for seed in terrain.seeds(step) {
             for way in terrain.ways(seed) {
-                candidates.extend(self.best_region(terrain, Growth::new(terrain, seed, way), settings, aim));
+                candidates.extend(self.best_region(stage, Growth::new(terrain, seed, way), settings, aim));
             }
         }
         candidates.sort_by(|a, b| a.rank.0.cmp(&b.rank.0).then(a.rank.1.total_cmp(&b.rank.1)));
@@ -141,22 +156,21 @@ impl Descent {
             _ => "along each of its axes, what must stay whole is too large".into(),
         };
         for candidate in candidates {
-            match self.apply(graph, terrain, candidate, settings, aim) {
-                Ok(lowered) => return Some(lowered),
+            let held = candidate.estimate.held;
+            match self.apply(stage, candidate, settings, aim) {
+                Ok(lowered) => {
+                    stage.max_held = held - held / 8;
+                    return Some(lowered);
+                }
                 Err(error) => reason = error.message().into(),
             }
         }
-        self.give_up(terrain, Some(step), reason)
+        // The step that forced a retreat is the obstacle.
+        if stage.max_held == u64::MAX { self.give_up(terrain, Some(step), reason) } else { None }
     }
 
-    fn best_region(
-        &mut self,
-        terrain: &Terrain,
-        mut growth: Growth,
-        settings: &Settings,
-        aim: Aim,
-    ) -> Option<Candidate> {
-        let work = &mut self.work;
+    fn best_region(&mut self, stage: &Stage, mut growth: Growth, settings: &Settings, aim: Aim) -> Option<Candidate> {
+        let (terrain, work) = (&stage.terrain, &mut self.work);
         let mut judge = |region: &Region| {
             let outline = Outline::of(terrain, region)
                 .filter(|outline| work.spend(WORK_PER_SPAN * outline.fates.len() as u64))?;
@@ -168,7 +182,7 @@ impl Descent {
         };
         let (mut best, mut verdict) = (None::<Candidate>, judge(&growth.region));
         loop {
-            if let Some((estimate, excess @ 1..)) = verdict {
+            if let Some((estimate, excess @ 1..)) = verdict.filter(|(estimate, _)| estimate.held < stage.max_held) {
                 let size = estimate.size_for(aim.level);
                 let rank = (size.is_none(), estimate.extra_cost(size.unwrap_or(1)) / excess as f64);
                 if (size.is_some() || estimate.leaves_room(aim.level))
@@ -177,7 +191,7 @@ impl Descent {
                     best = Some(Candidate { region: growth.region.clone(), estimate, size: size.unwrap_or(1), rank });
                 }
             }
-            let is_stale = |best: &Candidate| growth.region.members.len() > 2 * best.region.members.len() + PATIENCE;
+            let is_stale = |best: &Candidate| growth.region.count > 2 * best.region.count + PATIENCE;
             verdict = if best.as_ref().is_some_and(is_stale) { None } else { growth.grow(&mut judge) };
             if verdict.is_none() {
                 return best;
@@ -185,14 +199,8 @@ impl Descent {
         }
     }
 
-    fn apply(
-        &mut self,
-        graph: &Graph,
-        terrain: &Terrain,
-        candidate: Candidate,
-        settings: &Settings,
-        aim: Aim,
-    ) -> Result<(Graph, Terrain)> {
+    fn apply(&mut self, stage: &Stage, candidate: Candidate, settings: &Settings, aim: Aim) -> Result<Stage> {
+        let Stage { graph, terrain, .. } = stage;
         let Candidate { region, estimate, mut size, .. } = candidate;
         let outline = &Outline::of(terrain, &region).unwrap_or_else(|| unreachable!("a candidate has been outlined"));
         for attempt in 0.. {
@@ -201,15 +209,15 @@ impl Descent {
             let mut chunked = graph.clone();
             let result = Emitter { terrain, region: &region, outline, chunking }.emit(&mut chunked.edit())?;
             crate::dce::remove_dead_nodes(&mut chunked);
-            let after = self.survey(&chunked, settings, aim.counting);
-            let level = after.step_of(result).map_or(0, |step| after.levels[step]);
+            let after = self.stage(chunked, settings, aim);
+            let level = after.terrain.step_of(result).map_or(0, |step| after.terrain.levels[step]);
             let smaller = estimate
                 .level(size)
                 .checked_sub(level.saturating_sub(aim.level))
                 .and_then(|level| estimate.size_for(level));
             match smaller.filter(|_| level > aim.level && size > 1 && attempt < CORRECTIONS) {
                 Some(smaller) => size = smaller.min(size - 1),
-                None => return Ok((chunked, after)),
+                None => return Ok(after),
             }
         }
         unreachable!("the last attempt is kept")

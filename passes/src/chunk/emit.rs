@@ -80,7 +80,7 @@ impl Emitter<'_> {
         };
         let mut results = FxHashMap::default();
         for step in outline.body() {
-            let (original, member) = (terrain.node(step), &region.members[&step]);
+            let (original, member) = (terrain.node(step), &region[step]);
             let mut node = original.clone();
             for (slot, value) in original.reads().filter(|&(slot, _)| !member.replaces(slot)) {
                 let operand = match member.cut(slot) {

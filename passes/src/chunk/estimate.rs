@@ -9,9 +9,14 @@ use super::outline::Outline;
 use super::region::Region;
 use super::terrain::Terrain;
 
+/// The search for a size that divides the axis tries up to half as many chunks again, or half this many more.
+const MORE_CHUNKS: u64 = 256;
+
 pub(super) struct Estimate {
     length: u64,
     halo: [u64; 2],
+    /// The bytes of the earlier values that are live while it runs.
+    pub held: u64,
     /// The bytes that are live however small the chunks are.
     base: u64,
     /// The peak of the body, were its window the whole axis.
@@ -30,22 +35,22 @@ impl Estimate {
         let graph = &terrain.graph;
         let (mut work, mut whole, mut outlay) = (0.0, 0, 0.0);
         for step in outline.body() {
-            let (site, member) = (graph.site(terrain.id(step)), &region.members[&step]);
-            let uncut = site.node().reads().filter(|&(slot, _)| member.cut(slot).is_none());
-            whole += uncut.filter_map(|(slot, _)| site.bytes_read(slot)).sum::<u64>();
+            whole += region[step].whole_bytes;
             work += terrain.costs[step];
             outlay += if outline.fate(step).is_early { terrain.costs[step] } else { 0.0 };
         }
         let bytes = |is_wanted: fn(Part) -> bool| -> u64 {
-            outline.outputs.iter().filter(|(_, part)| is_wanted(*part)).map(|&(value, _)| graph.bytes(value)).sum()
+            outline.outputs.iter().filter(|(_, part)| is_wanted(*part)).map(|&(value, _)| terrain.sizes[value]).sum()
         };
         let (joined, accumulated) =
             (bytes(|part| matches!(part, Part::Along(_))), bytes(|part| !matches!(part, Part::Along(_))));
-        let cut: u64 = outline.inputs.iter().map(|&(value, _)| graph.bytes(value)).sum();
+        let cut: u64 = outline.inputs.iter().map(|&(value, _)| terrain.sizes[value]).sum();
+        let held = held(terrain, region, outline);
         Some(Self {
+            held,
             length: outline.length.at(graph.sizes())?.try_into().ok().filter(|&length| length > 1)?,
             halo: outline.halo,
-            base: held(terrain, region, outline) + joined * (1 + u64::from(joins_chunks)) + 2 * accumulated,
+            base: terrain.reserved + held + (joined + 2 * accumulated) * (1 + u64::from(joins_chunks)),
             body: body_peak(terrain, region, outline),
             nodes: outline.body().count(),
             work,
@@ -61,10 +66,15 @@ impl Estimate {
     }
 
     /// The largest size that keeps to `level`, evened out over the chunks.
+    ///
+    /// A somewhat smaller one is better if it divides the axis, since then no chunk has to be padded or cropped.
     pub fn size_for(&self, level: u64) -> Option<u64> {
         let window = u128::from(level.checked_sub(self.base)?) * u128::from(self.length) / u128::from(self.body.max(1));
         let size = (window.min((self.length - 1).into()) as u64).checked_sub(self.halo[0] + self.halo[1])?;
-        (size > 0).then(|| self.length.div_ceil(self.length.div_ceil(size)))
+        let fewest = (size > 0).then(|| self.length.div_ceil(size))?;
+        let even = (fewest..=fewest + fewest.min(MORE_CHUNKS) / 2)
+            .find(|&count| self.length.is_multiple_of(count) && self.halo == [0, 0]);
+        Some(self.length.div_ceil(even.unwrap_or(fewest)))
     }
 
     /// Whether chunking the body in its turn could get it down to `level`.
@@ -84,7 +94,7 @@ fn held(terrain: &Terrain, region: &Region, outline: &Outline) -> u64 {
     for step in outline.span() {
         let (node, fate) = (terrain.node(step), outline.fate(step));
         for (slot, value) in node.reads() {
-            if fate.is_in_body && !region.is_inner(terrain, &region.members[&step], slot, value) {
+            if fate.is_in_body && !region.is_inner(terrain, &region[step], slot, value) {
                 read.insert(terrain.homes[value]);
             } else if fate.is_late() && is_earlier(terrain.homes[value]) {
                 waiting.insert(terrain.homes[value]);
@@ -105,7 +115,7 @@ fn held(terrain: &Terrain, region: &Region, outline: &Outline) -> u64 {
 
 /// The most that is live in the body, where values share buffers as they do when they are whole.
 fn body_peak(terrain: &Terrain, region: &Region, outline: &Outline) -> u64 {
-    let (graph, steps) = (&terrain.graph, outline.fates.len());
+    let steps = outline.fates.len();
     // For each buffer, its bytes and its first and last step.
     let mut buffers = FxHashMap::default();
     let mut touch = |value, bytes: u64, at: usize| {
@@ -113,9 +123,9 @@ fn body_peak(terrain: &Terrain, region: &Region, outline: &Outline) -> u64 {
         *entry = (bytes.max(entry.0), at.min(entry.1), at.max(entry.2));
     };
     let mut changes = vec![0_i64; steps + 1];
-    outline.inputs.iter().for_each(|&(value, _)| touch(value, graph.bytes(value), 0));
+    outline.inputs.iter().for_each(|&(value, _)| touch(value, terrain.sizes[value], 0));
     for step in outline.body() {
-        let (node, member, at) = (terrain.node(step), &region.members[&step], step - outline.start);
+        let (node, member, at) = (terrain.node(step), &region[step], step - outline.start);
         node.reads().filter(|&(slot, _)| member.cut(slot).is_some()).for_each(|(_, value)| touch(value, 0, at));
         for (_, value) in node.results().filter(|&(index, _)| member.outputs[index].is_some()) {
             touch(value, terrain.bytes[value], at);

@@ -17,6 +17,8 @@ pub(super) struct Member {
     /// By position; `None` for an output that is accumulated or omitted.
     pub outputs: Vec<Option<Cut>>,
     pub axis: Axis,
+    /// What it reads of the operands that are not cut.
+    pub whole_bytes: u64,
 }
 
 /// `a / b`, if it leaves no remainder at any size.
@@ -60,7 +62,9 @@ impl Member {
             };
             lengths.iter().map(|entry| entry.as_ref().map_or(Some(None), |entry| cut(entry).map(Some))).collect()
         };
+        let uncut = node.reads().filter(|&(slot, _)| operands.get(slot).is_none_or(Option::is_none));
         Some(Self {
+            whole_bytes: uncut.filter_map(|(slot, _)| site.bytes_read(slot)).sum(),
             operands: cuts(&operands, |halo| halo.stride)?,
             outputs: cuts(&outputs, |halo| halo.growth)?,
             axis,
@@ -72,7 +76,7 @@ impl Member {
         let scale = |cuts: &[Option<Cut>]| {
             cuts.iter().map(|cut| cut.as_ref().map(|cut| Cut { axis: cut.axis, pace: &cut.pace * factor })).collect()
         };
-        Self { operands: scale(&self.operands), outputs: scale(&self.outputs), axis: self.axis.clone() }
+        Self { operands: scale(&self.operands), outputs: scale(&self.outputs), axis: self.axis.clone(), ..*self }
     }
 
     pub fn cut(&self, slot: usize) -> Option<&Cut> {

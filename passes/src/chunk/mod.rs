@@ -28,10 +28,7 @@ const WORK: u64 = 4_000_000_000;
 /// Each region takes a survey of the whole graph, so on a larger one the work would be spent after a few.
 const MAX_NODES: usize = 30_000;
 
-/// A plan must take this share off the peak to be worth making, unless a budget asks for it.
-const LEAST_GAIN: f64 = 0.1;
-
-/// Bisection stops when the level is known to within this factor.
+/// Bisection stops when the bytes of the temporaries are known to within this factor.
 const PRECISION: f64 = 1.08;
 
 /// How often a budget is aimed at, where the lowered plan comes out above it.
@@ -104,7 +101,7 @@ impl Search<'_, '_> {
         }
         let mut plans = Vec::from_iter(self.lowest(Counting::All, budget, peak)?);
         let firm = if self.cx.runs_later("recompute") { self.peak(Counting::Firm) } else { peak };
-        if (firm as f64) < peak as f64 * (1.0 - LEAST_GAIN) {
+        if firm < peak - peak / 10 {
             // The lower the level, the more room is left for values that need not be recomputed.
             let highest = budget.unwrap_or(firm).min(firm - firm / 8);
             for level in [highest, highest / 2, highest / 4, highest / 8] {
@@ -125,8 +122,8 @@ impl Search<'_, '_> {
         let plan = self.descent.reach(&self.base, self.cx.settings(), Aim { level, counting, max_cost })?;
         match plan {
             Some((plan, _)) if !self.cx.settings().target.lowering().is_empty() => {
-                let end = self.cx.outlook(plan.clone())?;
-                Ok(end.cost.is_none_or(|cost| cost <= max_cost).then_some((plan, end.peak)))
+                let end = self.cx.outlook(plan.clone()).ok();
+                Ok(end.filter(|end| end.cost.is_none_or(|cost| cost <= max_cost)).map(|end| (plan, end.peak)))
             }
             plan => Ok(plan),
         }
@@ -149,15 +146,18 @@ impl Search<'_, '_> {
         if let Some(plan) = budget.map(|budget| self.fitting(counting, budget)).transpose()?.flatten() {
             return Ok(Some(plan));
         }
-        let first = (peak as f64 * (1.0 - LEAST_GAIN)) as u64;
-        let Some((mut best, mut reached)) = self.reach(counting, first)?.filter(|_| first > 0) else { return Ok(None) };
-        let outputs: u64 = self.base.outputs().iter().map(|&output| self.base.bytes(output)).sum();
-        let mut failed = budget.unwrap_or(0).max(outputs).max(peak / 1024).max(1);
+        // No plan goes below the outputs, so the search is over what it may hold besides.
+        let outputs = self.base.outputs().iter().map(|&output| self.base.bytes(output)).sum::<u64>().min(peak);
+        let first = ((peak - outputs) as f64 * (1.0 - self.cx.settings().target.least_gain())) as u64;
+        let plan = if first > 0 { self.reach(counting, outputs + first)? } else { None };
+        let Some((mut best, reached)) = plan.filter(|&(_, reached)| reached < peak) else { return Ok(None) };
+        let (mut failed, mut reached) =
+            (budget.unwrap_or(0).saturating_sub(outputs), reached.saturating_sub(outputs).min(first));
         while reached as f64 > failed as f64 * PRECISION && reached > failed + 1 && !self.descent.work.is_spent() {
-            let level = ((u128::from(reached) * u128::from(failed)).isqrt() as u64).max(failed + 1);
-            match self.reach(counting, level)?.filter(|&(_, peak)| peak < reached) {
-                Some((plan, peak)) => (best, reached) = (plan, peak.min(level)),
-                None => failed = level,
+            let spare = ((u128::from(reached) * u128::from(failed)).isqrt() as u64).max(reached / 3).max(failed + 1);
+            match self.reach(counting, outputs + spare)?.filter(|&(_, peak)| peak < outputs + reached) {
+                Some((plan, peak)) => (best, reached) = (plan, peak.saturating_sub(outputs).min(spare)),
+                None => failed = spare,
             }
         }
         Ok(Some(best))

@@ -42,11 +42,10 @@ pub(super) struct Outline {
 impl Outline {
     /// `None` if the seed would have to stay whole, or the cuts do not add up to an axis that can be walked.
     pub fn of(terrain: &Terrain, region: &Region) -> Option<Self> {
-        let (start, end) = (*region.members.keys().next()?, *region.members.keys().next_back()?);
-        let fates = vec![Fate::default(); end + 1 - start];
+        let fate = |step| Fate { is_member: region.member(step).is_some(), ..Fate::default() };
+        let (start, fates) = (region.span.start, region.span.clone().map(fate).collect());
         let mut outline =
             Self { start, fates, inputs: Vec::new(), outputs: Vec::new(), length: 0.into(), halo: [0, 0] };
-        region.members.keys().for_each(|step| outline.fates[step - start].is_member = true);
         outline.decide_fates(terrain, region);
         let seed = outline.fate(region.seed);
         (seed.is_in_body && !seed.is_early).then_some(())?;
@@ -70,7 +69,7 @@ impl Outline {
     fn decide_fates(&mut self, terrain: &Terrain, region: &Region) {
         let mut effects_are_early = false;
         for step in self.span().rev() {
-            let (node, mut fate, member) = (terrain.node(step), self.fate(step), region.members.get(&step));
+            let (node, mut fate, member) = (terrain.node(step), self.fate(step), region.member(step));
             if let Some(member) = member.filter(|_| !fate.is_early) {
                 for (index, value) in node.results() {
                     if terrain.graph.is_output(value) || terrain.readers(value).any(|step| self.fate(step).is_late()) {
@@ -108,7 +107,7 @@ impl Outline {
         let joined: Vec<_> = self.outputs.iter().filter_map(|&(v, _)| Some((v, region.cut_of(terrain, v)?))).collect();
         let (value, cut) = joined.first().copied().or(self.inputs.first().map(|(value, cut)| (*value, cut)))?;
         (!self.inputs.is_empty()).then_some(())?;
-        if self.body().all(|step| region.members[&step].axis.halo.is_none()) {
+        if self.body().all(|step| region[step].axis.halo.is_none()) {
             self.length = extent(value, cut) / &cut.pace;
             let mut ends = joined.iter().copied().chain(self.inputs.iter().map(|(value, cut)| (*value, cut)));
             return ends.all(|(value, cut)| &self.length * &cut.pace == *extent(value, cut)).then_some(());
@@ -133,7 +132,7 @@ impl Outline {
     fn spoiled_edges(&self, terrain: &Terrain, region: &Region) -> Option<FxHashMap<ValueId, [u64; 2]>> {
         let mut spoiled = FxHashMap::<ValueId, [u64; 2]>::default();
         for step in self.body() {
-            let (node, member) = (terrain.node(step), &region.members[&step]);
+            let (node, member) = (terrain.node(step), &region[step]);
             for (index, result) in node.results() {
                 let (to, mut edges) = (member.outputs[index].as_ref()?.pace.fixed()? as u64, [0, 0]);
                 for (slot, value) in node.reads() {

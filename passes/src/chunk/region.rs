@@ -5,7 +5,8 @@
 //! candidate. No op is named here; the nodes' axes say who can join, and where the axis runs through them.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BinaryHeap;
+use std::ops::{Index, Range};
 use std::rc::Rc;
 
 use lowtide_core::ir::{Dim, Origin, ValueId};
@@ -17,14 +18,35 @@ use super::terrain::Terrain;
 pub(super) struct Region {
     /// The step that it grew from, at which it will run.
     pub seed: usize,
-    pub members: BTreeMap<usize, Rc<Member>>,
+    /// By step.
+    members: Vec<Option<Rc<Member>>>,
+    /// From its first member to its last.
+    pub span: Range<usize>,
+    pub count: usize,
+}
+
+impl Index<usize> for Region {
+    type Output = Member;
+
+    fn index(&self, step: usize) -> &Member {
+        self.member(step).unwrap_or_else(|| unreachable!("step {step} is no member"))
+    }
 }
 
 impl Region {
+    pub fn member(&self, step: usize) -> Option<&Member> {
+        self.members[step].as_deref()
+    }
+
+    fn add(&mut self, step: usize, member: Member) {
+        self.members[step] = Some(member.into());
+        (self.span, self.count) = (self.span.start.min(step)..self.span.end.max(step + 1), self.count + 1);
+    }
+
     /// How a member cuts this result of its own.
     pub fn cut_of(&self, terrain: &Terrain, value: ValueId) -> Option<&Cut> {
         let &Origin::Result(id, index) = terrain.graph.origin(value) else { return None };
-        self.members.get(&terrain.liveness.step(id))?.outputs[index].as_ref()
+        self.member(terrain.liveness.step(id))?.outputs[index].as_ref()
     }
 
     /// Whether a member gets an operand from another one, chunk by chunk.
@@ -44,7 +66,8 @@ pub(super) struct Growth<'a> {
 
 impl<'a> Growth<'a> {
     pub fn new(terrain: &'a Terrain, seed: usize, way: &Member) -> Self {
-        let region = Region { seed, members: [(seed, way.clone().into())].into() };
+        let mut region = Region { seed, members: vec![None; terrain.costs.len()], span: seed..seed, count: 0 };
+        region.add(seed, way.clone());
         let mut growth = Self { terrain, region, crossings: BinaryHeap::new() };
         growth.note_crossings(seed);
         growth
@@ -56,21 +79,22 @@ impl<'a> Growth<'a> {
             let Some((member, factor)) = self.joining(step, value, from) else { continue };
             let before = (factor != 1).then(|| self.region.clone());
             if before.is_some() {
-                self.region.members.values_mut().for_each(|member| *member = member.scaled(&factor).into());
+                self.region.members.iter_mut().flatten().for_each(|member| *member = member.scaled(&factor).into());
             }
-            self.region.members.insert(step, member.into());
+            let (span, count) = (self.region.span.clone(), self.region.count);
+            self.region.add(step, member);
             if let Some(answer) = judge(&self.region) {
                 self.note_crossings(step);
                 return Some(answer);
             }
-            self.region.members.remove(&step);
+            (self.region.members[step], self.region.span, self.region.count) = (None, span, count);
             before.into_iter().for_each(|before| self.region = before);
         }
         None
     }
 
     fn note_crossings(&mut self, from: usize) {
-        let (terrain, member) = (self.terrain, &self.region.members[&from]);
+        let (terrain, member) = (self.terrain, &self.region[from]);
         let node = terrain.node(from);
         let operands = node.reads().filter(|&(slot, _)| member.cut(slot).is_some());
         let backward = operands.filter_map(|(_, value)| Some((terrain.step_of(value)?, value)));
@@ -78,13 +102,13 @@ impl<'a> Growth<'a> {
         let forward = results.flat_map(|(_, value)| terrain.readers(value).map(move |step| (step, value)));
         for (step, value) in backward.chain(forward) {
             let distance = Reverse(step.abs_diff(self.region.seed));
-            self.crossings.push((terrain.graph.bytes(value), distance, step, value, from));
+            self.crossings.push((terrain.sizes[value], distance, step, value, from));
         }
     }
 
     /// The step as a member that cuts `value` as the member `from` does, and the factor by which units must grow.
     fn joining(&self, step: usize, value: ValueId, from: usize) -> Option<(Member, Dim)> {
-        if self.region.members.contains_key(&step) {
+        if self.region.member(step).is_some() {
             return None;
         }
         let cut_by = |step: usize, member: &Member| -> Vec<Cut> {
@@ -93,7 +117,7 @@ impl<'a> Growth<'a> {
             let written = node.results().filter(|&(_, other)| other == value);
             read.chain(written.filter_map(|(index, _)| member.outputs[index].as_ref())).cloned().collect()
         };
-        let wanted = cut_by(from, &self.region.members[&from]).into_iter().next()?;
+        let wanted = cut_by(from, &self.region[from]).into_iter().next()?;
         self.terrain.ways(step).iter().find_map(|way| {
             let own = cut_by(step, way).into_iter().find(|cut| cut.axis == wanted.axis)?.pace;
             let factor = match (own.fixed(), wanted.pace.fixed()) {

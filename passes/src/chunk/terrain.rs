@@ -25,6 +25,10 @@ pub(super) struct Terrain {
     uses: Rc<Uses>,
     pub levels: Vec<u64>,
     pub costs: Vec<f64>,
+    /// The bytes of each value, which are slow to work out from its type.
+    pub sizes: IdMap<ValueId, u64>,
+    /// The bytes of the outputs, where they are live at every step.
+    pub reserved: u64,
     /// The value that each one is a view of, or else itself.
     pub homes: IdMap<ValueId, ValueId>,
     /// For each home, its bytes unless they are counted apart.
@@ -47,6 +51,8 @@ impl Terrain {
         let (uses, levels, count) = (analyses.get(), analyses.get::<Timeline>().live().to_vec(), liveness.step_count());
         let mut terrain = Self {
             costs: graph.nodes().map(|(id, _)| graph.site(id).cost().unwrap_or(0.0)).collect(),
+            sizes: graph.value_map(0),
+            reserved: 0,
             homes: graph.value_map(ValueId::from_index(0)),
             bytes: graph.value_map(0),
             idle_bytes: graph.value_map(0),
@@ -60,14 +66,14 @@ impl Terrain {
             uses,
             levels,
         };
-        terrain.find_homes(counting);
+        terrain.find_homes(counting, settings.reserves_outputs());
         if counting == Counting::Firm {
             terrain.discount_idle_values();
         }
         terrain
     }
 
-    fn find_homes(&mut self, counting: Counting) {
+    fn find_homes(&mut self, counting: Counting, reserves_outputs: bool) {
         let graph = &self.graph;
         for value in graph.values() {
             let source = match *graph.origin(value) {
@@ -78,7 +84,7 @@ impl Terrain {
                 _ => None,
             };
             let home = source.map_or(value, |source| self.homes[source]);
-            self.homes[value] = home;
+            (self.homes[value], self.sizes[value]) = (home, graph.bytes(value));
             self.ends[home] = self.ends[home].max(self.liveness.last_use(value));
         }
         let homes = graph.values().filter(|&v| self.homes[v] == v && !self.aliasing.buffer_of(v).is_apart);
@@ -86,8 +92,10 @@ impl Terrain {
             let is_repeatable =
                 graph.producer(home).map(|id| graph.site(id)).is_some_and(|s| s.is_pure() && s.cost().is_some());
             let can_be_dropped = counting == Counting::Firm && is_repeatable && self.ends[home] < self.levels.len();
-            let idle = if can_be_dropped { 0 } else { graph.bytes(home) };
-            (self.bytes[home], self.idle_bytes[home]) = (graph.bytes(home), idle);
+            let is_reserved = reserves_outputs && graph.is_output(home);
+            let idle = if can_be_dropped || is_reserved { 0 } else { self.sizes[home] };
+            (self.bytes[home], self.idle_bytes[home]) = (self.sizes[home], idle);
+            self.reserved += if is_reserved { self.sizes[home] } else { 0 };
             self.ending[self.ends[home]].push(home);
             let (from, to) = (self.step_of(home).map_or(0, |step| step + 1), self.ends[home] + 1);
             self.entering[from] = self.entering[from].wrapping_add(idle);

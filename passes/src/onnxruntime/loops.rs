@@ -17,17 +17,18 @@ use lowtide_ops::Chunking;
 use crate::builder::Builder;
 
 /// The bytes in which the runtime collects the results of each trip, before it copies them into one.
-pub(super) fn joined_bytes(site: &Site) -> u64 {
+///
+/// A region is counted as the loop that it will be, which also holds the start of each total and the total so far.
+pub(super) fn scratch(site: &Site) -> u64 {
     let node = site.node();
-    let is_joined = |index: usize| match node.op.as_str() {
-        "Loop" => index + 2 >= node.inputs.len(),
-        lowtide_ops::CHUNKED => Chunking::of(site).is_ok_and(|(walk, _)| matches!(walk.parts[index], Part::Along(_))),
-        _ => false,
+    let parts =
+        (node.op == lowtide_ops::CHUNKED).then(|| Chunking::of(site).ok()).flatten().map(|(walk, _)| walk.parts);
+    let copies = |index: usize| match &parts {
+        Some(parts) => 2 - u64::from(matches!(parts[index], Part::Along(_))),
+        None => u64::from(node.op == "Loop" && index + 2 >= node.inputs.len()),
     };
-    node.results()
-        .filter(|&(index, _)| is_joined(index))
-        .filter_map(|(index, _)| site.output(index)?.bytes_at(site.sizes()))
-        .sum()
+    let results = node.results().map(|(index, _)| (index, copies(index))).filter(|&(_, copies)| copies > 0);
+    results.filter_map(|(index, copies)| Some(copies * site.output(index)?.bytes_at(site.sizes())?)).sum()
 }
 
 /// Gives the loop that takes the node's place.

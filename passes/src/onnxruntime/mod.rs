@@ -21,7 +21,11 @@ register_target!(
         .skipping(&["schedule", "fuse", "recompute", "in-place", "place"])
         .with_planner(sharing::decide)
         .with_notes(&NOTES)
+        // The caller owns them, so they are left out of the block that it plans for the other values.
+        .reserving_outputs()
+        // It fuses activations into the nodes before them, and its allocator rounds, so a smaller saving is lost.
+        .with_least_gain(0.4)
         .joining_chunks()
-        .with_scratch(loops::joined_bytes)
+        .with_scratch(loops::scratch)
         .with_lowering("unplan")
 );

@@ -32,9 +32,19 @@ pub(super) fn decide(edit: &mut Editor) {
         let (source, result) = (node.operand(0)?, node.output(0)?);
         (!graph.is_output(result)).then_some((source, result))
     };
+    // The transpose of a weight is folded when the model is loaded, and is a weight from then on.
+    let mut needs_dense = graph.value_map(false);
+    for (id, node) in graph.nodes() {
+        node.reads()
+            .for_each(|(_, value)| needs_dense[value] |= !graph.site(id).reads_strided() || graph.site(id).may_view());
+    }
+    let is_folded = |source, view| matches!(graph.origin(source), Origin::Weight(_)) && !needs_dense[view];
     for (id, node) in graph.nodes() {
         node.reads().for_each(|(_, value)| reads[roots[value].unwrap_or(value)] += 1);
-        if let Some((source, view)) = shareable(id).filter(|_| VIEWS.contains(&node.op.as_str())) {
+        let is_view = |&(source, view): &_| {
+            VIEWS.contains(&node.op.as_str()) || (node.op == "Transpose" && is_folded(source, view))
+        };
+        if let Some((source, view)) = shareable(id).filter(is_view) {
             roots[view] = Some(roots[source].unwrap_or(source)).filter(|&root| !graph.is_state(root));
         }
     }
