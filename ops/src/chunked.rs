@@ -169,12 +169,13 @@ fn run_chunks(call: &mut Call, chunking: &Chunking, inputs: &[Cut], outputs: &[C
         for (index, result) in bodies.run("body", &windows)?.iter().enumerate() {
             let cut =
                 outputs[index].map(|(axis, pace)| (axis, pace.unwrap_or(result.shape()[axis] / (end - start).max(1))));
+            let mut shape = result.shape().to_vec();
+            cut.iter().for_each(|&(axis, pace)| shape[axis] += pace * (length - (end - start)));
             if first == 0 {
-                let mut shape = result.shape().to_vec();
-                cut.iter().for_each(|&(axis, pace)| shape[axis] += pace * (length - end));
-                call.set_shape(index, shape);
+                call.set_shape(index, shape.clone());
                 targets.push(call.output::<u8>(index)?);
             }
+            ensure!(call.shape(index) == shape, "its chunks do not add up to one shape");
             let (target, share) = (&mut *targets[index], (end - start) as f64 / length as f64);
             match (cut, result.dtype()) {
                 _ if target.is_empty() => {}

@@ -52,7 +52,7 @@ fn assert_same_numbers(original: &Graph, chunked: &Graph, sizes: &Sizes, case: &
         let [found, expected] = [found, &expected].map(|tensor| tensor.floats().unwrap());
         let tolerance =
             1e-4 * expected.iter().filter(|x| x.is_finite()).fold(1.0, |largest: f64, x| largest.max(x.abs()));
-        let wrong = found.iter().zip(&expected).position(|(a, b)| b.is_finite() && !((a - b).abs() <= tolerance));
+        let wrong = found.iter().zip(&expected).position(|(a, b)| b.is_finite() && (a.is_nan() || (a - b).abs() > tolerance));
         assert!(wrong.is_none(), "{}", story(&format!("element {wrong:?} is wrong")));
     }
 }

@@ -1,8 +1,8 @@
 //! Brings every step of a graph down to a level, one region after another.
 //!
 //! It goes from the last step to the first. A later region may rebuild a value rather than wait for it, which shortens
-//! that value's life and so spares the steps before it. Where a step cannot be lowered, the regions after it may
-//! be waiting for too much, so they are taken back one by one and made to hold less.
+//! that value's life and so spares the steps before it. Where a step cannot be lowered at a bearable cost, the
+//! regions after it may be waiting for too much, so they are taken back one by one and made to hold less.
 
 use std::collections::VecDeque;
 
@@ -87,20 +87,14 @@ impl Descent {
         loop {
             let terrain = &stage.terrain;
             let step = (0..terrain.costs.len()).rfind(|&step| terrain.levels[step] > aim.level);
-            if terrain.costs.iter().sum::<f64>() > aim.max_cost {
-                return Ok(self.give_up(terrain, step, "smaller chunks would cost more than is allowed"));
-            }
-            let Some(step) = step else {
-                return Ok((terrain.peak() <= aim.level).then(|| (stage.graph, stage.terrain.peak())));
-            };
-            if self.work.is_spent() {
-                return Ok(self.give_up(terrain, Some(step), "the effort is spent"));
-            }
-            let is_nested =
-                !terrain.node(step).bodies.is_empty() && terrain.graph.site(terrain.id(step)).group().is_none();
-            let lowered = match is_nested {
-                true => self.lower_bodies(&stage, step, settings, aim)?,
-                false => self.lower(&mut stage, step, settings, aim),
+            let is_too_costly = terrain.costs.iter().sum::<f64>() > aim.max_cost;
+            let is_nested = step.is_some_and(|step| !terrain.node(step).bodies.is_empty() && terrain.graph.site(terrain.id(step)).group().is_none());
+            let lowered = match step {
+                _ if is_too_costly => self.give_up(terrain, step, "smaller chunks would cost more than is allowed"),
+                None => return Ok((terrain.peak() <= aim.level).then(|| (stage.graph, stage.terrain.peak()))),
+                _ if self.work.is_spent() => return Ok(self.give_up(terrain, step, "the effort is spent")),
+                Some(step) if is_nested => self.lower_bodies(&stage, step, settings, aim)?,
+                Some(step) => self.lower(&mut stage, step, settings, aim),
             };
             match lowered {
                 Some(lowered) if is_nested => stage = lowered,

@@ -1,0 +1,150 @@
+"""What the `onnxruntime` target assumes and works around, held to the real runtime."""
+
+import json
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+from onnx import numpy_helper
+
+from lowtide import measure
+
+MIB = 2**20
+
+
+def floats(*shape):
+    return np.random.default_rng(0).standard_normal(shape).astype(np.float32)
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(graph, opset=18, **weights):
+        model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> {graph}')
+        model.graph.initializer.extend(numpy_helper.from_array(data, name) for name, data in weights.items())
+        onnx.save(model, tmp_path / "model.onnx")
+        return tmp_path / "model.onnx"
+
+    return write
+
+
+@pytest.fixture
+def chunk(lowtide):
+    def run(source, *flags):
+        result = source.with_name("small.onnx")
+        lowtide("opt", source, "-o", result, *flags)
+        onnx.checker.check_model(result, full_check=True)
+        before, after = onnx.load(source).graph, onnx.load(result).graph
+        assert (after.input, after.output) == (before.input, before.output)
+        assert "Loop" in [node.op_type for node in after.node]
+        return result
+
+    return run
+
+
+def assert_same_outputs(source, result, **inputs):
+    [expected], [found] = (ort.InferenceSession(path).run(None, inputs) for path in (source, result))
+    np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max(), rtol=0, strict=True)
+
+
+ATTENTION = """g (float[batch, tokens, 32] x) => (float[batch, tokens, 32] y) {
+    split = Constant<value = int64[4] {0, 0, 4, 8}>()
+    heads = Reshape(x, split)
+    q = Transpose<perm = [0, 2, 1, 3]>(heads)
+    k = Transpose<perm = [0, 2, 3, 1]>(heads)
+    scores = MatMul(q, k)
+    shares = Softmax<axis = 3>(scores)
+    mixed = MatMul(shares, q)
+    back = Transpose<perm = [0, 2, 1, 3]>(mixed)
+    shape = Shape(x)
+    y = Reshape(back, shape)
+}"""
+
+
+@pytest.mark.parametrize("opset", [11, 13, 18])
+def test_a_dynamic_axis_is_right_at_every_length(save, chunk, opset):
+    source = save(ATTENTION, opset)
+    result = chunk(source, "--dim=batch=2", "--dim=tokens=300", "--budget=5%")
+    for shape in [(2, 300), (3, 77), (1, 1), (1, 901)]:
+        assert_same_outputs(source, result, x=floats(*shape, 32))
+
+
+def test_the_runtime_does_not_undo_the_chunks(save, chunk):
+    source = save(ATTENTION)
+    result = chunk(source, "--dim=batch=1", "--dim=tokens=2048")
+    before, after = measure(source, result, dims={"batch": 1, "tokens": 2048})
+    assert after.peak_bytes < 0.15 * before.peak_bytes
+
+
+CONVOLUTIONS = """g (float[1, 3, rows, 40] x) => (float[1, 3, out, 40] y) {
+    a = Conv<pads = [1, 1, 1, 1]>(x, wide, bias)
+    b = Relu(a)
+    c = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], strides = [2, 2]>(b)
+    d = ConvTranspose<strides = [2, 2]>(c, up)
+    y = Conv<pads = [1, 1, 1, 1]>(d, narrow)
+}"""
+FILTERS = {"wide": floats(64, 3, 3, 3), "bias": floats(64), "up": floats(64, 64, 2, 2), "narrow": floats(3, 64, 3, 3)}
+
+
+def test_bands_with_halos_are_right_at_every_length(save, chunk):
+    source = save(CONVOLUTIONS, **FILTERS)
+    result = chunk(source, "--dim=rows=200", "--budget=30%")
+    for rows in [200, 199, 77, 3, 1, 431]:
+        assert_same_outputs(source, result, x=floats(1, 3, rows, 40))
+
+
+def test_convolutions_in_a_loop_keep_the_blocked_layout(save, chunk, tmp_path):
+    def blocked(graph):
+        own = sum(node.domain == "com.microsoft.nchwc" and node.op_type == "Conv" for node in graph.node)
+        return own + sum(blocked(attribute.g) for node in graph.node for attribute in node.attribute)
+
+    def count(path):
+        options = ort.SessionOptions()
+        options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
+        ort.InferenceSession(path, options)
+        return blocked(onnx.load(tmp_path / "optimized.onnx").graph)
+
+    source = save(CONVOLUTIONS, **FILTERS)
+    assert count(chunk(source, "--dim=rows=200", "--budget=30%")) == count(source)
+
+
+def test_the_session_holds_no_second_copy_of_the_weights(save, chunk):
+    graph = """g (float[4096, 512] x) => (float[4096, 512] y) {
+        wide = MatMul(x, up)
+        soft = Softmax(wide)
+        y = MatMul(soft, down)
+    }"""
+    source = save(graph, up=floats(512, 4096), down=floats(4096, 512))
+    before, after = measure(source, chunk(source, "--budget=40%"), runs=1)
+    assert after.session_bytes < before.session_bytes + 4 * MIB
+
+
+@pytest.mark.parametrize("op", ["ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin"])
+def test_a_total_over_uneven_chunks_counts_each_element_once(save, chunk, op):
+    graph = f"""g (float[rows, 1] x) => (float[1, 1] y) {{
+        wide = Mul(x, w)
+        e = Exp(wide)
+        y = {op}(e)
+    }}"""
+    source = save(graph, w=floats(1, 16))
+    result = chunk(source, "--dim=rows=1009", "--budget=7%")
+    for rows in [1009, 5, 2000]:
+        assert_same_outputs(source, result, x=floats(rows, 1))
+
+
+SHARING = "Clip Elu HardSigmoid LeakyRelu Relu Selu Sigmoid Softplus Softsign Tanh ThresholdedRelu Flatten Identity"
+
+
+@pytest.mark.parametrize("ops", [SHARING, "Abs", "Softmax", "Transpose"])
+def test_the_runtime_shares_the_buffers_that_the_target_says(save, lowtide, ops):
+    chain = "\n".join(f"v{index + 1} = {op}(v{index})" for index, op in enumerate(ops.split()))
+    graph = f"""g (float[2048, 1] x) => (float[1, 1] y) {{
+        v0 = Mul(x, w)
+        {chain}
+        y = ReduceMax(v{len(ops.split())})
+    }}"""
+    source = save(graph, w=floats(1, 2048))
+    report = json.loads(lowtide("report", source, "--target=onnxruntime", "--format=json").stdout)
+    options = {"enable_mem_pattern": False, "graph_optimization_level": ort.GraphOptimizationLevel.ORT_DISABLE_ALL}
+    [real] = measure(source, runs=1, session_options=options)
+    assert real.peak_bytes == pytest.approx(report["before"]["peak_memory_usage"], abs=3 * MIB)
