@@ -107,12 +107,17 @@ class Bench:
         return before.meets_targets() and after.meets_targets(), ours / theirs
 
     def profile_guided(self) -> None:
-        profile, planned = self.scratch / "profile.json", self.scratch / "planned.json"
+        profile = self.scratch / "profile.json"
+        plans = {costs: self.scratch / f"{costs}.json" for costs in ["estimated", "measured"]}
         self.lowtide("run", EXAMPLE, "--profile", profile)
-        for name, flags in [("estimated costs", []), ("measured times", ["--profile", profile])]:
-            self.lowtide("opt", EXAMPLE, "--budget", "34MiB", "--skip", "chunk", *flags, "-o", planned)
-            repeated = [node["op"] for node in json.loads(planned.read_text())["nodes"] if node.get("recomputed")]
-            print(f"{EXAMPLE.name} with {name}: repeats {', '.join(repeated)}; {1e3 * self.seconds(planned):.1f} ms")
+        for plan, flags in zip(plans.values(), [[], ["--profile", profile]], strict=True):
+            self.lowtide("opt", EXAMPLE, "--budget", "34MiB", "--skip", "chunk", *flags, "-o", plan)
+        # The plans take turns, so that a change in the machine's speed reaches both.
+        rounds = [{costs: self.seconds(plan) for costs, plan in plans.items()} for _ in range(5)]
+        for costs, plan in plans.items():
+            repeated = [node["op"] for node in json.loads(plan.read_text())["nodes"] if node.get("recomputed")]
+            seconds = statistics.median(times[costs] for times in rounds)
+            print(f"{EXAMPLE.name} with {costs} costs: repeats {', '.join(repeated)}; {1e3 * seconds:.0f} ms")
 
 
 def seeded_inputs(session: onnxruntime.InferenceSession, dims: dict[str, int]) -> Arrays:

@@ -98,4 +98,4 @@ def test_every_case_passes_or_is_refused_by_name(tmp_path):
     print(f"{passed} of {len(CASES)} pass")
     if faults:
         pytest.fail("\n".join(faults), pytrace=False)
-    assert passed > 1800
+    assert passed >= 1876
