@@ -7,6 +7,7 @@ mod dump;
 mod exchange;
 mod freeze;
 mod hints;
+mod mapping;
 mod onnx;
 mod order;
 mod print;
@@ -166,7 +167,7 @@ pub fn write_graph(graph: &Graph, path: impl AsRef<Path>) -> Result<()> {
     sidecar.write()?;
     stream_whole(path, |file| {
         let mut file = BufWriter::new(file);
-        pieces.iter().try_for_each(|piece| file.write_all(piece)).and_then(|()| file.flush())
+        pieces.iter().try_for_each(|piece| mapping::write_mapped(&mut file, piece)).and_then(|()| file.flush())
     })
 }
 
@@ -183,7 +184,7 @@ pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
 pub(crate) fn map_bytes(path: &Path) -> Result<Bytes> {
     match path == Path::new("-") {
         true => read_bytes(path).map(Bytes::from),
-        false => weights::map(path).map_err(|error| unreadable(path, error)),
+        false => mapping::map(path).map_err(|error| unreadable(path, error)),
     }
 }
 

@@ -1,8 +1,7 @@
 //! Weights that stay in a file: mapping them for a graph that is read, and finding them a place for one that is written.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
@@ -11,6 +10,7 @@ use lowtide_core::{Error, Result, bail, ensure};
 
 use super::attr::AttrValue;
 use super::document::{At, Document, Fault, WeightEntry, route};
+use super::mapping::{map, write_mapped};
 use super::{Format, folder_of, onnx, stream_whole};
 
 /// The largest weight that is spelled out in RON or JSON, or stays within a model that has outgrown one file.
@@ -19,21 +19,6 @@ pub const MAX_BYTES_IN_TEXT: u64 = 64 << 10;
 const SHAPE_BYTES: u64 = 8 * Type::MAX_RANK as u64;
 /// Weights this large start on a page, so that a runtime can map them.
 const PAGE: u64 = 4096;
-
-/// A file's bytes, which are read only where they are touched.
-#[allow(unsafe_code)]
-pub fn map(path: &Path) -> io::Result<Bytes> {
-    let mut file = File::open(path)?;
-    // SAFETY: the map is never written, and lowtide replaces files by renaming. As with any program that maps its
-    // input, no other may change the file meanwhile.
-    match unsafe { memmap2::Mmap::map(&file) } {
-        Ok(map) if !map.is_empty() => Ok(Bytes::from_owner(map)),
-        _ => {
-            let mut bytes = Vec::new();
-            file.read_to_end(&mut bytes).map(|_| bytes.into())
-        }
-    }
-}
 
 /// The files beside a graph.
 pub struct Neighbours {
@@ -199,15 +184,8 @@ impl Sidecar {
             for (offset, weight) in &self.weights {
                 file.set_len(*offset)?;
                 file.seek(SeekFrom::End(0))?;
-                weight.tensor().iter().try_for_each(|tensor| file.write_all(tensor.bytes()))?;
-                // Going through the map would make the whole file resident.
-                if let Some((source, _)) = &weight.mapped {
-                    let mut source = File::open(source)?;
-                    source.seek(SeekFrom::Start(weight.offset))?;
-                    if io::copy(&mut source.take(weight.bytes()), file)? < weight.bytes() {
-                        return Err(io::ErrorKind::UnexpectedEof.into());
-                    }
-                }
+                let data = weight.tensor().or(weight.mapped.as_ref().map(|(_, data)| data));
+                data.iter().try_for_each(|tensor| write_mapped(file, tensor.bytes()))?;
             }
             Ok(())
         })

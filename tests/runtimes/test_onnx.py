@@ -1,6 +1,9 @@
 """Small models through `opt`, held to `onnx.checker` and to their own outputs in ONNX Runtime."""
 
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -171,6 +174,19 @@ def test_shapes_and_constants_may_be_external(optimize):
     saving = {"save_as_external_data": True, "size_threshold": 0, "convert_attribute": True, "location": "weights"}
     _, report = optimize(model, {"x": floats(6)}, **saving)
     assert report["before"]["peak_memory_usage"] == 24 + 4000
+
+
+def test_weights_within_a_model_are_never_all_resident(tmp_path):
+    steps = "".join(f"x{i + 1} = MatMul(x{i}, w{i})\n" for i in range(48))
+    model = parse(f"g (float[1, 1024] x0) => (float[1, 1024] x48) {{ {steps} }}")
+    model.graph.initializer.extend(numpy_helper.from_array(np.eye(1024, dtype=np.float32), f"w{i}") for i in range(48))
+    onnx.save(model, tmp_path / "model.onnx")
+    # A child starts out with its parent's peak, so a small one stands between.
+    parent = "import os, sys; print(*os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2])"
+    command = [sys.executable, "-S", "-c", parent, os.environ["LOWTIDE_BIN"], "opt", "model.onnx", "-o", "out.onnx"]
+    usage = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout.splitlines()[-1]
+    assert int(usage.split()[2]) < 64 * 1024, "KiB resident, for 192 MiB of weights"
+    assert onnx.load(tmp_path / "out.onnx").graph.initializer == model.graph.initializer
 
 
 @pytest.mark.parametrize("kind", ["FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16", "INT8", "UINT32", "INT64", "BOOL", "INT4"])

@@ -5,6 +5,7 @@ use lowtide_core::{Error, Result};
 use prost::Message;
 
 use super::proto::Model;
+use crate::file::mapping::Skimmed;
 
 /// Files that get mistaken for models, each with the place and the bytes that give it away.
 const FOREIGN: [(usize, &[u8], &str); 11] = [
@@ -38,7 +39,7 @@ pub fn decode(bytes: &Bytes) -> Result<Model> {
     refuse_lfs_pointer(bytes)?;
     let truncated = |how: String| Error::new(format!("the model is truncated: {how}")).with_help("fetch it again");
     let lacks = |part: &str| truncated(format!("it ends after {} bytes, without its {part}", bytes.len()));
-    Err(match Model::decode(bytes.clone()) {
+    Err(match Model::decode(Skimmed::new(bytes)) {
         Ok(model) if model.graph.is_some() && (model.ir_version < 3 || !model.opset_import.is_empty()) => {
             return Ok(model);
         }
