@@ -14,7 +14,7 @@ pub fn frozen(graph: &Graph) -> Document {
     let mut pinned = graph.sizes().clone();
     pinned.retain(|name, _| is_given(name));
     let mut document = dump::dump(graph);
-    onnx::forget_declared_outputs(&mut document.metadata);
+    onnx::forget_declared_types(&mut document.metadata);
     pin(&mut document, &pinned);
     document
 }

@@ -103,7 +103,7 @@ impl GraphFile {
         let mut document = onnx::read(bytes, sizes).map_err(|error| error.within(path.display()))?;
         let blame = |document: &Document, fault| onnx::blame(document, fault).within(path.display());
         let mut file = Self::from_document(path, &mut document, Format::Onnx, sizes, blame)?;
-        onnx::keep_declared_outputs(&mut file.graph, &document);
+        onnx::keep_declared_types(&mut file.graph, &document);
         Ok(file)
     }
 

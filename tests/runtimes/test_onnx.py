@@ -228,6 +228,12 @@ def test_a_stale_type_in_the_file_is_not_believed(optimize):
     np.testing.assert_equal(outputs(result.SerializeToString(), {"x": floats(5)}), [[5]])
 
 
+def test_the_names_of_inner_dimensions_are_kept(optimize):
+    model = parse("g (float[n, 2] x) => (float[n, 2] y) <float[unk, 2] a> { a = Relu(x)  y = Exp(a) }")
+    result, _ = optimize(model, {"x": floats(3, 2)}, flags=["--dim=n=5"])
+    assert result.graph.value_info == model.graph.value_info
+
+
 def test_strings_sequences_and_sparse_weights_pass_through(optimize):
     model = parse("""g (int64[2] i, seq(float[3]) xs) => (string[2] words, float[3] y)
         <string[3] table = {"a", "b", "c"}, int64 zero = {0}, float[3] x> {

@@ -85,7 +85,7 @@ pub fn carries_weight(metadata: &Map<String>, name: &str) -> bool {
     metadata.0.contains_key(&format!("onnx.weight.{name}"))
 }
 
-/// Drops the types that the file gave its outputs, so that the inferred ones are written.
-pub fn forget_declared_outputs(metadata: &mut Map<String>) {
-    metadata.take_all("output");
+/// Drops the types that the file gave its values, so that the inferred ones are written.
+pub fn forget_declared_types(metadata: &mut Map<String>) {
+    metadata.take_all("type");
 }

@@ -75,6 +75,13 @@ fn claim(taken: &mut FxHashSet<String>, wanted: &str) -> String {
     name
 }
 
+/// Whether a declared type holds at every size at which the inferred one does.
+fn allows(declared: &Type, inferred: &Type) -> bool {
+    let mut dims = declared.shape.iter().zip(inferred.shape.iter());
+    (declared.dtype, declared.rank()) == (inferred.dtype, inferred.rank())
+        && dims.all(|(declared, inferred)| declared.fixed().is_none() || declared == inferred)
+}
+
 impl Exporter {
     /// Takes from `metadata` what belongs to the graph, and leaves the rest.
     fn graph(
@@ -87,7 +94,7 @@ impl Exporter {
         let mut out: proto::Graph = metadata.take_message("graph")?;
         out.name = if document.name.is_empty() { "graph".into() } else { document.name };
         let [mut props, infos, carried, positions, declared] =
-            ["graph", "value", "weight", "position", "output"].map(|family| metadata.take_all(family));
+            ["graph", "value", "weight", "position", "type"].map(|family| metadata.take_all(family));
         props.keep_ours(&GraphExtras { dims: document.dims, updates: document.updates })?;
         out.metadata_props = props.into_props();
         let info = |name: &str, ty: &Type| -> Result<ValueInfo> {
@@ -95,6 +102,8 @@ impl Exporter {
             write_type(&mut info, ty);
             Ok(info)
         };
+
+        let declared = |name: &str| declared.0.get(name).map(|text| text.parse::<Type>()).transpose();
 
         for (weight, &value) in document.weights.iter().zip(graph.weights()) {
             let within = |error: Error| error.within(format!("the weight `{}`", weight.name));
@@ -119,7 +128,9 @@ impl Exporter {
             // Types that follow from the op are left for the runtime to infer, since it would trust ours at every size.
             for (index, value) in node.results().filter(|&(_, value)| !graph.is_output(value)) {
                 let (name, ty) = (&entry.outputs[index], graph.type_of(value));
-                if infos.0.contains_key(name) || (ty.dtype != DType::Opaque && !graph.infers_types(id)) {
+                if let Some(declared) = declared(name)?.filter(|declared| allows(declared, ty)) {
+                    out.value_info.push(info(name, &declared)?);
+                } else if infos.0.contains_key(name) || (ty.dtype != DType::Opaque && !graph.infers_types(id)) {
                     out.value_info.push(info(name, ty)?);
                 }
             }
@@ -130,8 +141,7 @@ impl Exporter {
 
         let mut returned = FxHashSet::default();
         for (name, &value) in document.outputs.iter().zip(graph.outputs()) {
-            let declared: Option<Type> = declared.0.get(name).map(|text| text.parse()).transpose()?;
-            let mut output = info(name, declared.as_ref().unwrap_or(graph.type_of(value)))?;
+            let mut output = info(name, declared(name)?.as_ref().unwrap_or(graph.type_of(value)))?;
             // Runtimes want each output of a subgraph from a node of its own.
             if !is_main && (graph.captures().contains(&value) || !returned.insert(value)) {
                 output.name = claim(&mut self.values, name);

@@ -56,16 +56,23 @@ fn derive_sizes<'a>(written: &mut Sizes, given: &Sizes, names: impl Iterator<Ite
     }
 }
 
-/// Notes the types that the file gives its outputs where they are not those inferred, so that they are written back.
-pub fn keep_declared_outputs(graph: &mut Graph, document: &Document) {
+/// Notes the types that the file gives its values, so that they are written back.
+///
+/// A runtime chooses what to fuse by the names of dimensions. Only the fixed shapes it can work out by itself.
+pub fn keep_declared_types(graph: &mut Graph, document: &Document) {
     let mut metadata = Map(graph.metadata().clone());
-    for &output in graph.outputs() {
-        let name = graph.name_of(output);
-        let node = document.nodes.iter().rev().find(|node| node.outputs.iter().any(|other| other == name));
-        let mut pairs = node.into_iter().flat_map(|node| node.outputs.iter().zip(node.types.iter().flatten()));
-        let declared = pairs.find(|(other, _)| *other == name).and_then(|(_, ty)| ty.0.as_ref());
-        if let Some(declared) = declared.filter(|&declared| declared != graph.type_of(output)) {
-            metadata.keep(&format!("output.{name}"), declared.to_string());
+    for (name, declared) in document.nodes.iter().flat_map(|node| node.outputs.iter().zip(node.types.iter().flatten()))
+    {
+        let (Some(value), Some(declared)) = (graph.find(name), &declared.0) else { continue };
+        let is_worth_keeping = match graph.is_output(value) {
+            true => declared != graph.type_of(value),
+            false => {
+                declared.fixed_shape().is_none()
+                    && graph.producer(value).is_some_and(|id| graph.node(id).def().is_some())
+            }
+        };
+        if is_worth_keeping {
+            metadata.keep(&format!("type.{name}"), declared.to_string());
         }
     }
     graph.edit().set_metadata(metadata.0);

@@ -14,9 +14,9 @@ use std::mem::take;
 
 pub(super) use attr::is_carried;
 use bytes::Bytes;
-pub(super) use carried::{carries_weight, forget_declared_outputs};
+pub(super) use carried::{carries_weight, forget_declared_types};
 pub(super) use decode::{looks_like_onnx, refuse_lfs_pointer};
-pub(super) use import::keep_declared_outputs;
+pub(super) use import::keep_declared_types;
 use lowtide_core::ir::{Graph, Sizes};
 use lowtide_core::{Error, Result, ensure};
 use prost::Message;
