@@ -166,8 +166,8 @@ impl Descent {
     fn best_region(&mut self, stage: &Stage, mut growth: Growth, settings: &Settings, aim: Aim) -> Option<Candidate> {
         let (terrain, work) = (&stage.terrain, &mut self.work);
         let mut judge = |region: &Region| {
-            let outline = Outline::of(terrain, region)
-                .filter(|outline| work.spend(WORK_PER_SPAN * outline.fates.len() as u64))?;
+            work.spend(WORK_PER_SPAN * region.span.len() as u64).then_some(())?;
+            let outline = Outline::of(terrain, region)?;
             let is_exact = outline.outputs.iter().all(|(_, part)| !matches!(part, Part::Sum | Part::Mean));
             (is_exact || !settings.exact).then_some(())?;
             let dropped = outline.body().filter(|&step| !outline.fate(step).is_early);
