@@ -22,8 +22,8 @@ register_op! {
 
 /// How a [`CHUNKED`] node walks along its axis.
 ///
-/// The axis is `length` *units* long, and each chunk gives `size` of them. The body sees a *window*: the chunk, and
-/// its halo where the axis has room for that. In the body's types, the window's length is the dimension `dim`, and a
+/// The axis is `length` *units* long, and each chunk gives `size` of them. The body sees a *window*: the chunk and
+/// its halo, moved inwards at the ends of the axis. In the body's types, the window's length is the dimension `dim`, and a
 /// value's *pace* is the number of its elements to a unit. Whole values reach the body as captures.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -89,6 +89,16 @@ impl Chunking {
         self.length.minimum(&((self.size + self.halo[0] + self.halo[1]) as i64).into())
     }
 
+    /// The start and the end of the window for the chunk at `first`.
+    ///
+    /// Windows with a halo are all of one length, since a shorter one could leave a sliding window nothing to slide on.
+    fn window_at(&self, first: usize, length: usize) -> (usize, usize) {
+        let longest = (self.size + self.halo[0] + self.halo[1]) as usize;
+        let latest = if self.halo == [0, 0] { first } else { length.saturating_sub(longest) };
+        let start = first.saturating_sub(self.halo[0] as usize).min(latest);
+        (start, length.min(start + longest))
+    }
+
     /// The window's length, as the body's types have it.
     pub fn window(&self) -> Dim {
         Dim::bounded(&self.dim, self.longest_window())
@@ -111,9 +121,9 @@ impl Chunking {
     ///
     /// `work` is the cost that the chunks share out, and `whole` the bytes that each of them reads in full.
     pub fn overhead(length: u64, size: u64, halo: [u64; 2], nodes: usize, work: f64, whole: u64) -> f64 {
-        let seams = length.div_ceil(size).saturating_sub(1) as f64;
-        let overlap = (halo[0] + halo[1]).min(length.saturating_sub(size)) as f64 / length.max(1) as f64;
-        seams * (work * overlap + Trip { work, whole, kernels: nodes }.overhead())
+        let (count, window) = (length.div_ceil(size) as f64, length.min(size + halo[0] + halo[1]) as f64);
+        let overlap = if halo == [0, 0] { 0.0 } else { count * window / length.max(1) as f64 - 1.0 };
+        work * overlap.max(0.0) + (count - 1.0).max(0.0) * Trip { work, whole, kernels: nodes }.overhead()
     }
 }
 
@@ -154,10 +164,10 @@ fn chunked_kernel(site: &Site) -> Result<Kernel> {
 fn run_chunks(call: &mut Call, chunking: &Chunking, inputs: &[Cut], outputs: &[Cut]) -> Result<()> {
     let given = || call.input(inputs.len()).map(|length| length.get::<i64>(0));
     let length = chunking.length.fixed().map_or_else(given, Ok)?.max(0) as usize;
-    let (size, [before, after]) = (chunking.size as usize, chunking.halo.map(|units| units as usize));
+    let size = chunking.size as usize;
     let (bodies, mut targets) = (call.bodies()?, Vec::new());
     for first in (0..length.max(1)).step_by(size) {
-        let (start, end) = (first.saturating_sub(before), length.min(first + size + after));
+        let (start, end) = chunking.window_at(first, length);
         let window = |(slot, cut): (usize, &Cut)| {
             let (whole, (axis, pace)) = (call.input(slot)?, cut.unwrap_or_default());
             let (mut shape, strides) = (whole.shape().to_vec(), whole.strides().to_vec());

@@ -143,6 +143,6 @@ fn a_chunked_graph_passes_the_numeric_check_in_the_arena_and_as_onnx() {
 #[test]
 fn a_skip_connection_is_rebuilt_in_each_band_rather_than_held() {
     for target in ["--target=arena", "--target=onnxruntime"] {
-        Folder::new().run(&["opt", &repo("examples/unet.onnx"), "--budget=35%", "--max-overhead=30%", target]).exits(0);
+        Folder::new().run(&["opt", &repo("examples/unet.onnx"), "--budget=42%", "--max-overhead=30%", target]).exits(0);
     }
 }

@@ -26,8 +26,9 @@ const PATIENCE: usize = 64;
 const WORK_PER_SPAN: u64 = 100;
 const WORK_PER_STEP: u64 = 6_000;
 
-/// How many regions one descent may take back.
-const RETREATS: usize = 8;
+/// How many regions one descent may take back, and how many it tries at one stage.
+const RETREATS: usize = 12;
+const TRIES: usize = 3;
 
 /// How often a region is built again with smaller chunks, where the estimate of its body was too low.
 const CORRECTIONS: usize = 3;
@@ -55,6 +56,7 @@ struct Stage {
     terrain: Terrain,
     /// The next region must hold fewer bytes than this of earlier values.
     max_held: u64,
+    tries: usize,
 }
 
 struct Candidate {
@@ -77,7 +79,7 @@ impl Descent {
     }
 
     fn stage(&mut self, graph: Graph, settings: &Settings, aim: Aim) -> Stage {
-        Stage { terrain: self.survey(&graph, settings, aim.counting), graph, max_held: u64::MAX }
+        Stage { terrain: self.survey(&graph, settings, aim.counting), graph, max_held: u64::MAX, tries: 0 }
     }
 
     /// The graph with no step above the level, and its peak.
@@ -102,10 +104,13 @@ impl Descent {
                     earlier.push_front(std::mem::replace(&mut stage, lowered));
                     earlier.truncate(RETREATS);
                 }
-                None => match earlier.pop_front().filter(|_| retreats < RETREATS) {
-                    Some(before) => (stage, retreats) = (before, retreats + 1),
-                    None => return Ok(None),
-                },
+                None => {
+                    // Where many regions have run up the cost, the last few are not to blame. A body is slow to redo.
+                    let is_hopeless = (is_nested && retreats > 0) || (is_too_costly && earlier.len() > RETREATS / 3);
+                    let before = std::iter::from_fn(|| earlier.pop_front()).find(|stage: &Stage| stage.tries < TRIES);
+                    let Some(before) = before.filter(|_| retreats < RETREATS && !is_hopeless) else { return Ok(None) };
+                    (stage, retreats) = (before, retreats + 1);
+                }
             }
         }
     }
@@ -153,14 +158,14 @@ impl Descent {
             let held = candidate.estimate.held;
             match self.apply(stage, candidate, settings, aim) {
                 Ok(lowered) => {
-                    stage.max_held = held - held / 8;
+                    (stage.max_held, stage.tries) = (held - held / 8, stage.tries + 1);
                     return Some(lowered);
                 }
                 Err(error) => reason = error.message().into(),
             }
         }
         // The step that forced a retreat is the obstacle.
-        if stage.max_held == u64::MAX { self.give_up(terrain, Some(step), reason) } else { None }
+        if stage.tries == 0 { self.give_up(terrain, Some(step), reason) } else { None }
     }
 
     fn best_region(&mut self, stage: &Stage, mut growth: Growth, settings: &Settings, aim: Aim) -> Option<Candidate> {
