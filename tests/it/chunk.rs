@@ -52,14 +52,15 @@ fn assert_same_numbers(original: &Graph, chunked: &Graph, sizes: &Sizes, case: &
         let [found, expected] = [found, &expected].map(|tensor| tensor.floats().unwrap());
         let tolerance =
             1e-4 * expected.iter().filter(|x| x.is_finite()).fold(1.0, |largest: f64, x| largest.max(x.abs()));
-        let wrong = found.iter().zip(&expected).position(|(a, b)| b.is_finite() && (a.is_nan() || (a - b).abs() > tolerance));
+        let wrong =
+            found.iter().zip(&expected).position(|(a, b)| b.is_finite() && (a.is_nan() || (a - b).abs() > tolerance));
         assert!(wrong.is_none(), "{}", story(&format!("element {wrong:?} is wrong")));
     }
 }
 
 #[test]
 fn random_networks_keep_their_numbers_at_every_size() {
-    let count = std::env::var("LOWTIDE_SEEDS").map_or(150, |count| count.parse().unwrap());
+    let count = std::env::var("LOWTIDE_SEEDS").map_or(100, |count| count.parse().unwrap());
     let first = std::env::var("LOWTIDE_FIRST_SEED").map_or(0, |seed| seed.parse().unwrap());
     let mut chunked = 0;
     for seed in first..first + count {

@@ -2,7 +2,7 @@
 //!
 //! It goes from the last step to the first. A later region may rebuild a value rather than wait for it, which shortens
 //! that value's life and so spares the steps before it. Where a step cannot be lowered at a bearable cost, the
-//! regions after it may be waiting for too much, so they are taken back one by one and made to hold less.
+//! regions after it may be waiting for too much, so they are taken back one by one and made to hold less or cover more.
 
 use std::collections::VecDeque;
 
@@ -28,7 +28,7 @@ const WORK_PER_STEP: u64 = 6_000;
 
 /// How many regions one descent may take back, and how many it tries at one stage.
 const RETREATS: usize = 12;
-const TRIES: usize = 3;
+const TRIES: usize = 4;
 
 /// How often a region is built again with smaller chunks, where the estimate of its body was too low.
 const CORRECTIONS: usize = 3;
@@ -54,15 +54,25 @@ pub(super) struct Aim {
 struct Stage {
     graph: Graph,
     terrain: Terrain,
-    /// The next region must hold fewer bytes than this of earlier values.
-    max_held: u64,
-    tries: usize,
+    /// Of each region that was tried here, the bytes that it held of earlier values, and those that it took off.
+    tried: Vec<(u64, u64)>,
+}
+
+impl Stage {
+    /// Whether a region would leave the steps before it an easier task than each that has failed them.
+    fn is_new(&self, held: u64, excess: u64) -> bool {
+        self.tried
+            .iter()
+            .all(|&(old_held, old_excess)| held < old_held - old_held / 8 || excess > old_excess + old_excess / 16)
+    }
 }
 
 struct Candidate {
     region: Region,
     estimate: Estimate,
     size: u64,
+    /// The bytes by which its steps are above the level, in all.
+    excess: u64,
     /// Whether it reaches the level only if its body is chunked too, and its cost for each byte that it takes off.
     rank: (bool, f64),
 }
@@ -79,7 +89,7 @@ impl Descent {
     }
 
     fn stage(&mut self, graph: Graph, settings: &Settings, aim: Aim) -> Stage {
-        Stage { terrain: self.survey(&graph, settings, aim.counting), graph, max_held: u64::MAX, tries: 0 }
+        Stage { terrain: self.survey(&graph, settings, aim.counting), graph, tried: Vec::new() }
     }
 
     /// The graph with no step above the level, and its peak.
@@ -90,7 +100,9 @@ impl Descent {
             let terrain = &stage.terrain;
             let step = (0..terrain.costs.len()).rfind(|&step| terrain.levels[step] > aim.level);
             let is_too_costly = terrain.costs.iter().sum::<f64>() > aim.max_cost;
-            let is_nested = step.is_some_and(|step| !terrain.node(step).bodies.is_empty() && terrain.graph.site(terrain.id(step)).group().is_none());
+            let is_nested = step.is_some_and(|step| {
+                !terrain.node(step).bodies.is_empty() && terrain.graph.site(terrain.id(step)).group().is_none()
+            });
             let lowered = match step {
                 _ if is_too_costly => self.give_up(terrain, step, "smaller chunks would cost more than is allowed"),
                 None => return Ok((terrain.peak() <= aim.level).then(|| (stage.graph, stage.terrain.peak()))),
@@ -107,7 +119,8 @@ impl Descent {
                 None => {
                     // Where many regions have run up the cost, the last few are not to blame. A body is slow to redo.
                     let is_hopeless = (is_nested && retreats > 0) || (is_too_costly && earlier.len() > RETREATS / 3);
-                    let before = std::iter::from_fn(|| earlier.pop_front()).find(|stage: &Stage| stage.tries < TRIES);
+                    let before =
+                        std::iter::from_fn(|| earlier.pop_front()).find(|stage: &Stage| stage.tried.len() < TRIES);
                     let Some(before) = before.filter(|_| retreats < RETREATS && !is_hopeless) else { return Ok(None) };
                     (stage, retreats) = (before, retreats + 1);
                 }
@@ -141,7 +154,7 @@ impl Descent {
         Ok(Some(self.stage(graph, settings, aim)))
     }
 
-    /// Chunks the best region around a step, and notes that another try at this stage must hold less.
+    /// Chunks the best region around a step that has not been tried.
     fn lower(&mut self, stage: &mut Stage, step: usize, settings: &Settings, aim: Aim) -> Option<Stage> {
         let (terrain, mut candidates) = (&stage.terrain, Vec::new());
         for seed in terrain.seeds(step) {
@@ -155,17 +168,17 @@ impl Descent {
             _ => "along each of its axes, what must stay whole is too large".into(),
         };
         for candidate in candidates {
-            let held = candidate.estimate.held;
+            let traits = (candidate.estimate.held, candidate.excess);
             match self.apply(stage, candidate, settings, aim) {
                 Ok(lowered) => {
-                    (stage.max_held, stage.tries) = (held - held / 8, stage.tries + 1);
+                    stage.tried.push(traits);
                     return Some(lowered);
                 }
                 Err(error) => reason = error.message().into(),
             }
         }
         // The step that forced a retreat is the obstacle.
-        if stage.tries == 0 { self.give_up(terrain, Some(step), reason) } else { None }
+        if stage.tried.is_empty() { self.give_up(terrain, Some(step), reason) } else { None }
     }
 
     fn best_region(&mut self, stage: &Stage, mut growth: Growth, settings: &Settings, aim: Aim) -> Option<Candidate> {
@@ -181,13 +194,21 @@ impl Descent {
         };
         let (mut best, mut verdict) = (None::<Candidate>, judge(&growth.region));
         loop {
-            if let Some((estimate, excess @ 1..)) = verdict.filter(|(estimate, _)| estimate.held < stage.max_held) {
+            if let Some((estimate, excess @ 1..)) =
+                verdict.filter(|(estimate, excess)| stage.is_new(estimate.held, *excess))
+            {
                 let size = estimate.size_for(aim.level);
                 let rank = (size.is_none(), estimate.extra_cost(size.unwrap_or(1)) / excess as f64);
                 if (size.is_some() || estimate.leaves_room(aim.level))
                     && best.as_ref().is_none_or(|best| rank < best.rank)
                 {
-                    best = Some(Candidate { region: growth.region.clone(), estimate, size: size.unwrap_or(1), rank });
+                    best = Some(Candidate {
+                        region: growth.region.clone(),
+                        estimate,
+                        size: size.unwrap_or(1),
+                        excess,
+                        rank,
+                    });
                 }
             }
             let is_stale = |best: &Candidate| growth.region.count > 2 * best.region.count + PATIENCE;
