@@ -228,8 +228,12 @@ def test_a_stale_type_in_the_file_is_not_believed(optimize):
     np.testing.assert_equal(outputs(result.SerializeToString(), {"x": floats(5)}), [[5]])
 
 
-def test_the_names_of_inner_dimensions_are_kept(optimize):
-    model = parse("g (float[n, 2] x) => (float[n, 2] y) <float[unk, 2] a> { a = Relu(x)  y = Exp(a) }")
+def test_the_runtime_is_told_of_inner_shapes_what_the_original_told_it(optimize):
+    model = parse("""g (float[n, 2] x) => (float[n, 2] y) <float[unk, 2] a, float[] b> {
+        a = Relu(x)
+        b = Sin(a)
+        y = Exp(b)
+    }""")
     result, _ = optimize(model, {"x": floats(3, 2)}, flags=["--dim=n=5"])
     assert result.graph.value_info == model.graph.value_info
 

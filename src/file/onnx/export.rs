@@ -130,8 +130,10 @@ impl Exporter {
                 let (name, ty) = (&entry.outputs[index], graph.type_of(value));
                 if let Some(declared) = declared(name)?.filter(|declared| allows(declared, ty)) {
                     out.value_info.push(info(name, &declared)?);
-                } else if infos.0.contains_key(name) || (ty.dtype != DType::Opaque && !graph.infers_types(id)) {
+                } else if ty.dtype != DType::Opaque && !graph.infers_types(id) {
                     out.value_info.push(info(name, ty)?);
+                } else if let Some(shapeless) = infos.0.get(name) {
+                    out.value_info.push(ValueInfo { name: name.clone(), ..unpack(shapeless)? });
                 }
             }
             let within = |error: Error| error.within(format!("{} `{}`", node.op, graph.label(id)));
