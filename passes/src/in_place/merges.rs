@@ -20,14 +20,16 @@ pub(super) struct Decision {
 }
 
 /// The decisions for a graph that has its safe views, and the reason for each overwrite that was not made.
-pub(super) fn decide(analyses: &Analyses) -> (IdMap<NodeId, Decision>, Vec<(NodeId, String)>) {
+pub(super) fn decide(analyses: &Analyses, assembles: bool) -> (IdMap<NodeId, Decision>, Vec<(NodeId, String)>) {
     let mut merges = Merges::new(analyses);
     let order = analyses.graph().order();
     order.iter().for_each(|&id| merges.overwrite(id, true));
     for &id in &order {
         merges.overwrite(id, false);
         merges.view_parts(id);
-        merges.assemble(id);
+        if assembles {
+            merges.assemble(id);
+        }
     }
     let refusals = order.into_iter().filter_map(|id| Some((id, merges.refusal(id)?))).collect();
     (merges.decisions, refusals)

@@ -29,7 +29,7 @@ impl Pass for InPlace {
     fn run(&self, cx: &mut Context) -> Result<()> {
         cx.run_on_bodies(self)?;
         let graph = with_safe_views(cx.graph(), cx.settings());
-        let (decisions, refusals) = merges::decide(&Analyses::new(&graph, cx.settings()));
+        let (decisions, refusals) = merges::decide(&Analyses::new(&graph, cx.settings()), true);
         refusals.into_iter().for_each(|(id, reason)| cx.remark(id, format!("not run in place: {reason}")));
 
         // Old and new decisions may not be sound together, so the old ones go first.
@@ -63,6 +63,8 @@ impl Pass for InPlace {
 }
 
 /// The graph with the sharing that this pass would decide, for passes that count on it.
+///
+/// Nothing is assembled in place. That holds bytes early to lower a later step, and pays only while that step is high.
 pub(crate) fn with_sharing(graph: &Graph, settings: &Settings) -> Graph {
     let mut graph = with_safe_views(graph, settings);
     for id in graph.order() {
@@ -72,7 +74,7 @@ pub(crate) fn with_sharing(graph: &Graph, settings: &Settings) -> Graph {
             }
         }
     }
-    let (decisions, _) = merges::decide(&Analyses::new(&graph, settings));
+    let (decisions, _) = merges::decide(&Analyses::new(&graph, settings), false);
     for id in graph.order() {
         graph.edit().set_sharing(id, decisions[id].shares.clone(), decisions[id].assembled.iter().copied());
     }
