@@ -218,7 +218,7 @@ fn claims(entry: &NodeEntry) -> Result<Claims, Fault> {
         return refuse("cost", "a cost must be at least 0, and below 1e100");
     } else if entry.workspace > 0 && entry.outputs.iter().all(String::is_empty) {
         return refuse("workspace", "a node with a workspace needs an output to name it by");
-    } else if !has_first_output && !(entry.may_overwrite.is_empty() && entry.assembles.is_empty()) {
+    } else if !has_first_output && entry.may_overwrite.len() + entry.assembles.len() > 0 {
         return refuse("out", "the node has no first output to take its operands' bytes");
     }
     let mut claims = Claims::default();

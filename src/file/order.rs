@@ -40,7 +40,7 @@ impl Document {
     pub fn definitions(&self) -> Result<FxHashMap<&str, Option<usize>>, Fault> {
         let mut definitions = FxHashMap::default();
         let mut define = |name, node| match definitions.insert(name, node) {
-            _ if name == "" => Err(Error::new("an input or a weight needs a name")),
+            _ if str::is_empty(name) => Err(Error::new("an input or a weight needs a name")),
             Some(_) => Err(Error::new(format!("the value `{name}` is defined twice"))),
             None => Ok(()),
         };

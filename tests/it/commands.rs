@@ -119,3 +119,13 @@ fn debugging_flags_show_what_the_passes_do() {
 fn passes_are_listed_with_their_options() {
     Folder::new().run(&["passes"]).exits(0).says("max_nodes").says("liveness").says("arena");
 }
+
+#[test]
+fn values_without_elements_are_the_same_however_they_were_computed() {
+    let (folder, text) = (
+        Folder::new(),
+        r#"(inputs: [(name: "x", type: "f32[0, 3]")], nodes: [(op: "Neg", in: ["x"], out: ["y"])], outputs: ["y"])"#,
+    );
+    folder.write("neg.ron", text).write("exp.ron", text.replace("Neg", "Exp"));
+    folder.run(&["verify", "neg.ron", "exp.ron"]).exits(0).says("proved");
+}

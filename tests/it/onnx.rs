@@ -266,7 +266,7 @@ fn writing_onnx_claims_no_saving_from_a_plan() {
     let (folder, tour) = (Folder::new(), repo("examples/tour.ron"));
     for passes in [&[][..], &["-p", "fuse,in-place,place"]] {
         let run = folder.run(&[&["opt", &tour, "-o", "m.onnx", "--format", "json"], passes].concat()).exits(0).json();
-        let written = folder.run(&["report", "m.onnx", "--format", "json"]).exits(0).json();
+        let written = folder.run(&["report", "m.onnx", "--target=onnxruntime", "--format", "json"]).exits(0).json();
         assert_eq!(run["assumptions"]["target"], "onnxruntime");
         assert_eq!(run["after"]["peak_memory_usage"], written["before"]["peak_memory_usage"]);
     }

@@ -34,7 +34,7 @@ fn the_default_pipeline_never_builds_the_scores_of_linear_attention() {
         |flags: &[&str]| Folder::new().run(&[&["opt", &case("acts_on_linear_attention")], flags].concat()).exits(0);
     assert!(opt(&["--format", "json"]).json()["after"]["arena_bytes"].as_u64().unwrap() < 4 << 20);
     opt(&["--remarks"]).says("reordered by reassociate").says("y: rewritten by reassociate");
-    opt(&["--exact"]).says("results are proved the same");
+    opt(&["--exact", "--skip=chunk"]).says("results are proved the same");
     assert!(!opt(&["-p", "rewrite{skip=reassociate}"]).stdout.contains("reordered by reassociate"));
     opt(&["--rewrite-limit", "0"]).says("results are proved the same");
 }

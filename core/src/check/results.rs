@@ -7,7 +7,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Attrs, Graph, IdMap, Known, Node, NodeId, Origin, Tensor, Type, ValueId};
+use crate::ir::{Attrs, DType, Graph, IdMap, Known, Node, NodeId, Origin, Tensor, Type, ValueId};
 use crate::{Result, bail, ensure};
 
 type Number = u32;
@@ -25,6 +25,8 @@ enum Key<'a> {
         version: usize,
     },
     Known(&'a Type, &'a Known),
+    /// A value without elements, however it was computed.
+    Empty(&'a Type),
     Step {
         op: &'a str,
         attrs: &'a Attrs,
@@ -78,13 +80,17 @@ impl<'a> Numbering<'a> {
     }
 
     fn known(&mut self, graph: &'a Graph, value: ValueId) -> Option<Number> {
+        let ty = graph.type_of(value);
+        if ty.elements() == 0 && ty.dtype != DType::Opaque {
+            return Some(self.number(Key::Empty(ty)));
+        }
         let folded = graph.fact(value).data().and_then(|data| {
             self.graphs[..self.old_graphs].iter().find_map(|(old, numbers)| {
                 let namesake = old.find(graph.name_of(value)).filter(|&other| old.fact(other).data().is_none())?;
                 (old.constant(namesake)? == *data).then_some(numbers[namesake])
             })
         });
-        folded.or_else(|| graph.fact(value).settled().map(|known| self.number(Key::Known(graph.type_of(value), known))))
+        folded.or_else(|| graph.fact(value).settled().map(|known| self.number(Key::Known(ty, known))))
     }
 
     fn weight(&mut self, graph: &'a Graph, value: ValueId) -> Number {

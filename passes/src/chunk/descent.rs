@@ -79,7 +79,7 @@ struct Candidate {
 
 impl Descent {
     pub fn survey(&mut self, graph: &Graph, settings: &Settings, counting: Counting) -> Terrain {
-        let mut planned = if self.will_share { with_sharing(graph, settings) } else { graph.clone() };
+        let mut planned = if self.will_share { with_sharing(graph, settings, false) } else { graph.clone() };
         if !self.will_share {
             planned.edit().clear_storage();
             settings.target.settle(&mut planned);

@@ -64,17 +64,17 @@ impl Pass for InPlace {
 
 /// The graph with the sharing that this pass would decide, for passes that count on it.
 ///
-/// Nothing is assembled in place. That holds bytes early to lower a later step, and pays only while that step is high.
-pub(crate) fn with_sharing(graph: &Graph, settings: &Settings) -> Graph {
+/// Assembling in place can be left out. It holds bytes early to lower a later step, and pays only while that step is high.
+pub(crate) fn with_sharing(graph: &Graph, settings: &Settings, assembles: bool) -> Graph {
     let mut graph = with_safe_views(graph, settings);
     for id in graph.order() {
         for (name, body) in graph.node(id).bodies.clone() {
             if graph.site(id).group().is_none() {
-                graph.edit().set_body(id, &name, with_sharing(&body, &settings.for_body()));
+                graph.edit().set_body(id, &name, with_sharing(&body, &settings.for_body(), assembles));
             }
         }
     }
-    let (decisions, _) = merges::decide(&Analyses::new(&graph, settings), false);
+    let (decisions, _) = merges::decide(&Analyses::new(&graph, settings), assembles);
     for id in graph.order() {
         graph.edit().set_sharing(id, decisions[id].shares.clone(), decisions[id].assembled.iter().copied());
     }

@@ -74,7 +74,7 @@ pub struct Judge {
 
 impl Judge {
     pub fn measure(&self, graph: &Graph) -> Measure {
-        let shared = self.counts_on_sharing.then(|| with_sharing(graph, &self.settings));
+        let shared = self.counts_on_sharing.then(|| with_sharing(graph, &self.settings, true));
         let bare = Analyses::new(graph, &self.settings);
         let shared = shared.as_ref().map(|graph| Analyses::new(graph, &self.settings));
         let analyses = shared.as_ref().unwrap_or(&bare);
