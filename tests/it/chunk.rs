@@ -104,6 +104,26 @@ fn a_mean_over_uneven_chunks_weighs_each_by_its_length() {
 }
 
 #[test]
+fn a_total_that_is_used_midway_does_not_split_its_region() {
+    let original = graph(
+        r#"(
+        inputs: [(name: "x", type: "f32[1009, 1]"), (name: "w", type: "f32[1, 64]")],
+        nodes: [
+            (op: "Mul", in: ["x", "w"], out: ["wide"]),
+            (op: "ReduceSum", in: ["wide"], out: ["total"]),
+            (op: "Neg", in: ["total"], out: ["loss"]),
+            (op: "Exp", in: ["wide"], out: ["e"]),
+            (op: "ReduceMean", in: ["e"], out: ["y"]),
+        ],
+        outputs: ["loss", "y"],
+    )"#,
+    );
+    let outcome = optimize(&original, "chunk", &within(10.0));
+    assert_eq!((outcome.fits(), regions(&outcome.graph)), (true, 1));
+    assert_same_numbers(&original, &outcome.graph, original.sizes(), "two totals");
+}
+
+#[test]
 fn exact_arithmetic_forbids_accumulating() {
     let accumulates = |exact| {
         let mut settings = within(2.0);

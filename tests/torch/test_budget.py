@@ -136,7 +136,7 @@ def test_the_report_and_the_graph_reach_the_user(tmp_path):
     assert "target torch" in str(plan) and "<iframe" in plan._repr_html_()
     plan.save_graph(tmp_path / "step.ron")
     assert 'op: "aten.addmm.default"' in (tmp_path / "step.ron").read_text()
-    again = lowtide.optimize(tmp_path / "step.ron", target="torch", budget="6MiB", exact=True, effort="low")
+    again = lowtide.optimize(tmp_path / "step.ron", target="torch", budget="6MiB", skip="chunk", effort="low")
     assert again.peak_bytes == plan.peak_bytes
 
 

@@ -1,6 +1,7 @@
 //! What a region would be as one node: its operands and outputs, the steps around it, and its halo.
 //!
 //! The other steps in its span run before it if it needs them or they came before its seed, and otherwise after it.
+//! Those that only carry on from a total of its chunks run after it wherever they came.
 //! A member whose result such an early step needs stays in the graph as well, and is computed again in each chunk. That
 //! is how a mask or a skip connection is rebuilt where it is used, rather than held.
 
@@ -66,8 +67,23 @@ impl Outline {
         self.span().filter(|&step| self.fate(step).is_in_body)
     }
 
+    /// For each step from the start to the seed, whether it depends on a result that a member accumulates.
+    fn awaiting_totals(&self, terrain: &Terrain, region: &Region) -> Vec<bool> {
+        let mut awaits = vec![false; region.seed - self.start];
+        for step in self.start..region.seed {
+            let is_awaited = |value| {
+                terrain.step_of(value).filter(|&source| source >= self.start).is_some_and(|source| {
+                    let is_total = region.members.contains_key(&source) && region.cut_of(terrain, value).is_none();
+                    is_total || awaits[source - self.start]
+                })
+            };
+            awaits[step - self.start] = terrain.node(step).reads().any(|(_, value)| is_awaited(value));
+        }
+        awaits
+    }
+
     fn decide_fates(&mut self, terrain: &Terrain, region: &Region) {
-        let mut effects_are_early = false;
+        let (awaits, mut effects_are_early) = (self.awaiting_totals(terrain, region), false);
         for step in self.span().rev() {
             let (node, mut fate, member) = (terrain.node(step), self.fate(step), region.member(step));
             if let Some(member) = member.filter(|_| !fate.is_early) {
@@ -79,7 +95,7 @@ impl Outline {
                 }
             } else if member.is_none() {
                 let is_effect = !terrain.graph.site(terrain.id(step)).is_pure();
-                fate.is_early |= step < region.seed || (is_effect && effects_are_early);
+                fate.is_early |= (step < region.seed && !awaits[step - self.start]) || (is_effect && effects_are_early);
                 effects_are_early |= is_effect && fate.is_early;
             }
             self.fates[step - self.start] = fate;

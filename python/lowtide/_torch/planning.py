@@ -59,7 +59,10 @@ def _search(
 ) -> tuple[_Attempt, int | None]:
     """The better of a plan that keeps eager mode's bits and one with chunks, and the budget in bytes."""
     limit = _probing_limit(options)
-    best = _attempt(describe(joint, present, is_restart, limit), {**options, "exact": True})
+    # A kernel may round differently for another number of rows, so no chunk at all is sure to keep the bits.
+    skipped = options.get("skip") or []
+    unchunked = {**options, "skip": ["chunk", *([skipped] if isinstance(skipped, str) else skipped)]}
+    best = _attempt(describe(joint, present, is_restart, limit), unchunked)
     budget = (best.report.data.get("budget") or {}).get("bytes")
     is_cheap = best.cost <= best.report["before"]["cost"] * (1 + _PRICE_OF_BITS)
     if not options.get("exact") and not (budget and best.peak <= budget and is_cheap):
