@@ -73,7 +73,7 @@ impl Outline {
         for step in self.start..region.seed {
             let is_awaited = |value| {
                 terrain.step_of(value).filter(|&source| source >= self.start).is_some_and(|source| {
-                    let is_total = region.members.contains_key(&source) && region.cut_of(terrain, value).is_none();
+                    let is_total = region.member(source).is_some() && region.cut_of(terrain, value).is_none();
                     is_total || awaits[source - self.start]
                 })
             };
