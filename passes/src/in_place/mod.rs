@@ -13,7 +13,7 @@ use lowtide_core::op::Site;
 use lowtide_core::pass::{Context, Pass};
 use lowtide_core::{Result, Settings, register_pass};
 use serde::{Deserialize, Serialize};
-pub(crate) use views::with_safe_views;
+use views::with_safe_views;
 
 #[derive(Default, Serialize, Deserialize)]
 struct InPlace;
@@ -62,10 +62,8 @@ impl Pass for InPlace {
     }
 }
 
-/// The graph with the sharing that this pass would decide, for passes that count on it.
-///
-/// Assembling in place can be left out. It holds bytes early to lower a later step, and pays only while that step is high.
-pub(crate) fn with_sharing(graph: &Graph, settings: &Settings, assembles: bool) -> Graph {
+/// The graph with its safe views, and with all the sharing that this pass would decide in its subgraphs.
+pub(crate) fn with_settled_sharing(graph: &Graph, settings: &Settings, assembles: bool) -> Graph {
     let mut graph = with_safe_views(graph, settings);
     for id in graph.order() {
         for (name, body) in graph.node(id).bodies.clone() {
@@ -74,6 +72,14 @@ pub(crate) fn with_sharing(graph: &Graph, settings: &Settings, assembles: bool) 
             }
         }
     }
+    graph
+}
+
+/// The graph with the sharing that this pass would decide, for passes that count on it.
+///
+/// Assembling in place can be left out. It holds bytes early to lower a later step, and pays only while that step is high.
+pub(crate) fn with_sharing(graph: &Graph, settings: &Settings, assembles: bool) -> Graph {
+    let mut graph = with_settled_sharing(graph, settings, assembles);
     let (decisions, _) = merges::decide(&Analyses::new(&graph, settings), assembles);
     for id in graph.order() {
         graph.edit().set_sharing(id, decisions[id].shares.clone(), decisions[id].assembled.iter().copied());

@@ -9,7 +9,7 @@ use lowtide_core::ir::{BufferId, Graph, IdMap, Layout, NodeId, Share, ValueId};
 use lowtide_core::pass::Context;
 
 use super::search::{Problem, Task, Tensor, simulate};
-use crate::in_place::{takeable, with_safe_views};
+use crate::in_place::{takeable, with_settled_sharing};
 
 /// The most tensors behind a free value. Past that, a chain of views would make the lists grow with its length.
 const MAX_NEEDS: usize = 8;
@@ -37,7 +37,7 @@ impl Tasks {
     pub fn of(cx: &Context, frees_views: bool) -> Self {
         let will_share = cx.runs_later("in-place");
         let graph = if will_share {
-            with_safe_views(cx.graph(), cx.settings())
+            with_settled_sharing(cx.graph(), cx.settings(), true)
         } else {
             let mut unshared = cx.graph().clone();
             unshared.edit().clear_sharing();

@@ -45,10 +45,10 @@ def _results(node: Node) -> nodes.Results:
 
 
 def _sum_then_divide(graph: Graph, loss: Node) -> None:
-    """A mean's divisor comes from the targets alone, so the gradient of a row need not wait for the other rows."""
+    """The total weight comes from the targets alone, so the gradient of a row need not wait for the other rows."""
     _, target, weight, reduction, ignored = loss.args
-    scalar, rows = nodes.layout(loss), nodes.layout(target)
-    if reduction != axes.REDUCE_MEAN or not rows.shape:
+    scalar, rows = replace(nodes.layout(loss), shape=(), strides=()), nodes.layout(target)
+    if not rows.shape:
         return
     rows = rows.packed([0])
     with graph.inserting_before(loss):
@@ -60,14 +60,15 @@ def _sum_then_divide(graph: Graph, loss: Node) -> None:
             )
             shares = nodes.add(graph, aten.mul.Tensor, (shares, counts), nodes.layout(shares))
         divisor = nodes.add(graph, aten.sum.default, (shares,), scalar, dtype=scalar.dtype)
-    loss.update_arg(3, axes.REDUCE_SUM)
     for member in list(loss.users):
-        if member.args[1] == 0:
+        if member.args[1] == 1:
+            member.replace_all_uses_with(divisor)
+        elif reduction == axes.REDUCE_MEAN:
             with graph.inserting_after(member):
                 mean = nodes.add(graph, aten.div.Tensor, (member, divisor), scalar)
             member.replace_all_uses_with(mean, lambda user, mean=mean: user is not mean)
-        else:
-            member.replace_all_uses_with(divisor)
+    if reduction == axes.REDUCE_MEAN:
+        loss.update_arg(3, axes.REDUCE_SUM)
 
 
 def _shorten_view(graph: Graph, view: Node) -> None:
