@@ -4,6 +4,9 @@ use lowtide_core::ir::{DType, Dim, Editor, Graph, Node, NodeId, Operation, Outpu
 use lowtide_core::{Error, Result, bail};
 use rustc_hash::FxHashMap;
 
+/// The first opset that has every op used here, in the form in which it is used.
+pub(crate) const FIRST_OPSET: u32 = 11;
+
 pub(crate) struct Builder<'a, 'g> {
     pub edit: &'a mut Editor<'g>,
     /// The node before which the new ones go; without one they go last.
@@ -55,10 +58,17 @@ impl<'a, 'g> Builder<'a, 'g> {
 
     pub fn reshape(&mut self, data: ValueId, shape: &[Dim]) -> Result<ValueId> {
         let mut node = Node::new("Reshape", [data, self.list(shape)?]);
-        if self.graph().opset() >= 14 && shape.iter().any(|dim| dim.fixed().is_none()) {
-            node = node.with_attr("allowzero", 1);
+        if shape.iter().any(|dim| dim.fixed().is_none()) {
+            self.take_zeros_literally(&mut node);
         }
         self.value(node)
+    }
+
+    /// Makes a 0 in a computed shape mean an empty axis. Before opset 14, `Reshape` cannot be told that.
+    pub fn take_zeros_literally(&self, node: &mut Node) {
+        if node.op == "Reshape" && self.graph().opset() >= 14 {
+            node.attrs.insert("allowzero".into(), 1.into());
+        }
     }
 
     /// The first `length` elements along an axis.

@@ -25,7 +25,7 @@ use lowtide_core::Error;
 
 use crate::report::printable;
 
-/// Makes tensor graphs need less memory, and proves that they still compute the same.
+/// Makes tensor graphs need less memory, and checks that they still compute the same.
 #[derive(Parser)]
 #[command(
     name = "lowtide",

@@ -47,7 +47,7 @@ impl Verify {
         };
         let check = Check::new(&storage, &results);
         print(&match self.format {
-            Form::Text => format!("Checked: {}.\n", printable(&check.summary)),
+            Form::Text => check.to_text("", "--numeric"),
             Form::Json => json(&serde_json::json!({"version": VERSION, "check": check}))?,
         })?;
         Ok((storage.is_ok() && matches!(results, Ok(Results::Proved | Results::Tested { .. }))).into())

@@ -48,7 +48,7 @@ pub(crate) fn savings(analyses: &Analyses) -> Vec<Saving> {
             let extra =
                 now.cost.zip(then.cost).map(|(now, then)| 100.0 * (then / now - 1.0)).filter(|extra| *extra >= 0.05);
             let price = extra.map(|extra| format!(", for {extra:.1}% more cost")).unwrap_or_default();
-            savings.extend((bytes > 0).then(|| Saving {
+            savings.extend((bytes > now.peak / 1000).then(|| Saving {
                 bytes,
                 advice: format!("{what} would save {}{price} ({how}).", format_bytes(bytes)),
             }));

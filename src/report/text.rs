@@ -2,7 +2,7 @@
 
 use lowtide_core::units::{format_bytes, format_count};
 
-use super::{MemoryAnalysis, Report, Table, printable};
+use super::{Check, MemoryAnalysis, Report, Table, printable};
 
 const SHOWN_AT_PEAK: usize = 6;
 
@@ -42,6 +42,15 @@ pub(crate) fn titled(title: &str, table: &Table) -> String {
     if rows.is_empty() { rows } else { format!("  {}\n{rows}", printable(title)) }
 }
 
+impl Check {
+    /// `flag` is the one that would test results which are not proved.
+    pub fn to_text(&self, indent: &str, flag: &str) -> String {
+        let advice =
+            (self.results == "unchecked").then(|| format!("{indent}{flag} runs both graphs and compares them.\n"));
+        format!("{indent}Checked: {}.\n{}", printable(&self.summary), advice.unwrap_or_default())
+    }
+}
+
 impl Report {
     /// One screen. The remarks about single nodes are in it only if `with_remarks`.
     pub fn to_text(&self, with_remarks: bool) -> String {
@@ -58,7 +67,7 @@ impl Report {
                 self.passes().iter().flat_map(|pass| pass.remark_lines(with_remarks)).chain(self.hint(with_remarks)),
             ),
             section("Notes", self.caveats()),
-            self.check.iter().map(|check| format!("  Checked: {}.\n", printable(&check.summary))).collect(),
+            self.check.iter().map(|check| check.to_text("  ", "--check numeric")).collect(),
         ];
         sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
     }

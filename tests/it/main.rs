@@ -5,6 +5,7 @@ mod chunk;
 mod commands;
 mod common;
 mod manager;
+mod manual;
 mod onnx;
 mod place;
 mod plugins;

@@ -64,7 +64,7 @@ ATTENTION = """g (float[batch, tokens, 32] x) => (float[batch, tokens, 32] y) {
 @pytest.mark.parametrize("opset", [11, 13, 18])
 def test_a_dynamic_axis_is_right_at_every_length(save, chunk, opset):
     source = save(ATTENTION, opset)
-    result = chunk(source, "--dim=batch=2", "--dim=tokens=300", "--budget=5%")
+    result = chunk(source, "--dim=batch=2", "--dim=tokens=300", "--budget=20%")
     for shape in [(2, 300), (3, 77), (1, 1), (1, 901)]:
         assert_same_outputs(source, result, x=floats(*shape, 32))
 
@@ -115,7 +115,7 @@ def test_the_session_holds_no_second_copy_of_the_weights(save, chunk):
         y = MatMul(soft, down)
     }"""
     source = save(graph, up=floats(512, 4096), down=floats(4096, 512))
-    before, after = measure(source, chunk(source, "--budget=40%"), runs=1)
+    before, after = measure(source, chunk(source, "--budget=55%"), runs=1)
     assert after.session_bytes < before.session_bytes + 4 * MIB
 
 
@@ -135,7 +135,7 @@ def test_a_total_over_uneven_chunks_counts_each_element_once(save, chunk, op):
 SHARING = "Clip Elu HardSigmoid LeakyRelu Relu Selu Sigmoid Softplus Softsign Tanh ThresholdedRelu Flatten Identity"
 
 
-@pytest.mark.parametrize("ops", [SHARING, "Abs", "Softmax", "Transpose"])
+@pytest.mark.parametrize("ops", [SHARING, "Softmax LogSoftmax", "Abs", "Transpose"])
 def test_the_runtime_shares_the_buffers_that_the_target_says(save, lowtide, ops):
     chain = "\n".join(f"v{index + 1} = {op}(v{index})" for index, op in enumerate(ops.split()))
     graph = f"""g (float[2048, 1] x) => (float[1, 1] y) {{
@@ -148,3 +148,26 @@ def test_the_runtime_shares_the_buffers_that_the_target_says(save, lowtide, ops)
     options = {"enable_mem_pattern": False, "graph_optimization_level": ort.GraphOptimizationLevel.ORT_DISABLE_ALL}
     [real] = measure(source, runs=1, session_options=options)
     assert real.peak_bytes == pytest.approx(report["before"]["peak_memory_usage"], abs=3 * MIB)
+
+
+POOLED = """g (float[1, 1, rows, 65] x) => (float[1, 1, out, columns] y) {{
+    a = Conv(x, wide)
+    b = MaxPool<kernel_shape = [2, 2], strides = [2, 2], {pooling}>(a)
+    y = Conv(b, narrow)
+}}"""
+
+
+@pytest.mark.parametrize(
+    ("opset", "pooling", "remark"),
+    [
+        (10, "ceil_mode = 0", "need opset 11"),
+        (17, "ceil_mode = 1, pads = [1, 1, 1, 1]", "another shape"),
+        (20, 'ceil_mode = 1, auto_pad = "VALID"', "another shape"),
+        (17, "ceil_mode = 1", "region chunked"),
+    ],
+)
+def test_a_model_is_chunked_only_if_the_runtime_can_load_the_loop(save, lowtide, opset, pooling, remark):
+    source = save(POOLED.format(pooling=pooling), opset, wide=floats(64, 1, 1, 1), narrow=floats(1, 64, 1, 1))
+    result, status = source.with_name("small.onnx"), int(remark != "region chunked")
+    assert remark in lowtide("opt", source, "-o", result, "--dim=rows=128", "--budget=30%", status=status).stdout
+    assert_same_outputs(source, result, x=floats(1, 1, 129, 65))

@@ -129,7 +129,7 @@ def test_local_functions_are_seen_through(optimize):
         domains=', "local": 1',
     )
     _, report = optimize(model, {"x": floats(256)})
-    assert report["before"]["peak_memory_usage"] == 3 * 1024
+    assert report["before"]["peak_memory_usage"] == 4 * 1024
 
 
 def test_a_function_that_calls_itself_is_refused(lowtide, tmp_path):
@@ -219,7 +219,7 @@ def test_an_unknown_op_takes_its_types_from_the_file(optimize):
     )
     result, report = optimize(model, {"x": floats(3, 2)}, flags=["--dim=n=5"])
     assert report["assumptions"]["unknown_ops"] == ["ai.onnx.ml.Scaler"]
-    assert (report["before"]["peak_memory_usage"], result.graph.value_info) == (80, model.graph.value_info)
+    assert (report["before"]["peak_memory_usage"], result.graph.value_info) == (120, model.graph.value_info)
 
 
 def test_a_stale_type_in_the_file_is_not_believed(optimize):

@@ -116,6 +116,7 @@ impl Emitter<'_> {
         node.claims.workspace = (node.claims.workspace as f64 * share).ceil() as u64;
         if let Some((slot, attr)) = member.axis.shape_list {
             node.attrs.remove(attr);
+            body.builder.take_zeros_literally(node);
             node.inputs.resize(node.inputs.len().max(slot + 1), None);
             node.inputs[slot] = Some(body.shape_list(&self.chunking, ty)?);
         }

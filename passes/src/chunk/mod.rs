@@ -16,12 +16,12 @@ mod terrain;
 use descent::{Aim, Descent};
 use lowtide_core::ir::{DType, Graph, NodeId};
 use lowtide_core::pass::{Context, Pass};
-use lowtide_core::{Result, register_pass};
+use lowtide_core::{Error, Result, register_pass};
 use lowtide_ops::CHUNKED;
 use serde::{Deserialize, Serialize};
 use terrain::Counting;
 
-use crate::builder::Builder;
+use crate::builder::{Builder, FIRST_OPSET};
 
 const WORK: u64 = 4_000_000_000;
 
@@ -44,6 +44,11 @@ impl Pass for Chunk {
         let has_axes = |graph: &&Graph| graph.nodes().any(|(id, _)| !graph.site(id).axes().is_empty());
         if !cx.graph().with_bodies().iter().any(has_axes) {
             return Ok(());
+        } else if cx.graph().opset() < FIRST_OPSET {
+            cx.note(format!(
+                "chunks need opset {FIRST_OPSET} or later, to which `onnx.version_converter` can take a model"
+            ));
+            return Ok(());
         } else if cx.graph().nodes().count() > MAX_NODES {
             cx.note(format!("a graph of over {MAX_NODES} nodes is not chunked"));
             return Ok(());
@@ -56,9 +61,12 @@ impl Pass for Chunk {
             .find(is_free)
             .unwrap_or_default();
         let descent = Descent { work: cx.work(WORK), will_share: cx.runs_later("in-place"), dim, obstacle: None };
-        let mut search = Search { cx, descent, base: with_shapes_from_inputs(cx.graph()) };
+        let mut search = Search { cx, descent, base: with_shapes_from_inputs(cx.graph()), refusal: None };
         let mut plans = search.plans()?;
-        if let Some((label, reason)) = search.descent.obstacle {
+        let Search { descent, refusal, .. } = search;
+        if let Some(error) = refusal {
+            cx.note(format!("a plan was dropped, since the target cannot take it: {}", error.message()));
+        } else if let Some((label, reason)) = descent.obstacle {
             cx.note(format!("the peak is not chunked lower at `{label}`: {reason}"));
         }
 
@@ -91,6 +99,8 @@ struct Search<'a, 'c> {
     cx: &'a Context<'c>,
     descent: Descent,
     base: Graph,
+    /// Why the target could not take a plan.
+    refusal: Option<Error>,
 }
 
 impl Search<'_, '_> {
@@ -122,7 +132,7 @@ impl Search<'_, '_> {
         let plan = self.descent.reach(&self.base, self.cx.settings(), Aim { level, counting, max_cost })?;
         match plan {
             Some((plan, _)) if !self.cx.settings().target.lowering().is_empty() => {
-                let end = self.cx.outlook(plan.clone()).ok();
+                let end = self.cx.outlook(plan.clone()).map_err(|error| self.refusal = Some(error)).ok();
                 Ok(end.filter(|end| end.cost.is_none_or(|cost| cost <= max_cost)).map(|end| (plan, end.peak)))
             }
             plan => Ok(plan),

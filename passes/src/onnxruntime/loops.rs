@@ -11,10 +11,10 @@
 
 use lowtide_core::ir::{DType, Dim, Editor, Graph, IdMap, Node, NodeId, Output, Tensor, Type, ValueId};
 use lowtide_core::op::{Part, Site};
-use lowtide_core::{Error, Result, ensure};
+use lowtide_core::{Error, Result, bail, ensure};
 use lowtide_ops::Chunking;
 
-use crate::builder::Builder;
+use crate::builder::{Builder, FIRST_OPSET};
 
 /// The bytes in which the runtime collects the results of each trip, before it copies them into one.
 ///
@@ -31,9 +31,27 @@ pub(super) fn scratch(site: &Site) -> u64 {
     results.filter_map(|(index, copies)| Some(copies * site.output(index)?.bytes_at(site.sizes())?)).sum()
 }
 
+/// Whether a node pools with `ceil_mode`, in a way whose last window the specification, ONNX's shape inference and the
+/// runtime's kernel do not all count. The exact shapes of a loop would bring that to light, and the model would not load.
+fn has_disputed_shape(site: &Site) -> bool {
+    let [kernel, strides, pads] = ["kernel_shape", "strides", "pads"].map(|name| site.ints(name).unwrap_or_default());
+    let may_start_in_padding = |(axis, &length): (usize, &i64)| {
+        pads.get(kernel.len() + axis).unwrap_or(&0).saturating_add(*strides.get(axis).unwrap_or(&1)) > length
+    };
+    site.int("ceil_mode").is_some_and(|ceil_mode| ceil_mode != 0)
+        && (site.text("auto_pad").is_some_and(|mode| mode != "NOTSET")
+            || kernel.iter().enumerate().any(may_start_in_padding))
+}
+
 /// Gives the loop that takes the node's place.
 pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
     let (graph, node) = (edit.graph(), edit.graph().node(id).clone());
+    ensure!(graph.opset() >= FIRST_OPSET, "a chunked region needs opset {FIRST_OPSET} or later");
+    for graph in graph.with_bodies() {
+        if let Some((pool, _)) = graph.nodes().find(|&(id, _)| has_disputed_shape(&graph.site(id))) {
+            bail!("ONNX Runtime may infer another shape for `{}` than it computes", graph.label(pool));
+        }
+    }
     let (chunking, region) = Chunking::of(&graph.site(id)).map(|(chunking, region)| (chunking, region.clone()))?;
     let (stem, body) = (graph.label(id).to_owned(), &mut Graph::new("chunk", graph.opset(), graph.sizes().clone()));
 

@@ -8,14 +8,16 @@ use lowtide_core::ir::{Editor, Graph, Origin, Share, ValueId};
 const VIEWS: [&str; 5] = ["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"];
 
 /// Those registered with `MayInplace(0, 0)`. No op with two operands is among them.
-const IN_PLACE: [&str; 11] = [
+const IN_PLACE: [&str; 13] = [
     "Clip",
     "Elu",
     "HardSigmoid",
     "LeakyRelu",
+    "LogSoftmax",
     "Relu",
     "Selu",
     "Sigmoid",
+    "Softmax",
     "Softplus",
     "Softsign",
     "Tanh",

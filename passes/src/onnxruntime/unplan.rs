@@ -1,5 +1,6 @@
 //! `unplan`: spells our own ops, which ONNX does not have, with standard ones.
 
+use lowtide_core::check::same_interface;
 use lowtide_core::ir::{Editor, Graph, Node, NodeId, Origin, Output, ValueId};
 use lowtide_core::pass::{Context, Pass};
 use lowtide_core::{Result, register_pass};
@@ -12,7 +13,16 @@ register_pass!("unplan", Unplan, about("takes fused nodes apart, and turns chunk
 
 impl Pass for Unplan {
     fn run(&self, cx: &mut Context) -> Result<()> {
-        cx.rewrite("", unplan)?.into_iter().for_each(|count| cx.count("nodes lowered", count));
+        let mut lowered = cx.graph().clone();
+        let count @ 1.. = unplan(&mut lowered.edit())? else { return Ok(()) };
+        // `chunk` tries this pass out on its plans, unchecked, and must learn of one whose sizes do not come out alike.
+        lowered.edit().finish()?;
+        same_interface(cx.graph(), &lowered)?;
+        let replace = |edit: &mut Editor| {
+            edit.replace_graph(lowered);
+            Ok(count)
+        };
+        cx.rewrite("", replace)?.into_iter().for_each(|count| cx.count("nodes lowered", count));
         Ok(())
     }
 }
