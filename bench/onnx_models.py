@@ -119,7 +119,7 @@ def inputs_for(case: Case, dims: Sizes) -> Arrays:
         shape = [dims[dim.dim_param] if dim.dim_param else dim.dim_value for dim in kind.shape.dim]
         data = rng.integers(1, 100, shape) if np.issubdtype(dtype, np.integer) else rng.standard_normal(shape) / 4
         # Piper's scales are set so that it adds no noise.
-        fixed = {"attention_mask": 1, "token_type_ids": 0, "speed": 1, "scales": [0, 1, 0]}
+        fixed: dict = {"attention_mask": 1, "token_type_ids": 0, "speed": 1, "scales": [0, 1, 0]}
         fixed["input_lengths"] = dims.get("phonemes")
         arrays[value.name] = np.broadcast_to(fixed.get(value.name, data), shape).astype(dtype)
     return arrays
