@@ -10,7 +10,7 @@ use lowtide_core::pass::{Manager, Outcome, Pipeline, Registry};
 use lowtide_core::units::{parse_bytes, parse_percent};
 use lowtide_core::{Budget, Effort, Error, Result, Settings, Target, bail, ensure};
 
-use crate::file::{Format, GraphFile, map_bytes};
+use crate::file::{Format, GraphFile, read_bytes};
 
 /// Far above any page size, and low enough that padding cannot overflow a sum of sizes.
 const MAX_ALIGNMENT: u64 = 1 << 30;
@@ -94,7 +94,7 @@ impl Assumptions {
     /// Reads a graph at these sizes. It is not yet known to have sizes, or to be sound.
     pub fn read(&self, path: &Path) -> Result<GraphFile> {
         Format::of(path)?;
-        self.parse(path, &map_bytes(path)?)
+        self.parse(path, &read_bytes(path)?)
     }
 
     /// Likewise, from the bytes that were at `path`.

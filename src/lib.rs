@@ -20,6 +20,8 @@ mod buffers;
 mod cli;
 mod diff;
 mod file;
+#[doc(hidden)]
+pub mod fuzzing;
 mod job;
 mod plugin;
 pub mod pool;

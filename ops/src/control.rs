@@ -146,13 +146,24 @@ fn original(body: &Graph, mut value: ValueId) -> ValueId {
     value
 }
 
+fn never_breaks(body: &Graph) -> bool {
+    let goes_on = body.outputs()[0];
+    truth(body.fact(goes_on)) == 1 || original(body, goes_on) == body.inputs()[1]
+}
+
+/// Refuses to run a loop that would seem to hang. Planning takes any number of trips.
+fn require_trips(trips: u64) -> Result<()> {
+    const MAX_TRIPS: u64 = 10_000_000;
+    ensure!(trips <= MAX_TRIPS, "the loop makes more than the limit of {MAX_TRIPS} trips");
+    Ok(())
+}
+
 /// How often a Loop runs.
 fn trips(site: &Site) -> Result<Dim> {
     let (body, Some(most)) = (loop_body(site)?, site.scalar("trip count", 0)?) else { return Ok(Dim::UNKNOWN) };
-    let (most, goes_on) = (positive_part(site, most), body.outputs()[0]);
-    let never_breaks = truth(body.fact(goes_on)) == 1 || original(body, goes_on) == body.inputs()[1];
+    let most = positive_part(site, most);
     let starts = site.operand(1).is_none_or(|condition| truth(condition) == 1);
-    Ok(if starts && never_breaks { most } else { Dim::at_most(most) })
+    Ok(if starts && never_breaks(body) { most } else { Dim::at_most(most) })
 }
 
 fn loop_rule(site: &Site) -> Facts {
@@ -323,7 +334,9 @@ fn run_loop(call: &mut Call) -> Result<()> {
     // Exporters give the counter and the condition either no axis or one.
     let shape = |input: usize| vec![1; body.type_of(body.inputs()[input]).rank()];
     let (mut goes_on, mut step) = (call.operand(1).is_none_or(holds), 0);
+    let is_counted = never_breaks(body);
     while goes_on && step < most {
+        require_trips(if is_counted { most } else { step + 1 } as u64)?;
         let counter = [step];
         let header = [staged(&counter, &shape(0)), Operand::dense(DType::Bool, shape(1), &[1])];
         let inputs: Vec<_> = header.into_iter().chain(states.iter().map(State::get)).collect();
@@ -347,6 +360,7 @@ fn run_scan(call: &mut Call) -> Result<()> {
         let rank = site.output(output).map_or(Type::MAX_RANK, Type::rank);
         stacks.push(Stack::new(call, output, axis(entry(&site, "scan_output_axes", index), rank)?));
     }
+    require_trips(steps as u64)?;
     for step in 0..steps {
         let position = |directions, index| if entry(&site, directions, index) == 0 { step } else { steps - 1 - step };
         let mut inputs: Vec<_> = states.iter().map(State::get).collect();

@@ -8,7 +8,7 @@ use std::ops::Range;
 pub use check::check;
 use lowtide_core::{Error, Result};
 use lowtide_passes::Block;
-pub use read::read;
+pub use read::from_bytes;
 
 /// One row of the file.
 pub struct Buffer {

@@ -8,7 +8,6 @@ use csv::{ReaderBuilder, StringRecord, Trim};
 use lowtide_core::{Error, Result, bail, ensure};
 
 use super::Buffer;
-use crate::file::read_bytes;
 use crate::file::text::Text;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -31,10 +30,9 @@ fn column_of(heading: &str) -> Option<&'static str> {
     })
 }
 
-/// Reads the file at `path`, or standard input for `-`. Every alignment is raised to a multiple of `alignment`.
-pub fn read(path: &Path, alignment: u64, notes: &mut Vec<String>) -> Result<Vec<Buffer>> {
-    let bytes = read_bytes(path)?;
-    let text = Text::decode_plain(path, &bytes)?;
+/// Reads the bytes that were at `path`. Every alignment is raised to a multiple of `alignment`.
+pub fn from_bytes(path: &Path, bytes: &[u8], alignment: u64, notes: &mut Vec<String>) -> Result<Vec<Buffer>> {
+    let text = Text::decode_plain(path, bytes)?;
     if text.as_str().trim().is_empty() {
         return Err(text.blame(&[], &Error::new("the file is empty")));
     }

@@ -9,7 +9,7 @@ use super::output::{json, print};
 use super::{Answer, Stop};
 use crate::GraphFile;
 use crate::file::text::Text;
-use crate::file::{Format, map_bytes};
+use crate::file::{Format, read_bytes};
 use crate::job::Assumptions;
 use crate::report::{Report, VERSION};
 
@@ -63,7 +63,7 @@ impl Diff {
     }
 
     fn read(&self, path: &Path) -> Result<Side> {
-        let (format, bytes) = (Format::of(path)?, map_bytes(path)?);
+        let (format, bytes) = (Format::of(path)?, read_bytes(path)?);
         let is_report =
             |text: &Text| text.looks_like_json() && text.has(&["before".into(), "peak_memory_usage".into()]);
         let text = (format != Some(Format::Onnx)).then(|| Text::decode(path, &bytes).ok()).flatten();

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 use lowtide_core::ir::Graph;
 use lowtide_core::pass::Record;
-use lowtide_core::{Error, Result, Target};
+use lowtide_core::{Result, Target};
 
 use super::debug::{Debugging, reproduce};
 use super::output::{ReportFile, ReportForm, print, tell};
 use super::values::Numeric;
 use super::watch::Patience;
 use super::{Answer, Stop};
-use crate::file::{Format, GraphFile, read_bytes, require_writable, to_text, write_graph};
+use crate::file::{Format, GraphFile, read_bytes, require_writable, to_text};
 use crate::job::{Aims, Assumptions};
 use crate::plugin::Plugins;
 use crate::profile::ExecutionProfile;
@@ -76,10 +76,11 @@ impl Opt {
         self.output.iter().try_for_each(|path| Format::of(path).and_then(|_| require_writable(path)))?;
 
         let mut file = self.assumptions.read(&self.file)?;
+        self.save_report.iter().try_for_each(|report| file.require_spared(&report.path))?;
         if let (true, Some(_), Err(why)) = (pipeline.is_empty(), &self.output, file.require_sizes()) {
             // Converting takes no sizes, though a report would.
             if file.graph.dimension_names().0.iter().any(|name| !file.graph.sizes().contains_key(name)) {
-                self.write(&file.graph, file.format)?;
+                self.write(&file.graph, &file)?;
                 tell(format!(
                     "note: converted without a report; for one, {}",
                     printable(why.help().unwrap_or_default())
@@ -89,7 +90,7 @@ impl Opt {
         }
         self.assumptions.admit(&mut file, &self.file)?;
         if let Some(path) = &self.profile {
-            apply_profile(&read_bytes(path)?, &mut file).map_err(|error| error.within(path.display()))?;
+            apply_profile(path, &mut file)?;
         }
         file.notes.extend(self.plugins.idle_notes(&self.aims, &pipeline));
         file.notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
@@ -112,7 +113,7 @@ impl Opt {
             outcome.results =
                 tested.map_err(|error| Stop::PassFailed(error.within("the pipeline changed the results")))?;
         }
-        self.write(&outcome.graph, file.format)?;
+        self.write(&outcome.graph, &file)?;
 
         // Advice takes time, and only JSON shows that for the graph before.
         let mut forms = self.save_report.iter().map(|file| file.form).chain([self.format]);
@@ -134,19 +135,19 @@ impl Opt {
         self.output.as_deref() == Some(Path::new("-"))
     }
 
-    fn write(&self, graph: &Graph, read_as: Format) -> Result<()> {
+    fn write(&self, graph: &Graph, read: &GraphFile) -> Result<()> {
         match &self.output {
-            _ if self.writes_to_stdout() && read_as == Format::Onnx => print(&to_text(graph, Format::Ron)?),
-            _ if self.writes_to_stdout() => print(&to_text(graph, read_as)?),
-            Some(path) => write_graph(graph, path),
+            _ if self.writes_to_stdout() && read.format == Format::Onnx => print(&to_text(graph, Format::Ron)?),
+            _ if self.writes_to_stdout() => print(&to_text(graph, read.format)?),
+            Some(path) => read.write_successor(graph, path),
             None => Ok(()),
         }
     }
 }
 
-fn apply_profile(json: &[u8], file: &mut GraphFile) -> Result<()> {
-    let profile = ExecutionProfile::from_json(str::from_utf8(json).map_err(Error::new)?)?;
-    let measured = profile.apply_costs(&mut file.graph)?;
+fn apply_profile(path: &Path, file: &mut GraphFile) -> Result<()> {
+    let profile = ExecutionProfile::from_bytes(path, &read_bytes(path)?)?;
+    let measured = profile.apply_costs(&mut file.graph).map_err(|error| error.within(path.display()))?;
     let trust = if profile.graph.is_none() { "; the profile does not say which graph it is of" } else { "" };
     file.notes.push(format!("the costs of {measured} nodes are measured times, scaled to the sum they replace{trust}"));
     Ok(())

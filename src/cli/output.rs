@@ -53,7 +53,7 @@ impl ReportForm {
 /// A file for a report, in the form that its extension names.
 #[derive(Clone)]
 pub struct ReportFile {
-    path: PathBuf,
+    pub path: PathBuf,
     pub form: ReportForm,
 }
 

@@ -12,7 +12,7 @@ use super::output::{Form, json, print, tell};
 use super::watch::Patience;
 use super::{Answer, Stop};
 use crate::buffers::{self, Buffer};
-use crate::file::{require_writable, write_whole};
+use crate::file::{read_bytes, require_writable, write_whole};
 use crate::job::parse_alignment;
 use crate::report::{Table, VERSION, printable};
 
@@ -82,7 +82,7 @@ impl Place {
     pub(super) fn run(self) -> Result<Answer, Stop> {
         self.output.iter().try_for_each(|path| require_writable(path))?;
         let mut notes = Vec::new();
-        let buffers = buffers::read(&self.file, self.align, &mut notes)?;
+        let buffers = buffers::from_bytes(&self.file, &read_bytes(&self.file)?, self.align, &mut notes)?;
         notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
 
         let mut settings = Settings::default();

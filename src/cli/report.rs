@@ -30,6 +30,7 @@ pub struct Report {
 impl Report {
     pub(super) fn run(self) -> Result<Answer, Stop> {
         let mut file = self.assumptions.read(&self.file)?;
+        self.save_report.iter().try_for_each(|report| file.require_spared(&report.path))?;
         self.assumptions.admit(&mut file, &self.file)?;
         file.notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
         let (graph, settings) = (&file.graph, self.assumptions.settings());

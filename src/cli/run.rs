@@ -95,10 +95,7 @@ impl Allocation {
 
 impl Run {
     pub(super) fn run(self) -> Result<Answer, Stop> {
-        [&self.outputs, &self.profile, &self.trace]
-            .into_iter()
-            .flatten()
-            .try_for_each(|path| require_writable(path))?;
+        self.written().try_for_each(|path| require_writable(path))?;
         let (mut executor, notes) = self.prepare()?;
         let is_for_outputs =
             self.outputs.is_some() && self.profile.is_none() && self.trace.is_none() && self.runs.is_none();
@@ -131,6 +128,10 @@ impl Run {
         Ok(Answer::Yes)
     }
 
+    fn written(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.outputs, &self.profile, &self.trace].into_iter().flatten()
+    }
+
     /// The executor, and what the user should know of how it came about.
     fn prepare(&self) -> Result<(Executor, Vec<String>)> {
         let target = self.assumptions.target.map_or("cpu", |target| target.name());
@@ -138,6 +139,8 @@ impl Run {
         let (settings, pool) = (self.assumptions.settings(), self.allocation.pool()?);
         let options = Options { settings, pool, poison: self.poison, seed: self.values.seed };
         let file = self.assumptions.read(&self.file)?;
+        self.written()
+            .try_for_each(|path| file.require_spared(path).and_then(|()| self.values.require_spared(path)))?;
         let given = self.values.read(&file.graph)?;
         let executor =
             Executor::new(&file.graph, &given, &options).map_err(|error| error.within(self.file.display()))?;

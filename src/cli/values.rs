@@ -7,6 +7,7 @@ use lowtide_core::ir::Graph;
 use lowtide_core::{Error, Result, ensure};
 
 use super::output::tell;
+use crate::file::resolved;
 use crate::report::printable;
 use crate::run::{Arrays, Reference, read_arrays};
 
@@ -25,6 +26,13 @@ pub struct Values {
 }
 
 impl Values {
+    /// Checks that writing to `path` would not replace the arrays that are read.
+    pub fn require_spared(&self, path: &Path) -> Result<()> {
+        let is_read = self.weights.iter().chain(&self.inputs).any(|read| resolved(read) == resolved(path));
+        ensure!(!is_read, "cannot write {}: it holds the arrays to run on", path.display());
+        Ok(())
+    }
+
     /// The arrays for the graph's inputs and weights.
     pub fn read(&self, graph: &Graph) -> Result<Arrays> {
         let mut all = Arrays::new();

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bytes::{Buf, Bytes};
+use lowtide_core::units::format_bytes;
 use memmap2::Mmap;
 
 /// How far a pass over a map gets before it gives the pages back.
@@ -27,8 +28,9 @@ impl AsRef<[u8]> for Owner {
 
 /// A file's bytes, which are read only where they are touched.
 #[allow(unsafe_code)]
-pub fn map(path: &Path) -> io::Result<Bytes> {
-    let mut file = File::open(path)?;
+pub fn map(path: &Path, limit: u64) -> io::Result<Bytes> {
+    let file = File::open(path)?;
+    require_within(file.metadata()?.len(), limit)?;
     // SAFETY: the map is never written, and lowtide replaces files by renaming. As with any program that maps its
     // input, no other may change the file meanwhile.
     match unsafe { Mmap::map(&file) } {
@@ -38,10 +40,21 @@ pub fn map(path: &Path) -> io::Result<Bytes> {
             maps.push(Arc::downgrade(&map));
             Ok(Bytes::from_owner(Owner(map)))
         }
-        _ => {
-            let mut bytes = Vec::new();
-            file.read_to_end(&mut bytes).map(|_| bytes.into())
-        }
+        _ => read(file, limit),
+    }
+}
+
+/// The bytes of a stream, which may never end.
+pub fn read(stream: impl Read, limit: u64) -> io::Result<Bytes> {
+    let mut bytes = Vec::new();
+    let length = stream.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
+    require_within(length as u64, limit).map(|()| bytes.into())
+}
+
+fn require_within(length: u64, limit: u64) -> io::Result<()> {
+    match length <= limit {
+        true => Ok(()),
+        false => Err(io::Error::other(format!("it is larger than the limit of {}", format_bytes(limit)))),
     }
 }
 
@@ -80,6 +93,14 @@ impl Skimmed {
     pub fn new(bytes: &Bytes) -> Self {
         Self { rest: bytes.clone(), skipped: 0 }
     }
+
+    fn will_pass(&mut self, length: usize) {
+        self.skipped += length;
+        if self.skipped >= STRIDE {
+            self.skipped = 0;
+            release(&self.rest);
+        }
+    }
 }
 
 impl Buf for Skimmed {
@@ -92,16 +113,13 @@ impl Buf for Skimmed {
     }
 
     fn advance(&mut self, count: usize) {
+        self.will_pass(count);
         self.rest.advance(count);
     }
 
     fn copy_to_bytes(&mut self, length: usize) -> Bytes {
+        self.will_pass(length);
         let field = self.rest.split_to(length);
-        self.skipped += length;
-        if self.skipped >= STRIDE {
-            self.skipped = 0;
-            release(&field);
-        }
         if length <= MAX_COPIED { Bytes::copy_from_slice(&field) } else { field }
     }
 }

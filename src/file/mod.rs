@@ -3,10 +3,12 @@
 mod attr;
 mod build;
 mod document;
+mod draft;
 mod dump;
 mod exchange;
 mod freeze;
 mod hints;
+mod limits;
 mod mapping;
 mod onnx;
 mod order;
@@ -16,13 +18,14 @@ mod tokens;
 mod weights;
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::io::{BufWriter, Read, Write};
-use std::path::Path;
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use document::{Document, Fault};
 pub(crate) use document::{Map, serialize_cost};
+use draft::Draft;
+pub(crate) use draft::{require_writable, resolved, write_whole};
 pub(crate) use exchange::Exchange;
 pub(crate) use hints::UNREAD;
 use lowtide_core::ir::{Graph, Sizes};
@@ -67,6 +70,10 @@ pub struct GraphFile {
     pub notes: Vec<String>,
     /// Why memory cannot be counted, with its place in the file.
     unsized_because: Option<Error>,
+    /// Where the files of its weights are.
+    weight_files: Vec<PathBuf>,
+    /// Where its own file is.
+    path: PathBuf,
 }
 
 impl GraphFile {
@@ -74,7 +81,7 @@ impl GraphFile {
     pub fn read(path: impl AsRef<Path>, sizes: &Sizes) -> Result<Self> {
         let path = path.as_ref();
         Format::of(path)?;
-        Self::from_bytes(path, &map_bytes(path)?, sizes)
+        Self::from_bytes(path, &read_bytes(path)?, sizes)
     }
 
     pub(crate) fn from_bytes(path: &Path, bytes: &Bytes, sizes: &Sizes) -> Result<Self> {
@@ -94,6 +101,7 @@ impl GraphFile {
     fn from_text(path: &Path, bytes: &[u8], format: Option<Format>, sizes: &Sizes) -> Result<Self> {
         let text = Text::decode(path, bytes)?;
         let format = format.unwrap_or(if text.looks_like_json() { Format::Json } else { Format::Ron });
+        limits::require_nodes_in_text(text.as_str()).map_err(|error| text.blame(&[], &error))?;
         text.require_version(document::VERSION)?;
         let blame = |_: &Document, fault: Fault| text.blame(&fault.path, &fault.error);
         Self::from_document(path, &mut text.parse(format)?, format, sizes, blame)
@@ -114,6 +122,7 @@ impl GraphFile {
         sizes: &Sizes,
         blame: impl Fn(&Document, Fault) -> Error,
     ) -> Result<Self> {
+        document.require_limits(0).map_err(|fault| blame(document, fault))?;
         let mut neighbours = Neighbours::of(path);
         neighbours.attach(document).map_err(|fault| blame(document, fault))?;
         let mut notes = neighbours.notes().collect();
@@ -121,7 +130,14 @@ impl GraphFile {
         notes.dedup();
         let unsized_because =
             graph.require_sizes().err().map(|(name, error)| blame(document, document.fault_at_value(&name, error)));
-        Ok(Self { graph, format, notes, unsized_because })
+        Ok(Self {
+            graph,
+            format,
+            notes,
+            unsized_because,
+            weight_files: neighbours.paths().collect(),
+            path: resolved(path),
+        })
     }
 
     /// Pins the inputs' dimensions to the sizes that are planned for, so that the graph is no longer dynamic.
@@ -130,6 +146,19 @@ impl GraphFile {
         self.graph = build::build(&document, &Sizes::new(), &mut self.notes).map_err(|fault| fault.error)?;
         self.unsized_because = self.graph.require_sizes().err().map(|(_, error)| error);
         Ok(())
+    }
+
+    /// Checks that a report or other by-product at `path` would not replace this graph or its weights.
+    pub(crate) fn require_spared(&self, path: &Path) -> Result<()> {
+        let target = resolved(path);
+        let is_source = target == self.path || self.weight_files.contains(&target);
+        ensure!(!is_source, "cannot write {}: it holds the graph that was read, or its weights", path.display());
+        Ok(())
+    }
+
+    /// Like [`write_graph`] for a graph made from this one, whose weights stay intact even if `graph` has lost them.
+    pub(crate) fn write_successor(&self, graph: &Graph, path: &Path) -> Result<()> {
+        write_sparing(graph, path, &self.weight_files)
     }
 
     /// Checks that every value has a size, as analyses and passes need.
@@ -148,7 +177,10 @@ pub fn to_text(graph: &Graph, format: Format) -> Result<String> {
 ///
 /// Weights that are in a file outside the path's folder, or are too large for the format, go to `<path>.data`.
 pub fn write_graph(graph: &Graph, path: impl AsRef<Path>) -> Result<()> {
-    let path = path.as_ref();
+    write_sparing(graph, path.as_ref(), &[])
+}
+
+fn write_sparing(graph: &Graph, path: &Path, spared: &[PathBuf]) -> Result<()> {
     let format = Format::of(path)?.unwrap_or(Format::Ron);
     let prepare = || {
         let mut graph = Cow::Borrowed(graph);
@@ -157,72 +189,32 @@ pub fn write_graph(graph: &Graph, path: impl AsRef<Path>) -> Result<()> {
             graph.to_mut().edit().clear_storage();
         }
         let mut document = dump::dump(&graph);
-        let sidecar = Sidecar::plan(&mut document, path, format)?;
+        let sidecar = Sidecar::plan(&mut document, path, format, spared)?;
         Ok::<_, Error>(match format {
             Format::Onnx => (sidecar, onnx::write(document, &graph)?),
             _ => (sidecar, vec![print::print(&document, format)?.into()]),
         })
     };
     let (sidecar, pieces) = prepare().map_err(|error| error.within(format!("cannot write {}", path.display())))?;
-    sidecar.write()?;
-    stream_whole(path, |file| {
+    // Neither replaces an old file until both are on the disk.
+    let weights = sidecar.write()?;
+    let graph = Draft::write(path, |file| {
         let mut file = BufWriter::new(file);
         pieces.iter().try_for_each(|piece| mapping::write_mapped(&mut file, piece)).and_then(|()| file.flush())
-    })
+    })?;
+    weights.into_iter().chain([graph]).try_for_each(Draft::publish)
 }
 
-pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let read = match path == Path::new("-") {
-        true => std::io::stdin().read_to_end(&mut bytes),
-        false => File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
-    };
-    read.map(|_| bytes).map_err(|error| unreadable(path, error))
+/// The bytes of a file, or of standard input for `-`. A file is read only where it is touched.
+pub(crate) fn read_bytes(path: &Path) -> Result<Bytes> {
+    read_up_to(path, limits::MAX_FILE_BYTES)
 }
 
-/// Likewise, but a file is read only where it is touched.
-pub(crate) fn map_bytes(path: &Path) -> Result<Bytes> {
-    match path == Path::new("-") {
-        true => read_bytes(path).map(Bytes::from),
-        false => mapping::map(path).map_err(|error| unreadable(path, error)),
-    }
-}
-
-fn unreadable(path: &Path, error: std::io::Error) -> Error {
-    Error::new(error).within(format!("cannot read {}", path.display()))
-}
-
-/// Checks that there is a folder to write `path` in, before the work that makes its contents.
-pub(crate) fn require_writable(path: &Path) -> Result<()> {
-    ensure!(folder_of(path).is_dir(), "cannot write {}: its folder does not exist", path.display());
-    ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
-    Ok(())
+pub(crate) fn read_up_to(path: &Path, limit: u64) -> Result<Bytes> {
+    let bytes = if path == Path::new("-") { mapping::read(std::io::stdin(), limit) } else { mapping::map(path, limit) };
+    bytes.map_err(|error| Error::new(error).within(format!("cannot read {}", path.display())))
 }
 
 fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// Writes beside `path` and renames, so that a failure leaves whatever was there.
-pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
-    stream_whole(path, |file| file.write_all(bytes))
-}
-
-fn stream_whole(path: &Path, fill: impl FnOnce(&mut File) -> std::io::Result<()>) -> Result<()> {
-    let write = || -> std::io::Result<()> {
-        let old = std::fs::metadata(path).ok();
-        if old.as_ref().is_some_and(|old| !old.is_file()) {
-            // Renaming over a device or a pipe would replace it.
-            return fill(&mut File::create(path)?);
-        }
-        // A link is written through, not replaced.
-        let path = path.canonicalize().unwrap_or(path.into());
-        let create = |path: &Path| File::create_new(path);
-        let mut file = tempfile::Builder::new().prefix(".lowtide").make_in(folder_of(&path), create)?;
-        old.iter().try_for_each(|old| file.as_file().set_permissions(old.permissions()))?;
-        fill(file.as_file_mut())?;
-        file.as_file().sync_all()?;
-        file.persist(path).map(drop).map_err(|failure| failure.error)
-    };
-    write().map_err(|error| Error::new(error).within(format!("cannot write {}", path.display())))
 }

@@ -10,6 +10,7 @@ use ron::extensions::Extensions;
 use serde::de::DeserializeOwned;
 
 use super::Format;
+use super::limits::too_deep;
 use super::tokens::Tokens;
 
 /// One step of a path into a document.
@@ -33,9 +34,12 @@ impl From<usize> for Segment {
     }
 }
 
+/// How deep ron may recurse. It takes about eight levels for each subgraph.
+const RON_RECURSION: usize = 320;
+
 /// RON in which an optional field needs no `Some`.
 pub fn ron_options() -> ron::Options {
-    ron::Options::default().with_default_extension(Extensions::IMPLICIT_SOME)
+    ron::Options::default().with_default_extension(Extensions::IMPLICIT_SOME).with_recursion_limit(RON_RECURSION)
 }
 
 /// A file's text, and its name for messages.
@@ -55,6 +59,8 @@ impl<'a> Text<'a> {
     pub fn decode_plain(path: &Path, bytes: &'a [u8]) -> Result<Self> {
         let name = if path == Path::new("-") { "<stdin>".into() } else { path.display().to_string() };
         let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        // Some spreadsheets and old editors end lines with a carriage return alone.
+        let text = if text.contains('\n') { text } else { text.replace('\r', "\n").into() };
         let this = Self { name, text };
         match this.text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_malformed) {
             Some(at) => {
@@ -116,6 +122,7 @@ impl<'a> Text<'a> {
                 ron::Error::NoSuchStructField { expected, found, .. } => {
                     self.point(self.token_at(at), &Error::unknown("field", found, expected.iter().copied()))
                 }
+                ron::Error::ExceededRecursionLimit => self.point(self.token_at(at), &too_deep()),
                 cause => self.point_at_token(at, &cause.to_string()),
             }
         })?;
@@ -153,6 +160,7 @@ impl<'a> Text<'a> {
         let mut quoted = cause.split('`').skip(1).step_by(2);
         let error = match quoted.next().filter(|_| cause.starts_with("unknown field")) {
             Some(field) => Error::unknown("field", field, quoted),
+            None if cause == "recursion limit exceeded" => too_deep(),
             None => help.into_iter().fold(Error::new(cause), Error::with_help),
         };
         self.point(self.token_at(at), &error)

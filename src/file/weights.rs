@@ -10,8 +10,10 @@ use lowtide_core::{Error, Result, bail, ensure};
 
 use super::attr::AttrValue;
 use super::document::{At, Document, Fault, WeightEntry, route};
+use super::draft::{Draft, resolved};
+use super::limits::MAX_FILE_BYTES;
 use super::mapping::{map, write_mapped};
-use super::{Format, folder_of, onnx, stream_whole};
+use super::{Format, folder_of, onnx};
 
 /// The largest weight that is spelled out in RON or JSON, or stays within a model that has outgrown one file.
 pub const MAX_BYTES_IN_TEXT: u64 = 64 << 10;
@@ -81,8 +83,13 @@ impl Neighbours {
             return Err(outside());
         }
         ensure!(path.is_file(), "it is not a file");
-        let bytes = map(&path).map_err(Error::new)?;
+        let bytes = map(&path, u64::MAX).map_err(Error::new)?;
         onnx::refuse_lfs_pointer(&bytes).map(|()| Some((path, bytes)))
+    }
+
+    /// The files that were found.
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.files.values().flatten().map(|(path, _)| path.clone())
     }
 
     /// A note on each file that was not found.
@@ -122,15 +129,17 @@ pub struct Sidecar {
 impl Sidecar {
     /// Points every weight to where it will be once the graph is at `path`.
     ///
-    /// A file that is already in that folder is shared, and one that is missing keeps its name.
-    pub fn plan(document: &mut Document, path: &Path, format: Format) -> Result<Self> {
+    /// A file that is already in that folder is shared, and one that is missing keeps its name. Neither those
+    /// nor the `spared` ones are replaced.
+    pub fn plan(document: &mut Document, path: &Path, format: Format, spared: &[PathBuf]) -> Result<Self> {
         let (folder, mut weights) = (folder_of(path).canonicalize().map_err(Error::new)?, document.all_weights());
         let place = |weight: &WeightEntry| match &weight.mapped {
             Some((source, _)) => Some(source.clone()),
             None => weight.file.as_ref().map(|name| folder.join(name)),
         };
-        let sources: BTreeSet<_> = weights.iter().filter_map(|weight| place(weight)).collect();
-        let is_source = |path: &Path| sources.contains(&path.canonicalize().unwrap_or(path.into()));
+        let sources: BTreeSet<_> =
+            weights.iter().filter_map(|weight| place(weight)).chain(spared.iter().cloned()).collect();
+        let is_source = |path: &Path| sources.contains(&resolved(path));
         let file_name = path.file_name().unwrap_or_default().to_string_lossy();
         ensure!(!is_source(&folder.join(&*file_name)), "it holds the weights of the graph that was read");
         let mut name = format!("{file_name}.data");
@@ -143,7 +152,7 @@ impl Sidecar {
 
         let within: u64 = weights.iter().filter_map(|weight| Some(weight.tensor()?.bytes().len() as u64)).sum();
         // The rest is left for the nodes.
-        let is_crowded = format != Format::Onnx || within > onnx::MAX_MODEL_BYTES / 16 * 15;
+        let is_crowded = format != Format::Onnx || within > MAX_FILE_BYTES / 16 * 15;
         let (mut moved, mut end) = (Vec::new(), 0_u64);
         for weight in &mut weights {
             let shared = weight.mapped.as_ref().and_then(|(source, _)| source.strip_prefix(&folder).ok()?.to_str());
@@ -176,11 +185,11 @@ impl Sidecar {
     }
 
     /// Writes the file, unless no weight moves.
-    pub fn write(&self) -> Result<()> {
+    pub fn write(&self) -> Result<Option<Draft>> {
         if self.weights.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
-        stream_whole(&self.path, |file| {
+        Draft::write(&self.path, |file| {
             for (offset, weight) in &self.weights {
                 file.set_len(*offset)?;
                 file.seek(SeekFrom::End(0))?;
@@ -189,5 +198,6 @@ impl Sidecar {
             }
             Ok(())
         })
+        .map(Some)
     }
 }

@@ -39,8 +39,11 @@ pub struct RuleFile {
 
 impl RuleFile {
     pub fn read(path: &Path) -> Result<Self> {
-        let bytes = read_bytes(path)?;
-        let text = Text::decode(path, &bytes)?;
+        Self::from_bytes(path, &read_bytes(path)?)
+    }
+
+    pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self> {
+        let text = Text::decode(path, bytes)?;
         let Document { about, before, after, options, groups, rules: texts } = text.parse(Format::Ron)?;
         let manifest = Manifest { about, before, after, options };
         let rules = Rules::new(&texts, &groups.0, &manifest.defaults()).map_err(

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use lowtide_core::ir::{Graph, NodeId};
@@ -9,6 +10,7 @@ use lowtide_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{GraphIdentity, Measurement};
+use crate::file::text::Text;
 
 /// What runs of a graph came to. Nodes are numbered in their order, and tensors as [`Graph::values`] lists them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -222,5 +224,10 @@ impl ExecutionProfile {
     /// Reads what [`Self::to_json`] or tensorlogic wrote.
     pub fn from_json(text: &str) -> Result<Self> {
         serde_json::from_str(text).map_err(|error| Error::new(error).within("this is not an execution profile"))
+    }
+
+    /// Reads the bytes that were at `path`.
+    pub(crate) fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self> {
+        Self::from_json(Text::decode(path, bytes)?.as_str()).map_err(|error| error.within(path.display()))
     }
 }

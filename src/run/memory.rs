@@ -49,13 +49,18 @@ pub(super) fn require_available(bytes: u64, what: &str) -> Result<()> {
 }
 
 /// The memory that can still be had, where Linux says.
-fn available() -> Option<u64> {
-    let info = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let kib = |key: &str| {
-        info.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok())
+pub(super) fn available() -> Option<u64> {
+    let number = |file: &str, key: &str| {
+        let text = std::fs::read_to_string(file).ok()?;
+        text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok())
     };
-    let limit = std::fs::read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|text| text.trim().parse().ok());
-    Some(((kib("MemAvailable:")? + kib("SwapFree:")?) * 1024).min(limit.unwrap_or(u64::MAX)))
+    let free = (number("/proc/meminfo", "MemAvailable:")? + number("/proc/meminfo", "SwapFree:")?) * 1024;
+    let containers =
+        ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"].map(|file| number(file, ""));
+    let ulimits = [("Max address space", "VmSize:"), ("Max data size", "VmData:")].map(|(limit, used)| {
+        Some(number("/proc/self/limits", limit)?.saturating_sub(number("/proc/self/status", used)? * 1024))
+    });
+    containers.into_iter().chain(ulimits).flatten().chain([free]).min()
 }
 
 /// The segments of one run of one graph.

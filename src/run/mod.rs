@@ -31,6 +31,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 pub use arrays::{Arrays, read_arrays, write_npz};
+pub(crate) use arrays::{arrays_from_bytes, decode_npy};
 pub use compare::Reference;
 use frame::Frame;
 pub use heap::CountingAllocator;

@@ -5,6 +5,7 @@ use lowtide_core::{Error, Result};
 use prost::Message;
 
 use super::proto::Model;
+use crate::file::limits::{require_nodes, too_deep};
 use crate::file::mapping::Skimmed;
 
 /// Files that get mistaken for models, each with the place and the bytes that give it away.
@@ -34,9 +35,26 @@ pub fn refuse_lfs_pointer(bytes: &[u8]) -> Result<()> {
     }
 }
 
+/// A model with nothing but the number of its nodes, which takes no memory.
+#[derive(Message)]
+struct Outline {
+    #[prost(message, optional, tag = "7")]
+    graph: Option<GraphOutline>,
+}
+
+#[derive(Message)]
+struct GraphOutline {
+    #[prost(message, repeated, tag = "1")]
+    node: Vec<()>,
+}
+
 /// The model, which has a graph.
 pub fn decode(bytes: &Bytes) -> Result<Model> {
     refuse_lfs_pointer(bytes)?;
+    let mut outline = Outline::default();
+    // The full decoder below says what is wrong with a damaged model.
+    _ = outline.merge(Skimmed::new(bytes));
+    require_nodes(outline.graph.map_or(0, |graph| graph.node.len()))?;
     let truncated = |how: String| Error::new(format!("the model is truncated: {how}")).with_help("fetch it again");
     let lacks = |part: &str| truncated(format!("it ends after {} bytes, without its {part}", bytes.len()));
     Err(match Model::decode(Skimmed::new(bytes)) {
@@ -46,6 +64,7 @@ pub fn decode(bytes: &Bytes) -> Result<Model> {
         _ if bytes.is_empty() => Error::new("the file is empty"),
         _ if bytes != &b"\x08"[..] && !looks_like_onnx(bytes) => Error::new(foreign(bytes)),
         Ok(model) => lacks(if model.graph.is_some() { "opset imports" } else { "graph" }),
+        Err(error) if error.to_string().ends_with("recursion limit reached") => too_deep(),
         Err(error) => match promised_length(bytes) {
             Some(length) if length > bytes.len() as u64 => {
                 truncated(format!("it has {} bytes, of at least {length}", bytes.len()))

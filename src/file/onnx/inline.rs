@@ -6,11 +6,10 @@ use lowtide_core::{Result, ensure};
 use rustc_hash::FxHashMap;
 
 use super::proto::{Attribute, Function, Graph, Model, Node, ValueInfo};
+use crate::file::limits::require_nodes;
 
 /// How deep calls and subgraphs may nest.
 const MAX_DEPTH: usize = 100;
-/// A few functions that each call the next twice would otherwise fill any memory.
-const MAX_NODES: usize = 2_000_000;
 
 pub fn inline_functions(model: &mut Model) -> Result<()> {
     let functions = take(&mut model.functions);
@@ -43,7 +42,8 @@ impl Inliner<'_> {
             let name = &function.name;
             ensure!(depth < MAX_DEPTH, "the function `{name}` calls itself, or is nested over {MAX_DEPTH} deep");
             (self.calls, self.nodes) = (self.calls + 1, self.nodes + function.node.len());
-            ensure!(self.nodes <= MAX_NODES, "the functions come to over {MAX_NODES} nodes");
+            // A few functions that each call the next twice would otherwise fill any memory.
+            require_nodes(self.nodes).map_err(|error| error.within("with its functions inlined"))?;
             let body = Call::body(function, &node, format!("{name}#{}/", self.calls));
             pending.extend(body.node.into_iter().rev().map(|node| (node, depth + 1)));
             graph.value_info.extend(body.value_info);

@@ -22,12 +22,11 @@ use lowtide_core::{Error, Result, ensure};
 use prost::Message;
 
 use super::document::{Document, Fault};
+use super::limits::MAX_FILE_BYTES;
 use super::text::Segment;
 
 /// From this version of the IR on, an initializer that is also an input is only a default.
 const FIRST_IR_WITH_DEFAULTS: i64 = 4;
-/// The most that protobuf's readers take.
-pub const MAX_MODEL_BYTES: u64 = i32::MAX as u64;
 
 /// An op's domain, and its name within that.
 fn split_op(op: &str) -> (&str, &str) {
@@ -56,7 +55,7 @@ pub fn write(document: Document, graph: &Graph) -> Result<Vec<Bytes>> {
     let end = proto::Model { opset_import: take(&mut model.opset_import), ..Default::default() };
     let [start, end] = [model, end].map(|part| vec![Bytes::from(part.encode_to_vec())]);
     let pieces = [start, field(proto::Model::GRAPH, graph), end].concat();
-    ensure!(length(&pieces) <= MAX_MODEL_BYTES, "the nodes alone take more than the 2 GiB that a model may have");
+    ensure!(length(&pieces) <= MAX_FILE_BYTES, "the nodes alone take more than the 2 GiB that a model may have");
     Ok(pieces)
 }
 

@@ -9,23 +9,30 @@ use std::path::Path;
 use bytes::Bytes;
 use lowtide_core::ir::{DType, Graph, Tensor};
 use lowtide_core::{Error, Result, bail};
+pub(crate) use npy::decode as decode_npy;
 use safetensors::{Dtype, SafeTensors};
 use zip::write::SimpleFileOptions;
 
-use crate::file::{read_bytes, write_whole};
+use super::memory::{available, require_available};
+use crate::file::{read_up_to, write_whole};
 
 /// Data by the name of the value that it is for.
 pub type Arrays = BTreeMap<String, Tensor>;
 
 /// Reads an `.npz` or safetensors file. `graph` says what the raw bytes are where NumPy has no such type, as for `bf16`.
 pub fn read_arrays(path: impl AsRef<Path>, graph: &Graph) -> Result<Arrays> {
-    let bytes = Bytes::from(read_bytes(path.as_ref())?);
-    let arrays = match bytes.get(8) {
-        Some(b'{') => from_safetensors(&bytes),
-        _ if bytes.starts_with(b"PK") => from_npz(&bytes, graph),
+    let path = path.as_ref();
+    // A file is mapped, whatever its size, but a stream has to fit in memory.
+    let limit = if path.is_file() { u64::MAX } else { available().unwrap_or(u64::MAX) / 2 };
+    arrays_from_bytes(&read_up_to(path, limit)?, graph).map_err(|error| error.within(path.display()))
+}
+
+pub(crate) fn arrays_from_bytes(bytes: &Bytes, graph: &Graph) -> Result<Arrays> {
+    match bytes.get(8) {
+        Some(b'{') => from_safetensors(bytes),
+        _ if bytes.starts_with(b"PK") => from_npz(bytes, graph),
         _ => Err(Error::new("this is neither an .npz nor a safetensors file").with_help("numpy.savez writes an .npz")),
-    };
-    arrays.map_err(|error| error.within(path.as_ref().display()))
+    }
 }
 
 /// Writes an `.npz` file, whole or not at all.
@@ -44,11 +51,14 @@ fn from_npz(bytes: &[u8], graph: &Graph) -> Result<Arrays> {
     let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).map_err(Error::new)?;
     let count = archive.len();
     let read = |index| {
-        let (mut member, mut contents) = (archive.by_index(index).map_err(Error::new)?, Vec::new());
+        let (member, mut contents) = (archive.by_index(index).map_err(Error::new)?, Vec::new());
         let name = String::from_utf8_lossy(member.name_raw()).into_owned();
         let name = name.strip_suffix(".npy").unwrap_or(&name);
         let wanted = graph.find(name).map(|value| graph.type_of(value).dtype);
-        let read = member.read_to_end(&mut contents).map_err(Error::new);
+        let size = member.size();
+        require_available(size, &format!("`{name}`"))?;
+        // One byte more lets the reader reach the end, where it compares the checksum.
+        let read = member.take(size.saturating_add(1)).read_to_end(&mut contents).map_err(Error::new);
         let tensor = read.and_then(|_| npy::decode(contents.into(), wanted));
         Ok((name.to_owned(), tensor.map_err(|error| error.within(format!("`{name}`")))?))
     };

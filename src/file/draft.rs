@@ -1,0 +1,119 @@
+//! Writes files whole or not at all.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use lowtide_core::{Error, Result, ensure};
+use tempfile::{NamedTempFile, TempPath};
+
+use super::folder_of;
+
+/// Checks that there is a folder to write `path` in, before the work that makes its contents.
+pub fn require_writable(path: &Path) -> Result<()> {
+    ensure!(folder_of(path).is_dir(), "cannot write {}: its folder does not exist", path.display());
+    ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
+    Ok(())
+}
+
+/// A failure leaves whatever was at `path`.
+pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
+    Draft::write(path, |file| file.write_all(bytes))?.publish()
+}
+
+/// A file that is complete on the disk, but has not yet taken the place of the one at its path.
+pub struct Draft {
+    path: PathBuf,
+    file: File,
+    name: Name,
+}
+
+enum Name {
+    /// No name, so that nothing stays behind however the process ends.
+    None,
+    /// A hidden one, where the system has no files without names.
+    Hidden(TempPath),
+    /// That of a device or a pipe, which renaming would replace.
+    Final,
+}
+
+impl Draft {
+    pub fn write(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<Self> {
+        let write = || {
+            let old = std::fs::metadata(path).ok();
+            if old.as_ref().is_some_and(|old| !old.is_file()) {
+                let mut file = File::create(path)?;
+                return fill(&mut file).map(|()| (file, Name::Final));
+            }
+            let (mut file, name) = match nameless::create(folder_of(&resolved(path))) {
+                Ok(file) => (file, Name::None),
+                Err(_) => {
+                    let (file, name) = hidden_beside(path, |name| File::create_new(name))?.into_parts();
+                    (file, Name::Hidden(name))
+                }
+            };
+            old.iter().try_for_each(|old| file.set_permissions(old.permissions()))?;
+            fill(&mut file)?;
+            file.sync_all().map(|()| (file, name))
+        };
+        write().map(|(file, name)| Self { path: path.into(), file, name }).map_err(|error| unwritable(path, error))
+    }
+
+    pub fn publish(self) -> Result<()> {
+        let Self { path, file, name } = self;
+        let name = match name {
+            Name::None => hidden_beside(&path, |name| nameless::link(&file, name)).map(NamedTempFile::into_temp_path),
+            Name::Hidden(name) => Ok(name),
+            Name::Final => return Ok(()),
+        };
+        let renamed = name.and_then(|name| name.persist(resolved(&path)).map_err(|failure| failure.error));
+        renamed.map_err(|error| unwritable(&path, error))
+    }
+}
+
+/// Where a path leads. A link is written through, not replaced.
+pub fn resolved(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or(path.into())
+}
+
+fn hidden_beside<T>(path: &Path, make: impl FnMut(&Path) -> io::Result<T>) -> io::Result<NamedTempFile<T>> {
+    tempfile::Builder::new().prefix(".lowtide").make_in(folder_of(&resolved(path)), make)
+}
+
+fn unwritable(path: &Path, error: io::Error) -> Error {
+    Error::new(error).within(format!("cannot write {}", path.display()))
+}
+
+#[cfg(target_os = "linux")]
+mod nameless {
+    use std::os::fd::AsRawFd;
+
+    use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+
+    use super::{File, Path, io};
+
+    const OPEN_FILES: &str = "/proc/self/fd";
+
+    pub fn create(folder: &Path) -> io::Result<File> {
+        std::fs::metadata(OPEN_FILES)?;
+        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+        Ok(rustix::fs::open(folder, flags, Mode::from_raw_mode(0o666))?.into())
+    }
+
+    pub fn link(file: &File, name: &Path) -> io::Result<()> {
+        Ok(rustix::fs::linkat(CWD, format!("{OPEN_FILES}/{}", file.as_raw_fd()), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod nameless {
+    use super::{File, Path, io};
+
+    pub fn create(_: &Path) -> io::Result<File> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn link(_: &File, _: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}

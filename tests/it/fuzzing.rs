@@ -1,0 +1,130 @@
+//! The fuzzers' checks, on seeded changes to valid files. With `LOWTIDE_CORPUS`, those files are also left in that folder.
+
+use std::path::{Path, PathBuf};
+
+use lowtide::fuzzing::{CHECKS, SUBJECT};
+use lowtide::ir::{DType, Tensor};
+use lowtide::run::{Arrays, write_npz};
+use lowtide::{Format, to_text, write_graph};
+
+use crate::common::{Folder, graph, optimize, repo};
+use crate::mutation::mutate;
+use crate::random_graph::{Ops, random_graph, random_pipeline};
+
+const PASSES: [&str; 10] =
+    ["dce", "cse", "fold", "rewrite", "chunk", "fuse", "schedule", "recompute", "in-place", "place"];
+
+/// Gives the check each sample, and mutants of them, of which it must take some and refuse some.
+fn fuzz(name: &str, samples: impl IntoIterator<Item = impl Into<Vec<u8>>>) {
+    let samples: Vec<Vec<u8>> = samples.into_iter().map(Into::into).collect();
+    if let Some(corpus) = std::env::var_os("LOWTIDE_CORPUS") {
+        let folder = Path::new(&corpus).join(name);
+        std::fs::create_dir_all(&folder).unwrap();
+        samples
+            .iter()
+            .zip(0..)
+            .for_each(|(sample, number)| std::fs::write(folder.join(format!("{number}")), sample).unwrap());
+    }
+    let count = std::env::var("LOWTIDE_SEEDS").map_or(300, |count| count.parse().unwrap());
+    let mutants = samples.iter().cycle().zip(0..count).map(|(sample, seed)| mutate(sample, seed));
+    let taken = mutants.filter(|bytes| is_taken(name, bytes)).count() as u64;
+    assert!(0 < taken && taken < count, "{taken} of {count} were taken");
+}
+
+fn is_taken(name: &str, bytes: &[u8]) -> bool {
+    let (_, check) = CHECKS.into_iter().find(|(known, _)| *known == name).unwrap();
+    let verdict = std::panic::catch_unwind(|| check(bytes));
+    verdict.unwrap_or_else(|_| panic!("on\n{}", String::from_utf8_lossy(bytes))).is_ok()
+}
+
+fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    paths
+}
+
+/// The graphs of the snapshots, and random ones with and without a plan.
+fn graphs() -> Vec<String> {
+    let folders = files_in(repo("tests/graphs").as_ref()).into_iter().filter(|path| path.is_dir());
+    let files = folders.flat_map(|folder| files_in(&folder)).filter(|path| !path.ends_with("lowtide.ron"));
+    let planned = optimize(&graph(SUBJECT), "fuse,in-place,place", &Default::default()).graph;
+    let random = (0..20).map(|seed| random_graph(seed, [Ops::Any, Ops::Standard][seed as usize % 2]));
+    let files = files.filter(|path| path.extension() == Some("ron".as_ref()));
+    let stored = files.map(|path| std::fs::read_to_string(path).unwrap());
+    stored.chain(random).chain([to_text(&planned, Format::Ron).unwrap()]).collect()
+}
+
+#[test]
+fn ron() {
+    fuzz("ron", graphs());
+}
+
+#[test]
+fn json() {
+    fuzz("json", graphs().iter().map(|text| to_text(&graph(text), Format::Json).unwrap()));
+}
+
+#[test]
+fn onnx() {
+    let folder = Folder::new();
+    let path = folder.path("m.onnx");
+    let model = |text: &String| write_graph(&graph(text), &path).ok().map(|()| std::fs::read(&path).unwrap());
+    fuzz("onnx", graphs().iter().filter_map(model));
+}
+
+#[test]
+fn plans() {
+    let job = |(text, seed): (String, u64)| {
+        let pipeline = if seed % 3 == 0 { PASSES.join(",") } else { random_pipeline(seed, &PASSES) };
+        format!("{pipeline}\n{}\n{text}", ["", "50%"][seed as usize % 2])
+    };
+    fuzz("plan", graphs().into_iter().zip(0..).map(job));
+}
+
+#[test]
+fn rules() {
+    let rule = |body: &str| format!(r#"(groups: {{"Unary": ["Neg", "Exp"]}}, rules: [(name: "rule", {body})])"#);
+    let bodies = [
+        r#"from: "Neg(Neg(?x))", to: "?x", when: ["rank(?x) >= 1", "dim(?x, 0) * 2 < 64"]"#,
+        r#"from: "Transpose(Exp(?x), perm=?p)", to: "Exp(Transpose(?x, perm=?p))", when: ["?p != range(2)"]"#,
+    ];
+    let example = std::fs::read_to_string(repo("examples/plugins/kernels.ron")).unwrap();
+    fuzz("rules", bodies.map(rule).into_iter().chain([example]));
+}
+
+#[test]
+fn pipelines() {
+    let written = ["dce,fuse{max_nodes=3},fixpoint(cse{always=true},fold),fit(schedule,recompute,place)".into()];
+    fuzz("pipeline", (0..4).map(|seed| random_pipeline(seed, &PASSES)).chain(written));
+}
+
+#[test]
+fn budgets() {
+    fuzz("budget", ["512 MiB", "0.5GB", "1_048_576", "12.5%"]);
+}
+
+#[test]
+fn csv() {
+    let plain = "id,lower,upper,size\na,0,3,4\nb,3,9,4\nc,0,9,4\nd,2,21,8\n";
+    fuzz("csv", [plain, "Title\nid;begin;end;size;alignment;hint;offset\n\"a\";0;3;4;2;-1;8\nb;1;2;6,0;4;0;\n"]);
+}
+
+#[test]
+fn profiles() {
+    let folder = Folder::new();
+    folder.write("g.ron", SUBJECT).run(&["run", "g.ron", "--profile", "p.json"]).exits(0);
+    fuzz("profile", [folder.read("p.json")]);
+}
+
+#[test]
+fn arrays() {
+    let folder = Folder::new();
+    let ones = |dtype, length| Tensor::from_ints(dtype, vec![length], vec![1; length]).unwrap();
+    let arrays = Arrays::from([("x".into(), ones(DType::I32, 2)), ("packed".into(), ones(DType::U4, 3))]);
+    write_npz(folder.path("a.npz"), &arrays).unwrap();
+    let header = br#"{"x": {"dtype": "F32", "shape": [1, 2], "data_offsets": [0, 8]}}"#;
+    let safetensors = [&(header.len() as u64).to_le_bytes()[..], header, &[0; 8]].concat();
+    let header = b"{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3)}";
+    let npy = [&b"\x93NUMPY\x01\0"[..], &[header.len() as u8, 0], header, &[7; 12]].concat();
+    fuzz("arrays", [std::fs::read(folder.path("a.npz")).unwrap(), safetensors, npy]);
+}
