@@ -99,9 +99,31 @@ fn files_as_editors_save_them_are_fine() {
     let clean = opt(GOOD, &[]).exits(0).stdout;
     let utf16: Vec<_> = format!("\u{feff}{GOOD}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let commented = format!("\u{feff}// A comment.\n/* Another. */ {GOOD}").replace('\n', "\r\n");
-    for text in [commented.into_bytes(), utf16] {
+    for text in [commented.replace('\n', "").into_bytes(), commented.into_bytes(), utf16] {
         assert_eq!(opt(text, &[]).exits(0).stdout, clean);
     }
+}
+
+#[test]
+fn a_profile_may_be_saved_as_windows_does() {
+    let folder = Folder::new();
+    folder.write("g.ron", GOOD).run(&["run", "g.ron", "--profile", "p.json"]).exits(0);
+    let marked = format!("\u{feff}{}", folder.read("p.json"));
+    for bytes in [marked.encode_utf16().flat_map(u16::to_le_bytes).collect(), marked.into_bytes()] {
+        folder.write("p.json", bytes).run(&["opt", "g.ron", "--profile", "p.json"]).exits(0).says("measured times");
+    }
+}
+
+#[test]
+fn sizes_that_may_follow_from_others_are_not_asked_for_yet() {
+    let expand = |n| format!(r#"(op: "Expand", in: ["x", "shape"], out: ["y{n}"]),"#);
+    let text = format!(
+        r#"(inputs: [(name: "x", type: "f32[past]"), (name: "shape", type: "i64[2]")], nodes: [{}], outputs: ["x"])"#,
+        (0..50).map(expand).collect::<String>()
+    );
+    let run = opt(&text, &[]).exits(2).says("add --dim past=N\n").says("may follow");
+    assert_eq!(run.stderr.matches("--dim").count(), 1);
+    opt(&text, &["--dim", "past=1"]).exits(2).says("--dim y49.0=N");
 }
 
 #[test]

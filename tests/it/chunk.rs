@@ -124,6 +124,18 @@ fn a_total_that_is_used_midway_does_not_split_its_region() {
 }
 
 #[test]
+fn scheduling_keeps_one_chunk_of_a_product_live_at_a_time() {
+    let text = r#"(
+        inputs: [(name: "x", type: "f32[256, 4]")],
+        weights: [(name: "w", type: "f32[4, 1024]")],
+        nodes: [(op: "MatMul", in: ["x", "w"], out: ["p"]), (op: "ReduceSum", in: ["p"], out: ["y"])],
+        outputs: ["y"],
+    )"#;
+    let [chunked, scheduled] = ["chunk", "chunk,schedule"].map(|passes| optimize(&graph(text), passes, &within(30.0)));
+    assert!(scheduled.after.peak <= chunked.after.peak && chunked.after.peak <= chunked.before.peak * 3 / 10);
+}
+
+#[test]
 fn exact_arithmetic_forbids_accumulating() {
     let accumulates = |exact| {
         let mut settings = within(2.0);

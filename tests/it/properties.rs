@@ -80,6 +80,25 @@ fn the_source_of_a_copy_may_live_in_the_state_that_the_copy_updates() {
 }
 
 #[test]
+fn a_recomputed_copy_is_neither_merged_nor_moved_ahead() {
+    let text = r#"(
+        inputs: [(name: "x", type: "f32[1, 16]")],
+        weights: [(name: "up", type: "f32[16, 256]"), (name: "down", type: "f32[256, 16]")],
+        nodes: [
+            (op: "Exp", in: ["x"], out: ["a"]),
+            (op: "MatMul", in: ["a", "up"], out: ["wide"]),
+            (op: "MatMul", in: ["wide", "down"], out: ["b"]),
+            (op: "Exp", in: ["x"], out: ["a2"], recomputed: true),
+            (op: "Mul", in: ["a2", "b"], out: ["y"]),
+        ],
+        outputs: ["y"],
+    )"#;
+    let after = optimize(&graph(text), "cse{always=true},schedule", &Settings::default()).graph;
+    let order: Vec<_> = after.nodes().map(|(_, node)| after.name_of(node.output(0).unwrap())).collect();
+    assert_eq!(order, ["a", "wide", "b", "a2", "y"]);
+}
+
+#[test]
 fn the_planners_never_raise_the_peak_that_they_count_on() {
     for (seed, before, settings) in cases() {
         let peak = |pipeline| optimize(&before, pipeline, &settings).after.peak;

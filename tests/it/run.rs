@@ -103,6 +103,12 @@ fn plans_survive_known_faults() {
         (format!(r#"{relu}, {}, (op: "Reshape", in: ["a", "to"], out: ["v"]), (op: "Exp", in: ["x"], out: ["b"]), (op: "Add", in: ["v", "b"], out: ["y"])"#, ints("to", "[4, 1, 4]")), y),
         // An update behind a transpose, of a value that is read again.
         (format!(r#"{relu}, (op: "Transpose", in: ["a"], out: ["v"]), {}, (op: "MatMul", in: ["a", "p"], out: ["y"])"#, scatter("v")), y),
+        // The same within a group, which hides the update.
+        (format!(r#"{relu}, (op: "{}", in: ["a", "w"], out: ["p"], bodies: {{"body": (
+            inputs: [(name: "a", type: "f32[4, 4]"), (name: "w", type: "f32[4, 4]")],
+            nodes: [(op: "Transpose", in: ["a"], out: ["v"]), {}],
+            outputs: ["p"],
+        )}}), (op: "MatMul", in: ["a", "p"], out: ["y"])"#, lowtide_ops::FUSED, scatter("v")), y),
         // An operand that a later node reads too.
         (format!(r#"{relu}, (op: "Neg", in: ["a"], out: ["b"]), (op: "Add", in: ["b", "a"], out: ["y"])"#), y),
         // An output made from state that is then replaced.

@@ -191,10 +191,33 @@ impl Graph {
         lines
     }
 
+    /// The unbound dimensions to ask for now, and the number of others, which the answer may settle.
+    fn dimensions_to_ask_for(&self) -> (Vec<String>, usize) {
+        let mut unbound = self.dimension_names().0;
+        unbound.retain(|dim| !self.sizes.contains_key(dim));
+        let names_in = |dim: &Dim| {
+            let mut plain = BTreeSet::new();
+            dim.collect_names(&mut plain, &mut BTreeSet::new());
+            plain
+        };
+        // Exporters name dimensions by formulas, such as `past + 1`.
+        let is_formula = |name: &String| {
+            let parts = name.parse().map(|dim| names_in(&dim)).unwrap_or_default();
+            parts.iter().any(|part| part.len() < name.len() && unbound.contains(part))
+        };
+        let mut asked: Vec<_> = unbound.iter().filter(|name| !is_formula(name)).cloned().collect();
+        let of_inputs: BTreeSet<_> =
+            self.inputs.iter().flat_map(|&input| self.type_of(input).shape.iter()).flat_map(names_in).collect();
+        if asked.len() > MAX_EXPLAINED && asked.iter().any(|name| of_inputs.contains(name)) {
+            asked.retain(|name| of_inputs.contains(name));
+        }
+        let deferred = unbound.len() - asked.len();
+        (asked, deferred)
+    }
+
     fn why_unsized(&self, graph: &Self, value: ValueId) -> Error {
         let (name, ty) = (graph.name_of(value), graph.type_of(value));
-        let unbound: Vec<_> =
-            self.dimension_names().0.into_iter().filter(|dim| !self.sizes.contains_key(dim)).collect();
+        let (unbound, deferred) = self.dimensions_to_ask_for();
         if !unbound.is_empty() {
             let flag = |dim: &String| match Dim::named(dim).to_string() == *dim {
                 true => format!("--dim {dim}=N"),
@@ -207,7 +230,8 @@ impl Graph {
             let noun = if names.len() == 1 { "dimension" } else { "dimensions" };
             let error = Error::new(format!("unbound {noun} {}: there is no size to plan for", names.join(", ")));
             let origins = self.explain_dimensions(&unbound).into_iter().take(MAX_EXPLAINED);
-            return error.with_help(format!("add {}{}", flags.join(" "), origins.collect::<String>()));
+            let rest = (deferred > 0).then(|| format!("\n  {deferred} more may follow from these"));
+            return error.with_help(format!("add {}{}", flags.join(" "), origins.chain(rest).collect::<String>()));
         }
         match ty.shape.iter().find(|dim| dim.at(&graph.sizes).is_some_and(|size| size < 0)) {
             Some(dim) => Error::new(format!("`{name}` is {ty}, and {dim} is negative at these sizes")),
