@@ -15,7 +15,7 @@ static CHECK: LazyLock<Check> = LazyLock::new(|| {
     found.unwrap_or_else(|| panic!("set LOWTIDE_CHECK to one of {:?}", CHECKS.map(|(name, _)| name))).1
 });
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = CHECK(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(CHECK(bytes)));
 
 libfuzzer_sys::fuzz_mutator!(|bytes: &mut [u8], length: usize, most: usize, seed: u32| {
     if seed.is_multiple_of(2) {

@@ -119,8 +119,8 @@ fn profiles() {
 #[test]
 fn arrays() {
     let folder = Folder::new();
-    let ones = |dtype, length| Tensor::from_ints(dtype, vec![length], vec![1; length]).unwrap();
-    let arrays = Arrays::from([("x".into(), ones(DType::I32, 2)), ("packed".into(), ones(DType::U4, 3))]);
+    let ones = |dtype, length| Tensor::new(dtype, vec![length], vec![1_u8; 8]).unwrap();
+    let arrays = Arrays::from([("x".into(), ones(DType::I32, 2)), ("packed".into(), ones(DType::U4, 15))]);
     write_npz(folder.path("a.npz"), &arrays).unwrap();
     let header = br#"{"x": {"dtype": "F32", "shape": [1, 2], "data_offsets": [0, 8]}}"#;
     let safetensors = [&(header.len() as u64).to_le_bytes()[..], header, &[0; 8]].concat();
