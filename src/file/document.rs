@@ -1,5 +1,6 @@
 //! The schema of graph files, which `docs/graph-format.md` describes.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
@@ -44,6 +45,9 @@ pub struct Document {
     /// Whether the nodes' types count only where none can be inferred, as [`super::hints`] describes.
     #[serde(skip)]
     pub types_are_hints: bool,
+    /// The types that a subgraph's inputs came to when it was last built.
+    #[serde(skip)]
+    pub settled_inputs: RefCell<Vec<Option<Type>>>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -59,12 +59,20 @@ pub fn build_body(
         declared.is_none_or(|declared| (declared.dtype, declared.rank()) == (ty.dtype, ty.rank())).then_some(ty)
     };
     let mut types: Vec<_> = given(&node).zip(&body.inputs).map(fits).collect();
+    // Widening anew for each round of each loop around this one would take time exponential in the nesting.
+    for (ty, settled) in types.iter_mut().zip(body.settled_inputs.take()) {
+        if let (Some(ty), Some(settled)) = (ty, settled) {
+            let lost = |axis: usize| settled.shape.get(axis).filter(|dim| **dim == Dim::UNKNOWN);
+            ty.shape = ty.shape.iter().enumerate().map(|(axis, dim)| lost(axis).unwrap_or(dim).clone()).collect();
+        }
+    }
     loop {
         let built = build(&types)?;
         node.bodies.insert(name.into(), built.clone().into());
         let next = given(&node).map(Some).chain(std::iter::repeat(None));
         let wider: Vec<_> = types.iter().zip(next).map(|(ty, next)| widened(ty.as_ref()?, &next?)).collect();
         if wider == types {
+            body.settled_inputs.replace(types);
             return Ok(built);
         }
         types = wider;

@@ -1,6 +1,7 @@
 //! The limits on what is read. `docs/limits.md` states them.
 
 use lowtide_core::{Error, Result, ensure};
+use lowtide_ops::{CHUNKED, FUSED};
 
 use super::document::{At, Document, Fault, route};
 
@@ -38,8 +39,10 @@ impl Document {
     pub fn require_limits(&self, depth: usize) -> Result<usize, Fault> {
         let mut count = self.nodes.len();
         for (index, node) in self.nodes.iter().enumerate() {
+            // The groups that passes make do not count, so that a plan for any graph can be read back.
+            let depth = depth + usize::from(![FUSED, CHUNKED].contains(&node.op.as_str()));
             for (name, body) in &node.bodies.0 {
-                let inner = if depth < MAX_NESTING { body.require_limits(depth + 1) } else { Err(too_deep()).at([]) };
+                let inner = if depth <= MAX_NESTING { body.require_limits(depth) } else { Err(too_deep()).at([]) };
                 count += inner.at(route!["nodes", index, "bodies", name.as_str()])?;
             }
         }

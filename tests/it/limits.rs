@@ -9,12 +9,12 @@ fn capped(folder: &Folder, args: &str) -> Run {
 
 /// Branches within branches.
 fn nested(depth: usize) -> String {
-    let leaf = r#"nodes: [(op: "Neg", in: ["x"], out: ["y"])], outputs: ["y"]"#;
+    let leaf = r#"nodes: [(op: "Neg", in: ["x"], out: ["a"]), (op: "Exp", in: ["a"], out: ["y"])], outputs: ["y"]"#;
     let wrap = |inner: String, _| {
         let bodies = format!(r#"{{"then_branch": ({inner}), "else_branch": ({leaf})}}"#);
         format!(r#"nodes: [(op: "If", in: ["c"], out: ["y"], bodies: {bodies})], outputs: ["y"]"#)
     };
-    let inputs = r#"inputs: [(name: "x", type: "f32[4]"), (name: "c", type: "bool[]")]"#;
+    let inputs = r#"inputs: [(name: "x", type: "f32[4096]"), (name: "c", type: "bool[]")]"#;
     format!("({inputs}, {})", (0..depth).fold(leaf.into(), wrap))
 }
 
@@ -54,7 +54,7 @@ fn subgraphs_nest_as_deep_in_every_format() {
     let folder = Folder::new();
     folder.write("g.ron", nested(24));
     for name in ["out.ron", "out.json", "out.onnx"] {
-        folder.run(&["opt", "g.ron", "-p", "", "-o", name]).exits(0);
+        folder.run(&["opt", "g.ron", "-p", "fuse", "-o", name]).exits(0);
         folder.run(&["report", name]).exits(0);
     }
     let json = r#"{"nodes": [{"op": "If", "bodies": {"body": "#.repeat(1000);
@@ -63,6 +63,22 @@ fn subgraphs_nest_as_deep_in_every_format() {
     for name in ["a.ron", "b.ron", "c.json", "d.onnx"] {
         capped(&folder, &format!("report {name}")).exits(2).says("the limit is 24 subgraphs");
     }
+}
+
+#[test]
+fn nested_loops_whose_states_grow_are_read_in_good_time() {
+    let wrap = |inner: String, depth| {
+        let inputs = format!(
+            r#"(name: "i", type: "i64[]"), (name: "on", type: "bool[]"), (name: "a", type: "f32[length{depth}]")"#
+        );
+        let body = format!(r#"(inputs: [{inputs}], nodes: [{inner}], outputs: ["on", "b"])"#);
+        format!(r#"(op: "Loop", in: ["", "", "a"], out: ["b"], bodies: {{"body": {body}}})"#)
+    };
+    let loops = (0..24).fold(r#"(op: "Concat", in: ["a", "a"], out: ["b"], attrs: {"axis": 0})"#.into(), wrap);
+    let folder = Folder::new();
+    folder.write("g.ron", format!(r#"(inputs: [(name: "a", type: "f32[1]")], nodes: [{loops}], outputs: ["b"])"#));
+    capped(&folder, "opt g.ron -p '' -o g.onnx").exits(0);
+    capped(&folder, "report g.onnx").exits(2).says("unbound dimensions");
 }
 
 #[test]
