@@ -3,6 +3,9 @@
 use crate::prelude::*;
 use crate::select::order;
 
+/// The most samples along one side of a bin. Their square is the work for one element.
+const MAX_SAMPLES: i64 = 1024;
+
 register_op! {
     OpDef::new("NonMaxSuppression", 2..=5, suppression_rule)
         .attrs(&[("center_point_box", Int)])
@@ -112,11 +115,13 @@ fn align(call: &mut Call) -> Result<()> {
         let points = |axis: usize, bin: usize| {
             let (start, length) = (corners[1 - axis], corners[3 - axis] - corners[1 - axis]);
             let step = if is_shifted { length } else { length.max(1.0) } / shape[2 + axis] as f32;
-            let count = samples.unwrap_or(step.ceil() as i64).clamp(0, u16::MAX.into()) as u16;
-            (0..count).map(move |point| start + bin as f32 * step + (f32::from(point) + 0.5) * step / f32::from(count))
+            let count = samples.unwrap_or(step.ceil() as i64).max(0);
+            ensure!(count <= MAX_SAMPLES, "a bin takes {count} samples along a side, over the limit of {MAX_SAMPLES}");
+            let at = move |point| start + bin as f32 * step + (f32::from(point) + 0.5) * step / count as f32;
+            Ok::<_, Error>((0..count as u16).map(at))
         };
         for (bin, result) in bins.iter_mut().enumerate() {
-            let (rows, columns) = (points(0, bin / shape[3]), points(1, bin % shape[3]));
+            let (rows, columns) = (points(0, bin / shape[3])?, points(1, bin % shape[3])?);
             let count = (rows.len() * columns.len()).max(1) as f32;
             let terms = rows.flat_map(|y| neighbours(y, height)).flat_map(|(row, share)| {
                 columns

@@ -55,6 +55,17 @@ fn graphs() -> Vec<String> {
 }
 
 #[test]
+fn a_vast_sampling_ratio_is_refused_rather_than_run() {
+    let text = r#"(
+        inputs: [(name: "x", type: "f32[1, 1, 4, 4]"), (name: "boxes", type: "f32[1, 4]")],
+        weights: [(name: "items", type: "i64[1]", data: [0])],
+        nodes: [(op: "RoiAlign", in: ["x", "boxes", "items"], out: ["y"], attrs: {"sampling_ratio": 4294967296})],
+        outputs: ["y"],
+    )"#;
+    Folder::new().write("g.ron", text).run(&["run", "g.ron"]).exits(2).says("over the limit of 1024");
+}
+
+#[test]
 fn ron() {
     fuzz("ron", graphs());
 }
