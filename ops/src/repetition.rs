@@ -7,8 +7,8 @@ use crate::prelude::*;
 /// What starting one more kernel costs, in FLOPs: a few microseconds.
 const LAUNCH: f64 = 200_000.0;
 
-/// What reading a byte once more costs. It is streamed while the kernel works, or still in a cache.
-const REREAD: f64 = 2.0;
+/// What reading a byte once more costs. It is streamed while the kernel works, or packed for it again.
+const REREAD: f64 = 3.0;
 
 /// One run of a subgraph, in the parts that repeating it weighs differently.
 #[derive(Default)]

@@ -171,3 +171,12 @@ def test_a_model_is_chunked_only_if_the_runtime_can_load_the_loop(save, lowtide,
     result, status = source.with_name("small.onnx"), int(remark != "region chunked")
     assert remark in lowtide("opt", source, "-o", result, "--dim=rows=128", "--budget=30%", status=status).stdout
     assert_same_outputs(source, result, x=floats(1, 1, 129, 65))
+
+
+def test_the_runtime_cannot_work_out_the_shape_of_a_joined_result(save, chunk, tmp_path):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
+    ort.InferenceSession(chunk(save(CONVOLUTIONS.replace("rows", "200"), **FILTERS), "--budget=30%"), options)
+    graph = onnx.load(tmp_path / "optimized.onnx").graph
+    shapes = {node.input[1] for node in graph.node if node.op_type == "Reshape"}
+    assert shapes - {tensor.name for tensor in graph.initializer}

@@ -110,7 +110,9 @@ def test_a_model_matches_onnx_runtime_before_and_after_opt(lowtide, tmp_path, fl
 
 def test_a_long_run_shows_a_bar_on_a_terminal(tmp_path):
     graph = tmp_path / "g.ron"
-    graph.write_text('(inputs: [(name: "x", type: "f32[99999]")], nodes: [(op: "Sin", in: ["x"], out: ["y"])], outputs: ["y"])')
+    graph.write_text(
+        '(inputs: [(name: "x", type: "f32[99999]")], nodes: [(op: "Sin", in: ["x"], out: ["y"])], outputs: ["y"])'
+    )
     ours, theirs = pty.openpty()
     command = [os.environ["LOWTIDE_BIN"], "run", graph, "--runs", "100000"]
     with subprocess.Popen(command, stderr=theirs, stdout=subprocess.DEVNULL, env={"TERM": "xterm"}) as process:

@@ -5,6 +5,8 @@
 //!   instead of ending short. What it repeats is cut off a result, or masked out of a sum.
 //! - **Windows are gathered, not sliced.** The shape of a `Gather` follows from those of its operands, so the body has
 //!   exact shapes for anyone who reads the file.
+//! - **The shape of a joined result is hidden.** The runtime hands a buffer on to the next value of the same known shape,
+//!   and holds it all the while in between.
 //! - **Weights stay outside the body.** The runtime keeps a second copy of a subgraph's own weights.
 //! - **A convolution reads its weights through a `Reshape` to the same shape.** It gets the runtime's fast blocked
 //!   layout only if they belong to the graph that it is in, and they do once the runtime has folded the `Reshape`.
@@ -140,13 +142,18 @@ impl Walk {
             return outer.op("Div", [window, length]).and_then(|share| outer.op("Mul", [result, share]));
         }
         let Part::Along(axis) = part else { return Ok(result) };
+        // The runtime does not know the number of trips ahead, and so not that this is zero.
+        let zero = outer.op("Size", [result]).and_then(|size| outer.op("Sub", [size, size]))?;
         if whole.shape[..axis].iter().any(|dim| *dim != 1) {
             let order = (1..=axis).chain([0]).chain(axis + 1..=whole.rank()).map(|axis| axis as i64);
             result = outer.value(Node::new("Transpose", [result]).with_attr("perm", order.collect::<Vec<_>>()))?;
         }
         let mut padded = whole.shape.to_vec();
         padded[axis] = &self.trips * &self.size * self.cut(ty)?.1;
-        result = outer.reshape(result, &padded)?;
+        let hidden = outer.list(&padded).and_then(|shape| outer.op("Add", [shape, zero]))?;
+        let mut reshape = Node::new("Reshape", [result, hidden]);
+        outer.take_zeros_literally(&mut reshape);
+        result = outer.value(reshape)?;
         if padded[axis] != whole.shape[axis] {
             result = outer.prefix(result, axis, &whole.shape[axis])?;
         }
