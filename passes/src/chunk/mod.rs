@@ -161,13 +161,22 @@ impl Search<'_, '_> {
         let first = ((peak - outputs) as f64 * (1.0 - self.cx.settings().target.least_gain())) as u64;
         let plan = if first > 0 { self.reach(counting, outputs + first)? } else { None };
         let Some((mut best, reached)) = plan.filter(|&(_, reached)| reached < peak) else { return Ok(None) };
-        let (mut failed, mut reached) =
+        let (floor, mut reached) =
             (budget.unwrap_or(0).saturating_sub(outputs), reached.saturating_sub(outputs).min(first));
-        while reached as f64 > failed as f64 * PRECISION && reached > failed + 1 && !self.descent.work.is_spent() {
-            let spare = ((u128::from(reached) * u128::from(failed)).isqrt() as u64).max(reached / 3).max(failed + 1);
+        let (mut failures, mut has_leapt) = (Vec::new(), false);
+        while !self.descent.work.is_spent() {
+            let failed = failures.iter().copied().filter(|&failed| failed < reached).fold(floor, u64::max);
+            let spare = if reached as f64 > failed as f64 * PRECISION && reached > failed + 1 {
+                ((u128::from(reached) * u128::from(failed)).isqrt() as u64).max(reached / 3).max(failed + 1)
+            } else if !std::mem::replace(&mut has_leapt, true) && reached / 3 * 2 > floor {
+                // A descent is greedy, so it can fail at one level and still reach a lower one.
+                reached / 3 * 2
+            } else {
+                break;
+            };
             match self.reach(counting, outputs + spare)?.filter(|&(_, peak)| peak < outputs + reached) {
                 Some((plan, peak)) => (best, reached) = (plan, peak.saturating_sub(outputs).min(spare)),
-                None => failed = spare,
+                None => failures.push(spare),
             }
         }
         Ok(Some(best))
