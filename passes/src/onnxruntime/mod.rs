@@ -9,7 +9,7 @@ pub use unplan::unplan;
 
 /// The figures are those of `docs/onnxruntime.md`.
 const NOTES: [&str; 2] = [
-    "these are live bytes; on twelve models, ONNX Runtime's allocator was measured to take 1.1 to 5 times as much",
+    "these are live bytes; on twelve models, ONNX Runtime's allocator was measured to take about 1 to 5 times as much",
     "`enable_mem_pattern = False` in the session's options about halves that, and `enable_cpu_mem_arena = False` \
      gives the memory back between runs",
 ];
