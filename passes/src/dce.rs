@@ -13,7 +13,7 @@ register_pass!("dce", Dce, about("removes the nodes and weights that nothing nee
 impl Pass for Dce {
     fn run(&self, cx: &mut Context) -> Result<()> {
         cx.run_on_bodies(self)?;
-        let (dead, mut is_needed) = find_dead(cx.graph());
+        let (dead, is_needed) = find_dead(cx.graph());
         for id in dead {
             if cx.graph().site(id).is_pure() {
                 cx.rewrite("nodes removed", |edit| {
@@ -26,9 +26,6 @@ impl Pass for Dce {
         }
 
         let graph = cx.graph();
-        for &weight in graph.weights() {
-            is_needed[weight] |= matches!(graph.origin(weight), Origin::Weight(data) if data.overridable);
-        }
         let unused = graph.weights().iter().filter(|&&weight| !is_needed[weight]).count();
         let removed = cx.rewrite("", |edit| {
             edit.retain_weights(|weight| is_needed[weight]);
@@ -37,6 +34,12 @@ impl Pass for Dce {
         cx.count("weights removed", removed.unwrap_or(0) as u64);
         Ok(())
     }
+}
+
+/// Removes the weights that nothing needs, from a graph that has no dead nodes.
+pub(crate) fn remove_dead_weights(graph: &mut Graph) {
+    let (_, is_needed) = find_dead(graph);
+    graph.edit().retain_weights(|weight| is_needed[weight]);
 }
 
 /// Removes the pure nodes that nothing needs, for passes that leave some behind in a plan of their own.
@@ -59,6 +62,9 @@ fn find_dead(graph: &Graph) -> (Vec<NodeId>, IdMap<ValueId, bool>) {
         if !is_dead || !graph.site(id).is_pure() {
             node.reads().for_each(|(_, value)| is_needed[value] = true);
         }
+    }
+    for &weight in graph.weights() {
+        is_needed[weight] |= matches!(graph.origin(weight), Origin::Weight(data) if data.overridable);
     }
     (dead, is_needed)
 }

@@ -180,3 +180,17 @@ def test_the_runtime_cannot_work_out_the_shape_of_a_joined_result(save, chunk, t
     graph = onnx.load(tmp_path / "optimized.onnx").graph
     shapes = {node.input[1] for node in graph.node if node.op_type == "Reshape"}
     assert shapes - {tensor.name for tensor in graph.initializer}
+
+
+def test_a_stored_shape_that_the_chunks_replace_is_dropped(save, chunk):
+    graph = ATTENTION.replace("split = Constant<value = int64[4] {0, 0, 4, 8}>()", "").replace(
+        "Shape(x)", "Neg(negated)"
+    )
+    source = save(graph, split=np.array([0, 0, 4, 8]), negated=np.array([0, 0, -32]))
+    result = onnx.load(chunk(source, "--dim=batch=2", "--dim=tokens=300", "--budget=20%")).graph
+
+    def read(graph):
+        inner = [read(attribute.g) for node in graph.node for attribute in node.attribute]
+        return {name for node in graph.node for name in node.input}.union(*inner)
+
+    assert {tensor.name for tensor in result.initializer} <= read(result)

@@ -81,7 +81,9 @@ impl Pass for Chunk {
                 }
             }
         }
-        let Some(plan) = plans.pop() else { return Ok(()) };
+        let Some(mut plan) = plans.pop() else { return Ok(()) };
+        // A runtime warns of each stored shape that the chunks no longer read.
+        crate::dce::remove_dead_weights(&mut plan);
         let regions =
             |graph: &Graph| graph.with_bodies().iter().flat_map(|g| g.nodes()).filter(|(_, n)| n.op == CHUNKED).count();
         let count = regions(&plan).saturating_sub(regions(cx.graph())) as u64;
