@@ -187,7 +187,7 @@ def test_a_stored_shape_that_the_chunks_replace_is_dropped(save, chunk):
         "Shape(x)", "Neg(negated)"
     )
     source = save(graph, split=np.array([0, 0, 4, 8]), negated=np.array([0, 0, -32]))
-    result = onnx.load(chunk(source, "--dim=batch=2", "--dim=tokens=300", "--budget=20%")).graph
+    result = onnx.load(chunk(source, "--dim=batch=16", "--dim=tokens=100", "--budget=40%")).graph
 
     def read(graph):
         inner = [read(attribute.g) for node in graph.node for attribute in node.attribute]
