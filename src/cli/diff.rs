@@ -11,7 +11,7 @@ use crate::GraphFile;
 use crate::file::text::Text;
 use crate::file::{Format, read_bytes};
 use crate::job::Assumptions;
-use crate::report::{Report, VERSION};
+use crate::report::Report;
 
 #[derive(Args)]
 pub struct Diff {
@@ -68,7 +68,7 @@ impl Diff {
             |text: &Text| text.looks_like_json() && text.has(&["before".into(), "peak_memory_usage".into()]);
         let text = (format != Some(Format::Onnx)).then(|| Text::decode(path, &bytes).ok()).flatten();
         match text.filter(is_report) {
-            Some(text) => text.require_version(VERSION).and_then(|()| text.parse(Format::Json)).map(Side::Report),
+            Some(text) => text.parse(Format::Json).map(Side::Report),
             None => self.assumptions.parse(path, &bytes).map(|file| Side::Graph(file.into())),
         }
     }

@@ -12,7 +12,7 @@ use super::run::DEFAULT_RUNS;
 use super::{Answer, Stop};
 use crate::job::Assumptions;
 use crate::pool::{Comparison, Traffic};
-use crate::report::printable;
+use crate::report::{printable, title_of};
 use crate::run::plan;
 
 #[derive(Args)]
@@ -50,7 +50,7 @@ impl Pool {
         let caps: Vec<_> = self.caps.iter().map(|&cap| cap as usize).collect();
         let arena = graph.arena().map_or(0, |arena| arena.bytes);
         let comparison = Comparison::new(&Traffic::of(&analyses), self.runs, &caps, arena, budget);
-        let name = if graph.name().is_empty() { "graph" } else { graph.name() };
+        let name = title_of(graph.name());
         print(&match self.format {
             Form::Text => format!("{}: target {}, {}", printable(name), settings.target.name(), comparison.to_text()),
             Form::Json => json(&comparison)?,

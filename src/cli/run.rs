@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use lowtide_core::analysis::Analyses;
 use lowtide_core::ir::Graph;
@@ -65,10 +66,10 @@ struct Allocation {
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
     cap: Option<u64>,
     /// Which idle block the pool evicts [default: hybrid]
-    #[arg(long, value_enum, ignore_case = true)]
+    #[arg(long, value_parser = one_of(MemoryEvictionPolicy::NAMED), ignore_case = true)]
     policy: Option<MemoryEvictionPolicy>,
     /// How the pool's cap moves [default: hit-rate]
-    #[arg(long, value_enum, ignore_case = true)]
+    #[arg(long, value_parser = one_of(AdaptiveStrategy::NAMED), ignore_case = true)]
     strategy: Option<AdaptiveStrategy>,
 }
 
@@ -79,6 +80,13 @@ enum Allocator {
     Arena,
     /// A caching pool
     Pool,
+}
+
+/// The library's own enums are no `ValueEnum`s, which would tie its API to a version of clap.
+fn one_of<T: Copy + Default + Send + Sync>(named: &'static [(T, &'static str)]) -> impl TypedValueParser<Value = T> {
+    let find = move |given: String| named.iter().find(|(_, name)| name.eq_ignore_ascii_case(&given));
+    PossibleValuesParser::new(named.iter().map(|&(_, name)| name))
+        .map(move |given| find(given).map_or_else(T::default, |&(choice, _)| choice))
 }
 
 impl Allocation {

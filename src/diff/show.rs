@@ -9,7 +9,7 @@ use lowtide_core::units::{format_bytes, format_count};
 use super::peak::Match;
 use super::{Change, Diff, Pair, difference};
 use crate::report::{
-    LiveValue, Markdown, Table, format_cost, percent_change, printable, section, signed_bytes, titled,
+    LiveValue, Markdown, Table, format_cost, percent_change, printable, screen, section, signed_bytes, titled,
 };
 
 const SHOWN_BUFFERS: usize = 12;
@@ -40,13 +40,6 @@ fn header<const N: usize>(titles: [&str; N]) -> Vec<[String; N]> {
 
 fn or_dash<T>(figure: Option<T>, show: fn(T) -> String) -> String {
     figure.map_or("-".into(), show)
-}
-
-/// Rows under a header, which makes no table alone.
-fn aligned<const N: usize>(columns: &'static str, rows: &[[String; N]]) -> Table {
-    let mut table = Table::new(columns);
-    rows.iter().filter(|_| rows.len() > 1).for_each(|row| table.row(row));
-    table
 }
 
 /// What happened at the peak to one buffer, or to several that `example` stands for.
@@ -87,16 +80,15 @@ impl<'a> Shift<'a> {
 impl Diff {
     pub fn to_text(&self) -> String {
         let sections = [
-            format!("{}: {}\n", printable(&self.name), self.gist()),
-            aligned(FIGURE_COLUMNS, &self.figure_rows()).to_string(),
-            titled(&self.peak_title(), &aligned(BUFFER_COLUMNS, &self.buffer_rows())),
+            Table::headed(FIGURE_COLUMNS, &self.figure_rows()).to_string(),
+            titled(&self.peak_title(), &Table::headed(BUFFER_COLUMNS, &self.buffer_rows())),
             self.renames().map(|line| format!("  {}\n", printable(&line))).unwrap_or_default(),
-            titled(PASSES, &aligned(CHANGE_COLUMNS, &self.pass_rows())),
-            titled(OPERATIONS, &aligned(CHANGE_COLUMNS, &self.operation_rows())),
+            titled(PASSES, &Table::headed(CHANGE_COLUMNS, &self.pass_rows())),
+            titled(OPERATIONS, &Table::headed(CHANGE_COLUMNS, &self.operation_rows())),
             section(NOTES, &self.notes),
             self.gate.iter().map(|gate| format!("  {}\n", gate.summary)).collect(),
         ];
-        sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+        screen(&self.name, &self.gist(), sections)
     }
 
     pub fn to_markdown(&self) -> String {

@@ -14,9 +14,6 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::attr::{AttrValue, serialize_data};
 use super::text::Segment;
 
-/// The newest version of the format that this release reads, and the one that it writes.
-pub const VERSION: u32 = 1;
-
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -6,7 +6,8 @@ use lowtide_core::ir::{Graph, IdMap, Node, NodeId, Origin, Share, ValueId};
 use rustc_hash::FxHashSet;
 
 use super::attr::AttrValue;
-use super::document::{ArenaEntry, Document, InputEntry, Map, NodeEntry, TypeText, VERSION, WeightEntry};
+use super::document::{ArenaEntry, Document, InputEntry, Map, NodeEntry, TypeText, WeightEntry};
+use super::text::VERSION;
 
 pub fn dump(graph: &Graph) -> Document {
     Document {

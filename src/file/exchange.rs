@@ -7,7 +7,7 @@ use lowtide_core::Result;
 use lowtide_core::ir::{Fact, Graph, Sizes};
 use lowtide_core::op::OpDef;
 
-use super::document::{Document, NodeEntry, VERSION, WeightEntry};
+use super::document::{Document, NodeEntry, WeightEntry};
 use super::text::Text;
 use super::{Format, build, dump, print};
 
@@ -42,7 +42,6 @@ impl Exchange {
     /// The graph that the program printed, unless it is the one that it got.
     pub fn reply(mut self, bytes: &[u8]) -> Result<Option<Graph>> {
         let text = Text::decode(Path::new("<its output>"), bytes)?;
-        text.require_version(VERSION)?;
         let mut document: Document = text.parse(Format::Json)?;
         if print::print(&document, Format::Json)? == self.request {
             return Ok(None);

@@ -16,22 +16,21 @@ mod print;
 pub(crate) mod text;
 mod tokens;
 mod weights;
+mod write;
 
-use std::borrow::Cow;
-use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use document::{Document, Fault};
 pub(crate) use document::{Map, serialize_cost};
-use draft::Draft;
 pub(crate) use draft::{require_writable, resolved, write_whole};
 pub(crate) use exchange::Exchange;
 pub(crate) use hints::UNREAD;
 use lowtide_core::ir::{Graph, Sizes};
 use lowtide_core::{Error, Result, ensure};
 use text::Text;
-use weights::{Neighbours, Sidecar};
+use weights::Neighbours;
+pub use write::{to_text, write_graph};
 
 /// How a graph is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +58,16 @@ impl Format {
 }
 
 /// A graph that was read, and what there is to say about its file.
+///
+/// ```
+/// use lowtide::{Format, GraphFile};
+///
+/// let file = GraphFile::read("examples/tour.ron", &[("batch".into(), 8)].into())?;
+/// file.require_sizes()?;
+/// let json = lowtide::to_text(&file.graph, Format::Json)?;
+/// assert!(json.contains(r#""dims": {"batch": 8}"#));
+/// # Ok::<(), lowtide::Error>(())
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct GraphFile {
@@ -102,7 +111,6 @@ impl GraphFile {
         let text = Text::decode(path, bytes)?;
         let format = format.unwrap_or(if text.looks_like_json() { Format::Json } else { Format::Ron });
         limits::require_nodes_in_text(text.as_str()).map_err(|error| text.blame(&[], &error))?;
-        text.require_version(document::VERSION)?;
         let blame = |_: &Document, fault: Fault| text.blame(&fault.path, &fault.error);
         Self::from_document(path, &mut text.parse(format)?, format, sizes, blame)
     }
@@ -158,51 +166,13 @@ impl GraphFile {
 
     /// Like [`write_graph`] for a graph made from this one, whose weights stay intact even if `graph` has lost them.
     pub(crate) fn write_successor(&self, graph: &Graph, path: &Path) -> Result<()> {
-        write_sparing(graph, path, &self.weight_files)
+        write::write_sparing(graph, path, &self.weight_files)
     }
 
     /// Checks that every value has a size, as analyses and passes need.
     pub fn require_sizes(&self) -> Result<()> {
         self.unsized_because.clone().map_or(Ok(()), Err)
     }
-}
-
-/// A graph as RON or JSON text, with one node on a line. Weights that are in a file keep the name they have for it.
-pub fn to_text(graph: &Graph, format: Format) -> Result<String> {
-    ensure!(format != Format::Onnx, "ONNX is not text");
-    print::print(&dump::dump(graph), format)
-}
-
-/// Writes a graph, whole or not at all, in the format that the path's extension stands for.
-///
-/// Weights that are in a file outside the path's folder, or are too large for the format, go to `<path>.data`.
-pub fn write_graph(graph: &Graph, path: impl AsRef<Path>) -> Result<()> {
-    write_sparing(graph, path.as_ref(), &[])
-}
-
-fn write_sparing(graph: &Graph, path: &Path, spared: &[PathBuf]) -> Result<()> {
-    let format = Format::of(path)?.unwrap_or(Format::Ron);
-    let prepare = || {
-        let mut graph = Cow::Borrowed(graph);
-        if format == Format::Onnx {
-            lowtide_passes::unplan(&mut graph.to_mut().edit())?;
-            graph.to_mut().edit().clear_storage();
-        }
-        let mut document = dump::dump(&graph);
-        let sidecar = Sidecar::plan(&mut document, path, format, spared)?;
-        Ok::<_, Error>(match format {
-            Format::Onnx => (sidecar, onnx::write(document, &graph)?),
-            _ => (sidecar, vec![print::print(&document, format)?.into()]),
-        })
-    };
-    let (sidecar, pieces) = prepare().map_err(|error| error.within(format!("cannot write {}", path.display())))?;
-    // Neither replaces an old file until both are on the disk.
-    let weights = sidecar.write()?;
-    let graph = Draft::write(path, |file| {
-        let mut file = BufWriter::new(file);
-        pieces.iter().try_for_each(|piece| mapping::write_mapped(&mut file, piece)).and_then(|()| file.flush())
-    })?;
-    weights.into_iter().chain([graph]).try_for_each(Draft::publish)
 }
 
 /// The bytes of a file, or of standard input for `-`. A file is read only where it is touched.

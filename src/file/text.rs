@@ -34,6 +34,11 @@ impl From<usize> for Segment {
     }
 }
 
+/// The version of lowtide's own formats: the newest that this release reads, and the one that it writes.
+///
+/// A file without a version has version 1. `tests/released` holds files of every release.
+pub const VERSION: u32 = 1;
+
 /// How deep ron may recurse. It takes about eight levels for each subgraph.
 const RON_RECURSION: usize = 320;
 
@@ -90,12 +95,12 @@ impl<'a> Text<'a> {
     }
 
     /// Refuses a later version. This comes before parsing, which would stumble over whatever that version added.
-    pub fn require_version(&self, newest: u32) -> Result<()> {
+    fn require_version(&self) -> Result<()> {
         let (span, true) = self.locate(&["version".into()]) else { return Ok(()) };
         let error = match self.text[span.clone()].parse::<u64>() {
             Ok(0) => Error::new("there is no format version 0"),
-            Ok(version) if version > newest.into() => Error::new(format!(
-                "the file has format version {version}, which is newer than this lowtide's {newest}"
+            Ok(version) if version > VERSION.into() => Error::new(format!(
+                "the file has format version {version}, which is newer than this lowtide's {VERSION}"
             ))
             .with_help("upgrade lowtide"),
             _ => return Ok(()),
@@ -103,7 +108,9 @@ impl<'a> Text<'a> {
         Err(self.point(span, &error))
     }
 
+    /// Reads a file of a version that this release knows.
     pub fn parse<T: DeserializeOwned>(&self, format: Format) -> Result<T> {
+        self.require_version()?;
         if format == Format::Json {
             return serde_json::from_str(&self.text).map_err(|error| {
                 let message = error.to_string();
@@ -156,6 +163,9 @@ impl<'a> Text<'a> {
 
     /// Shows an error that has been through serde, which keeps only its text.
     fn point_at_token(&self, at: usize, message: &str) -> Error {
+        if let Some((span, error)) = self.stray_character(at) {
+            return self.point(span, &error);
+        }
         let (cause, help) = message.split_once("\nhelp: ").map_or((message, None), |(cause, help)| (cause, Some(help)));
         let mut quoted = cause.split('`').skip(1).step_by(2);
         let error = match quoted.next().filter(|_| cause.starts_with("unknown field")) {
@@ -164,6 +174,23 @@ impl<'a> Text<'a> {
             None => help.into_iter().fold(Error::new(cause), Error::with_help),
         };
         self.point(self.token_at(at), &error)
+    }
+
+    /// What a parser stopped at, if that is easy to overlook or belongs to another language.
+    fn stray_character(&self, at: usize) -> Option<(Range<usize>, Error)> {
+        // At the top, ron takes `#` for the start of an attribute, and stops only after it.
+        let at = self.tokens().next().filter(|first| &self.text[first.clone()] == "#").map_or(at, |first| first.start);
+        let rest = self.text.get(at..)?.trim_ascii_start();
+        let (start, stray) = (self.text.len() - rest.len(), rest.chars().next()?);
+        let error = match stray {
+            '#' => Error::new("`#` starts no comment here").with_help("RON has // for that, and JSON has none"),
+            '\'' | '‘' | '“' | '„' => Error::new(format!("text is quoted with \", not with {stray}")),
+            _ if stray.is_control() || stray.is_whitespace() || matches!(stray, '\u{200b}' | '\u{feff}') => {
+                Error::new(format!("there is an invisible character here, U+{:04X}", u32::from(stray)))
+            }
+            _ => return None,
+        };
+        Some((start..start + stray.len_utf8(), error))
     }
 
     /// The error, shown at the end of `path`, or as far along it as the text goes.

@@ -48,7 +48,7 @@ impl Iterator for Tokens<'_> {
             let hashes = rest.strip_prefix('r').map(|raw| raw.len() - raw.trim_start_matches('#').len());
             let (length, is_token) = match (rest.chars().next()?, hashes) {
                 // An attribute such as `#![enable(implicit_some)]` says nothing about the graph.
-                ('#', _) => (through("]", 1), false),
+                ('#', _) if rest.starts_with("#!") => (through("]", 1), false),
                 ('/', _) if rest.starts_with("//") => (through("\n", 2), false),
                 ('/', _) if rest.starts_with("/*") => (comment_length(rest), false),
                 (quote @ ('"' | '\''), _) => (string_length(rest, quote), true),

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use lowtide_core::pass::{Options, Pass, PassDef, Pipeline, Registry};
-use lowtide_core::{Error, Result, bail, ensure};
+use lowtide_core::{Error, Result, bail};
 pub use rule_file::RuleFile;
 use serde::Deserialize;
 
@@ -96,11 +96,9 @@ impl Manifest {
             let mut options = defaults.clone();
             for (key, value) in given {
                 let declared = defaults.keys().find(|name| name.replace('-', "_") == key.replace('-', "_"));
-                ensure!(
-                    declared.is_some() || takes_any,
-                    "{}",
-                    Error::unknown("option", key, defaults.keys().map(|it| &**it))
-                );
+                if declared.is_none() && !takes_any {
+                    return Err(Error::unknown("option", key, defaults.keys().map(String::as_str)));
+                }
                 options.insert(declared.unwrap_or(key).clone(), value.clone());
             }
             build(options)

@@ -17,6 +17,8 @@ const SKIP: &str = "skip";
 #[derive(Deserialize)]
 #[serde(rename = "Rules", deny_unknown_fields)]
 struct Document {
+    #[serde(rename = "version")]
+    _version: Option<u32>,
     #[serde(default)]
     about: String,
     before: Option<String>,
@@ -44,7 +46,7 @@ impl RuleFile {
 
     pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self> {
         let text = Text::decode(path, bytes)?;
-        let Document { about, before, after, options, groups, rules: texts } = text.parse(Format::Ron)?;
+        let Document { about, before, after, options, groups, rules: texts, .. } = text.parse(Format::Ron)?;
         let manifest = Manifest { about, before, after, options };
         let rules = Rules::new(&texts, &groups.0, &manifest.defaults()).map_err(
             |RuleFault { rule, field, item, error, .. }| {

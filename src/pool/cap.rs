@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 /// The requests between two changes of an adaptive cap.
@@ -11,18 +10,28 @@ const WINDOW: usize = 32;
 const HIT_RATE_BAND: (f64, f64) = (0.85, 0.95);
 
 /// How a pool's cap moves, between the maximum and a sixteenth of it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum AdaptiveStrategy {
-    /// It stays at the maximum
+    /// It stays at the maximum.
     Fixed,
-    /// It rises while under 85% of the requests hit, and falls while over 95% do
+    /// It rises while under 85% of the requests hit, and falls while over 95% do.
     #[default]
     HitRate,
-    /// It is what the bytes in use leave of the maximum
+    /// It is what the bytes in use leave of the maximum.
     MemoryPressure,
-    /// It is the working set that the trend of the latest requests points to
+    /// It is the working set that the trend of the latest requests points to.
     Predictive,
+}
+
+impl AdaptiveStrategy {
+    /// Each, with its name on the command line.
+    pub(crate) const NAMED: &[(Self, &str)] = &[
+        (Self::Fixed, "fixed"),
+        (Self::HitRate, "hit-rate"),
+        (Self::MemoryPressure, "memory-pressure"),
+        (Self::Predictive, "predictive"),
+    ];
 }
 
 /// The blocks of one size that are in use: now, and at most at a request within this window.

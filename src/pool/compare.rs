@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 
-use clap::ValueEnum;
 use lowtide_core::units::{format_bytes, format_count};
 use serde::Serialize;
 
@@ -38,8 +37,8 @@ impl Comparison {
         let own_caps = CAP_SIXTEENTHS.map(|share| uncapped.peak_memory_usage_bytes.div_ceil(16) * share);
         let mut pools = Vec::new();
         for &cap in if caps.is_empty() { &own_caps } else { caps } {
-            for &policy in MemoryEvictionPolicy::value_variants() {
-                pools.extend(AdaptiveStrategy::value_variants().iter().map(|&strategy| pool(cap, policy, strategy)));
+            for &(policy, _) in MemoryEvictionPolicy::NAMED {
+                pools.extend(AdaptiveStrategy::NAMED.iter().map(|&(strategy, _)| pool(cap, policy, strategy)));
             }
         }
         let mut this = Self {
@@ -59,14 +58,17 @@ impl Comparison {
 
     /// The pool that reuses most within the budget, or else the smallest that reuses enough.
     fn best(&self, admits: impl Fn(&MemoryPoolStats) -> bool) -> Option<&MemoryPoolStats> {
-        let enough = (self.uncapped.reused_bytes as f64 * ENOUGH_REUSE) as usize;
         self.pools.iter().filter(|pool| admits(pool)).min_by_key(|pool| {
             let (footprint, reuse) = (pool.peak_footprint_bytes, Reverse(pool.reused_bytes));
             match self.budget_bytes {
                 Some(budget) => (footprint.saturating_sub(budget as usize), 0, reuse, footprint),
-                None => (enough.saturating_sub(pool.reused_bytes), footprint, reuse, 0),
+                None => (self.enough_reuse().saturating_sub(pool.reused_bytes), footprint, reuse, 0),
             }
         })
+    }
+
+    fn enough_reuse(&self) -> usize {
+        (self.uncapped.reused_bytes as f64 * ENOUGH_REUSE) as usize
     }
 
     pub fn to_text(&self) -> String {
@@ -74,9 +76,9 @@ impl Comparison {
         table.row(["policy", "strategy", "cap", "footprint", "hits", "bytes reused", "evictions"]);
         table.row(["(arena)", "", "", &format_bytes(self.arena_bytes)]);
         table.row(["(no cap)".into(), String::new(), String::new()].into_iter().chain(figures(&self.uncapped)));
-        for &policy in MemoryEvictionPolicy::value_variants() {
-            let best = |&strategy| self.best(|p| (p.eviction_policy, p.adaptive_strategy) == (policy, strategy));
-            for pool in AdaptiveStrategy::value_variants().iter().filter_map(best) {
+        for &(policy, _) in MemoryEvictionPolicy::NAMED {
+            let best = |&(strategy, _)| self.best(|p| (p.eviction_policy, p.adaptive_strategy) == (policy, strategy));
+            for pool in AdaptiveStrategy::NAMED.iter().filter_map(best) {
                 let cap = format_bytes(pool.max_size_bytes as u64);
                 table.row(
                     [format!("{policy:?}"), format!("{:?}", pool.adaptive_strategy), cap]
@@ -93,9 +95,7 @@ impl Comparison {
         let why = match self.budget_bytes.map(format_bytes) {
             Some(budget) if self.fits => format!("The pool that reuses most within {budget}"),
             Some(budget) => format!("No pool fits in {budget}. The smallest"),
-            None if (pool.reused_bytes as f64) < (self.uncapped.reused_bytes as f64 * ENOUGH_REUSE).floor() => {
-                "The pool that reuses most".into()
-            }
+            None if pool.reused_bytes < self.enough_reuse() => "The pool that reuses most".into(),
             None => format!("The smallest pool with {}% of the reuse that is possible", ENOUGH_REUSE * 100.0),
         };
         format!(
@@ -103,14 +103,14 @@ impl Comparison {
             format_bytes(pool.peak_footprint_bytes as u64),
             pool.peak_footprint_bytes as f64 / self.arena_bytes.max(1) as f64,
             pool.max_size_bytes,
-            spelling(&pool.eviction_policy),
-            spelling(&pool.adaptive_strategy),
+            name_of(pool.eviction_policy, MemoryEvictionPolicy::NAMED),
+            name_of(pool.adaptive_strategy, AdaptiveStrategy::NAMED),
         )
     }
 }
 
-fn spelling(choice: &impl ValueEnum) -> String {
-    choice.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+fn name_of<T: PartialEq>(choice: T, named: &[(T, &'static str)]) -> &'static str {
+    named.iter().find(|(other, _)| *other == choice).map_or("", |(_, name)| name)
 }
 
 fn figures(pool: &MemoryPoolStats) -> [String; 4] {

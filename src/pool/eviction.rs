@@ -4,24 +4,34 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 /// Which idle block goes when a pool is over its cap.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum MemoryEvictionPolicy {
-    /// The one that has been idle longest
+    /// The one that has been idle longest.
     LRU,
-    /// One of the size that is requested least often
+    /// One of the size that is requested least often.
     LFU,
-    /// The largest
+    /// The largest.
     SizeBased,
-    /// Adaptive replacement: sizes seen once and sizes reused share the cap, as misses on evicted ones suggest
+    /// Adaptive replacement: sizes seen once and sizes reused share the cap, as misses on evicted ones suggest.
     ARC,
-    /// The one with the fewest requests for its size and idle time
+    /// The one with the fewest requests for its size and idle time.
     #[default]
     Hybrid,
+}
+
+impl MemoryEvictionPolicy {
+    /// Each, with its name on the command line.
+    pub(crate) const NAMED: &[(Self, &str)] = &[
+        (Self::LRU, "lru"),
+        (Self::LFU, "lfu"),
+        (Self::SizeBased, "size-based"),
+        (Self::ARC, "arc"),
+        (Self::Hybrid, "hybrid"),
+    ];
 }
 
 /// The idle blocks of one size.

@@ -63,6 +63,16 @@ impl Traffic {
 }
 
 /// The figures of a pool that serves this many runs of a graph, without running it.
+///
+/// ```
+/// use lowtide::analysis::Analyses;
+/// use lowtide::pool::{PoolConfig, replay};
+///
+/// let graph = lowtide::GraphFile::read("examples/tour.ron", &Default::default())?.graph;
+/// let stats = replay(&Analyses::new(&graph, &Default::default()), PoolConfig::default(), 10);
+/// assert!(stats.hit_rate > 0.9);
+/// # Ok::<(), lowtide::Error>(())
+/// ```
 pub fn replay(analyses: &Analyses, config: PoolConfig, runs: u32) -> MemoryPoolStats {
     Traffic::of(analyses).replay(config, runs)
 }

@@ -10,7 +10,8 @@ use lowtide_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{GraphIdentity, Measurement};
-use crate::file::text::Text;
+use crate::file::Format;
+use crate::file::text::{Text, VERSION};
 
 /// What runs of a graph came to. Nodes are numbered in their order, and tensors as [`Graph::values`] lists them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,7 +19,7 @@ use crate::file::text::Text;
 pub struct ExecutionProfile {
     /// The graph that ran. Profiles from other tools do not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub graph: Option<GraphIdentity>,
+    pub(crate) graph: Option<GraphIdentity>,
     /// The figures of each node.
     pub node_stats: BTreeMap<usize, NodeStats>,
     /// The figures of each tensor.
@@ -29,7 +30,7 @@ pub struct ExecutionProfile {
     pub critical_path: Vec<usize>,
     /// The accesses to tensors so far, which is the clock of [`TensorStats::last_access_time`].
     #[serde(default)]
-    pub total_accesses: u64,
+    total_accesses: u64,
 }
 
 /// What the runs of one node came to.
@@ -116,6 +117,11 @@ impl NodeStats {
 }
 
 impl TensorStats {
+    /// Adds one read or write, which is the `time`th access to any tensor.
+    pub fn record_access(&mut self, size_bytes: usize, time: u64) {
+        self.merge(&Self { size_bytes, access_count: 1, last_access_time: time }, 0);
+    }
+
     /// Whether it was accessed at least this often.
     pub fn is_reused(&self, threshold: u64) -> bool {
         self.access_count >= threshold
@@ -161,9 +167,8 @@ impl ExecutionProfile {
 
     /// Adds one read or write of a tensor.
     pub fn record_tensor_access(&mut self, tensor: usize, size_bytes: usize) {
-        let access = TensorStats { size_bytes, access_count: 1, last_access_time: 1 };
-        self.tensor_stats.entry(tensor).or_default().merge(&access, self.total_accesses);
         self.total_accesses = self.total_accesses.saturating_add(1);
+        self.tensor_stats.entry(tensor).or_default().record_access(size_bytes, self.total_accesses);
     }
 
     /// The `count` nodes that took longest, slowest first, each with its seconds.
@@ -211,23 +216,31 @@ impl ExecutionProfile {
     }
 
     /// The mean times of these nodes together.
-    pub fn time_along(&self, nodes: &[usize]) -> Duration {
+    pub(crate) fn time_along(&self, nodes: &[usize]) -> Duration {
         let times = nodes.iter().filter_map(|node| self.node_stats.get(node)).map(NodeStats::avg_time);
         times.fold(Duration::ZERO, Duration::saturating_add)
     }
 
     /// The profile as JSON.
     pub fn to_json(&self) -> Result<String> {
-        serde_json::to_string_pretty(self).map_err(Error::new)
+        #[derive(Serialize)]
+        struct File<'a> {
+            version: u32,
+            #[serde(flatten)]
+            profile: &'a ExecutionProfile,
+        }
+        serde_json::to_string_pretty(&File { version: VERSION, profile: self }).map_err(Error::new)
     }
 
     /// Reads what [`Self::to_json`] or tensorlogic wrote.
     pub fn from_json(text: &str) -> Result<Self> {
-        serde_json::from_str(text).map_err(|error| Error::new(error).within("this is not an execution profile"))
+        Self::from_bytes(Path::new("<text>"), text.as_bytes())
     }
 
     /// Reads the bytes that were at `path`.
     pub(crate) fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self> {
-        Self::from_json(Text::decode(path, bytes)?.as_str()).map_err(|error| error.within(path.display()))
+        Text::decode(path, bytes)?
+            .parse(Format::Json)
+            .map_err(|error| error.within("this is not an execution profile that can be read"))
     }
 }

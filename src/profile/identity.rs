@@ -1,60 +1,82 @@
 //! Which graph a profile belongs to.
 
-use std::hash::{Hash, Hasher};
-
-use lowtide_core::ir::{Graph, Sizes};
+use lowtide_core::ir::{Attr, Attrs, Graph, Sizes};
 use lowtide_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-/// FNV-1a, whose results are kept in files and so must not change with a library's version.
-pub(crate) struct StableHasher(u64);
+/// FNV-1a. Its results are kept in files, so it avoids `std::hash`, whose bytes vary with the compiler and the machine.
+pub(crate) struct StableHash(pub u64);
 
-impl Default for StableHasher {
-    fn default() -> Self {
+impl StableHash {
+    pub fn new() -> Self {
         Self(0xcbf2_9ce4_8422_2325)
     }
-}
 
-impl Hasher for StableHasher {
-    fn write(&mut self, bytes: &[u8]) {
+    pub fn add(&mut self, bytes: &[u8]) {
         self.0 = bytes.iter().fold(self.0, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
     }
 
-    fn finish(&self) -> u64 {
-        self.0
+    fn add_count(&mut self, count: usize) {
+        self.add(&(count as u64).to_le_bytes());
+    }
+
+    fn add_text(&mut self, text: &str) {
+        self.add_count(text.len());
+        self.add(text.as_bytes());
+    }
+
+    fn add_attrs(&mut self, attrs: &Attrs) {
+        self.add_count(attrs.len());
+        for (name, attr) in attrs {
+            self.add_text(name);
+            self.add_attr(attr);
+        }
+    }
+
+    fn add_attr(&mut self, attr: &Attr) {
+        match attr {
+            Attr::Bool(truth) => self.add(&[(*truth).into()]),
+            Attr::Int(number) => self.add(&number.to_le_bytes()),
+            Attr::Float(number) => self.add(&number.to_le_bytes()),
+            Attr::Text(text) => self.add_text(text),
+            Attr::List(items) => {
+                self.add_count(items.len());
+                items.iter().for_each(|item| self.add_attr(item));
+            }
+            Attr::Map(entries) => self.add_attrs(entries),
+            // The start tells most tensors apart, and leaves a large one on disk.
+            Attr::Tensor(tensor) => self.add(&tensor.bytes()[..tensor.bytes().len().min(256)]),
+            _ => {}
+        }
     }
 }
 
 /// Tells a graph from others: by its nodes, their order and its sizes, but not by its storage or its weights' data.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct GraphIdentity {
+pub(crate) struct GraphIdentity {
     /// The graph's name, for messages.
-    pub name: String,
+    name: String,
     /// A hash of its interface and its nodes.
-    pub fingerprint: String,
+    fingerprint: String,
     /// The sizes that it ran at.
-    pub dims: Sizes,
+    dims: Sizes,
 }
 
 impl GraphIdentity {
-    /// The identity of a graph.
     pub fn of(graph: &Graph) -> Self {
-        let mut hasher = StableHasher::default();
+        let mut hash = StableHash::new();
         for graph in graph.with_bodies() {
             for &source in graph.inputs().iter().chain(graph.weights()) {
-                (graph.name_of(source), graph.type_of(source).to_string()).hash(&mut hasher);
+                hash.add_text(graph.name_of(source));
+                hash.add_text(&graph.type_of(source).to_string());
             }
             for (_, node) in graph.nodes() {
-                (&node.op, &node.attrs).hash(&mut hasher);
-                node.reads().chain(node.results()).for_each(|(_, value)| graph.name_of(value).hash(&mut hasher));
+                hash.add_text(&node.op);
+                hash.add_attrs(&node.attrs);
+                node.reads().chain(node.results()).for_each(|(_, value)| hash.add_text(graph.name_of(value)));
             }
         }
-        Self {
-            name: graph.name().into(),
-            fingerprint: format!("{:016x}", hasher.finish()),
-            dims: graph.sizes().clone(),
-        }
+        Self { name: graph.name().into(), fingerprint: format!("{:016x}", hash.0), dims: graph.sizes().clone() }
     }
 
     /// Refuses to let a profile of this graph stand for `other`.

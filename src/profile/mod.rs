@@ -1,4 +1,22 @@
 //! Where a run's time and memory went. Every figure here is measured by the [executor](crate::run::Executor).
+//!
+//! ```
+//! use lowtide::profile::{ExecutionProfile, ModelProfile};
+//! use lowtide::run::{Arrays, Executor, Options};
+//!
+//! let mut graph = lowtide::GraphFile::read("examples/tour.ron", &[("batch".into(), 8)].into())?.graph;
+//! let mut executor = Executor::new(&graph, &Arrays::new(), &Options::default())?;
+//! let runs = [executor.run()?.measurement, executor.run()?.measurement];
+//!
+//! // For people.
+//! let model = ModelProfile::of(executor.graph(), &runs);
+//! assert_eq!(model.layer_profiles[0].layer_type, "MatMul");
+//!
+//! // For passes, which then plan with the measured times.
+//! let stored = ExecutionProfile::of(executor.graph(), &runs).to_json()?;
+//! assert!(ExecutionProfile::from_json(&stored)?.apply_costs(&mut graph)? > 0);
+//! # Ok::<(), lowtide::Error>(())
+//! ```
 
 mod costs;
 mod execution;
@@ -9,11 +27,11 @@ mod trace;
 use std::time::Duration;
 
 pub use execution::{ExecutionProfile, NodeStats, TensorStats};
-pub use identity::GraphIdentity;
-pub(crate) use identity::StableHasher;
+use identity::GraphIdentity;
+pub(crate) use identity::StableHash;
 pub use model::{LayerProfile, ModelProfile};
 pub(crate) use model::{MEBIBYTE, format_mb};
-pub use trace::to_trace;
+pub(crate) use trace::to_trace;
 
 /// The time and memory of one run.
 #[derive(Clone, Debug)]

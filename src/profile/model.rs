@@ -116,14 +116,14 @@ impl ModelProfile {
     }
 
     /// The layers, slowest first.
-    pub fn slowest_layers(&self) -> Vec<&LayerProfile> {
+    pub(crate) fn slowest_layers(&self) -> Vec<&LayerProfile> {
         let mut layers: Vec<_> = self.layer_profiles.iter().collect();
         layers.sort_by(|a, b| b.forward_time_ms.total_cmp(&a.forward_time_ms));
         layers
     }
 
     /// Each op with the number of its layers and their milliseconds, slowest first.
-    pub fn time_by_op(&self) -> Vec<(&str, usize, f64)> {
+    pub(crate) fn time_by_op(&self) -> Vec<(&str, usize, f64)> {
         let mut ops = BTreeMap::<&str, (usize, f64)>::new();
         for layer in &self.layer_profiles {
             let (count, time) = ops.entry(&layer.layer_type).or_default();

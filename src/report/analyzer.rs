@@ -9,7 +9,16 @@ use serde::{Deserialize, Serialize};
 use super::{Holder, LiveValue, MemoryAnalysis, advice};
 
 /// Reports on the memory of graphs.
+///
+/// ```
+/// let graph = lowtide::GraphFile::read("examples/tour.ron", &Default::default())?.graph;
+/// let report = lowtide::MemoryAnalyzer::analyze_memory_usage(&graph);
+/// assert_eq!(report.hotspots[0].location, "unused");
+/// assert!(report.analysis.savings[0].bytes > 0);
+/// # Ok::<(), lowtide::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct MemoryAnalyzer;
 
 /// The memory of a graph's tensors, and of the graph itself.

@@ -6,7 +6,7 @@ use lowtide_core::pass::{Outcome, Pipeline};
 use lowtide_core::units::format_bytes;
 use serde::Serialize;
 
-use super::{Check, Markdown, Report, Table, format_cost, printable, section};
+use super::{Check, Markdown, Report, Table, format_cost, printable, screen, section};
 use crate::file::serialize_cost;
 
 const BAR_WIDTH: f64 = 20.0;
@@ -110,16 +110,13 @@ impl Curve {
     }
 
     pub fn to_text(&self) -> String {
-        let mut table = Table::new(">><>><");
-        self.rows().into_iter().for_each(|row| table.row(row));
         let sections = [
-            printable(&format!("{}: {}", self.report.title(), self.report.circumstances().join(", "))) + "\n",
             format!("  {}\n", self.gist()),
-            table.to_string(),
+            Table::of(">><>><", self.rows()).to_string(),
             section("Notes", self.report.caveats()),
             format!("  {}\n", printable(&self.verdict())),
         ];
-        sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+        screen(self.report.title(), &self.report.circumstances().join(", "), sections)
     }
 
     pub fn to_markdown(&self) -> String {

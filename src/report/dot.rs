@@ -5,7 +5,7 @@ use lowtide_core::ir::{Graph, Id, NodeId, Share, ValueId};
 use lowtide_core::units::format_bytes;
 
 use super::analysis::type_text;
-use super::{escape_xml, printable};
+use super::{escape_xml, printable, title_of};
 
 const APART: &str = "0.000 0.00 0.93";
 const PEAK: &str = "#d1242f";
@@ -18,7 +18,7 @@ pub(crate) fn to_dot(analyses: &Analyses) -> String {
     let mut lines = vec![
         format!(
             r#"graph [label=<{}: peak {}>, labelloc=t, fontname="Helvetica", ranksep=0.35]"#,
-            text(if graph.name().is_empty() { "graph" } else { graph.name() }),
+            text(title_of(graph.name())),
             format_bytes(timeline.peak())
         ),
         r#"node [shape=plain, fontname="Helvetica", fontsize=11]"#.into(),

@@ -2,7 +2,7 @@
 
 use lowtide_core::units::{format_bytes, format_count};
 
-use super::{Report, printable, signed_bytes};
+use super::{Report, printable};
 
 /// The longest list or table, which keeps a report within the size of a comment.
 const MAX_ROWS: usize = 40;
@@ -122,20 +122,11 @@ impl Report {
         let header = ["", if self.after.is_some() { "before" } else { "" }, "after", "change", ""].map(String::from);
         page.table("", "<>>><", &[vec![header], figures].concat());
         page.blocks.push(format!("```text\n{}```", self.sparklines()));
-        page.list("What stands in the way", self.budget.iter().flat_map(|budget| &budget.obstacles));
+        page.list("What stands in the way", self.obstacles());
         page.list("What would help", &last.optimization_suggestions);
         page.list("Notes", self.caveats());
         page.folded("Details", |page| {
-            let mut passes = vec![["pass", "peak", "change", ""].map(String::from)];
-            passes.extend(self.active_passes().map(|pass| {
-                [
-                    pass.name.clone(),
-                    format_bytes(pass.peak_after),
-                    signed_bytes(pass.change()),
-                    pass.summary(format_count),
-                ]
-            }));
-            page.table("Passes", "`>><", &passes);
+            page.table("Passes", "`>><", &self.pass_rows());
 
             let mut live = vec![["size", "buffer", "type", "held"].map(String::from)];
             live.extend(last.live_at_peak.iter().take(SHOWN_AT_PEAK).map(|value| {
@@ -148,7 +139,7 @@ impl Report {
             }));
             let node = last.peak_node.as_ref().map(|node| format!(" (`{node}`)")).unwrap_or_default();
             page.table(&format!("Largest at the peak{node}"), ">``<", &live);
-            page.list("Remarks", self.passes().iter().flat_map(|pass| pass.remark_lines(with_remarks)));
+            page.list("Remarks", self.remarks(with_remarks));
         });
         self.check.iter().for_each(|check| page.paragraph(&format!("Checked: {}.", check.summary)));
         page.finish()

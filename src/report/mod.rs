@@ -8,9 +8,10 @@ mod dot;
 mod markdown;
 mod page;
 mod run;
+mod screen;
 mod stable;
-mod table;
 mod text;
+mod words;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,18 +25,17 @@ use lowtide_core::analysis::Analyses;
 use lowtide_core::check::Results;
 use lowtide_core::ir::{Graph, Sizes};
 use lowtide_core::pass::{Outcome, Pipeline, Record};
+use lowtide_core::units::{format_bytes, format_count};
 pub(crate) use markdown::Markdown;
 pub(crate) use page::Page;
 pub(crate) use run::RunReport;
+pub(crate) use screen::{Table, screen, section, titled};
 use serde::{Deserialize, Serialize};
-use table::escape_xml;
-pub(crate) use table::{Table, printable};
-pub(crate) use text::{format_cost, percent_change, section, signed_bytes, titled};
+use words::{counted, escape_xml};
+pub(crate) use words::{format_cost, percent_change, printable, signed_bytes, title_of};
 
 use crate::file::serialize_cost;
-
-/// The version of the report in JSON.
-pub(crate) const VERSION: u32 = 1;
+pub(crate) use crate::file::text::VERSION;
 
 /// All that `report` and `opt` say. Its JSON form is this structure.
 #[derive(Default, Serialize, Deserialize)]
@@ -202,14 +202,31 @@ impl Report {
         self.passes.as_deref().unwrap_or_default()
     }
 
+    /// The remarks of all passes: those about nodes too, or only those about the whole graph.
+    fn remarks(&self, with_nodes: bool) -> impl Iterator<Item = String> {
+        self.passes().iter().flat_map(move |pass| pass.remark_lines(with_nodes))
+    }
+
+    /// Why the budget was missed, if it was.
+    fn obstacles(&self) -> &[String] {
+        self.budget.as_ref().map_or(&[], |budget| &budget.obstacles)
+    }
+
+    /// The heads of the columns, and then the passes that did something.
+    fn pass_rows(&self) -> Vec<[String; 4]> {
+        let row = |pass: &PassRun| {
+            [pass.name.clone(), format_bytes(pass.peak_after), signed_bytes(pass.change()), pass.summary(format_count)]
+        };
+        [["pass", "peak", "change", ""].map(String::from)].into_iter().chain(self.active_passes().map(row)).collect()
+    }
+
     /// The passes that changed or counted something.
     fn active_passes(&self) -> impl Iterator<Item = &PassRun> {
         self.passes().iter().filter(|pass| pass.changed || !pass.statistics.is_empty())
     }
 
-    /// The graph's name, or a stand-in.
     pub fn title(&self) -> &str {
-        if self.name.is_empty() { "graph" } else { &self.name }
+        title_of(&self.name)
     }
 }
 
@@ -246,8 +263,7 @@ impl PassRun {
             .join(", ")
     }
 
-    /// The remarks with the pass's name: those about nodes too, or only those about the whole graph.
-    pub fn remark_lines(&self, with_nodes: bool) -> impl Iterator<Item = String> {
+    fn remark_lines(&self, with_nodes: bool) -> impl Iterator<Item = String> {
         self.remarks.iter().filter_map(move |Remark { node, message }| match node {
             Some(node) => with_nodes.then(|| format!("{}: {node}: {message}", self.name)),
             None => Some(format!("{}: {message}", self.name)),

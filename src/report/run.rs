@@ -4,8 +4,7 @@ use lowtide_core::ir::Sizes;
 use lowtide_core::units::{format_bytes, format_count};
 use serde::Serialize;
 
-use super::text::{section, titled};
-use super::{Markdown, Table, printable};
+use super::{Markdown, Table, counted, screen, section, title_of, titled};
 use crate::pool::MemoryPoolStats;
 use crate::profile::{ModelProfile, format_mb, format_ms};
 
@@ -27,13 +26,11 @@ pub(crate) struct RunReport {
 
 impl RunReport {
     pub(super) fn title(&self) -> &str {
-        if self.model.model_name.is_empty() { "graph" } else { &self.model.model_name }
+        title_of(&self.model.model_name)
     }
 
     /// What was run, and how often.
     pub(super) fn circumstances(&self) -> Vec<String> {
-        let counted =
-            |count: usize, noun| format!("{} {noun}{}", format_count(count as u64), if count == 1 { "" } else { "s" });
         let mut parts = vec![counted(self.model.layer_profiles.len(), "node")];
         parts.extend(self.dims.iter().map(|(name, size)| format!("{name}={size}")));
         parts.push(match self.warmup_runs {
@@ -111,15 +108,14 @@ impl RunReport {
 
     pub fn to_text(&self) -> String {
         let sections = [
-            printable(&format!("{}: {}", self.title(), self.circumstances().join(", "))) + "\n",
-            table("<><", &self.figure_rows()).to_string(),
-            titled("Time by op", &table("<>>>", &self.op_rows())),
-            titled("Slowest layers", &table("<<>>>>>", &self.layer_rows())),
+            Table::of("<><", self.figure_rows()).to_string(),
+            titled("Time by op", &Table::of("<>>>", self.op_rows().iter().take(1 + SHOWN_ROWS))),
+            titled("Slowest layers", &Table::of("<<>>>>>", self.layer_rows().iter().take(1 + SHOWN_ROWS))),
             section("Bottlenecks", &self.model.bottlenecks),
             section("What would help", &self.model.recommendations),
             section("Notes", &self.notes),
         ];
-        sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+        screen(self.title(), &self.circumstances().join(", "), sections)
     }
 
     pub fn to_markdown(&self) -> String {
@@ -136,10 +132,4 @@ impl RunReport {
         });
         page.finish()
     }
-}
-
-fn table<const N: usize>(alignments: &'static str, rows: &[[String; N]]) -> Table {
-    let mut table = Table::new(alignments);
-    rows.iter().take(1 + SHOWN_ROWS).for_each(|row| table.row(row));
-    table
 }

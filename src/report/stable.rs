@@ -45,10 +45,7 @@ impl Report {
             "largest at the peak",
             largest.map(|v| format!("{} {} {}", v.bytes, v.name, v.ty.as_deref().unwrap_or_default())).collect(),
         );
-        section(
-            "remarks",
-            self.passes().iter().filter(|_| with_remarks).flat_map(|pass| pass.remark_lines(true)).collect(),
-        );
+        section("remarks", self.remarks(true).filter(|_| with_remarks).collect());
         section("notes", self.caveats());
         lines.iter().map(|line| printable(line) + "\n").collect()
     }

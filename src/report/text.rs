@@ -2,7 +2,9 @@
 
 use lowtide_core::units::{format_bytes, format_count};
 
-use super::{Check, MemoryAnalysis, Report, Table, printable};
+use super::{
+    Check, MemoryAnalysis, Report, Table, counted, format_cost, percent_change, printable, screen, section, titled,
+};
 
 const SHOWN_AT_PEAK: usize = 6;
 
@@ -15,31 +17,6 @@ fn short(name: &str) -> String {
         }
         None => name.into(),
     }
-}
-
-pub(crate) fn signed_bytes(change: i64) -> String {
-    let sign = ["-", "", "+"][(change.signum() + 1) as usize];
-    format!("{sign}{}", format_bytes(change.unsigned_abs()))
-}
-
-pub(crate) fn percent_change(before: f64, after: f64) -> String {
-    if before == after || before == 0.0 { String::new() } else { format!("{:+.1}%", 100.0 * (after / before - 1.0)) }
-}
-
-pub(crate) fn format_cost(cost: f64) -> String {
-    if cost < 1e6 { ((cost * 1e3).round() / 1e3).to_string() } else { format!("{cost:.2e}") }
-}
-
-pub(crate) fn section(title: &str, lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let mut table = Table::new("<");
-    lines.into_iter().for_each(|line| table.row([line]));
-    titled(title, &table)
-}
-
-/// Nothing, for an empty table.
-pub(crate) fn titled(title: &str, table: &Table) -> String {
-    let rows: String = table.to_string().lines().map(|line| format!("  {line}\n")).collect();
-    if rows.is_empty() { rows } else { format!("  {}\n{rows}", printable(title)) }
 }
 
 impl Check {
@@ -55,28 +32,23 @@ impl Report {
     /// One screen. The remarks about single nodes are in it only if `with_remarks`.
     pub fn to_text(&self, with_remarks: bool) -> String {
         let sections = [
-            printable(&format!("{}: {}", self.title(), self.circumstances().join(", "))) + "\n",
             self.figures().to_string(),
             self.sparklines().to_string(),
-            self.pass_table().to_string(),
+            Table::headed("<>><", &self.pass_rows()).to_string(),
             self.peak_section(),
-            section("What stands in the way", self.budget.iter().flat_map(|budget| &budget.obstacles)),
+            section("What stands in the way", self.obstacles()),
             section("What would help", &self.last().optimization_suggestions),
-            section(
-                "Remarks",
-                self.passes().iter().flat_map(|pass| pass.remark_lines(with_remarks)).chain(self.hint(with_remarks)),
-            ),
+            section("Remarks", self.remarks(with_remarks).chain(self.hint(with_remarks))),
             section("Notes", self.caveats()),
             self.check.iter().map(|check| check.to_text("  ", "--check numeric")).collect(),
         ];
-        sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+        screen(self.title(), &self.circumstances().join(", "), sections)
     }
 
     /// The graph's size and the assumptions, in a few words each.
     pub(super) fn circumstances(&self) -> Vec<String> {
         let Self { assumptions, before, .. } = self;
-        let mut parts =
-            vec![format!("{} node{}", format_count(before.nodes as u64), if before.nodes == 1 { "" } else { "s" })];
+        let mut parts = vec![counted(before.nodes, "node")];
         parts.extend(assumptions.dims.iter().map(|(name, size)| format!("{name}={size}")));
         parts.push(format!("target {}", assumptions.target));
         parts.push(if assumptions.keep_inputs { "inputs kept" } else { "inputs reusable" }.into());
@@ -157,22 +129,6 @@ impl Report {
         let mut table = Table::new("<<");
         table.row([if self.after.is_some() { "before" } else { "live" }, &line(&self.before)]);
         self.after.iter().for_each(|after| table.row(["after", &line(after)]));
-        table
-    }
-
-    fn pass_table(&self) -> Table {
-        let mut table = Table::new("<>><");
-        for (row, pass) in self.active_passes().enumerate() {
-            if row == 0 {
-                table.row(["pass", "peak", "change"]);
-            }
-            table.row([
-                pass.name.clone(),
-                format_bytes(pass.peak_after),
-                signed_bytes(pass.change()),
-                pass.summary(format_count),
-            ]);
-        }
         table
     }
 

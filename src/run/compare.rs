@@ -9,6 +9,17 @@ use super::program::data_of;
 use super::{Arrays, Executor, Options};
 
 /// The outputs of a graph on one set of values, for other graphs to be held to.
+///
+/// ```
+/// use lowtide::check::Results;
+/// use lowtide::run::{Arrays, Reference};
+///
+/// let graph = lowtide::GraphFile::read("examples/tour.ron", &[("batch".into(), 8)].into())?.graph;
+/// let planned = lowtide::optimize(&graph, &Default::default())?.graph;
+/// let results = Reference::new(&graph, &Arrays::new(), 0)?.test(&planned)??;
+/// assert!(matches!(results, Results::Tested { .. }));
+/// # Ok::<(), lowtide::Error>(())
+/// ```
 pub struct Reference {
     graph: Graph,
     /// What the other graphs get: the inputs, and the weights that the caller gave.

@@ -16,6 +16,7 @@ thread_local! {
 /// ```
 ///
 /// Each thread has its own count, so other threads do not disturb a measurement.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct CountingAllocator;
 
 fn counted(block: *mut u8, change: isize) -> *mut u8 {

@@ -25,6 +25,7 @@ pub(crate) mod plan;
 mod program;
 mod seeded;
 mod sizes;
+mod supply;
 mod values;
 
 use std::collections::BTreeMap;
@@ -36,11 +37,12 @@ pub use compare::Reference;
 use frame::Frame;
 pub use heap::CountingAllocator;
 use lowtide_core::check::check_storage;
-use lowtide_core::ir::{Graph, Tensor, ValueId};
+use lowtide_core::ir::{Graph, Tensor};
 use lowtide_core::op::Operand;
 use lowtide_core::{Error, Result, Settings, Target};
 use memory::{Block, Memory, require_available};
-use program::{Program, data_of, require_kernels};
+use program::{Program, require_kernels};
+use supply::{supply, supply_weights};
 
 use crate::pool::{MemoryPool, MemoryPoolStats, PoolConfig};
 use crate::profile::{Measurement, StepMeasurement};
@@ -167,7 +169,7 @@ impl Executor {
     }
 
     /// Runs it once, and calls `watcher` after each step.
-    pub fn run_watched(&mut self, watcher: &mut dyn FnMut()) -> Result<Run> {
+    pub(crate) fn run_watched(&mut self, watcher: &mut dyn FnMut()) -> Result<Run> {
         let Self { program, inputs, poisons, seed, arena, blocks, pool, retained, .. } = self;
         let (graph, traffic) = (&program.graph, &program.traffic);
         let operands: Vec<_> = inputs.iter().map(Operand::from).collect();
@@ -211,44 +213,4 @@ impl Executor {
             measurement: Measurement { time, heap_peak_bytes: is_counted.then_some(peak as u64), steps },
         })
     }
-}
-
-/// The data for each of `values`: as given, or else seeded.
-fn supply(
-    graph: &Graph,
-    values: &[ValueId],
-    given: &Arrays,
-    seed: u64,
-    seeded: &mut Vec<String>,
-) -> Result<Vec<Tensor>> {
-    let array = |value: ValueId| given.get(graph.name_of(value));
-    values
-        .iter()
-        .try_for_each(|&value| array(value).map_or(Ok(()), |array| sizes::require_type(graph, value, array)))?;
-    let missing: Vec<_> = values.iter().copied().filter(|&value| array(value).is_none()).collect();
-    if missing.iter().any(|&value| graph.type_of(value).bytes_at(graph.sizes()).is_none()) {
-        graph.require_sizes().map_err(|(_, error)| error)?;
-    }
-    seeded.extend(missing.iter().map(|&value| graph.name_of(value).to_owned()));
-    let mut drawn = seeded::seeded(graph, &missing, seed)?.into_iter();
-    Ok(values.iter().filter_map(|&value| array(value).cloned().or_else(|| drawn.next())).collect())
-}
-
-/// Gives every weight data, in subgraphs too, and keeps the plan.
-fn supply_weights(graph: &mut Graph, given: &Arrays, seed: u64, seeded: &mut Vec<String>) -> Result<()> {
-    let arena = graph.arena().cloned();
-    let is_open = |&weight: &ValueId| data_of(graph, weight).is_none() || given.contains_key(graph.name_of(weight));
-    let open: Vec<_> = graph.weights().iter().copied().filter(is_open).collect();
-    for (&weight, data) in open.iter().zip(supply(graph, &open, given, seed, seeded)?) {
-        graph.edit().set_weight_data(weight, data);
-    }
-    for id in graph.order() {
-        for (name, body) in graph.node(id).bodies.clone() {
-            let mut body = Graph::clone(&body);
-            supply_weights(&mut body, &Arrays::new(), seed, seeded)?;
-            graph.edit().set_body(id, &name, body);
-        }
-    }
-    graph.edit().set_arena(arena);
-    Ok(())
 }

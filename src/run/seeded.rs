@@ -3,8 +3,6 @@
 //! Each is drawn from its own name and the seed, within a range that suits the nodes that read it: indices stay within
 //! their tables, and activations stay near 1 however deep the network is.
 
-use std::hash::Hasher;
-
 use lowtide_core::analysis::{Analyses, Uses};
 use lowtide_core::ir::{DType, Graph, Tensor, ValueId};
 use lowtide_core::op::{Lane, Site};
@@ -13,7 +11,7 @@ use oorandom::Rand32;
 
 use super::memory::{Block, require_available};
 use super::values::width;
-use crate::profile::StableHasher;
+use crate::profile::StableHash;
 
 /// How far a value is followed through nodes that only hand it on.
 const MAX_FOLLOWED: usize = 64;
@@ -124,9 +122,9 @@ fn range(graph: &Graph, value: ValueId, need: Option<Need>) -> (f64, f64) {
 }
 
 fn draw(graph: &Graph, value: ValueId, need: Option<Need>, seed: u64) -> Result<Tensor> {
-    let mut hasher = StableHasher::default();
-    hasher.write(graph.name_of(value).as_bytes());
-    let (mut random, (low, high)) = (Rand32::new_inc(seed, hasher.finish()), range(graph, value, need));
+    let mut hash = StableHash::new();
+    hash.add(graph.name_of(value).as_bytes());
+    let (mut random, (low, high)) = (Rand32::new_inc(seed, hash.0), range(graph, value, need));
     let (ty, mut block) = (graph.type_of(value), Block::new(graph.bytes(value) as usize)?);
     if ty.dtype.lane().is_none() {
         // With the top bit of its exponent clear, a narrow float is small and finite.

@@ -10,16 +10,21 @@ use lowtide_core::units::parse_percent;
 use lowtide_core::{Budget, Effort, Error, Result, Target};
 use serde::{Deserialize, Deserializer, de};
 
+use super::is_graph;
 use crate::file::text::Text;
 use crate::file::{Format, Map, read_bytes};
 use crate::job::{Aims, Assumptions, parse_alignment};
 
 pub const CONFIG_FILE: &str = "lowtide.ron";
 
+const EXAMPLE: &str = r#"the file looks like (budget: "60%", skip: ["cse"], exact: true, dims: {"batch": 8})"#;
+
 /// The flags of `opt`, for a folder or for one graph in it.
 #[derive(Clone, Default, Deserialize)]
 #[serde(rename = "Snapshots", default, deny_unknown_fields)]
 pub struct Case {
+    #[serde(rename = "version")]
+    _version: Option<u32>,
     #[serde(deserialize_with = "parsed")]
     passes: Option<Pipeline>,
     skip: Option<Vec<String>>,
@@ -52,9 +57,10 @@ fn through<'de, D: Deserializer<'de>, T>(deserializer: D, parse: fn(&str) -> Res
         Text(String),
         Number(u64),
     }
-    let text = match Flag::deserialize(deserializer)? {
-        Flag::Text(text) => text,
-        Flag::Number(number) => number.to_string(),
+    let text = match Option::deserialize(deserializer)? {
+        Some(Flag::Text(text)) => text,
+        Some(Flag::Number(number)) => number.to_string(),
+        None => return Ok(None),
     };
     parse(&text).map(Some).map_err(de::Error::custom)
 }
@@ -92,7 +98,7 @@ impl Case {
             freeze: self.freeze.or(outer.freeze),
             align: self.align.or(outer.align),
             details: self.details.or(outer.details),
-            graphs: Map::default(),
+            ..Self::default()
         }
     }
 
@@ -125,18 +131,18 @@ impl Config {
         }
         let bytes = read_bytes(&path)?;
         let text = Text::decode(&path, &bytes)?;
-        let mut case: Case = text.parse(Format::Ron)?;
+        let with_example = |error: Error| if error.help().is_some() { error } else { error.with_help(EXAMPLE) };
+        let mut case: Case = text.parse(Format::Ron).map_err(with_example)?;
         let graphs = std::mem::take(&mut case.graphs);
-        let files: Vec<_> = folder
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|entry| entry.file_name().into_string().ok())
-            .collect();
-        if let Some(missing) = graphs.0.keys().find(|name| !files.contains(name)) {
-            let error = Error::unknown("graph", missing, files.iter().map(String::as_str));
-            return Err(text.blame(&["graphs".into(), missing.as_str().into()], &error));
+        let entries = folder.read_dir().into_iter().flatten().flatten().filter(|entry| is_graph(&entry.path()));
+        let files: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        for (name, own) in &graphs.0 {
+            let error = match own.graphs.is_empty() {
+                _ if !files.contains(name) => Error::unknown("graph", name, files.iter().map(String::as_str)),
+                false => Error::new("the settings of one graph cannot have `graphs`"),
+                true => continue,
+            };
+            return Err(text.blame(&["graphs".into(), name.as_str().into()], &error));
         }
         Ok(Self { shared: case.over(inherited), graphs })
     }

@@ -31,25 +31,31 @@ pub fn snapshots_of(folder: impl AsRef<Path>) -> Result<Vec<Snapshot>> {
     find_graphs(folder.as_ref(), &[])?.iter().map(|graph| graph.prepare(&registry)?.run()).collect()
 }
 
-/// Defines a test that holds every graph in a folder of the calling crate to its snapshot in `<folder>/snapshots`.
+/// Defines a test that holds every graph in a folder of the calling crate to its snapshot.
+///
+/// The snapshots are in `<folder>/snapshots`, unless a second argument names another folder of the crate.
 ///
 /// The crate needs `insta` among its `dev-dependencies`. A test under `tests/` must name each crate whose passes it runs,
 /// as in `use my_passes as _;`, or that crate is not linked.
 #[macro_export]
 macro_rules! snapshot_test {
     ($folder:literal) => {
+        $crate::snapshot_test!($folder, concat!($folder, "/snapshots"));
+    };
+    ($folder:literal, $snapshots:expr) => {
         #[test]
         fn reports_are_as_stored() {
-            let folder = ::std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join($folder);
+            let root = ::std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+            let (folder, snapshots) = (root.join($folder), root.join($snapshots));
             let cases = $crate::snapshots_of(&folder).unwrap_or_else(|error| panic!("{error}"));
             assert!(!cases.is_empty(), "there are no graph files in {}", folder.display());
             let mut settings = ::insta::Settings::clone_current();
-            settings.set_snapshot_path(folder.join("snapshots"));
+            settings.set_snapshot_path(&snapshots);
             settings.set_prepend_module_to_snapshot(false);
             settings.set_omit_expression(true);
             settings.bind(|| cases.iter().for_each(|case| ::insta::assert_snapshot!(case.name.as_str(), case.text)));
 
-            let files = folder.join("snapshots").read_dir().into_iter().flatten().flatten();
+            let files = snapshots.read_dir().into_iter().flatten().flatten();
             let stored = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".snap")?.to_owned()));
             let stale: Vec<_> = stored.filter(|name| cases.iter().all(|case| case.name != *name)).collect();
             assert!(stale.is_empty(), "snapshots without a graph: {stale:?}");
@@ -74,10 +80,7 @@ pub(crate) fn find_graphs(folder: &Path, excluded: &[PathBuf]) -> Result<Vec<Sub
         let config = Config::read(&folder, inherited)?;
         for entry in entries {
             let (path, file_name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
-            if file_name.starts_with('.')
-                || file_name == CONFIG_FILE
-                || path.canonicalize().is_ok_and(|path| excluded.contains(&path))
-            {
+            if file_name.starts_with('.') || path.canonicalize().is_ok_and(|path| excluded.contains(&path)) {
                 continue;
             }
             // Links to folders are not followed, since they can form a loop.
@@ -98,7 +101,7 @@ pub(crate) fn find_graphs(folder: &Path, excluded: &[PathBuf]) -> Result<Vec<Sub
 }
 
 fn is_graph(path: &Path) -> bool {
-    matches!(Format::of(path), Ok(Some(_)))
+    matches!(Format::of(path), Ok(Some(_))) && !path.ends_with(CONFIG_FILE)
 }
 
 /// A graph that has been read and found fit to run, so that whatever fails from here on is the fault of a pass.
@@ -144,7 +147,10 @@ impl Job<'_> {
         let Self { subject, registry, aims, settings, pipeline, file } = self;
         let outcome = aims.manager(registry, &settings).run(&file.graph, &pipeline);
         let outcome = outcome.map_err(|failure| failure.error.within(subject.path.display()))?;
-        let report = Report::of_graph(&file.graph, &settings, file.notes).with_outcome(&pipeline, &outcome, &settings);
+        let mut report =
+            Report::of_graph(&file.graph, &settings, file.notes).with_outcome(&pipeline, &outcome, &settings);
+        // A release that adds to the default pipeline must change only the snapshots of the graphs that it acts on.
+        report.pipeline.take_if(|_| aims.passes.is_none());
         let is_detailed = subject.case.details.unwrap_or(false);
         let mut text = report.to_stable_text(is_detailed);
         if is_detailed {

@@ -135,21 +135,35 @@ fn one_node_in_two_thousand_changes_a_handful_of_lines() {
     assert!((1..=5).contains(&added), "{diff}");
 }
 
-#[cfg(unix)]
 #[test]
-fn the_manual_shows_what_its_commands_print() {
-    let (folder, manual) = (Folder::new(), include_str!("../../docs/review.md"));
-    let sessions = manual.split("```console").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-    let commands: Vec<_> = sessions.flat_map(|session| session.split("\n$ ").skip(1)).collect();
-    assert!(commands.len() > 5);
-    for text in commands {
-        let Some((arguments, shown)) = text.strip_prefix("lowtide ").and_then(|text| text.split_once('\n')) else {
-            let shell = std::process::Command::new("sh").args(["-c", text]).current_dir(folder.path("")).status();
-            assert!(shell.unwrap().success(), "{text}");
-            continue;
-        };
-        let run = folder.run(&arguments.split(' ').collect::<Vec<_>>());
-        shown.split("  …\n").fold(run, Run::says);
+fn only_a_pipeline_that_the_user_wrote_is_stored() {
+    let folder = Folder::new();
+    snapshot(folder.write("graphs/a.ron", block(false, "256")), &["--update"]).exits(0);
+    assert!(!folder.read("graphs/snapshots/a.ron.snap").contains("pipeline"));
+    snapshot(folder.write("graphs/lowtide.ron", r#"(skip: ["dce"])"#), &[]).exits(0);
+}
+
+#[test]
+fn settings_as_people_type_them_are_taken_or_explained() {
+    let folder = Folder::new();
+    folder.write("graphs/a.ron", block(false, "256")).write("graphs/lowtide.ron", r#"(budget: "90%")"#);
+    snapshot(&folder, &["--update"]).exits(0);
+    for same in ["\u{feff}(\r\n\tbudget: \"90%\", // note\r\n)", r#"Snapshots(budget: Some("90%"), passes: None)"#] {
+        snapshot(folder.write("graphs/lowtide.ron", same), &[]).exits(0);
+    }
+    let faults = [
+        ("(budget: 90%)", r#"looks like (budget: "60%""#),
+        (r#"budget: "90%""#, "looks like"),
+        (r#"(skip: "cse")"#, "looks like"),
+        ("(budget: '90%')", "quoted with \", not with '"),
+        ("(budget: “90%”)", "not with “"),
+        ("(dims:\u{a0}{})", "invisible character here, U+00A0"),
+        ("# settings\n()", "`#` starts no comment"),
+        (r#"(graphs: {"lowtide.ron": ()})"#, "unknown graph"),
+        (r#"(graphs: {"a.ron": (graphs: {"a.ron": ()})})"#, "cannot have `graphs`"),
+    ];
+    for (text, cause) in faults {
+        snapshot(folder.write("graphs/lowtide.ron", text), &[]).exits(2).says(cause).says("lowtide.ron:1:");
     }
 }
 

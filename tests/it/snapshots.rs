@@ -8,18 +8,7 @@ use lowtide::pass::Registry;
 
 use crate::common::repo;
 
-#[test]
-fn reports_are_as_stored() {
-    let cases = lowtide::snapshots_of(repo("tests/graphs")).unwrap_or_else(|error| panic!("{error}"));
-    insta::with_settings!({snapshot_path => repo("snapshots"), prepend_module_to_snapshot => false, omit_expression => true}, {
-        cases.iter().for_each(|case| insta::assert_snapshot!(case.name.as_str(), case.text));
-    });
-
-    let files = std::fs::read_dir(repo("snapshots")).unwrap().map(|entry| entry.unwrap().file_name());
-    let stored = files.filter_map(|name| Some(name.to_str()?.strip_suffix(".snap")?.to_owned()));
-    let stale: Vec<_> = stored.filter(|name| cases.iter().all(|case| case.name != *name)).collect();
-    assert!(stale.is_empty(), "snapshots without a graph: {stale:?}");
-}
+lowtide::snapshot_test!("tests/graphs", "snapshots");
 
 #[test]
 fn each_pass_has_cases_where_it_acts_and_where_it_must_not() {

@@ -3,14 +3,18 @@
 //! ONNX's extras ride in a graph file's `metadata`, under keys that start with `onnx.`: text as it is, and messages as
 //! hexadecimal bytes. A graph file's extras ride in ONNX's `metadata_props`, as JSON under the key `lowtide`.
 
+use std::path::Path;
+
 use lowtide_core::{Error, Result};
 use prost::Message;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::proto::Entry;
+use crate::file::Format;
 use crate::file::attr::{from_hex, to_hex};
 use crate::file::document::Map;
+use crate::file::text::Text;
 
 const OURS: &str = "lowtide";
 
@@ -66,7 +70,7 @@ impl Map<String> {
 
     pub(super) fn take_ours<T: DeserializeOwned + Default>(&mut self) -> Result<T> {
         let Some(json) = self.0.remove(OURS) else { return Ok(T::default()) };
-        serde_json::from_str(&json).map_err(|error| Error::new(error).within(format!("the metadata `{OURS}`")))
+        Text::decode(Path::new(&format!("the metadata `{OURS}`")), json.as_bytes())?.parse(Format::Json)
     }
 }
 

@@ -50,7 +50,7 @@ pub fn import(mut model: proto::Model, sizes: &Sizes) -> Result<Document> {
 /// It stays a name of its own, since exporters write such names also where callers may break the relation.
 fn derive_sizes<'a>(written: &mut Sizes, given: &Sizes, names: impl Iterator<Item = &'a String>) {
     let sizes: Sizes = written.clone().into_iter().chain(given.clone()).collect();
-    for name in names.filter(|_| !given.is_empty()) {
+    for name in names.filter(|name| !given.is_empty() || !(sizes.is_empty() || sizes.contains_key(*name))) {
         let size = name.parse::<Dim>().ok().and_then(|dim| dim.at(&sizes)?.try_into().ok());
         written.extend(size.map(|size| (name.clone(), size)));
     }

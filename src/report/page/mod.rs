@@ -28,12 +28,11 @@ const SCRIPTS: [&str; 8] = [
     include_str!("page.js"),
 ];
 
-/// A page, to which a command may add sections of its own.
 pub(crate) struct Page {
     title: String,
     /// What the figures assume.
     tags: Vec<String>,
-    pub sections: Vec<Section>,
+    sections: Vec<Section>,
     /// What a browser without scripts shows.
     fallback: String,
 }
@@ -44,10 +43,9 @@ impl Page {
         let labels: &[_] = if graphs.len() > 1 { &["before", "after"] } else { &["live"] };
         let plans = labels.iter().zip(graphs).map(|(label, graph)| Plan::of(label, &Analyses::new(graph, settings)));
         let (last, budget) = (report.last(), report.budget.as_ref());
-        let remarks = report.passes().iter().flat_map(|pass| pass.remark_lines(with_remarks));
         let sections = [
             Some(Section::Cards { cards: cards(report) }),
-            Section::list("What stands in the way", budget.iter().flat_map(|budget| &budget.obstacles)),
+            Section::list("What stands in the way", report.obstacles()),
             Some(Section::Memory {
                 plans: plans.collect(),
                 budget: budget.map(|budget| budget.bytes),
@@ -55,11 +53,11 @@ impl Page {
             }),
             passes(report),
             Section::list("What would help", &last.optimization_suggestions),
-            Section::list("Remarks", remarks),
+            Section::list("Remarks", report.remarks(with_remarks)),
             Section::list("Notes", report.caveats()),
             Section::list("Checked", report.check.iter().map(|check| &check.summary)),
         ];
-        Self::new(report, sections, report.to_text(with_remarks))
+        Self::new(report.title(), &report.circumstances(), sections, report.to_text(with_remarks))
     }
 
     pub fn of_curve(curve: &Curve) -> Self {
@@ -76,13 +74,18 @@ impl Page {
             Section::list("Notes", report.caveats()),
             Section::list("Checked", report.check.iter().map(|check| &check.summary)),
         ];
-        Self::new(report, sections, curve.to_text())
+        Self::new(report.title(), &report.circumstances(), sections, curve.to_text())
     }
 
-    fn new(report: &Report, sections: impl IntoIterator<Item = Option<Section>>, fallback: String) -> Self {
+    fn new(
+        title: &str,
+        tags: &[String],
+        sections: impl IntoIterator<Item = Option<Section>>,
+        fallback: String,
+    ) -> Self {
         Self {
-            title: printable(report.title()),
-            tags: report.circumstances().iter().map(|tag| printable(tag)).collect(),
+            title: printable(title),
+            tags: tags.iter().map(|tag| printable(tag)).collect(),
             sections: sections.into_iter().flatten().collect(),
             fallback,
         }

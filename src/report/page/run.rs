@@ -22,12 +22,7 @@ impl Page {
             Some(Section::Memory { plans, budget: None, lower_bound }),
             Section::list("Notes", &report.notes),
         ];
-        Self {
-            title: printable(report.title()),
-            tags: report.circumstances().iter().map(|tag| printable(tag)).collect(),
-            sections: sections.into_iter().flatten().collect(),
-            fallback: report.to_text(),
-        }
+        Self::new(report.title(), &report.circumstances(), sections, report.to_text())
     }
 }
 

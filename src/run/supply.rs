@@ -1,0 +1,47 @@
+//! Gives a graph's inputs and weights their data, and notes the names of those that are seeded.
+
+use lowtide_core::Result;
+use lowtide_core::ir::{Graph, Tensor, ValueId};
+
+use super::program::data_of;
+use super::{Arrays, seeded, sizes};
+
+/// The data for each of `values`: as given, or else seeded.
+pub(super) fn supply(
+    graph: &Graph,
+    values: &[ValueId],
+    given: &Arrays,
+    seed: u64,
+    seeded: &mut Vec<String>,
+) -> Result<Vec<Tensor>> {
+    let array = |value: ValueId| given.get(graph.name_of(value));
+    values
+        .iter()
+        .try_for_each(|&value| array(value).map_or(Ok(()), |array| sizes::require_type(graph, value, array)))?;
+    let missing: Vec<_> = values.iter().copied().filter(|&value| array(value).is_none()).collect();
+    if missing.iter().any(|&value| graph.type_of(value).bytes_at(graph.sizes()).is_none()) {
+        graph.require_sizes().map_err(|(_, error)| error)?;
+    }
+    seeded.extend(missing.iter().map(|&value| graph.name_of(value).to_owned()));
+    let mut drawn = seeded::seeded(graph, &missing, seed)?.into_iter();
+    Ok(values.iter().filter_map(|&value| array(value).cloned().or_else(|| drawn.next())).collect())
+}
+
+/// Gives every weight data, in subgraphs too, and keeps the plan.
+pub(super) fn supply_weights(graph: &mut Graph, given: &Arrays, seed: u64, seeded: &mut Vec<String>) -> Result<()> {
+    let arena = graph.arena().cloned();
+    let is_open = |&weight: &ValueId| data_of(graph, weight).is_none() || given.contains_key(graph.name_of(weight));
+    let open: Vec<_> = graph.weights().iter().copied().filter(is_open).collect();
+    for (&weight, data) in open.iter().zip(supply(graph, &open, given, seed, seeded)?) {
+        graph.edit().set_weight_data(weight, data);
+    }
+    for id in graph.order() {
+        for (name, body) in graph.node(id).bodies.clone() {
+            let mut body = Graph::clone(&body);
+            supply_weights(&mut body, &Arrays::new(), seed, seeded)?;
+            graph.edit().set_body(id, &name, body);
+        }
+    }
+    graph.edit().set_arena(arena);
+    Ok(())
+}
