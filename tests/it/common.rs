@@ -68,7 +68,7 @@ impl Folder {
     }
 
     /// Runs a line of `sh`, in which `lowtide` is the binary.
-    #[cfg(target_os = "linux")]
+    #[cfg(unix)]
     pub fn shell(&self, line: &str) -> Run {
         let script = format!(r#"lowtide() {{ "$0" "$@"; }}; {line}"#);
         let mut shell = Command::new("sh");

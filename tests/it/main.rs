@@ -18,6 +18,7 @@ mod profile;
 mod properties;
 mod random_graph;
 mod random_network;
+mod released;
 mod review;
 mod rewrite;
 mod run;
