@@ -12,7 +12,7 @@ use super::output::{ReportFile, ReportForm, print, tell};
 use super::values::Numeric;
 use super::watch::Patience;
 use super::{Answer, Stop};
-use crate::file::{Format, GraphFile, read_bytes, require_writable, to_text};
+use crate::file::{Format, GraphFile, read_bytes, require_distinct, require_writable, to_text};
 use crate::job::{Aims, Assumptions};
 use crate::plugin::Plugins;
 use crate::profile::ExecutionProfile;
@@ -74,6 +74,7 @@ impl Opt {
         let pipeline = self.aims.pipeline(&registry, settings.target)?;
         self.debugging.check(&registry)?;
         self.output.iter().try_for_each(|path| Format::of(path).and_then(|_| require_writable(path)))?;
+        require_distinct(self.save_report.iter().map(|report| &report.path).chain(&self.output).chain(&self.profile))?;
 
         let mut file = self.assumptions.read(&self.file)?;
         self.save_report.iter().try_for_each(|report| file.require_spared(&report.path))?;

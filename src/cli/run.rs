@@ -13,7 +13,7 @@ use super::output::{ReportForm, json, print};
 use super::progress::Progress;
 use super::values::Values;
 use super::{Answer, Stop};
-use crate::file::{require_writable, write_whole};
+use crate::file::{require_distinct, require_writable, write_whole};
 use crate::job::Assumptions;
 use crate::pool::{AdaptiveStrategy, MemoryEvictionPolicy, PoolConfig};
 use crate::profile::{ExecutionProfile, Measurement, ModelProfile, to_trace};
@@ -104,6 +104,8 @@ impl Allocation {
 impl Run {
     pub(super) fn run(self) -> Result<Answer, Stop> {
         self.written().try_for_each(|path| require_writable(path))?;
+        // Standard output has the report.
+        require_distinct(self.written().chain([&"-".into()]))?;
         let (mut executor, notes) = self.prepare()?;
         let is_for_outputs =
             self.outputs.is_some() && self.profile.is_none() && self.trace.is_none() && self.runs.is_none();

@@ -1,5 +1,6 @@
 //! Writes files whole or not at all.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -13,6 +14,15 @@ use super::folder_of;
 pub fn require_writable(path: &Path) -> Result<()> {
     ensure!(folder_of(path).is_dir(), "cannot write {}: its folder does not exist", path.display());
     ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
+    Ok(())
+}
+
+/// Checks that no file of a command would replace another of them. Devices and pipes can take several.
+pub fn require_distinct<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    for path in paths.into_iter().filter(|path| path.is_file() || !path.exists()) {
+        ensure!(seen.insert(resolved(path)), "cannot write {}: the command has another use for it", path.display());
+    }
     Ok(())
 }
 
@@ -71,9 +81,10 @@ impl Draft {
     }
 }
 
-/// Where a path leads. A link is written through, not replaced.
+/// Where a path leads, even if nothing is there yet. A link is written through, not replaced.
 pub fn resolved(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or(path.into())
+    let in_folder = || Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?));
+    path.canonicalize().ok().or_else(in_folder).unwrap_or(path.into())
 }
 
 fn hidden_beside<T>(path: &Path, make: impl FnMut(&Path) -> io::Result<T>) -> io::Result<NamedTempFile<T>> {

@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use document::{Document, Fault};
 pub(crate) use document::{Map, serialize_cost};
-pub(crate) use draft::{require_writable, resolved, write_whole};
+pub(crate) use draft::{require_distinct, require_writable, resolved, write_whole};
 pub(crate) use exchange::Exchange;
 pub(crate) use hints::UNREAD;
 use lowtide_core::ir::{Graph, Sizes};

@@ -129,3 +129,18 @@ fn values_without_elements_are_the_same_however_they_were_computed() {
     folder.write("neg.ron", text).write("exp.ron", text.replace("Neg", "Exp"));
     folder.run(&["verify", "neg.ron", "exp.ron"]).exits(0).says("proved");
 }
+
+#[test]
+fn one_file_of_a_command_does_not_replace_another() {
+    let folder = Folder::new();
+    let clashes: [(_, &[_]); 4] = [
+        ("opt", &["-o", "a.json", "--save-report", "./a.json"]),
+        ("opt", &["--profile", "a.json", "--save-report", "a.json"]),
+        ("run", &["--profile", "a.json", "--trace", "a.json"]),
+        ("run", &["--outputs", "-"]),
+    ];
+    for (command, flags) in clashes {
+        tour(&folder, command, flags).exits(2).says("another use for it");
+    }
+    assert_eq!(folder.path("").read_dir().unwrap().count(), 0);
+}
