@@ -27,12 +27,11 @@ impl Pass for Dce {
 
         let graph = cx.graph();
         let unused = graph.weights().iter().filter(|&&weight| !is_needed[weight]).count();
-        let removed = cx.rewrite("", |edit| {
+        cx.rewrite_many("weights removed", unused, |edit| {
             edit.retain_weights(|weight| is_needed[weight]);
-            Ok(unused)
-        })?;
-        cx.count("weights removed", removed.unwrap_or(0) as u64);
-        Ok(())
+            Ok(())
+        })
+        .map(drop)
     }
 }
 

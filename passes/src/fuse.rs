@@ -60,8 +60,8 @@ impl Pass for Fuse {
                     regions.results(&members).filter(|&value| regions.escapes(value, &members)).collect();
                 let nodes: Vec<_> = members.iter().map(|&step| regions.node(step)).collect();
                 regions.take(&members);
-                if !outputs.is_empty() && cx.rewrite("", |edit| replace(edit, &nodes, &outputs))?.is_some() {
-                    cx.count("nodes fused", nodes.len() as u64);
+                if !outputs.is_empty() {
+                    cx.rewrite_many("nodes fused", nodes.len(), |edit| replace(edit, &nodes, &outputs))?;
                 }
             }
         }

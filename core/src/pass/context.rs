@@ -90,6 +90,16 @@ impl Context<'_> {
     /// Past `--rewrite-limit` the edits are not made and the answer is `None`, so the graph must be valid after each
     /// rewrite.
     pub fn rewrite<T>(&mut self, what: &str, edits: impl FnOnce(&mut Editor) -> Result<T>) -> Result<Option<T>> {
+        self.rewrite_many(what, 1, edits)
+    }
+
+    /// Makes one [rewrite](Self::rewrite) that counts as `count` of `what`, as fusing counts the nodes that it fuses.
+    pub fn rewrite_many<T>(
+        &mut self,
+        what: &str,
+        count: usize,
+        edits: impl FnOnce(&mut Editor) -> Result<T>,
+    ) -> Result<Option<T>> {
         if self.rewrites_left.get() == 0 {
             return Ok(None);
         }
@@ -97,9 +107,11 @@ impl Context<'_> {
         let result = edits(&mut self.graph.edit())?;
         if self.graph.revisions() != before {
             self.rewrites_left.set(self.rewrites_left.get() - 1);
-            self.count(what, 1);
+            self.count(what, count as u64);
             if self.rewrites_left.get() == 0 {
-                self.note(format!("the rewrite limit is reached; the last rewrite was one of: {what}"));
+                let last =
+                    if what.is_empty() { String::new() } else { format!("; the last rewrite was one of: {what}") };
+                self.note(format!("the rewrite limit is reached{last}"));
             }
         }
         Ok(Some(result))

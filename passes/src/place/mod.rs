@@ -46,11 +46,10 @@ impl Pass for Place {
                 Owner::Workspace(id) => arena.workspaces.insert(id, offset),
             };
         }
-        let placed = cx.rewrite("", |edit| {
+        cx.rewrite_many("buffers placed", blocks.len(), |edit| {
             edit.set_arena(Some(arena));
-            Ok(blocks.len() as u64)
+            Ok(())
         })?;
-        cx.count("buffers placed", placed.unwrap_or(0));
         if packing.height > packing.lower_bound {
             cx.note(format!(
                 "the arena may be up to {} above the smallest",

@@ -77,8 +77,8 @@ impl Pass for Recompute {
             explain_peak(cx, &tasks, &plan);
         }
         if plan.peak < tasks.peak {
-            let repeated = cx.rewrite("", |edit| emit::emit(edit, &tasks, &plan.steps))?;
-            cx.count("nodes repeated", repeated.map_or(0, |()| (plan.steps.len() - tasks.nodes.len()) as u64));
+            let repeated = plan.steps.len() - tasks.nodes.len();
+            cx.rewrite_many("nodes repeated", repeated, |edit| emit::emit(edit, &tasks, &plan.steps))?;
         }
         Ok(())
     }
