@@ -40,3 +40,22 @@ fn a_long_chain_of_views_is_one_buffer_and_gets_no_advice() {
     assert_eq!(report["before"]["total_memory_usage"], 256);
     assert!(report["notes"].to_string().contains("no pass was tried"), "{}", report["notes"]);
 }
+
+#[test]
+fn a_region_of_a_thousand_nodes_is_chunked_whole() {
+    const COUNT: usize = 1_000;
+    let name = |index: usize| format!("v{index}");
+    let layer = |index| json!({"op": "Softmax", "in": [name(index)], "out": [name(index + 1)]});
+    let ends = [
+        json!({"op": "Mul", "in": ["x", "w"], "out": [name(0)]}),
+        json!({"op": "ReduceMax", "in": [name(COUNT)], "out": ["y"], "attrs": {"axes": [1]}}),
+    ];
+    let [first, last] = ends.map(std::iter::once);
+    let graph = json!({
+        "inputs": [{"name": "x", "type": "f32[4096, 1]"}, {"name": "w", "type": "f32[1024]"}],
+        "nodes": Vec::from_iter(first.chain((0..COUNT).map(layer)).chain(last)),
+        "outputs": ["y"],
+    });
+    let report = run("opt", &graph, &["-p", "chunk", "--budget", "25%"]);
+    assert_eq!(report["after"]["nodes"], 1);
+}

@@ -79,11 +79,14 @@ struct Candidate {
 
 impl Descent {
     pub fn survey(&mut self, graph: &Graph, settings: &Settings, counting: Counting) -> Terrain {
-        let mut planned = if self.will_share { with_sharing(graph, settings, false) } else { graph.clone() };
-        if !self.will_share {
-            planned.edit().clear_storage();
-            settings.target.settle(&mut planned);
-        }
+        let planned = if self.will_share {
+            with_sharing(graph, settings, false)
+        } else {
+            let mut settled = graph.clone();
+            settled.edit().clear_storage();
+            settings.target.settle(&mut settled);
+            settled
+        };
         self.work.spend(WORK_PER_STEP * graph.with_bodies().iter().map(|g| g.nodes().count() as u64).sum::<u64>());
         Terrain::new(planned, settings, counting)
     }
@@ -184,7 +187,7 @@ impl Descent {
     fn best_region(&mut self, stage: &Stage, mut growth: Growth, settings: &Settings, aim: Aim) -> Option<Candidate> {
         let (terrain, work) = (&stage.terrain, &mut self.work);
         let mut judge = |region: &Region| {
-            work.spend(WORK_PER_SPAN * region.span.len() as u64).then_some(())?;
+            work.spend(WORK_PER_SPAN * terrain.breadth(&region.span)).then_some(())?;
             let outline = Outline::of(terrain, region)?;
             let is_exact = outline.outputs.iter().all(|(_, part)| !matches!(part, Part::Sum | Part::Mean));
             (is_exact || !settings.exact).then_some(())?;

@@ -76,6 +76,7 @@ impl Emitter<'_> {
             builder: Builder::new(edit, None, &self.chunking.dim, Vec::new()),
             outer,
             captures: Vec::new(),
+            stand_ins: FxHashMap::default(),
             window: None,
         };
         let mut results = FxHashMap::default();
@@ -128,18 +129,17 @@ struct Body<'a, 'b, 'g, 'c, 'h> {
     builder: Builder<'a, 'g>,
     outer: &'b mut Builder<'c, 'h>,
     captures: Vec<ValueId>,
+    stand_ins: FxHashMap<ValueId, ValueId>,
     /// The window's length, once something has needed it.
     window: Option<ValueId>,
 }
 
 impl Body<'_, '_, '_, '_, '_> {
     fn capture(&mut self, value: ValueId) -> ValueId {
-        let position = self.captures.iter().position(|&other| other == value).unwrap_or_else(|| {
-            self.builder.edit.add_capture(self.outer.graph().name_of(value), self.outer.graph().fact(value).clone());
+        *self.stand_ins.entry(value).or_insert_with(|| {
             self.captures.push(value);
-            self.captures.len() - 1
-        });
-        self.builder.graph().captures()[position]
+            self.builder.edit.add_capture(self.outer.graph().name_of(value), self.outer.graph().fact(value).clone())
+        })
     }
 
     /// The shape of `ty` as a vector: that of an empty window, plus the paces times the window's length.

@@ -14,7 +14,7 @@ mod region;
 mod terrain;
 
 use descent::{Aim, Descent};
-use lowtide_core::ir::{DType, Graph, NodeId};
+use lowtide_core::ir::{DType, Fact, Graph, NodeId};
 use lowtide_core::pass::{Context, Pass};
 use lowtide_core::{Error, Result, register_pass};
 use lowtide_ops::CHUNKED;
@@ -86,14 +86,11 @@ impl Pass for Chunk {
         crate::dce::remove_dead_weights(&mut plan);
         let regions =
             |graph: &Graph| graph.with_bodies().iter().flat_map(|g| g.nodes()).filter(|(_, n)| n.op == CHUNKED).count();
-        let count = regions(&plan).saturating_sub(regions(cx.graph())) as u64;
-        let replace = |edit: &mut lowtide_core::ir::Editor| {
+        cx.rewrite_many("regions chunked", regions(&plan).saturating_sub(regions(cx.graph())), |edit| {
             edit.replace_graph(plan);
-            Ok(count)
-        };
-        let count = cx.rewrite("", replace)?;
-        cx.count("regions chunked", count.unwrap_or(0));
-        Ok(())
+            Ok(())
+        })
+        .map(drop)
     }
 }
 
@@ -111,7 +108,7 @@ impl Search<'_, '_> {
         if budget.is_some_and(|budget| peak <= budget) {
             return Ok(Vec::new());
         }
-        let mut plans = Vec::from_iter(self.lowest(Counting::All, budget, peak)?);
+        let mut plans = Vec::from_iter(self.lowest(budget, peak)?);
         let firm = if self.cx.runs_later("recompute") { self.peak(Counting::Firm) } else { peak };
         if firm < peak - peak / 10 {
             // The lower the level, the more room is left for values that need not be recomputed.
@@ -142,10 +139,10 @@ impl Search<'_, '_> {
     }
 
     /// A plan within the budget. It aims lower by twice what a lowering has added.
-    fn fitting(&mut self, counting: Counting, budget: u64) -> Result<Option<Graph>> {
+    fn fitting(&mut self, budget: u64) -> Result<Option<Graph>> {
         let mut level = budget;
         for _ in 0..ATTEMPTS {
-            match self.reach(counting, level)? {
+            match self.reach(Counting::All, level)? {
                 Some((_, peak)) if peak > budget => level = level.saturating_sub(2 * (peak - budget)),
                 plan => return Ok(plan.map(|(plan, _)| plan)),
             }
@@ -154,14 +151,14 @@ impl Search<'_, '_> {
     }
 
     /// The plan for the budget, or else the one with the lowest level.
-    fn lowest(&mut self, counting: Counting, budget: Option<u64>, peak: u64) -> Result<Option<Graph>> {
-        if let Some(plan) = budget.map(|budget| self.fitting(counting, budget)).transpose()?.flatten() {
+    fn lowest(&mut self, budget: Option<u64>, peak: u64) -> Result<Option<Graph>> {
+        if let Some(plan) = budget.map(|budget| self.fitting(budget)).transpose()?.flatten() {
             return Ok(Some(plan));
         }
         // No plan goes below the outputs, so the search is over what it may hold besides.
         let outputs = self.base.outputs().iter().map(|&output| self.base.bytes(output)).sum::<u64>().min(peak);
         let first = ((peak - outputs) as f64 * (1.0 - self.cx.settings().target.least_gain())) as u64;
-        let plan = if first > 0 { self.reach(counting, outputs + first)? } else { None };
+        let plan = if first > 0 { self.reach(Counting::All, outputs + first)? } else { None };
         let Some((mut best, reached)) = plan.filter(|&(_, reached)| reached < peak) else { return Ok(None) };
         let (floor, mut reached) =
             (budget.unwrap_or(0).saturating_sub(outputs), reached.saturating_sub(outputs).min(first));
@@ -176,7 +173,7 @@ impl Search<'_, '_> {
             } else {
                 break;
             };
-            match self.reach(counting, outputs + spare)?.filter(|&(_, peak)| peak < outputs + reached) {
+            match self.reach(Counting::All, outputs + spare)?.filter(|&(_, peak)| peak < outputs + reached) {
                 Some((plan, peak)) => (best, reached) = (plan, peak.saturating_sub(outputs).min(spare)),
                 None => failures.push(spare),
             }
@@ -207,8 +204,7 @@ fn with_shapes_from_inputs(graph: &Graph) -> Graph {
 /// Whether a node gives a vector that is known beforehand, from a result that is not.
 fn asks_for_shape(graph: &Graph, id: NodeId) -> bool {
     let node = graph.node(id);
-    let is_vector =
-        |fact: &lowtide_core::ir::Fact| fact.settled().is_some() && (fact.ty.dtype, fact.ty.rank()) == (DType::I64, 1);
+    let is_vector = |fact: &Fact| fact.settled().is_some() && (fact.ty.dtype, fact.ty.rank()) == (DType::I64, 1);
     matches!(node.outputs(), &[Some(value)] if is_vector(graph.fact(value)))
         && node.reads().any(|(_, value)| graph.fact(value).known.is_none() && graph.producer(value).is_some())
 }

@@ -14,6 +14,10 @@ use lowtide_core::ir::{Dim, Origin, ValueId};
 use super::member::{Cut, Member, exact_quotient};
 use super::terrain::Terrain;
 
+/// Judging a region takes time in step with its size, so from this many members on it grows by a share at a time.
+const LARGE: usize = 512;
+const LEAPS_PER_DOUBLING: usize = 8;
+
 #[derive(Clone)]
 pub(super) struct Region {
     /// The step that it grew from, at which it will run.
@@ -58,6 +62,7 @@ impl Region {
 /// A step that may join across a value, ordered by the value's bytes and then by nearness to the seed.
 type Crossing = (u64, Reverse<usize>, usize, ValueId, usize);
 
+#[derive(Clone)]
 pub(super) struct Growth<'a> {
     terrain: &'a Terrain,
     pub region: Region,
@@ -73,8 +78,25 @@ impl<'a> Growth<'a> {
         growth
     }
 
-    /// Takes in one more node, for which `judge` has an answer, and gives that answer.
+    /// Takes in more nodes, such that `judge` has an answer, and gives that answer.
     pub fn grow<T>(&mut self, mut judge: impl FnMut(&Region) -> Option<T>) -> Option<T> {
+        if self.region.count < LARGE {
+            return self.take_one(judge);
+        }
+        let mut stride = self.region.count / LEAPS_PER_DOUBLING;
+        while stride > 0 {
+            let mut grown = self.clone();
+            let taken = (0..stride).map_while(|_| grown.take_one(|_| Some(()))).count();
+            if let Some(answer) = (taken > 0).then(|| judge(&grown.region)).flatten() {
+                *self = grown;
+                return Some(answer);
+            }
+            stride = taken / 2;
+        }
+        self.take_one(judge)
+    }
+
+    fn take_one<T>(&mut self, mut judge: impl FnMut(&Region) -> Option<T>) -> Option<T> {
         while let Some((_, _, step, value, from)) = self.crossings.pop() {
             let Some((member, factor)) = self.joining(step, value, from) else { continue };
             let before = (factor != 1).then(|| self.region.clone());

@@ -1,6 +1,7 @@
 //! The graph as the search sees it: steps, the bytes live at each, and the ways in which each can be cut.
 
 use std::cell::OnceCell;
+use std::ops::Range;
 use std::rc::Rc;
 
 use lowtide_core::Settings;
@@ -8,6 +9,9 @@ use lowtide_core::analysis::{Aliasing, Analyses, Liveness, Timeline, Uses};
 use lowtide_core::ir::{Graph, Id, IdMap, Node, NodeId, Origin, Share, ValueId};
 
 use super::member::Member;
+
+/// A step with more operands than this is as much work as that many steps.
+const FEW_OPERANDS: usize = 8;
 
 /// What is counted towards the level of a step.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,6 +46,8 @@ pub(super) struct Terrain {
     /// The idle bytes of the homes that exist before each step, and are needed in or after it.
     pub entering: Vec<u64>,
     ways: Vec<OnceCell<Vec<Member>>>,
+    /// The running total of [`Self::breadth`].
+    breadths: Vec<u64>,
 }
 
 impl Terrain {
@@ -49,7 +55,13 @@ impl Terrain {
         let analyses = Analyses::new(&graph, settings);
         let (aliasing, liveness) = (analyses.get::<Aliasing>(), analyses.get::<Liveness>());
         let (uses, levels, count) = (analyses.get(), analyses.get::<Timeline>().live().to_vec(), liveness.step_count());
+        let mut breadths = vec![0];
+        for (step, (_, node)) in graph.nodes().enumerate() {
+            let operands = node.reads().count();
+            breadths.push(breadths[step] + if operands > FEW_OPERANDS { operands as u64 } else { 1 });
+        }
         let mut terrain = Self {
+            breadths,
             costs: graph.nodes().map(|(id, _)| graph.site(id).cost().unwrap_or(0.0)).collect(),
             sizes: graph.value_map(0),
             reserved: 0,
@@ -121,6 +133,11 @@ impl Terrain {
 
     pub fn peak(&self) -> u64 {
         self.levels.iter().copied().max().unwrap_or(0)
+    }
+
+    /// How much there is to walk through in these steps.
+    pub fn breadth(&self, steps: &Range<usize>) -> u64 {
+        self.breadths[steps.end] - self.breadths[steps.start]
     }
 
     pub fn id(&self, step: usize) -> NodeId {
