@@ -15,7 +15,10 @@
 //! assert_eq!(outcome.after.arena, Some(1024));
 //! # Ok::<(), lowtide::Error>(())
 //! ```
+//!
+//! To build or change a graph, see [`ir`]; to write a pass, [`pass`]; to define an op, [`op`]; to run a graph, [`run`].
 
+mod api;
 mod buffers;
 mod cli;
 mod diff;
@@ -30,21 +33,13 @@ mod report;
 pub mod run;
 mod snapshot;
 
+pub use api::{analysis, check, ir, op, pass, prelude, units};
 pub use cli::main;
 pub use file::{Format, GraphFile, to_text, write_graph};
 pub use job::optimize;
 pub use lowtide_core::{
-    Budget, Effort, Error, Goal, Result, Settings, Target, Watcher, Work, analysis, bail, check, ensure, ir, op, pass,
-    register_analysis, register_op, register_pass, register_target, units,
+    Budget, Effort, Error, Goal, Result, Settings, Target, Watcher, Work, bail, ensure, register_analysis, register_op,
+    register_pass, register_target,
 };
 pub use report::{Holder, LiveValue, MemoryAnalysis, MemoryAnalyzer, MemoryHotspot, MemoryUsageReport, Saving};
 pub use snapshot::{Snapshot, snapshots_of};
-
-/// What a pass usually needs.
-pub mod prelude {
-    pub use crate::analysis::{Aliasing, Analyses, Analysis, Cost, Liveness, LowerBound, Timeline, Uses};
-    pub use crate::ir::{Attr, DType, Dim, Editor, Graph, Node, NodeId, Type, ValueId};
-    pub use crate::op::{OpDef, Site};
-    pub use crate::pass::{Context, Pass};
-    pub use crate::{Error, Result, bail, ensure, register_analysis, register_op, register_pass};
-}

@@ -34,6 +34,7 @@ impl Error {
     }
 
     /// The error for a panic that was caught.
+    #[doc(hidden)]
     pub fn of_panic(panic: &(dyn std::any::Any + Send)) -> Self {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Self::new(text.unwrap_or("no message")).within("panicked")

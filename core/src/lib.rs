@@ -1,6 +1,7 @@
 //! The heart of lowtide: the IR, the op and pass interfaces, the analyses, the pass manager and the checker.
 //!
-//! This crate does no I/O and knows no op by name. Most users want the `lowtide` crate, which re-exports it.
+//! This crate does no I/O and knows no op by name. Depend on the `lowtide` crate: only what that re-exports is
+//! kept stable.
 
 pub mod analysis;
 pub mod check;

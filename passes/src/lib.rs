@@ -1,4 +1,6 @@
 //! The built-in passes. They are written against the public API alone, and register as a user's passes would.
+//!
+//! Depend on the `lowtide` crate, which links them. What this one exports is for that crate, and may change.
 
 mod builder;
 mod chunk;

@@ -31,7 +31,7 @@ pub struct LiveBuffer {
     pub is_kept: bool,
 }
 
-/// What a buffer is for.
+/// What a buffer is for. There will be no other kinds: an [`Arena`](crate::ir::Arena) has a table for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
     /// Values, of which this one is written first.

@@ -117,7 +117,7 @@ impl Dim {
     }
 
     /// Whether a size in it is known only by an upper bound, as those of [`Self::at_most`] are.
-    pub fn depends_on_data(&self) -> bool {
+    pub(crate) fn depends_on_data(&self) -> bool {
         let Form::Sum(terms) = &self.0 else { return false };
         let mut atoms = terms.iter().flat_map(|term| &term.factors);
         atoms.any(|atom| matches!(atom, Atom::AtMost(..)) || atom.parts().any(Self::depends_on_data))

@@ -99,7 +99,7 @@ impl Site<'_> {
     }
 
     /// The axes of a node whose outputs are all of one shape, to which its operands broadcast.
-    pub fn broadcast_axes(&self) -> Vec<Axis> {
+    fn broadcast_axes(&self) -> Vec<Axis> {
         let (node, to) = (self.node(), self.output(0).map_or(&[][..], |ty| &ty.shape));
         let along = |axis| {
             let cut = |slot| self.input(slot).map_or(Some(None), |ty| Axis::broadcast(&ty.shape, to, axis));

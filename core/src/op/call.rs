@@ -151,6 +151,7 @@ impl<'a> Call<'a> {
     }
 
     /// Takes what runs the node's subgraphs.
+    #[doc(hidden)]
     pub fn bodies(&mut self) -> Result<&'a mut dyn RunBody> {
         self.bodies.take().ok_or_else(|| Error::new("its subgraphs have been taken already"))
     }

@@ -66,7 +66,8 @@ impl Kernel {
     }
 }
 
-/// Using one.
+/// Using one, which is for executors.
+#[doc(hidden)]
 impl Kernel {
     /// The kernel for a node. The error names the op, type or attribute that there is none for.
     pub fn of(site: &Site) -> Result<Self> {

@@ -34,6 +34,7 @@ impl<'a> Operand<'a> {
     }
 
     /// A dense operand that already lies in the bytes of an output: one that overwrites it, or that it is a part of.
+    #[doc(hidden)]
     pub fn in_output(dtype: DType, shape: Vec<usize>, output: usize) -> Self {
         Self { output: Some(output), ..Self::dense(dtype, shape, &[]) }
     }
@@ -130,6 +131,7 @@ impl<'a> Operand<'a> {
     }
 
     /// Copies its elements out in row-major order, a piece at a time.
+    #[doc(hidden)]
     pub fn reader(&self) -> Reader<'a> {
         let mut runs = self.runs();
         let (length, stride) = runs.pop().unwrap_or((1, 0));

@@ -149,6 +149,7 @@ impl<'a> Manager<'a> {
     /// The figures that a graph would have after two passes, or `None` if the first changes nothing or one fails.
     ///
     /// This is for advice. Nothing is checked, which makes it quick, and so no graph comes of it. `then` may be empty.
+    #[doc(hidden)]
     pub fn try_out(&self, graph: &Graph, pass: &str, then: &str) -> Option<Figures> {
         let (settings, rewrites_left) = (self.settings, &self.rewrites_left);
         let (mut trial, cache) = (graph.clone(), Rc::<Cache>::default());
