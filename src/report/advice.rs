@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lowtide_core::analysis::{Analyses, LowerBound, Timeline};
+use lowtide_core::analysis::{Analyses, Liveness, LowerBound, Timeline};
 use lowtide_core::pass::{Figures, Manager, Registry};
 use lowtide_core::units::format_bytes;
 use lowtide_core::{Effort, Settings};
@@ -21,6 +21,9 @@ const TRIALS: [(&str, &str); 5] = [
 
 /// The trials take several times as long as the rest of a report, which is too long on a larger graph.
 const MAX_NODES: usize = 50_000;
+
+/// Below this peak, chunks seldom pay for the kernels that they start.
+const WORTH_CHUNKING: u64 = 4 << 20;
 
 /// Why [`savings`] tries no pass on a graph of this many nodes, if it does not.
 pub(super) fn excuse(nodes: usize) -> Option<String> {
@@ -75,6 +78,19 @@ pub(crate) fn savings(analyses: &Analyses) -> Vec<Saving> {
     }
     savings.sort_by_key(|saving| std::cmp::Reverse(saving.bytes));
     savings
+}
+
+/// That chunking is worth a try, if the peak's node can be cut. Trying it would take longer than a report should.
+pub(super) fn chunking(analyses: &Analyses) -> Option<String> {
+    let (graph, timeline) = (analyses.graph(), analyses.get::<Timeline>());
+    let id = *analyses.get::<Liveness>().order().get(timeline.peak_step())?;
+    let whole: u64 = graph.inputs().iter().chain(graph.outputs()).map(|&value| graph.bytes(value)).sum();
+    let site = graph.site(id);
+    let can_be_cut = !site.axes().is_empty() && site.cost().is_some() && !analyses.settings().target.skips("chunk");
+    (can_be_cut && timeline.peak() > (2 * whole).max(WORTH_CHUNKING)).then(|| {
+        let op = &site.node().op;
+        format!("Computing the {op} at the peak piece by piece may save much; it was not tried here (-p chunk).")
+    })
 }
 
 /// Why the graph, which `analysis` describes, takes more than `budget`.

@@ -44,7 +44,7 @@ pub struct MemoryAnalysis {
     pub memory_by_operation: BTreeMap<String, u64>,
     /// The names and sizes of the ten largest buffers that are live at the peak.
     pub memory_hotspots: Vec<(String, u64)>,
-    /// The words of each of `savings`.
+    /// The words of each of `savings`, and then any advice that was not measured.
     pub optimization_suggestions: Vec<String>,
     /// What would lower the peak, most first.
     pub savings: Vec<Saving>,

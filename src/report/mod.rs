@@ -189,6 +189,9 @@ impl Report {
                 *analysis = std::mem::take(analysis).with_savings(advice::savings(&Analyses::new(graph, settings)));
             }
         }
+        let unplanned = before.filter(|_| after.is_none());
+        let hint = unplanned.and_then(|graph| advice::chunking(&Analyses::new(graph, settings)));
+        self.before.optimization_suggestions.extend(hint);
         self.notes.extend(advice::excuse(self.last().nodes));
         self
     }

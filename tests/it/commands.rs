@@ -45,6 +45,13 @@ fn fragmentation_is_null_until_there_is_an_arena() {
 }
 
 #[test]
+fn a_report_points_to_chunking_where_the_peak_can_be_cut() {
+    let report = |example| Folder::new().run(&["report", &repo(example)]).exits(0).stdout;
+    assert!(report("examples/unet.onnx").contains("not tried here (-p chunk)"));
+    assert!(!report("examples/gpt2-train.ron").contains("-p chunk"));
+}
+
+#[test]
 fn budgets_are_written_in_many_ways() {
     let (folder, chain) = (Folder::new(), repo("tests/graphs/place/acts_on_a_chain.ron"));
     let spellings = [("512MB", 512_000_000), ("512 MiB", 1 << 29), ("0.5gib", 1 << 29), ("60%", 1228), ("1024", 1024)];
