@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use lowtide_core::{Budget, Error, Result};
 
 use super::output::{json, print};
-use super::{Answer, Stop};
+use super::{Answer, Stop, colour};
 use crate::GraphFile;
 use crate::file::text::Text;
 use crate::file::{Format, read_bytes};
@@ -14,6 +14,10 @@ use crate::job::Assumptions;
 use crate::report::Report;
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  lowtide diff model.ron small.ron
+  lowtide diff model.ron small.ron --fail-above 2% --format markdown")]
 pub struct Diff {
     /// A graph, or what `report` or `opt` printed with --format json; - is standard input
     old: PathBuf,
@@ -55,7 +59,7 @@ impl Diff {
         let diff =
             crate::diff::Diff::new(&self.report(old, &self.old)?, &self.report(new, &self.new)?, self.fail_above);
         print(&match self.format {
-            Form::Text => diff.to_text(),
+            Form::Text => colour::for_stdout(diff.to_text()),
             Form::Json => json(&diff)?,
             Form::Markdown => diff.to_markdown(),
         })?;

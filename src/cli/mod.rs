@@ -1,5 +1,7 @@
 //! The command line.
 
+mod colour;
+mod completions;
 mod debug;
 mod diff;
 mod opt;
@@ -32,10 +34,11 @@ use crate::report::printable;
     version,
     after_help = "\
 Examples:
-  lowtide report model.ron
-  lowtide opt model.ron --budget 50% -o small.ron
-  lowtide verify model.ron small.ron
+  lowtide report model.onnx                             # who holds the memory
+  lowtide opt model.ron --budget 50% -o small.ron       # make it fit
+  lowtide verify model.ron small.ron --numeric          # check it again, by running both
 
+`lowtide COMMAND --help` has more. Colour is for terminals only, and NO_COLOR turns it off.
 Exit status: 0 done, 1 a check said no, 2 bad input or usage, 3 a pass failed."
 )]
 struct Cli {
@@ -67,6 +70,8 @@ enum Command {
     TestRules(test_rules::TestRules),
     /// List the passes with their options, the analyses and the targets
     Passes(passes::Passes),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Completions),
 }
 
 /// The answer of a command that ran to its end.
@@ -119,6 +124,7 @@ pub fn main() -> ExitCode {
         Command::Diff(command) => command.run(),
         Command::TestRules(command) => command.run(),
         Command::Passes(command) => command.run(),
+        Command::Completions(command) => command.run(),
     });
     let (status, error) = match std::panic::catch_unwind(run) {
         Ok(Ok(Answer::Yes)) => return ExitCode::SUCCESS,
@@ -129,6 +135,6 @@ pub fn main() -> ExitCode {
     };
     let place = PANIC_PLACE.lock().ok().and_then(|mut place| place.take()).map(|place| format!("note: {place}"));
     let lines: Vec<_> = format!("error: {error}").lines().map(printable).chain(place).collect();
-    output::tell(lines.join("\n"));
+    output::tell(colour::for_stderr(lines.join("\n")));
     ExitCode::from(status)
 }

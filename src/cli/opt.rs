@@ -8,7 +8,7 @@ use lowtide_core::pass::Record;
 use lowtide_core::{Result, Target};
 
 use super::debug::{Debugging, reproduce};
-use super::output::{ReportFile, ReportForm, print, tell};
+use super::output::{ReportFile, ReportForm, note, print, tell};
 use super::values::Numeric;
 use super::watch::Patience;
 use super::{Answer, Stop};
@@ -16,9 +16,15 @@ use crate::file::{Format, GraphFile, read_bytes, require_distinct, require_writa
 use crate::job::{Aims, Assumptions};
 use crate::plugin::Plugins;
 use crate::profile::ExecutionProfile;
-use crate::report::{Report, printable};
+use crate::report::Report;
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  lowtide opt model.onnx -o small.onnx                # least memory for 5% more cost
+  lowtide opt model.ron --budget 4MiB -o small.ron    # the cheapest plan that fits
+  lowtide opt model.ron --check numeric               # also run both, and compare
+  lowtide opt model.ron -p schedule,place -o new.ron  # only these passes")]
 pub struct Opt {
     /// The graph, or - for standard input
     file: PathBuf,
@@ -82,10 +88,7 @@ impl Opt {
             // Converting takes no sizes, though a report would.
             if file.graph.dimension_names().0.iter().any(|name| !file.graph.sizes().contains_key(name)) {
                 self.write(&file.graph, &file)?;
-                tell(format!(
-                    "note: converted without a report; for one, {}",
-                    printable(why.help().unwrap_or_default())
-                ));
+                note(&format!("converted without a report; for one, {}", why.help().unwrap_or_default()));
                 return Ok(Answer::Yes);
             }
         }
@@ -94,7 +97,7 @@ impl Opt {
             apply_profile(path, &mut file)?;
         }
         file.notes.extend(self.plugins.idle_notes(&self.aims, &pipeline));
-        file.notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
+        file.notes.iter().for_each(|text| note(text));
         let reference =
             self.test.reference(&file.graph, &self.file, self.check == Checking::Numeric, "--check numeric")?;
 
@@ -127,7 +130,7 @@ impl Opt {
         if self.writes_to_stdout() {
             tell(text.trim_end())
         } else {
-            print(&text)?
+            self.format.print(text)?
         }
         Ok(outcome.fits().into())
     }

@@ -10,8 +10,9 @@ use lowtide_core::ir::Graph;
 use lowtide_core::{Error, Result, Settings};
 use serde::Serialize;
 
+use super::colour;
 use crate::file::{require_writable, write_whole};
-use crate::report::{Page, Report, to_dot};
+use crate::report::{Page, Report, printable, to_dot};
 
 /// The form of an answer: for people, or for programs.
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -47,6 +48,11 @@ impl ReportForm {
             Self::Html => Page::of(report, graphs, settings, with_remarks).to_html(),
             Self::Dot => graphs.last().map(|graph| to_dot(&Analyses::new(graph, settings))).unwrap_or_default(),
         })
+    }
+
+    /// Prints a report of this form.
+    pub fn print(self, report: String) -> Result<()> {
+        print(&if self == Self::Text { colour::for_stdout(report) } else { report })
     }
 }
 
@@ -90,6 +96,11 @@ pub fn print(text: &str) -> Result<()> {
 /// Writes a line to standard error.
 pub fn tell(line: impl Display) {
     _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// Writes a note to standard error.
+pub fn note(text: &str) {
+    tell(colour::for_stderr(format!("note: {}", printable(text))));
 }
 
 pub fn json(value: &impl Serialize) -> Result<String> {

@@ -7,12 +7,16 @@ use lowtide_core::pass::PassDef;
 use serde_json::{Value, json};
 
 use super::output::{Form, json, print};
-use super::{Answer, Stop};
+use super::{Answer, Stop, colour};
 use crate::job::Aims;
 use crate::plugin::Plugins;
 use crate::report::{Table, VERSION};
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  lowtide passes
+  lowtide passes --plugin rules.ron")]
 pub struct Passes {
     /// The form of the list
     #[arg(long, value_enum, default_value_t)]
@@ -47,9 +51,9 @@ impl Passes {
         }
         analyses.iter().for_each(|def| analysis_table.row([def.name(), def.origin(), def.about()]));
         targets.iter().for_each(|target| target_table.row([target.name(), target.about()]));
-        print(&format!(
+        print(&colour::for_stdout(format!(
             "Passes\n{pass_table}\nAnalyses\n{analysis_table}\nTargets\n{target_table}\nDefault pipeline\n  {pipeline}\n"
-        ))?;
+        )))?;
         Ok(Answer::Yes)
     }
 }

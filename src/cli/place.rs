@@ -8,9 +8,9 @@ use lowtide_core::{Effort, Error, Result, Settings};
 use lowtide_passes::{PackError, pack};
 use serde::Serialize;
 
-use super::output::{Form, json, print, tell};
+use super::output::{Form, json, note, print, tell};
 use super::watch::Patience;
-use super::{Answer, Stop};
+use super::{Answer, Stop, colour};
 use crate::buffers::{self, Buffer};
 use crate::file::{read_bytes, require_writable, write_whole};
 use crate::job::parse_alignment;
@@ -21,6 +21,10 @@ const BASE_WORK: u64 = 3_000_000_000;
 const WORK_PER_BUFFER: u64 = 20_000;
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  lowtide place buffers.csv -o placed.csv    # the smallest arena
+  lowtide place buffers.csv --capacity 1MiB  # any placement within this much")]
 pub struct Place {
     /// The buffers, with the columns id, lower, upper and size; or - for standard input
     file: PathBuf,
@@ -83,7 +87,7 @@ impl Place {
         self.output.iter().try_for_each(|path| require_writable(path))?;
         let mut notes = Vec::new();
         let buffers = buffers::from_bytes(&self.file, &read_bytes(&self.file)?, self.align, &mut notes)?;
-        notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
+        notes.iter().for_each(|text| note(text));
 
         let mut settings = Settings::default();
         settings.effort = self.effort.unwrap_or_default();
@@ -118,7 +122,7 @@ impl Place {
         if self.writes_to_stdout() {
             tell(text.trim_end())
         } else {
-            print(&text)?
+            print(&if self.format == Form::Text { colour::for_stdout(text) } else { text })?
         }
         Ok(matches!(status, Status::Optimal | Status::Placed).into())
     }

@@ -7,15 +7,19 @@ use lowtide_core::analysis::{Analyses, Timeline};
 use lowtide_core::units::parse_bytes;
 use lowtide_core::{Budget, Target};
 
-use super::output::{Form, json, print, tell};
+use super::output::{Form, json, note, print};
 use super::run::DEFAULT_RUNS;
-use super::{Answer, Stop};
+use super::{Answer, Stop, colour};
 use crate::job::Assumptions;
 use crate::pool::{Comparison, Traffic};
 use crate::report::{printable, title_of};
 use crate::run::plan;
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  lowtide pool model.ron
+  lowtide pool model.ron --cap 1MiB,8MiB --runs 10")]
 pub struct Pool {
     /// The graph, or - for standard input
     file: PathBuf,
@@ -40,7 +44,7 @@ impl Pool {
     pub(super) fn run(mut self) -> Result<Answer, Stop> {
         let mut file = self.assumptions.read(&self.file)?;
         self.assumptions.admit(&mut file, &self.file)?;
-        file.notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
+        file.notes.iter().for_each(|text| note(text));
         self.assumptions.target.get_or_insert(Target::named("cpu")?);
         let mut settings = self.assumptions.settings();
         let graph = plan::complete(&file.graph, &settings)?;
@@ -52,7 +56,12 @@ impl Pool {
         let comparison = Comparison::new(&Traffic::of(&analyses), self.runs, &caps, arena, budget);
         let name = title_of(graph.name());
         print(&match self.format {
-            Form::Text => format!("{}: target {}, {}", printable(name), settings.target.name(), comparison.to_text()),
+            Form::Text => colour::for_stdout(format!(
+                "{}: target {}, {}",
+                printable(name),
+                settings.target.name(),
+                comparison.to_text()
+            )),
             Form::Json => json(&comparison)?,
         })?;
         Ok(comparison.fits.into())

@@ -5,12 +5,17 @@ use std::path::PathBuf;
 use clap::Args;
 use lowtide_core::analysis::{Analyses, AnalysisDef};
 
-use super::output::{ReportFile, ReportForm, print, tell};
+use super::output::{ReportFile, ReportForm, note, print};
 use super::{Answer, Stop};
 use crate::job::Assumptions;
 use crate::report::{self, printable};
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  lowtide report model.onnx                             # who holds the memory
+  lowtide report model.ron --dim batch=64               # at another size
+  lowtide report model.ron --format html > report.html  # as a page")]
 pub struct Report {
     /// The graph, or - for standard input
     file: PathBuf,
@@ -32,7 +37,7 @@ impl Report {
         let mut file = self.assumptions.read(&self.file)?;
         self.save_report.iter().try_for_each(|report| file.require_spared(&report.path))?;
         self.assumptions.admit(&mut file, &self.file)?;
-        file.notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
+        file.notes.iter().for_each(|text| note(text));
         let (graph, settings) = (&file.graph, self.assumptions.settings());
         if let Some(def) = self.analysis {
             let text = def.describe(&Analyses::new(graph, &settings));
@@ -43,7 +48,7 @@ impl Report {
             report::Report::of_graph(graph, &settings, file.notes.clone()).with_advice(Some(graph), None, &settings);
         let render = |form: ReportForm| form.render(&report, &[graph], &settings, false);
         self.save_report.iter().try_for_each(|file| file.write(render))?;
-        print(&render(self.format)?)?;
+        self.format.print(render(self.format)?)?;
         Ok(Answer::Yes)
     }
 }

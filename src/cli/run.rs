@@ -12,7 +12,7 @@ use lowtide_core::{Result, ensure};
 use super::output::{ReportForm, json, print};
 use super::progress::Progress;
 use super::values::Values;
-use super::{Answer, Stop};
+use super::{Answer, Stop, colour};
 use crate::file::{require_distinct, require_writable, write_whole};
 use crate::job::Assumptions;
 use crate::pool::{AdaptiveStrategy, MemoryEvictionPolicy, PoolConfig};
@@ -24,6 +24,11 @@ use crate::run::{Executor, Options, write_npz};
 pub const DEFAULT_RUNS: (u32, u32) = (1, 3);
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  lowtide run model.ron                       # time and memory, on seeded values
+  lowtide run model.ron --outputs out.npz     # keep the outputs
+  lowtide run model.ron --profile times.json  # measure costs, for opt --profile")]
 pub struct Run {
     /// The graph, or - for standard input
     file: PathBuf,
@@ -129,7 +134,7 @@ impl Run {
         };
         let analyses = Analyses::new(graph, executor.settings());
         print(&match self.format {
-            ReportForm::Text => report.to_text(),
+            ReportForm::Text => colour::for_stdout(report.to_text()),
             ReportForm::Json => json(&report)?,
             ReportForm::Markdown => report.to_markdown(),
             ReportForm::Html => Page::of_run(&report, &analyses).to_html(),

@@ -7,13 +7,17 @@ use clap::Args;
 use lowtide_core::{Error, Result};
 use similar::TextDiff;
 
-use super::output::{print, tell};
-use super::{Answer, Stop};
+use super::output::{note, print};
+use super::{Answer, Stop, colour};
 use crate::plugin::Plugins;
 use crate::report::printable;
 use crate::snapshot::{Slot, Snapshot, Store, find_graphs, normalized};
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  lowtide snapshot graphs --update  # store a report for each graph
+  lowtide snapshot graphs           # exit with 1 if one has changed")]
 pub struct Snapshots {
     /// The folder of graphs. A lowtide.ron in it says how each is run
     #[arg(value_name = "DIR")]
@@ -91,12 +95,12 @@ impl Snapshots {
             store.write(snapshot, Slot::Accepted)?;
             store.remove(name, Slot::Pending)?;
         } else if let Some(Err(error)) = (!is_ci()).then(|| store.write(snapshot, Slot::Pending)) {
-            tell(format!("note: {}", printable(error.message())));
+            note(error.message());
         }
         let Some(old) = old else { return self.announce(Finding::Missing, name, "") };
         let diff = TextDiff::from_lines(&old, &new).unified_diff().context_radius(2).to_string();
         let diff: String = diff.lines().map(|line| format!("  {}\n", printable(line.trim_end()))).collect();
-        self.announce(Finding::Changed, name, &(diff + "\n"))
+        self.announce(Finding::Changed, name, &(colour::diff_for_stdout(diff) + "\n"))
     }
 
     fn announce(&self, finding: Finding, name: &str, details: &str) -> Result<Finding> {
@@ -105,7 +109,8 @@ impl Snapshots {
             Finding::Stale => " has a snapshot, but no graph",
             _ => "",
         };
-        print(&format!("{}: {}{why}\n{details}", self.word(finding), printable(name))).map(|()| finding)
+        let headline = colour::for_stdout(format!("{}: {}{why}\n", self.word(finding), printable(name)));
+        print(&(headline + details)).map(|()| finding)
     }
 
     fn word(&self, finding: Finding) -> &'static str {

@@ -12,7 +12,7 @@ use lowtide_core::Budget;
 use super::debug::reproduce;
 use super::output::{json, print};
 use super::watch::Patience;
-use super::{Answer, Stop};
+use super::{Answer, Stop, colour};
 use crate::job::{Aims, Assumptions};
 use crate::plugin::Plugins;
 use crate::report::{Curve, Page, Point, Report};
@@ -27,6 +27,10 @@ const AMPLE: Budget = Budget::Percent(200.0);
     mut_arg("budget", |arg| arg.help("End the curve at this much memory: 512MiB, 1048576, or 20% of the peak before")),
     mut_arg("max_overhead", |arg| arg.help("End the curve at this much extra cost [default without a budget: 100%]"))
 )]
+#[command(after_help = "\
+Examples:
+  lowtide sweep model.ron --points 4
+  lowtide sweep model.ron --points 4 --format html > curve.html")]
 pub struct Sweep {
     /// The graph, or - for standard input
     file: PathBuf,
@@ -94,7 +98,7 @@ impl Sweep {
         file.notes.extend((!fits).then(|| "no plan met the budget; `opt` says what stands in the way".into()));
         let curve = Curve::new(Report::of_graph(&file.graph, &settings, file.notes), &pipeline, points);
         print(&match self.format {
-            CurveForm::Text => curve.to_text(),
+            CurveForm::Text => colour::for_stdout(curve.to_text()),
             CurveForm::Json => json(&curve)?,
             CurveForm::Markdown => curve.to_markdown(),
             CurveForm::Html => Page::of_curve(&curve).to_html(),

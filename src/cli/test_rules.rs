@@ -7,12 +7,15 @@ use lowtide_core::Result;
 use lowtide_passes::{RuleVerdict, Rules};
 
 use super::output::print;
-use super::{Answer, Stop};
+use super::{Answer, Stop, colour};
 use crate::plugin::RuleFile;
 use crate::report::printable;
 use crate::{Format, to_text};
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  lowtide test-rules rules.ron --cases 20")]
 pub struct TestRules {
     /// The rule file [default: the built-in rules]
     file: Option<PathBuf>,
@@ -38,7 +41,7 @@ impl TestRules {
                 RuleVerdict::Untested(reason) => (&mut untested, format!("not tested: {name}: {reason}")),
             };
             *count += 1;
-            print(&text.lines().map(|line| printable(line) + "\n").collect::<String>())?;
+            print(&colour::for_stdout(text.lines().map(|line| printable(line) + "\n").collect()))?;
         }
         print(&format!("Rules: {agree} ok, {differ} wrong, {untested} not tested.\n"))?;
         Ok((differ == 0).into())

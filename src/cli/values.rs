@@ -6,9 +6,8 @@ use clap::Args;
 use lowtide_core::ir::Graph;
 use lowtide_core::{Error, Result, ensure};
 
-use super::output::tell;
+use super::output::note;
 use crate::file::resolved;
-use crate::report::printable;
 use crate::run::{Arrays, Reference, read_arrays};
 
 #[derive(Args)]
@@ -51,7 +50,7 @@ impl Values {
                         .within(path.display()));
                 }
                 let others = if unused.len() > 1 { format!(" and {} more", unused.len() - 1) } else { String::new() };
-                tell(printable(&format!("note: {}: the graph has no use for `{name}`{others}", path.display())));
+                note(&format!("{}: the graph has no use for `{name}`{others}", path.display()));
             }
             all.extend(used);
         }

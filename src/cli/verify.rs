@@ -5,13 +5,17 @@ use std::path::PathBuf;
 use clap::Args;
 use lowtide_core::check::{Results, check_storage, prove_same, same_interface};
 
-use super::output::{Form, json, print, tell};
+use super::output::{Form, json, note, print};
 use super::values::Numeric;
-use super::{Answer, Stop};
+use super::{Answer, Stop, colour};
 use crate::job::Assumptions;
-use crate::report::{Check, VERSION, printable};
+use crate::report::{Check, VERSION};
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  lowtide verify model.ron new.ron              # by proof
+  lowtide verify model.ron small.ron --numeric  # also by running both")]
 pub struct Verify {
     /// The original graph
     before: PathBuf,
@@ -33,7 +37,7 @@ impl Verify {
     pub(super) fn run(self) -> Result<Answer, Stop> {
         let (before, after) = (self.assumptions.read(&self.before)?, self.assumptions.read(&self.after)?);
         after.require_sizes()?;
-        after.notes.iter().for_each(|note| tell(format!("note: {}", printable(note))));
+        after.notes.iter().for_each(|text| note(text));
         let storage = check_storage(&after.graph, &self.assumptions.settings());
         let reference = self.test.reference(&before.graph, &self.before, self.numeric, "--numeric")?;
         let results = match reference.filter(|_| storage.is_ok()) {
@@ -47,7 +51,7 @@ impl Verify {
         };
         let check = Check::new(&storage, &results);
         print(&match self.format {
-            Form::Text => check.to_text("", "--numeric"),
+            Form::Text => colour::for_stdout(check.to_text("", "--numeric")),
             Form::Json => json(&serde_json::json!({"version": VERSION, "check": check}))?,
         })?;
         Ok((storage.is_ok() && matches!(results, Ok(Results::Proved | Results::Tested { .. }))).into())

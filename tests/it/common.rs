@@ -13,6 +13,13 @@ pub fn repo(path: &str) -> String {
     format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
+/// The seeds of a randomized test: `count` of them, unless `LOWTIDE_SEEDS` gives another count or a range, as `500..600`.
+pub fn seeds(count: u64) -> std::ops::Range<u64> {
+    let Ok(text) = std::env::var("LOWTIDE_SEEDS") else { return 0..count };
+    let (start, end) = text.split_once("..").unwrap_or(("0", &text));
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
 /// An empty folder in which the binary runs.
 pub struct Folder(tempfile::TempDir);
 
@@ -51,6 +58,8 @@ impl Folder {
             .current_dir(self.0.path())
             .env("TMPDIR", self.0.path())
             .env_remove("RUST_BACKTRACE")
+            .env_remove("CLICOLOR_FORCE")
+            .env_remove("NO_COLOR")
             .env_remove("CI");
         command
     }

@@ -25,3 +25,4 @@ mod run;
 mod scale;
 mod snapshots;
 mod sweep;
+mod terminal;
