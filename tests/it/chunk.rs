@@ -5,7 +5,7 @@ use lowtide::op::{Axis, OpDef, Part};
 use lowtide::run::{Executor, Options};
 use lowtide::{Budget, Effort, Format, Settings, Target, to_text};
 
-use crate::common::{Folder, graph, optimize, repo};
+use crate::common::{Folder, graph, optimize, repo, seeds};
 use crate::random_network::{SIZES, random_network};
 
 fn regions(graph: &Graph) -> usize {
@@ -60,10 +60,8 @@ fn assert_same_numbers(original: &Graph, chunked: &Graph, sizes: &Sizes, case: &
 
 #[test]
 fn random_networks_keep_their_numbers_at_every_size() {
-    let count = std::env::var("LOWTIDE_SEEDS").map_or(100, |count| count.parse().unwrap());
-    let first = std::env::var("LOWTIDE_FIRST_SEED").map_or(0, |seed| seed.parse().unwrap());
     let mut chunked = 0;
-    for seed in first..first + count {
+    for seed in seeds(100) {
         let (original, mut settings) = (graph(&random_network(seed)), within([70.0, 40.0, 0.0][seed as usize % 3]));
         settings.effort = Effort::Low;
         let pipeline = ["chunk", "chunk", "chunk,fuse,recompute,in-place,place", "chunk,in-place"][seed as usize % 4];
@@ -72,14 +70,14 @@ fn random_networks_keep_their_numbers_at_every_size() {
         }
         let result = optimize(&original, pipeline, &settings).graph;
         let result = graph(&to_text(&result, Format::Ron).unwrap());
-        chunked += u64::from(regions(&result) > 0);
+        chunked += usize::from(regions(&result) > 0);
         assert_same_numbers(&original, &result, original.sizes(), &format!("seed {seed}"));
         for sizes in [[1, 9], [7, 22], [2, 40], [1, 1]].into_iter().filter(|_| !original.sizes().is_empty()) {
             let sizes = SIZES.iter().zip(sizes).map(|((name, _), size)| (name.to_string(), size)).collect();
             assert_same_numbers(&original, &result, &sizes, &format!("seed {seed}"));
         }
     }
-    assert!(chunked > count / 2, "only {chunked} were chunked");
+    assert!(chunked > seeds(100).count() / 2, "only {chunked} were chunked");
 }
 
 const MEAN: &str = r#"(

@@ -7,12 +7,9 @@ use lowtide::ir::{DType, Tensor};
 use lowtide::run::{Arrays, write_npz};
 use lowtide::{Format, to_text, write_graph};
 
-use crate::common::{Folder, graph, optimize, repo};
+use crate::common::{Folder, graph, optimize, repo, seeds};
 use crate::mutation::mutate;
-use crate::random_graph::{Ops, random_graph, random_pipeline};
-
-const PASSES: [&str; 10] =
-    ["dce", "cse", "fold", "rewrite", "chunk", "fuse", "schedule", "recompute", "in-place", "place"];
+use crate::random_graph::{Ops, PASSES, random_graph, random_pipeline};
 
 /// Gives the check each sample, and mutants of them, of which it must take some and refuse some.
 fn fuzz(name: &str, samples: impl IntoIterator<Item = impl Into<Vec<u8>>>) {
@@ -25,8 +22,8 @@ fn fuzz(name: &str, samples: impl IntoIterator<Item = impl Into<Vec<u8>>>) {
             .zip(0..)
             .for_each(|(sample, number)| std::fs::write(folder.join(format!("{number}")), sample).unwrap());
     }
-    let count = std::env::var("LOWTIDE_SEEDS").map_or(300, |count| count.parse().unwrap());
-    let mutants = samples.iter().cycle().zip(0..count).map(|(sample, seed)| mutate(sample, seed));
+    let count = seeds(300).count() as u64;
+    let mutants = samples.iter().cycle().zip(seeds(300)).map(|(sample, seed)| mutate(sample, seed));
     let taken = mutants.filter(|bytes| is_taken(name, bytes)).count() as u64;
     assert!(0 < taken && taken < count, "{taken} of {count} were taken");
 }

@@ -3,23 +3,24 @@
 use lowtide::analysis::{Analyses, Liveness, LowerBound, Owner};
 use lowtide::check::{Results, check_storage, prove_same};
 use lowtide::ir::{Graph, Share};
-use lowtide::{Budget, Effort, Format, Settings, to_text};
+use lowtide::run::{Arrays, Reference};
+use lowtide::{Budget, Effort, Format, Settings, Target, to_text};
 
-use crate::common::{graph, optimize};
-use crate::random_graph::{Ops, random_graph, random_pipeline};
-
-/// The passes whose results can be proved.
-const PASSES: [&str; 7] = ["dce", "cse", "fuse", "schedule", "recompute", "in-place", "place"];
+use crate::common::{graph, optimize, seeds};
+use crate::random_graph::{Ops, PASSES, PROVABLE, random_graph, random_pipeline};
 
 fn cases() -> impl Iterator<Item = (u64, Graph, Settings)> {
-    let count = std::env::var("LOWTIDE_SEEDS").map_or(300, |count| count.parse().unwrap());
-    let cases = (0..count).map(|seed| {
+    cases_of(Ops::Any)
+}
+
+fn cases_of(ops: Ops) -> impl Iterator<Item = (u64, Graph, Settings)> {
+    let cases = seeds(300).map(move |seed| {
         let mut settings = Settings::default();
         settings.effort = Effort::Low;
         settings.keep_inputs = seed % 3 == 0;
         settings.alignment = [1, 16, 64, 64][seed as usize % 4];
         settings.budget = [None, Some(0.0), Some(50.0), Some(75.0), None][seed as usize % 5].map(Budget::Percent);
-        (seed, graph(&random_graph(seed, Ops::Any)), settings)
+        (seed, graph(&random_graph(seed, ops)), settings)
     });
     // A few return state that they also update, which no plan can do.
     cases.filter(|(_, graph, settings)| check_storage(graph, settings).is_ok())
@@ -32,7 +33,7 @@ fn ron(graph: &Graph) -> String {
 #[test]
 fn any_pipeline_gives_a_sound_plan_that_reads_back_the_same() {
     for (seed, before, settings) in cases() {
-        let pipeline = random_pipeline(seed, &PASSES);
+        let pipeline = random_pipeline(seed, &PROVABLE);
         let outcome = optimize(&before, &pipeline, &settings);
         assert_eq!(outcome.results, Results::Proved);
         for format in [Format::Ron, Format::Json] {
@@ -43,6 +44,18 @@ fn any_pipeline_gives_a_sound_plan_that_reads_back_the_same() {
             assert_eq!(verdict, Ok(()), "seed {seed}, {pipeline}\n{text}");
             assert_eq!(optimize(&after, "", &settings).before, outcome.after, "seed {seed}, {pipeline}\n{text}");
         }
+    }
+}
+
+/// The manager checks the storage and tries a proof after each pass. The run is bit for bit where the proof holds.
+#[test]
+fn any_pipeline_for_any_target_computes_the_same_numbers() {
+    for (seed, before, mut settings) in cases_of(Ops::Standard) {
+        settings.target = Target::named(["arena", "cpu", "onnxruntime"][seed as usize / 5 % 3]).unwrap();
+        let pipeline = random_pipeline(seed, &PASSES);
+        let after = optimize(&before, &pipeline, &settings).graph;
+        let verdict = Reference::new(&before, &Arrays::new(), seed).and_then(|reference| reference.test(&after)?);
+        assert!(verdict.is_ok(), "seed {seed}, {pipeline}: {verdict:?}\n{}{}", ron(&before), ron(&after));
     }
 }
 

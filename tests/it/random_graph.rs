@@ -4,6 +4,12 @@ use std::fmt::Write;
 
 use oorandom::Rand32;
 
+/// The passes of the default pipeline.
+pub const PASSES: [&str; 10] =
+    ["dce", "cse", "fold", "rewrite", "chunk", "fuse", "schedule", "recompute", "in-place", "place"];
+/// Those whose results can be proved.
+pub const PROVABLE: [&str; 7] = ["dce", "cse", "fuse", "schedule", "recompute", "in-place", "place"];
+
 /// What a graph may hold besides the standard ops.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ops {

@@ -6,8 +6,8 @@ use lowtide::op::{Kernel, OpDef};
 use lowtide::run::{Arrays, Executor, Options, read_arrays, write_npz};
 use lowtide::{Budget, Effort, Settings};
 
-use crate::common::{Folder, graph, optimize, repo};
-use crate::random_graph::{Ops, random_graph, random_pipeline};
+use crate::common::{Folder, graph, optimize, repo, seeds};
+use crate::random_graph::{Ops, PROVABLE, random_graph, random_pipeline};
 
 fn floats(shape: &[usize], numbers: impl IntoIterator<Item = impl Into<f64>>) -> Tensor {
     Tensor::from_floats(DType::F32, shape.to_vec(), numbers.into_iter().map(Into::into)).unwrap()
@@ -64,12 +64,12 @@ fn assert_runs_as(original: &Graph, planned: &Graph, seed: u64) {
 
 #[test]
 fn any_plan_gives_the_bits_of_a_plain_evaluation() {
-    for seed in 0..std::env::var("LOWTIDE_SEEDS").map_or(300, |count| count.parse().unwrap()) {
+    for seed in seeds(300) {
         let (original, mut settings) = (graph(&random_graph(seed, Ops::Standard)), Settings::default());
         (settings.effort, settings.alignment) = (Effort::Low, [1, 64][seed as usize / 2 % 2]);
         settings.budget = (seed % 3 == 0).then_some(Budget::Bytes(0));
         if check_storage(&original, &settings).is_ok() {
-            let pipeline = random_pipeline(seed, &["dce", "cse", "fuse", "schedule", "recompute", "in-place", "place"]);
+            let pipeline = random_pipeline(seed, &PROVABLE);
             for pipeline in [pipeline.clone(), pipeline + ",in-place,place"] {
                 assert_runs_as(&original, &optimize(&original, &pipeline, &settings).graph, seed);
             }
