@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 Graph = dict[str, Any]
+Family = Callable[[int], Graph]
 
 
 class Builder:
@@ -123,8 +124,8 @@ def views(nodes: int) -> Graph:
     return build.graph([value], "f32[16, 64]")
 
 
-WITH_A_BUDGET: list[Callable[[int], Graph]] = [transformer, chain, layered, branches]
-EXTREMES: list[Callable[[int], Graph]] = [line, fan, twins, views]
+WITH_A_BUDGET: list[Family] = [transformer, chain, layered, branches]
+EXTREMES: list[Family] = [line, fan, twins, views]
 
 if __name__ == "__main__":
     families = {family.__name__: family for family in WITH_A_BUDGET + EXTREMES}

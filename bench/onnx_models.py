@@ -9,10 +9,8 @@ left out. Weights files that are missing are filled with random numbers, in a te
 import argparse
 import json
 import math
-import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -24,13 +22,13 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime as ort
+from common import dim_flags, parser_for, print_table, run_lowtide
 from huggingface_hub import hf_hub_download
 from onnx import helper
 
 Arrays = dict[str, np.ndarray]
 Sizes = dict[str, int]
 
-LOWTIDE = os.environ.get("LOWTIDE_BIN", "target/release/lowtide")
 MINILM = {"batch_size": 2, "sequence_length": 64}
 PUBLISHED = [
     ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", MINILM),
@@ -54,32 +52,13 @@ class Case:
     samples: Path | None = None
 
 
-def lowtide(*args: object) -> str:
-    done = subprocess.run([LOWTIDE, *map(str, args)], capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise RuntimeError(done.stderr)
-    return done.stdout
-
-
-def usage(*args: object) -> tuple[float, float]:
-    """CPU seconds and peak MiB of one run. A small parent starts it, since a child inherits its parent's peak."""
-    parent = (
-        "import os, sys; _, status, u = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0); "
-        "print(status, u.ru_utime + u.ru_stime, u.ru_maxrss / 1024)"
-    )
-    command = [sys.executable, "-S", "-c", parent, LOWTIDE, *map(str, args)]
-    status, seconds, mebibytes = subprocess.run(command, capture_output=True, check=True).stdout.split()[-3:]
-    assert int(status) == 0, args
-    return float(seconds), float(mebibytes)
-
-
-def dim_flags(case: Case) -> list[str]:
+def size_flags(case: Case) -> list[str]:
     """The case's sizes, and a bound for each one that lowtide asks for besides."""
-    flags = [f"--dim={name}={size}" for name, size in case.dims.items()]
+    flags = dim_flags(case.dims)
     try:
-        lowtide("report", case.path, *flags)
+        run_lowtide("report", case.path, *flags)
     except RuntimeError as error:
-        flags += [f"--dim={name}={BOUND}" for name in re.findall(r"--dim '?(.+?)=N", str(error))]
+        flags += dim_flags(dict.fromkeys(re.findall(r"--dim '?(.+?)=N", str(error)), BOUND))
     return flags
 
 
@@ -151,7 +130,7 @@ def split_dims(text: str) -> list[str]:
 
 def compare_shapes(case: Case, flags: list[str], arrays: Arrays, folder: Path) -> str:
     """How many of the main graph's inferred shapes agree with a run."""
-    lowtide("opt", case.path, "-p", "", "-o", folder / "graph.json", *flags)
+    run_lowtide("opt", case.path, "-p", "", "-o", folder / "graph.json", *flags)
     nodes = json.loads((folder / "graph.json").read_text())["nodes"]
     pairs = [pair for node in nodes for pair in zip(node["out"], node["types"], strict=True)]
     model = onnx.load(case.path)
@@ -211,28 +190,36 @@ def passes_full_check(path: Path) -> bool:
     return True
 
 
-def measure(case: Case, folder: Path) -> str:
-    flags = dim_flags(case)
-    peak = json.loads(lowtide("report", case.path, "--format=json", *flags))["before"]["peak_memory_usage"]
-    seconds, mebibytes = min(usage("report", case.path, *flags) for _ in range(3))
+def measure(case: Case, folder: Path) -> list[object]:
+    flags = size_flags(case)
+    peak = run_lowtide("report", case.path, "--format=json", *flags).json()["before"]["peak_memory_usage"]
+    fastest = min((run_lowtide("report", case.path, *flags) for _ in range(3)), key=lambda run: run.seconds)
     verdict = "" if case.peak is None else "exact" if peak == case.peak else f"NOT {case.peak}"
-    row = f"{peak} | {verdict} | {seconds:.3f} | {mebibytes:.0f} | {len(flags) - len(case.dims)}"
+    cells = [peak, verdict, f"{fastest.seconds:.3f}", f"{fastest.mebibytes:.0f}", len(flags) - len(case.dims)]
 
     (folder / "out").mkdir()
     (folder / "in").mkdir()
     whole = Case(case.name, with_weights(case.path, folder / "in"), case.dims, samples=case.samples)
     out = folder / "out" / "model.onnx"
-    report = json.loads(lowtide("opt", whole.path, "-o", out, "--format=json", *flags))
-    check = f"{report['after']['peak_memory_usage']} | {report['check']['results']}"
+    report = run_lowtide("opt", whole.path, "-o", out, "--format=json", *flags).json()
+    cells += [report["after"]["peak_memory_usage"], report["check"]["results"]]
     onnx.checker.check_model(out, full_check=passes_full_check(whole.path))
     smaller = {name: size * 2 // 3 + 1 for name, size in case.dims.items()}
     runs = [inputs_for(whole, dims) for dims in ([case.dims, smaller] if case.dims else [{}])]
     try:
         session(whole.path, optimized=False).run(None, runs[0])
     except Exception:  # The runtime's errors share no other base.
-        return f"{row} | {check} | the runtime cannot run the original | "
+        return [*cells, "the runtime cannot run the original"]
     shapes = compare_shapes(whole, flags, runs[0], folder / "in")
-    return f"{row} | {check} | {shapes} | {compare_outputs(whole.path, out, runs)}"
+    return [*cells, shapes, compare_outputs(whole.path, out, runs)]
+
+
+def row(case: Case) -> list[object]:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            return [case.name, *measure(case, Path(folder))]
+        except Exception as error:  # One failure should not hide the other models.
+            return [case.name, f"FAILED: {error!r:.600}"]
 
 
 def large_models(folder: Path) -> Iterator[tuple[str, Path]]:
@@ -258,26 +245,19 @@ def cases(args: argparse.Namespace) -> Iterator[Case]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--published", action="store_true", help="also models from Hugging Face")
     parser.add_argument("--wheel", action="store_true", help="also the models inside the onnx package")
     parser.add_argument("--large", action="store_true", help="also the memory that models of 2 GB take")
     parser.add_argument("--only", default="", help="only the models whose names match this pattern")
     args = parser.parse_args()
-    print("| model | peak | reference | CPU s | MiB | bounds asked | after | results | shapes | difference |")
-    print("|---" * 10 + "|")
-    for case in (case for case in cases(args) if re.search(args.only, case.name)):
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                row = measure(case, Path(folder))
-            except Exception as error:  # One failure should not hide the other models.
-                row = f"FAILED: {error!r:.600}"
-        print(f"| {case.name} | {row} |", flush=True)
+    header = ["model", "peak", "reference", "CPU s", "MiB", "bounds asked", "after", "results", "shapes", "difference"]
+    print_table(header, (row(case) for case in cases(args) if re.search(args.only, case.name)))
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as other:
         for name, path in large_models(Path(folder)) if args.large else []:
-            report, opt = usage("report", path), usage("opt", path, "-o", Path(other) / "out.onnx")
-            print(f"{name}: report takes {report[1]:.0f} MiB, and opt into another folder {opt[1]:.0f} MiB")
+            report, opt = run_lowtide("report", path), run_lowtide("opt", path, "-o", Path(other) / "out.onnx")
+            print(f"{name}: report takes {report.mebibytes:.0f} MiB, and opt to another folder {opt.mebibytes:.0f} MiB")
 
 
 if __name__ == "__main__":

@@ -1,16 +1,12 @@
-"""How long the HTML report keeps Chromium's main thread busy, at 20,000 buffers.
-
-Usage: python bench/page.py target/release/lowtide
-"""
+"""How long the HTML report keeps Chromium's main thread busy, at 20,000 buffers."""
 
 import json
 import shutil
-import subprocess
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from common import run_lowtide
 from playwright.sync_api import Page, sync_playwright
 
 LAYERS = 10_000
@@ -60,12 +56,11 @@ def measure(page: Page, url: str) -> None:
 
 
 def main() -> None:
-    command = [sys.argv[1], "opt", "-", "-p", "place", "--effort", "low", "--format", "html"]
-    html = subprocess.run(command, input=training_graph().encode(), capture_output=True, check=True).stdout
-    print(f"{'size':8} {len(html) / 1e6:4.1f} MB")
     with TemporaryDirectory() as folder, sync_playwright() as playwright:
-        path = Path(folder, "page.html")
-        path.write_bytes(html)
+        graph, path = Path(folder, "graph.json"), Path(folder, "page.html")
+        graph.write_text(training_graph())
+        run_lowtide("opt", graph, "-p", "place", "--effort", "low", "--save-report", path)
+        print(f"{'size':8} {path.stat().st_size / 1e6:4.1f} MB")
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         measure(browser.new_page(viewport={"width": 1360, "height": 1300}), path.as_uri())
 

@@ -1,28 +1,28 @@
 """Measures the executor on a folder of ONNX models, beside ONNX Runtime on one thread.
 
+    PYTHONPATH=python python bench/run.py FOLDER
+
 Every model needs its weights. A `reference.json` in the folder may give each model's `dims`.
 """
 
-import argparse
 import json
 import math
-import os
 import statistics
-import subprocess
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnxruntime
+from common import MIB, REPO, dim_flags, parser_for, print_table, run_lowtide
+
+from lowtide._session import feeds_for
 
 Arrays = dict[str, np.ndarray]
 
-MEBIBYTE = 1 << 20
-EXAMPLE = Path(__file__).parent.parent / "examples" / "profile-guided.ron"
-NUMPY_TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
+COLUMNS = ("model", "error", "arena + rest of heap, MiB", "error after `opt`", "arena + rest", "s", "ORT s", "ratio")
+EXAMPLE = REPO / "examples/profile-guided.ron"
 
 
 @dataclass(frozen=True)
@@ -35,28 +35,25 @@ class Ran:
     survives_poison: bool
 
     def meets_targets(self) -> bool:
-        is_tight = abs(self.heap - self.arena) <= max(0.02 * self.arena, 2 * MEBIBYTE)
+        is_tight = abs(self.heap - self.arena) <= max(0.02 * self.arena, 2 * MIB)
         return self.error <= 1e-4 and is_tight and self.survives_poison
 
     def __str__(self) -> str:
-        memory = f"{self.arena / MEBIBYTE:.1f} + {(self.heap - self.arena) / MEBIBYTE:.2f}"
+        memory = f"{self.arena / MIB:.1f} + {(self.heap - self.arena) / MIB:.2f}"
         return f"{self.error:.0e} | {memory}{'' if self.survives_poison else ' POISONED'}"
 
 
 @dataclass(frozen=True)
 class Bench:
-    binary: Path
     scratch: Path
     least_seconds: float
-
-    def lowtide(self, *args: object) -> Any:
-        command = [str(arg) for arg in (self.binary, *args, "--format", "json")]
-        return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    results: list[tuple[bool, float]] = field(default_factory=list)
+    """For each model so far, whether it meets the targets, and our time over ONNX Runtime's."""
 
     def run(self, graph: Path, expected: Arrays) -> Ran:
         flags = ["--inputs", self.scratch / "in.npz", "--outputs"]
-        report = self.lowtide("run", graph, *flags, self.scratch / "out.npz")
-        self.lowtide("run", graph, *flags, self.scratch / "poisoned.npz", "--poison")
+        report = run_lowtide("run", graph, *flags, self.scratch / "out.npz", "--format=json").json()
+        run_lowtide("run", graph, *flags, self.scratch / "poisoned.npz", "--poison")
         found, poisoned = np.load(self.scratch / "out.npz"), np.load(self.scratch / "poisoned.npz")
         return Ran(
             error=float(
@@ -71,9 +68,7 @@ class Bench:
         """The CPU time of a run: what some more runs add to a process that loads the graph and runs it once."""
 
         def spent(runs: int) -> float:
-            before = os.times()
-            self.lowtide("run", graph, *flags, "--warmup", 0, "--runs", runs)
-            return sum(os.times()[2:4]) - sum(before[2:4])
+            return run_lowtide("run", graph, *flags, "--warmup", 0, "--runs", runs).seconds
 
         once = spent(1)
         runs = math.ceil(self.least_seconds / max(once, 0.01))
@@ -86,12 +81,11 @@ class Bench:
             runs += 1
         return (time.process_time() - start) / runs
 
-    def model(self, path: Path, dims: dict[str, int]) -> tuple[bool, float]:
-        """Prints a model's row. Returns whether it meets the targets, and our time over ONNX Runtime's."""
+    def model(self, path: Path, dims: dict[str, int]) -> list[object]:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         session = onnxruntime.InferenceSession(path, options)
-        inputs = seeded_inputs(session, dims)
+        inputs = feeds_for(session, {}, dims)
         expected = dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs), strict=True))
         theirs = self.their_seconds(session, inputs)
         del session
@@ -99,19 +93,18 @@ class Bench:
 
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             planned = Path(folder) / "planned.ron"
-            sizes = [f"--dim={name}={size}" for name, size in dims.items()]
-            self.lowtide("opt", path, *sizes, "--target", "cpu", "-o", planned)
+            run_lowtide("opt", path, *dim_flags(dims), "--target", "cpu", "-o", planned)
             before, after = self.run(path, expected), self.run(planned, expected)
             ours = self.seconds(planned, "--inputs", self.scratch / "in.npz")
-        print(f"| {path.stem} | {before} | {after} | {ours:.3f} | {theirs:.3f} | {ours / theirs:.2f} |", flush=True)
-        return before.meets_targets() and after.meets_targets(), ours / theirs
+        self.results.append((before.meets_targets() and after.meets_targets(), ours / theirs))
+        return [path.stem, before, after, f"{ours:.3f}", f"{theirs:.3f}", f"{ours / theirs:.2f}"]
 
     def profile_guided(self) -> None:
         profile = self.scratch / "profile.json"
         plans = {costs: self.scratch / f"{costs}.json" for costs in ["estimated", "measured"]}
-        self.lowtide("run", EXAMPLE, "--profile", profile)
+        run_lowtide("run", EXAMPLE, "--profile", profile)
         for plan, flags in zip(plans.values(), [[], ["--profile", profile]], strict=True):
-            self.lowtide("opt", EXAMPLE, "--budget", "34MiB", "--skip", "chunk", *flags, "-o", plan)
+            run_lowtide("opt", EXAMPLE, "--budget", "34MiB", "--skip", "chunk", *flags, "-o", plan)
         # The plans take turns, so that a change in the machine's speed reaches both.
         rounds = [{costs: self.seconds(plan) for costs, plan in plans.items()} for _ in range(5)]
         for costs, plan in plans.items():
@@ -120,36 +113,20 @@ class Bench:
             print(f"{EXAMPLE.name} with {costs} costs: repeats {', '.join(repeated)}; {1e3 * seconds:.0f} ms")
 
 
-def seeded_inputs(session: onnxruntime.InferenceSession, dims: dict[str, int]) -> Arrays:
-    """Normal floats; integers are masks of ones, token types of zeros, or else ids below 1000."""
-    random, inputs = np.random.default_rng(0), {}
-    for value in session.get_inputs():
-        shape = [dims.get(dim, dim) for dim in value.shape]
-        dtype = np.dtype(NUMPY_TYPES.get(value.type, value.type.removeprefix("tensor(").removesuffix(")")))
-        if "mask" in value.name or "token_type" in value.name:
-            inputs[value.name] = np.full(shape, "mask" in value.name, dtype)
-        else:
-            numbers = random.standard_normal(shape) if dtype.kind == "f" else random.integers(0, 1000, shape)
-            inputs[value.name] = numbers.astype(dtype)
-    return inputs
-
-
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("models", type=Path)
-    parser.add_argument("--binary", type=Path, default=Path("target/release/lowtide"))
     parser.add_argument("--seconds", type=float, default=3, help="about how long to time each graph for")
     args = parser.parse_args()
     listing = args.models / "reference.json"
     reference = json.loads(listing.read_text()) if listing.exists() else {}
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(args.binary, Path(scratch), args.seconds)
-        print("| model | error | arena + rest of heap, MiB | error after `opt` | arena + rest | s | ORT s | ratio |")
-        print("|---|--:|--:|--:|--:|--:|--:|--:|")
+        bench = Bench(Path(scratch), args.seconds)
         paths = sorted(args.models.glob("*.onnx"))
-        results = [bench.model(path, reference.get(path.stem, {}).get("dims", {})) for path in paths]
+        print_table(COLUMNS, (bench.model(path, reference.get(path.stem, {}).get("dims", {})) for path in paths))
+        results = bench.results
         met, ratio = sum(met for met, _ in results), statistics.geometric_mean(ratio for _, ratio in results)
-        print(f"\n{met} of {len(results)} meet the targets for error, heap and poison; time over ORT's: {ratio:.2f}")
+        print(f"{met} of {len(results)} meet the targets for error, heap and poison; time over ORT's: {ratio:.2f}")
         bench.profile_guided()
     return int(met < len(results) or ratio > 2)
 

@@ -5,23 +5,16 @@
 FOLDER is as for onnx_models.py. Each model is run in a process of its own, on one thread.
 """
 
-import argparse
 import json
-import resource
 import tempfile
 from pathlib import Path
 
-from onnx_models import LOWTIDE, with_weights
+from common import MIB, dim_flags, parser_for, print_table, run_lowtide
+from onnx_models import with_weights
 
 import lowtide
 
-MIB = 2**20
 ROUNDS = 3
-
-
-def child_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 def memory(run: lowtide.Measurement, original: lowtide.Measurement) -> int:
@@ -32,10 +25,10 @@ def memory(run: lowtide.Measurement, original: lowtide.Measurement) -> int:
 
 
 def row(path: Path, dims: dict[str, int], overhead: str | None, folder: Path) -> list[str]:
+    limit = ["--max-overhead", overhead] if overhead else []
     source, small = with_weights(path, folder), folder / "small.onnx"
-    start = child_seconds()
-    report = lowtide.optimize(source, small, binary=LOWTIDE, dims=dims, max_overhead=overhead)
-    planning = child_seconds() - start
+    planning = run_lowtide("opt", source, "-o", small, "--format=json", *dim_flags(dims), *limit)
+    report = planning.json()
     # Rounds take turns, so that a busy moment slows both alike.
     rounds = [lowtide.measure(source, small, dims=dims) for _ in range(ROUNDS)]
     before, after = rounds[0]
@@ -44,29 +37,31 @@ def row(path: Path, dims: dict[str, int], overhead: str | None, folder: Path) ->
     whole = memory(before, before)
     return [
         f"`{path.stem}`" + (f", overhead {overhead}" if overhead else ""),
-        f"{report['before']['peak_memory_usage'] / MIB:.0f} → {report.peak_bytes / MIB:.0f}",
+        f"{report['before']['peak_memory_usage'] / MIB:.0f} → {report['after']['peak_memory_usage'] / MIB:.0f}",
         f"{whole / MIB:.0f} → {memory(after, before) / MIB:.0f}",
         f"{memory(after, before) / whole:.2f}",
         f"{times[1] / times[0]:.2f}",
         f"{memory(unpatterned, before) / whole:.2f}",
         f"{after.max_rel_diff:.0e}" if after.max_rel_diff else "0",
-        f"{planning:.1f} s",
+        f"{planning.seconds:.1f} s",
     ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--max-overhead", action="append", default=[], metavar="NAME=PERCENT")
     args = parser.parse_args()
     overheads = dict(entry.split("=") for entry in args.max_overhead)
     models = json.loads((args.folder / "reference.json").read_text())
-    print("| model | live MiB | real MiB | memory | time | patterns off | difference | planning |\n" + "|---" * 8 + "|")
-    for name in args.names or models:
+
+    def measured(name: str) -> list[str]:
         with tempfile.TemporaryDirectory() as folder:
-            cells = row(args.folder / f"{name}.onnx", models[name]["dims"], overheads.get(name), Path(folder))
-        print("| " + " | ".join(cells) + " |", flush=True)
+            return row(args.folder / f"{name}.onnx", models[name]["dims"], overheads.get(name), Path(folder))
+
+    header = ["model", "live MiB", "real MiB", "memory", "time", "patterns off", "difference", "planning"]
+    print_table(header, map(measured, args.names or models))
 
 
 if __name__ == "__main__":

@@ -6,15 +6,14 @@
 It prints the table in docs/pytorch.md. Times are CPU seconds on one thread, the planner's included.
 """
 
-import argparse
 import copy
 import math
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import torch_models
+from common import cpu_seconds, parser_for, print_table
 from torch_meter import observe
 
 import lowtide
@@ -22,12 +21,6 @@ import lowtide
 # The peak of checkpointing, and a budget far below it, in MB. The other models get half of their eager peak.
 BUDGETS = {"gpt": (622, 100), "vit": (59, 30), "resnet": (80, 45), "unet": (121, 70)}
 COLUMNS = ("model", "method", "peak MB", "predicted", "extra FLOPs", "step s", "compile s", "difference")
-
-
-def cpu_seconds(run: Callable[[], object]) -> float:
-    start = sum(os.times()[:4])
-    run()
-    return sum(os.times()[:4]) - start
 
 
 def difference(got: list[Any], want: list[Any]) -> float:
@@ -60,37 +53,35 @@ def checkpointed(model: torch_models.Net) -> torch_models.Net:
     return model
 
 
-def compare(name: str) -> None:
+def compare(name: str) -> Iterator[list[str]]:
     model, loss = torch_models.build(name)
     eager = Trial(model, loss, lambda model: model)
 
-    def show(method: str, trial: Trial, plan: lowtide.Plan | None = None) -> None:
+    def row(method: str, trial: Trial, plan: lowtide.Plan | None = None) -> list[str]:
         cells = [name, method, f"{trial.peak / 1e6:.1f}", f"{plan.peak_bytes / 1e6:.1f}" if plan else ""]
         cells += [f"{trial.flops / eager.flops - 1:.1%}", f"{trial.seconds:.2f}"]
         cells += [f"{trial.compile_seconds:.1f}" if plan else "", f"{difference(trial.tensors, eager.tensors):.1g}"]
-        print("|", " | ".join(cells), "|", flush=True)
+        return cells
 
-    show("eager", eager)
+    yield row("eager", eager)
     if name in BUDGETS:
-        show("checkpoints", Trial(model, loss, checkpointed))
+        yield row("checkpoints", Trial(model, loss, checkpointed))
     for megabytes in BUDGETS.get(name, [eager.peak // 2_000_000]):
         plans: list[lowtide.Plan] = []
         torch.compiler.reset()
         compiler = torch.compile(backend="lowtide", options={"budget": f"{megabytes}MB", "on_plan": plans.append})
         trial = Trial(model, loss, compiler)
-        show(f"{megabytes} MB", trial, plans[-1])
+        yield row(f"{megabytes} MB", trial, plans[-1])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(torch_models.NAMES))
     names = parser.parse_args().models or torch_models.NAMES
     if unknown := set(names) - set(torch_models.NAMES):
         parser.error(f"unknown model {min(unknown)}")
     torch.set_num_threads(1)
-    print("|", " | ".join(COLUMNS), "|\n" + "|---" * len(COLUMNS) + "|")
-    for name in names:
-        compare(name)
+    print_table(COLUMNS, (row for name in names for row in compare(name)))
 
 
 if __name__ == "__main__":
