@@ -17,7 +17,7 @@ class LowtideError(Exception):
     """Bad input, or a request that cannot be met."""
 
 
-def find() -> str:
+def _find() -> str:
     """$LOWTIDE_BIN, or else the binary that was installed with this package, or else the one on the PATH."""
     if chosen := os.environ.get("LOWTIDE_BIN"):
         return chosen
@@ -30,7 +30,7 @@ def find() -> str:
     raise LowtideError("the lowtide binary is not installed: install the package with pip, or set LOWTIDE_BIN")
 
 
-def flags(options: Mapping[str, object]) -> Iterator[str]:
+def _flags(options: Mapping[str, object]) -> Iterator[str]:
     """Spells keywords as flags. A list or a dict repeats its flag, and None or False leaves it out."""
     for name, value in options.items():
         flag = "--" + _FLAGS.get(name, name).replace("_", "-")
@@ -44,10 +44,16 @@ def flags(options: Mapping[str, object]) -> Iterator[str]:
             yield f"{flag}={int(value) if isinstance(value, float) and value.is_integer() else value}"
 
 
+def extended(options: Mapping[str, object], name: str, *values: object) -> dict[str, object]:
+    """The options, with more values for a flag that repeats."""
+    given = options.get(name) or []
+    return {**options, name: [*(given if isinstance(given, list | tuple) else [given]), *values]}
+
+
 def run(command: str, path: StrPath, options: Mapping[str, object], binary: StrPath | None) -> tuple[str, str]:
     """Standard output and standard error of a command that ran to its end, even if a check said no."""
-    program = os.fspath(binary or find())
-    arguments = [program, command, *flags(options), "--", os.fspath(path)]
+    program = os.fspath(binary or _find())
+    arguments = [program, command, *_flags(options), "--", os.fspath(path)]
     try:
         done = subprocess.run(arguments, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", check=False)
     except OSError as error:

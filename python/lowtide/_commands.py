@@ -15,11 +15,14 @@ from ._binary import LowtideError, StrPath
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """A report in three forms. It prints as text, shows as a page in a notebook, and is indexed like its JSON."""
+    """A report in three forms. It prints as text, shows as a page in a notebook, and is indexed like its `data`."""
 
     data: dict[str, Any]
+    """Every figure, as in `--format json`."""
     text: str
+    """One screen, as the command prints it."""
     html: str
+    """A whole page with charts, which needs no network."""
 
     @property
     def peak_bytes(self) -> int:
@@ -39,7 +42,12 @@ class Report:
 
 
 class BudgetError(LowtideError):
-    """No plan was found within the budget. `report` describes the smallest one, which needs `lowest_bytes`."""
+    """No plan was found within the budget."""
+
+    lowest_bytes: int
+    """A budget that can be met."""
+    report: Report
+    """The report of the smallest plan."""
 
     def __init__(self, message: str, lowest_bytes: int, report: Report) -> None:
         super().__init__(message, lowest_bytes, report)
@@ -74,6 +82,6 @@ def run(command: str, path: StrPath, options: Mapping[str, object], binary: StrP
     """The report of a command. Its notes and debugging output go on to standard error."""
     with tempfile.TemporaryDirectory() as folder:
         data, page = Path(folder, "report.json"), Path(folder, "report.html")
-        text, remarks = _binary.run(command, path, {**options, "save_report": [data, page]}, binary)
+        text, remarks = _binary.run(command, path, _binary.extended(options, "save_report", data, page), binary)
         sys.stderr.write(remarks)
         return Report(json.loads(data.read_bytes()), text, page.read_text("utf-8"))

@@ -18,6 +18,7 @@ class Measurement:
     """What one file did in a process of its own. Memory is resident set, and is None on systems other than Linux."""
 
     path: str
+    """The file, as it was given."""
     peak_bytes: int | None
     """The most that any run took above the loaded session and its inputs. Outputs count."""
     run_peak_bytes: list[int] | None
@@ -27,9 +28,11 @@ class Measurement:
     load_peak_bytes: int | None
     """The most that loading took."""
     load_cpu_seconds: float
+    """The CPU time of loading."""
     seconds: float
     """The wall time of the fastest run."""
     cpu_seconds: float
+    """The least CPU time of a run, over all threads."""
     finite: bool
     """Whether the outputs are free of NaN and infinity."""
     max_abs_diff: float
@@ -49,6 +52,7 @@ def measure(
     """Runs each ONNX file on the CPU in the installed ONNX Runtime, and compares its outputs with the first file's.
 
     `inputs` maps names to arrays. Any that is left out is made up from a fixed seed, with named dimensions from `dims`.
+    Each file is run `runs` times, on `threads` threads.
     `session_options` sets attributes of `onnxruntime.SessionOptions`, such as `{"enable_cpu_mem_arena": False}`.
     """
     if runs < 1:

@@ -22,6 +22,7 @@ class Plan:
     peak_bytes: int
     """The predicted peak."""
     report: Report
+    """What the passes did, and who holds the memory."""
     _graph: dict[str, Any]
     _binary: StrPath | None
 

@@ -10,8 +10,7 @@ import pytest
 
 import lowtide
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
-TOUR = EXAMPLES / "tour.ron"
+TOUR = Path(__file__).parents[2] / "examples" / "tour.ron"
 
 
 def test_a_report_has_three_forms():
@@ -28,6 +27,11 @@ def test_optimize_passes_any_flag_and_writes_the_plan(tmp_path):
     assert report["budget"]["bytes"] == 8_000_000
     assert not {"fuse", "place"} & {run["name"] for run in report["passes"]}
     assert lowtide.report(tmp_path / "small.json").peak_bytes == report.peak_bytes <= 8_000_000
+
+
+def test_a_report_is_saved_where_asked(tmp_path):
+    report = lowtide.report(TOUR, save_report=tmp_path / "page.html")
+    assert (tmp_path / "page.html").read_text("utf-8") == report.html
 
 
 def test_a_missed_budget_names_one_that_can_be_met():

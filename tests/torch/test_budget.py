@@ -68,6 +68,13 @@ def test_a_budget_out_of_reach_names_one_that_can_be_met(exact):
     assert pair.peak(step) <= missed.value.lowest_bytes
 
 
+def test_the_lowest_budget_is_not_inflated_by_a_tiny_request():
+    pair, step = Pair(Chain(lambda: nn.Dropout(0.1)).double(), budget=1, exact=True), train(rows().double())
+    with pytest.raises(lowtide.BudgetError) as missed:
+        step(pair.compiled)
+    assert missed.value.lowest_bytes < pair.peak(step, eager=True)
+
+
 @pytest.mark.parametrize(
     "loss", [{}, {"reduction": "sum"}, {"weight": torch.linspace(1, 2, 2000)}], ids=["mean", "sum", "class weights"]
 )

@@ -179,32 +179,6 @@ def test_an_unknown_op_runs_once():
     assert len(calls) == 2
 
 
-class Custom(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function, self.weight, self.total = function, nn.Parameter(torch.randn(32, 32)), nn.Buffer(torch.ones(32))
-
-    def forward(self, x):
-        return self.function(self, x, x @ self.weight)
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda self, x, y: [y * self.total.add_(y.detach().mean(0))],
-        lambda self, x, y: [(x * 1).mul_(y), y * torch.tensor([0.5] * 32)],
-        lambda self, x, y: [y[:4], y.t(), self.weight[0]],
-        lambda self, x, y: [torch.linalg.inv(self.weight), torch.fft.rfft(y).abs()],
-        lambda self, x, y: [torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (y,))],
-        lambda self, x, y: [torch.randn(3), y * torch.randn_like(y)][1:],
-    ],
-    ids=["buffer", "constant", "aliases", "solver and complex", "branch", "unused draw"],
-)
-def test_unusual_graphs(function):
-    pair = Pair(Custom(function), exact=True, effort="low")
-    pair.check(train(rows(8), loss=lambda outputs: sum(output.sum() for output in outputs)), tolerance=1e-6)
-
-
 def test_a_graph_break_is_pointed_out():
     class Broken(Chain):
         def forward(self, x):

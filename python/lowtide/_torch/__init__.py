@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,8 @@ import torch
 from torch.fx import GraphModule
 
 from .._plan import BudgetWarning
-from .step import compile_step
+from .pending import storage_of
+from .step import Step
 
 
 def backend(
@@ -27,13 +29,16 @@ def backend(
         message = f"the budget cannot be kept across the graph break{place} ({cause}): each piece may take all of it"
         warnings.warn(message, BudgetWarning, stacklevel=1)
     numbers = _unwrap_numbers(module)
-    steps: dict[tuple[Any, ...], Callable[..., Any]] = {}
+    steps: dict[tuple[Any, ...], Step] = {}
+    written: set[int] = set()
 
     def run(*given: Any) -> Any:
         inputs = [value.item() if index in numbers else value for index, value in enumerate(given)]
-        if (key := _signature(inputs)) not in steps:
-            steps[key] = compile_step(module, inputs, chosen)
-        return steps[key](*inputs)
+        if (step := steps.get(_signature(inputs, written))) is None:
+            step = Step(module, inputs, chosen)
+            written.update(step.joint.written)
+            steps[_signature(inputs, written)] = step
+        return step.run(inputs)
 
     return run
 
@@ -63,13 +68,19 @@ def _unwrap_numbers(module: GraphModule) -> set[int]:
     return positions
 
 
-def _signature(inputs: list[Any]) -> tuple[Any, ...]:
-    """What a trace depends on and Dynamo may not have fixed: numbers, layouts, and which tensors share storage."""
-    storages: dict[int, int] = {}
+def _signature(inputs: list[Any], written: set[int]) -> tuple[Any, ...]:
+    """What a trace depends on and Dynamo may not have fixed: numbers, layouts, and which tensors share storage.
 
-    def of(value: Any) -> Any:
-        if not isinstance(value, torch.Tensor):
-            return value if isinstance(value, int | float) else None
-        return value.shape, value.stride(), storages.setdefault(value.untyped_storage()._cdata, len(storages))
+    Where an input at one of the positions `written` shares its storage, the trace also knows where each tensor starts.
+    """
+    storages = [storage_of(value) if isinstance(value, torch.Tensor) else None for value in inputs]
+    sharers = Counter(storages)
+    labels = {storage: label for label, storage in enumerate(sharers)}
+    contested = {storages[index] for index in written if sharers[storages[index]] > 1}
 
-    return tuple(map(of, inputs))
+    def of(value: Any, storage: int | None) -> Any:
+        if storage is None:
+            return repr(value) if isinstance(value, int | float) else None
+        return value.shape, value.stride(), labels[storage], storage in contested and value.storage_offset()
+
+    return tuple(map(of, inputs, storages))

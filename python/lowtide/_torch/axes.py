@@ -11,7 +11,6 @@ import torch
 from torch.fx import Node
 
 from . import in_place, nodes
-from .layout import Layout
 from .nodes import aten
 
 REDUCE_NONE, REDUCE_MEAN, REDUCE_SUM = range(3)
@@ -22,14 +21,9 @@ Way = list[int | None]
 _PRODUCTS: dict[Any, list[Way]] = {aten.mm: [[0, None, 0], [1, 0, None], [None, 1, 1]], aten.bmm: [[0, 0, 0]]}
 
 
-def tensors(node: Node) -> list[Layout | None]:
-    """The operands and then the results."""
-    return [*(nodes.results(operand)[0] for operand in nodes.operands(node)), *nodes.results(node)]
-
-
 def ways(node: Node) -> list[Way]:
-    given = tensors(node)
-    if not nodes.is_pure(node) or nodes.is_random(node) or not nodes.operands(node):
+    given = nodes.tensors(node)
+    if nodes.has_effect(node) or not nodes.operands(node):
         return []
     if not all(nodes.results(operand)[0] for operand in nodes.operands(node)):
         return []
@@ -47,7 +41,7 @@ def spell(node: Node) -> str | None:
     """The ways as a graph file's field `axes`."""
     found, count = ways(node), len(nodes.operands(node))
     entries = []
-    for position, item in enumerate(tensors(node)):
+    for position, item in enumerate(nodes.tensors(node)):
         labels = {way[position]: label for label, way in zip("abc", found, strict=False)}
         entries.append(" ".join(labels.get(axis, "_") for axis in range(len(item.shape) if item else 1)))
     return f"{', '.join(entries[:count])} -> {', '.join(entries[count:])}" if found else None
@@ -64,7 +58,7 @@ def call_on_piece(node: Node, values: Sequence[Any]) -> Sequence[Any]:
 
 def _logical_ways(node: Node) -> list[Way]:
     """The ways that the op's meaning allows, wherever the elements lie."""
-    op, given = nodes.family(node), tensors(node)
+    op, given = nodes.family(node), nodes.tensors(node)
     shapes = [item.shape if item else () for item in given]
     if nodes.is_view(node):
         return [] if node.meta["is_tuple"] else _view_ways(node)

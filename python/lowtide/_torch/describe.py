@@ -48,8 +48,10 @@ def describe(joint: Joint, present: list[int], is_restart: bool, limit: float) -
         joint.remove_dead_nodes()
     writer = _Writer(joint, limit)
     results = [node for node in joint.results if isinstance(node, Node)]
-    backward = joint.downstream(joint.tangents)
-    steps = [node for node in joint.graph.nodes if node.op == "call_function" and not nodes.is_member(node)]
+    steps = joint.calls
+    # An effect belongs to the pass that it was traced in, even if it reads no tangent.
+    late = [node for node in steps if joint.tangents and nodes.has_effect(node) and not _is_forward(node)]
+    backward = joint.downstream([*joint.tangents, *late])
     positions = {node: position for position, node in enumerate(steps)}
     first_backward = min((positions[node] for node in steps if node in backward), default=len(steps))
     last_result = max((positions.get(_step_of(node), -1) for node in results), default=-1)
@@ -74,6 +76,11 @@ def describe(joint: Joint, present: list[int], is_restart: bool, limit: float) -
     return Description(joint, document, results, present)
 
 
+def _is_forward(node: Node) -> bool:
+    """AOTAutograd tags all of the forward pass, but not all of the backward pass."""
+    return node.meta.get("partitioner_tag") in ("is_forward", "must_be_in_forward")
+
+
 def _step_of(value: Node) -> Node:
     return value.args[0] if nodes.is_member(value) else value
 
@@ -95,6 +102,10 @@ class _Writer:
         self.entries: list[dict[str, Any]] = []
         self.kept: list[str] = []
         self.last_draw: list[str] = []
+        # An op that we do not know may keep its operands, or read them later, as a collective does.
+        self.lent = {
+            nodes.owner(item) for node in joint.calls if not nodes.is_pure(node) for item in node.all_input_nodes
+        }
 
     def add(self, node: Node) -> None:
         results, operands = nodes.results(node), nodes.operands(node)
@@ -122,9 +133,9 @@ class _Writer:
         self.entries.append(entry)
 
     def _is_ours(self, operand: Node) -> bool:
-        """Whether it fills a storage that this graph allocated."""
+        """Whether it fills a storage that only this graph knows of."""
         owner = nodes.owner(operand)
-        is_made = owner.op == "call_function" and nodes.is_pure(_step_of(owner))
+        is_made = owner.op == "call_function" and nodes.is_pure(_step_of(owner)) and owner not in self.lent
         return is_made and nodes.layout(owner).nbytes == nodes.layout(operand).nbytes
 
     def _seed(self, entry: dict[str, Any], name: str, device: torch.device) -> None:

@@ -19,29 +19,27 @@ _SCALING = (aten.sum, aten.mean, aten.neg, aten.clone, aten._to_copy, aten.div, 
 _PRODUCTS = (aten.mul, aten.mm, aten.bmm)
 _SUMS = (aten.add, aten.sub)
 
-_RESHAPES = (aten.view, aten._unsafe_view, aten.alias, aten.detach)
+_RESHAPES = (aten.view.default, aten._unsafe_view.default, aten.alias.default, aten.detach.default)
 
 
 def for_chunking(joint: Joint) -> Joint:
     joint = joint.copy()
     for node in list(joint.graph.nodes):
-        if node.target is aten.nll_loss_forward.default:
+        # In float16, the sum of the losses could overflow where their mean does not.
+        if node.target is aten.nll_loss_forward.default and nodes.layout(node).dtype != torch.float16:
             _sum_then_divide(joint.graph, node)
     for node in list(joint.graph.nodes):
-        if nodes.family(node) in _RESHAPES:
+        if node.target in _RESHAPES:
             _shorten_view(joint.graph, node)
     joint.remove_dead_nodes()
     used = [tangent for tangent in joint.tangents if tangent.users]
-    # Half precision needs its loss scale from the start, or small gradients vanish.
-    has_half = any(item and item.dtype == torch.float16 for node in joint.graph.nodes for item in _results(node))
-    if len(used) == 1 and nodes.layout(used[0]).shape == () and not has_half:
+    # Floats with a short exponent need their loss scale from the start, or small gradients vanish.
+    tensors = (item for node in joint.calls for item in nodes.results(node) if item)
+    is_narrow = any(item.is_half and item.dtype != torch.bfloat16 for item in tensors)
+    if len(used) == 1 and nodes.layout(used[0]).shape == () and not is_narrow:
         _start_from_one(joint, used[0])
         joint.remove_dead_nodes()
     return joint
-
-
-def _results(node: Node) -> nodes.Results:
-    return () if node.op == "output" else nodes.results(node)
 
 
 def _sum_then_divide(graph: Graph, loss: Node) -> None:
@@ -74,7 +72,7 @@ def _sum_then_divide(graph: Graph, loss: Node) -> None:
 def _shorten_view(graph: Graph, view: Node) -> None:
     """Rows that are split into sequences and joined again could be cut only between the sequences."""
     source, wanted = view, nodes.layout(view)
-    while nodes.family(source) in _RESHAPES:
+    while source.target in _RESHAPES:
         source = source.args[0]
         if nodes.layout(source).is_like(wanted):
             view.replace_all_uses_with(source)
@@ -84,7 +82,7 @@ def _shorten_view(graph: Graph, view: Node) -> None:
     if not is_unary or source is not view.args[0] or len(source.users) > 1 or nodes.is_random(source):
         return
     split = nodes.operands(source)[0]
-    if nodes.family(split) in _RESHAPES:
+    if split.target in _RESHAPES:
         rows = nodes.layout(split.args[0])
         if rows.is_contiguous and wanted.is_contiguous and rows.shape == wanted.shape:
             source.replace_input_with(split, split.args[0])
@@ -122,8 +120,8 @@ def _start_from_one(joint: Joint, tangent: Node) -> None:
 def _is_linear(node: Node, read: list[Node]) -> bool:
     """Whether scaling these operands scales the results alike."""
     op = nodes.family(node)
-    is_exact = nodes.is_member(node) or nodes.is_pure(node)
-    if not is_exact or nodes.is_random(node) or node.kwargs.get("rounding_mode") or node.target is aten.view.dtype:
+    is_exact = nodes.is_member(node) or not nodes.has_effect(node)
+    if not is_exact or node.kwargs.get("rounding_mode") or node.target is aten.view.dtype:
         return False
     if not all(item.dtype.is_floating_point for item in nodes.results(node) if item):
         return False

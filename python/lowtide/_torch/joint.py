@@ -4,10 +4,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch.fx import Graph, GraphModule, Node
 
 from .._binary import LowtideError
 from . import nodes
+from .layout import Layout
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Joint:
     result_count: int
     updates: dict[int, int]
     """For each forward result that is the new contents of an input, the position of that input."""
+    written: set[int]
+    """The positions of those inputs among the caller's, of which AOTAutograd may merge or split some."""
 
     @staticmethod
     def of(module: GraphModule, input_count: int, result_count: int) -> "Joint":
@@ -29,9 +33,9 @@ class Joint:
                 raise LowtideError(f"`{node.name}` ({node.target}) changes a tensor in a way that cannot be planned")
         sources = [node.meta.get("desc") for node in module.graph.find_nodes(op="placeholder")]
         purposes = module.graph.output_node().meta.get("desc") or []
-        mutated = {index: getattr(purpose, "mutated_input", None) for index, purpose in enumerate(purposes)}
-        updates = {index: sources.index(source) for index, source in mutated.items() if source is not None}
-        return Joint(module, module.graph, input_count, result_count, updates)
+        mutated = {index: item.mutated_input for index, item in enumerate(purposes) if hasattr(item, "mutated_input")}
+        updates = {index: sources.index(source) for index, source in mutated.items()}
+        return Joint(module, module.graph, input_count, result_count, updates, set(map(_position, mutated.values())))
 
     @property
     def inputs(self) -> list[Node]:
@@ -49,6 +53,17 @@ class Joint:
     @property
     def gradients(self) -> list[Any]:
         return list(self.graph.output_node().args[0][self.result_count :])
+
+    @property
+    def calls(self) -> list[Node]:
+        """The nodes that run a kernel."""
+        return [node for node in self.graph.nodes if node.op == "call_function" and not nodes.is_member(node)]
+
+    def drawing_devices(self) -> set[torch.device]:
+        """The devices whose generators it may draw from."""
+        tensors = [item for node in self.calls if nodes.has_effect(node) for item in nodes.tensors(node) if item]
+        devices = {item.device for item in tensors if item.device.type != "meta"}
+        return devices and devices | {torch.device("cpu")}
 
     def set_outputs(self, results: list[Any], gradients: list[Any]) -> None:
         self.graph.output_node().args = ([*results, *gradients],)
@@ -68,8 +83,7 @@ class Joint:
     def remove_dead_nodes(self) -> None:
         """Random nodes stay, since they move the generator on."""
         for node in reversed(self.graph.nodes):
-            is_droppable = nodes.is_member(node) or (nodes.is_pure(node) and not nodes.is_random(node))
-            if is_droppable and not node.users:
+            if not node.users and (nodes.is_member(node) or not nodes.has_effect(node)):
                 self.graph.erase_node(node)
 
     def given(self, present: Collection[int]) -> "Joint":
@@ -114,5 +128,12 @@ class Joint:
                 taken.add(nodes.owner(gradients[index]))
         self.set_outputs(self.results, gradients)
 
-    def _copy(self, source: Node, like: Any) -> Node:
+    def _copy(self, source: Node, like: Layout) -> Node:
         return nodes.add(self.graph, nodes.copy_as, (source, like), like)
+
+
+def _position(source: Any) -> int:
+    """The caller's input that one of AOTAutograd's descriptors stands for, is the base of, or is a part of."""
+    while not hasattr(source, "idx"):
+        source = source.base_of if hasattr(source, "base_of") else source.base
+    return source.idx

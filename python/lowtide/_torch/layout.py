@@ -6,7 +6,11 @@ from typing import Any, TypeAlias
 
 import torch
 
-_SHORT_NAMES = {"float": "f", "bfloat": "bf", "int": "i", "uint": "u", "complex": "c"}
+_ELEMENTS = {
+    **{torch.float64: "f64", torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16", torch.bool: "bool"},
+    **{torch.int64: "i64", torch.int32: "i32", torch.int16: "i16", torch.int8: "i8"},
+    **{torch.complex128: "c128", torch.complex64: "c64"},
+}
 
 Results: TypeAlias = "tuple[Layout | None, ...]"
 """The members of a node's result. None stands for anything but a tensor."""
@@ -32,6 +36,11 @@ class Layout:
     @property
     def nbytes(self) -> int:
         return self.count * self.dtype.itemsize
+
+    @property
+    def is_half(self) -> bool:
+        """Whether its elements are floats of at most half the usual width."""
+        return self.dtype.is_floating_point and self.dtype.itemsize < 4
 
     @property
     def span(self) -> int:
@@ -69,8 +78,6 @@ class Layout:
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=self.device)
 
     def __str__(self) -> str:
-        """As a graph file spells the type. An element type that it lacks goes by its width."""
-        name = str(self.dtype).removeprefix("torch.")
-        kind, bits = name.rstrip("0123456789"), 8 * self.dtype.itemsize
-        element = name if name == "bool" else f"{_SHORT_NAMES.get(kind, 'u')}{bits}"
+        """As a graph file spells the type. Any other element type goes by its width."""
+        element = _ELEMENTS.get(self.dtype, f"u{8 * self.dtype.itemsize}")
         return f"{element}[{', '.join(map(str, self.shape))}]"

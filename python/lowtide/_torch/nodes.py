@@ -22,6 +22,12 @@ _FLOPS_PER_DRAW = 500
 # They return their operand's bytes, though their schemas do not say so.
 _UNDECLARED_VIEWS = (aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes)
 
+# They update running statistics, though their schemas do not say so.
+_UNDECLARED_WRITERS = (
+    *(aten.miopen_batch_norm, aten.batch_norm_update_stats),
+    *(aten.batch_norm_gather_stats, aten.batch_norm_gather_stats_with_counts),
+)
+
 # The FLOPs of kernels that PyTorch's counter lacks: the slots of the query and the key, and the products made.
 _ATTENTION = {
     aten._scaled_dot_product_flash_attention_for_cpu: (0, 1, 2),
@@ -65,6 +71,11 @@ def operands(node: Node) -> list[Node]:
     found: list[Node] = []
     map_arg((node.args, node.kwargs), found.append)
     return found
+
+
+def tensors(node: Node) -> list[Layout | None]:
+    """The operands and then the results."""
+    return [*(results(operand)[0] for operand in operands(node)), *results(node)]
 
 
 def bind(node: Node, values: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -118,12 +129,18 @@ def is_pure(node: Node) -> bool:
     if not isinstance(node.target, torch._ops.OpOverload):
         return node.target in (copy_as, zeros_as)
     is_check = not node.target._schema.returns
-    return node.target.namespace in ("aten", "prims") and not is_check and argument(node, "generator") is None
+    has_state = family(node) in _UNDECLARED_WRITERS or argument(node, "generator") or argument(node, "dropout_state")
+    return node.target.namespace in ("aten", "prims") and not is_check and not has_state
 
 
 def is_random(node: Node) -> bool:
     # Fused attention has the tag even when its dropout is off.
     return has_tag(node, torch.Tag.nondeterministic_seeded) and is_pure(node) and argument(node, "dropout_p") != 0
+
+
+def has_effect(node: Node) -> bool:
+    """Whether it may do more than give its results, if only to move a generator on."""
+    return is_random(node) or not is_pure(node)
 
 
 def cost(node: Node) -> int:

@@ -15,6 +15,7 @@ from . import axes, early, nodes, probe
 from .describe import Description, describe
 from .joint import Joint
 from .program import CHUNKED, Entry, Program
+from .region import widening_bytes
 
 # Eager mode's very bits are worth this share of a step's cost.
 _PRICE_OF_BITS = 0.03
@@ -60,15 +61,17 @@ def _search(
     """The better of a plan that keeps eager mode's bits and one with chunks, and the budget in bytes."""
     limit = _probing_limit(options)
     # A kernel may round differently for another number of rows, so no chunk at all is sure to keep the bits.
-    skipped = options.get("skip") or []
-    unchunked = {**options, "skip": ["chunk", *([skipped] if isinstance(skipped, str) else skipped)]}
-    best = _attempt(describe(joint, present, is_restart, limit), unchunked)
+    best = _attempt(describe(joint, present, is_restart, limit), _binary.extended(options, "skip", "chunk"))
     budget = (best.report.data.get("budget") or {}).get("bytes")
-    is_cheap = best.cost <= best.report["before"]["cost"] * (1 + _PRICE_OF_BITS)
-    if not options.get("exact") and not (budget and best.peak <= budget and is_cheap):
-        other = _chunked(describe(early.for_chunking(joint), present, is_restart, limit), options, budget)
-        if other.is_chunked:
-            best = min(best, other, key=lambda attempt: (max(attempt.peak, budget or 0), attempt.cost))
+    is_met = budget is not None and best.peak <= budget
+    if options.get("exact") or (is_met and best.cost <= best.report["before"]["cost"] * (1 + _PRICE_OF_BITS)):
+        return best, budget
+    description = describe(early.for_chunking(joint), present, is_restart, limit)
+    # The search takes longest where it finds nothing. If chunks could only save work, a glance decides.
+    if is_met and "effort" not in options and not _attempt(description, {**options, "effort": "low"}).is_chunked:
+        return best, budget
+    if (other := _chunked(description, options, budget)).is_chunked:
+        best = min(best, other, key=lambda attempt: (max(attempt.peak, budget or 0), attempt.cost))
     return best, budget
 
 
@@ -98,7 +101,7 @@ def _attempt(description: Description, options: Mapping[str, Any]) -> _Attempt:
 
 
 def _excess(program: Program, region: Entry) -> int:
-    """The most by which a kernel's workspace for one chunk is above the share that the plan gave it."""
+    """What a region needs beyond its plan: wider totals, and workspaces that do not shrink with the chunk."""
     excess = 0
     for entry in region["bodies"]["body"]["nodes"]:
         if entry["op"] == CHUNKED:
@@ -108,7 +111,7 @@ def _excess(program: Program, region: Entry) -> int:
             share = entry["cost"] / nodes.cost(node)
             needed = max(probe.on_piece(node, way, share).workspace for way in axes.ways(node))
             excess = max(excess, needed - entry.get("workspace", 0))
-    return excess
+    return excess + widening_bytes(program.sums(region).values())
 
 
 def _optimize(document: Entry, options: Mapping[str, Any]) -> tuple[Report, Entry]:

@@ -20,6 +20,12 @@ _PERIOD = 4099
 # A kernel with larger tensors is tried on a piece first, which is enough if it needs no workspace.
 _QUICK_BYTES = 1 << 25
 
+# However low the budget, a trial may take this much. Scaling up from less would multiply a kernel's fixed needs.
+_LEAST_BYTES = 1 << 22
+
+# On a GPU they reject made-up data by an assertion, from which a process cannot recover.
+_ASSERTING = (nodes.aten.repeat_interleave,)
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -32,10 +38,12 @@ _known: dict[str, Kernel] = {}
 
 def kernel(node: Node, limit: float) -> Kernel:
     """What a node's kernel needs. If its tensors alone take more than `limit`, that is scaled up from a piece."""
-    size = sum(item.nbytes for item in axes.tensors(node) if item)
+    size, limit = sum(item.nbytes for item in nodes.tensors(node) if item), max(limit, _LEAST_BYTES)
     if size <= min(limit, _QUICK_BYTES) or not (ways := axes.ways(node)):
         return on_piece(node, None, 1)
-    share = min(limit, _QUICK_BYTES) / size / 2
+    cut = zip(nodes.tensors(node), ways[0], strict=True)
+    length = min(item.shape[axis] for item, axis in cut if item and axis is not None)
+    share = math.ceil(length * min(limit, _QUICK_BYTES) / size / 2) / length
     piece = on_piece(node, ways[0], share)
     if piece.workspace == 0:
         return piece
@@ -48,7 +56,7 @@ def on_piece(node: Node, way: axes.Way | None, share: float) -> Kernel:
     """What a node's kernel needs for a share of its tensors, cut in this way."""
     if nodes.is_view(node) or not nodes.is_pure(node):
         return Kernel()
-    given = axes.tensors(node)
+    given = nodes.tensors(node)
     for position, axis in enumerate(way or []):
         if (whole := given[position]) and axis is not None:
             given[position] = whole.resized(axis, max(round(whole.shape[axis] * share), 1))
@@ -66,6 +74,11 @@ def _measure(node: Node, operands: list[Layout | None], results: list[Layout | N
     devices = {item.device for item in operands + results if item}
     size = sum(item.nbytes for item in results if item)
 
+    # A kernel may reject the data, as a solver does a singular matrix. Such kernels tend to work on a copy.
+    untried = Kernel(sum(item.nbytes for item in operands if item))
+    if nodes.family(node) in _ASSERTING:
+        return untried
+
     def made_up() -> list[Any]:
         given = zip(nodes.operands(node), operands, strict=True)
         return [_made_up(item) if item else operand.meta.get("val") for operand, item in given]
@@ -75,9 +88,8 @@ def _measure(node: Node, operands: list[Layout | None], results: list[Layout | N
             workspace, expected = _workspace(functools.partial(nodes.call, node, made_up()), devices, size)
         except torch.OutOfMemoryError:
             raise
-        except (RuntimeError, IndexError, TypeError):
-            # It rejects the data, as a solver does a singular matrix. Such kernels tend to work on a copy.
-            return Kernel(sum(item.nbytes for item in operands if item))
+        except (RuntimeError, IndexError, TypeError, ValueError):
+            return untried
 
     def works_over(slot: int) -> bool:
         try:

@@ -1,7 +1,6 @@
 """Replays a planned graph file with PyTorch's kernels."""
 
 import functools
-import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,7 @@ from .._binary import LowtideError
 from . import axes, in_place, nodes, rng
 from .describe import FENCE, GET_STATE, TURN, Description, name_of
 from .layout import Layout
+from .region import Region, cut_of
 
 CHUNKED = "lowtide.Chunked"
 
@@ -118,20 +118,27 @@ class Program:
     def _chunked(self, entry: Entry) -> _Step:
         body = entry["bodies"]["body"]
         sequence = self._sequence(list(_sparing_inputs(body)), body["outputs"], is_piece=True)
-        cuts = {item["name"]: _cut_of(item["type"], entry["attrs"]["dim"]) for item in body["inputs"]}
+        cuts = {item["name"]: cut_of(item["type"], entry["attrs"]["dim"]) for item in body["inputs"]}
         captures = sorted(sequence.needs - {*cuts})
-        ways = zip(body["outputs"], entry["attrs"]["combine"], strict=True)
-        wholes = {name: self._layout(body, name) if way == "concat" else None for name, way in ways}
-        region = _Region(sequence, entry["attrs"]["size"], cuts, captures, wholes)
+        wholes = {name: self._layout(body, name) for name in body["outputs"]}
+        region = Region(sequence.run, entry["attrs"]["size"], cuts, captures, wholes, self.sums(entry).keys())
         return _Step(region.run, [*entry["in"][: len(cuts)], *captures], entry["out"])
 
-    def _layout(self, body: Entry, name: str) -> Layout | None:
+    def sums(self, region: Entry) -> dict[str, Layout]:
+        """The outputs of a region's body that are added up. The others are joined."""
+        body = region["bodies"]["body"]
+        ways = zip(body["outputs"], region["attrs"]["combine"], strict=True)
+        return {name: self._layout(body, name) for name, way in ways if way == "sum"}
+
+    def _layout(self, body: Entry, name: str) -> Layout:
         """The layout that an output of a body had when it was whole."""
         entry = next(entry for entry in body["nodes"] if name in entry["out"])
         index = entry["out"].index(name)
         if entry["op"] == CHUNKED:
             return self._layout(entry["bodies"]["body"], entry["bodies"]["body"]["outputs"][index])
-        return nodes.results(self.origin(entry))[index]
+        whole = nodes.results(self.origin(entry))[index]
+        assert whole is not None
+        return whole
 
 
 def _sparing_inputs(body: Entry) -> Iterator[Entry]:
@@ -145,50 +152,3 @@ def _sparing_inputs(body: Entry) -> Iterator[Entry]:
 def _draw(node: Node, is_repeat: bool, values: list[Any]) -> list[Any]:
     with rng.rewound({nodes.layout(node).device: values[-1]} if is_repeat else {}):
         return [*nodes.call(node, values), None]
-
-
-def _cut_of(type_text: str, dim: str) -> tuple[int, int]:
-    """The axis of a body's type that depends on the window's length, and its elements to one unit of that."""
-    sizes = type_text[type_text.index("[") + 1 : -1]
-    sizes = re.sub(rf"\({dim}<=", "@(", sizes)
-    while (flatter := re.sub(r"\([^()]*\)", "", sizes)) != sizes:
-        sizes = flatter
-    axis, size = next((axis, size) for axis, size in enumerate(sizes.split(",")) if "@" in size)
-    return axis, int(size.replace("@", "").strip(" *") or 1)
-
-
-@dataclass
-class _Region:
-    body: _Sequence
-    size: int
-    cuts: dict[str, tuple[int, int]]
-    captures: list[str]
-    wholes: dict[str, Layout | None]
-    """The layout of each output that is joined, and None for one that is summed."""
-
-    def run(self, operands: list[Any]) -> list[Any]:
-        axis, pace = next(iter(self.cuts.values()))
-        length = operands[0].shape[axis] // pace
-        totals: Values = {}
-        for start in range(0, length, self.size):
-            count = min(self.size, length - start)
-            values = dict(self._window(operands, start, count))
-            self.body.run(values)
-            for name in self.wholes:
-                self._gather(totals, name, values.pop(name), start, count, length)
-        return list(totals.values())
-
-    def _window(self, operands: list[Any], start: int, count: int) -> Iterator[tuple[str, Any]]:
-        for (name, (axis, pace)), whole in zip(self.cuts.items(), operands, strict=False):
-            yield name, whole.narrow(axis, start * pace, count * pace)
-        yield from zip(self.captures, operands[len(self.cuts) :], strict=True)
-
-    def _gather(self, totals: Values, name: str, piece: torch.Tensor, start: int, count: int, length: int) -> None:
-        if (whole := self.wholes[name]) is None:
-            totals[name] = totals[name].add_(piece) if start else piece
-            return
-        axis = whole.order[0]
-        pace = piece.shape[axis] // count
-        if start == 0:
-            totals[name] = whole.resized(axis, length * pace).empty()
-        totals[name].narrow(axis, start * pace, count * pace).copy_(piece)

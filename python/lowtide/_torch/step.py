@@ -7,13 +7,12 @@ guess, a second backward pass, and an output that was changed in place.
 
 import inspect
 import warnings
-import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.fx import Graph, GraphModule, Node
 
@@ -21,59 +20,45 @@ from .._binary import LowtideError
 from .._plan import BudgetWarning
 from . import nodes, planning, rng
 from .joint import Joint
-from .program import Program, Values
+from .pending import Pending, waiting
+from .program import Program
+
+_OVERLAP = (
+    "the budget cannot be kept: a compiled graph is running while another still waits for its backward pass, and each "
+    "may take the whole budget. The cause is a graph break, which fullgraph=True points out, or a second forward pass"
+)
 
 
-@dataclass(eq=False)
-class _Pending:
-    """What a forward pass leaves for its backward pass."""
-
-    program: Program
-    saved: Values
-    inputs: list[Any]
-    states: dict[torch.device, torch.Tensor]
-    saved_versions: list[int]
-    input_versions: list[int]
-
-
-_waiting: weakref.WeakSet[_Pending] = weakref.WeakSet()
-
-
-def compile_step(module: GraphModule, inputs: Sequence[Any], options: Mapping[str, Any]) -> Callable[..., Any]:
-    step = _Step(options)
-    trace = aot_autograd(
-        partition_fn=step.partition,
-        fw_compiler=lambda *_: _boxed(step.forward),
-        bw_compiler=lambda *_: _boxed(step.backward),
-        inference_compiler=step.for_inference,
-    )
-    try:
-        return trace(module, inputs)
-    except (DataDependentOutputException, DynamicOutputShapeException) as error:
-        raise LowtideError(
-            f"`{error.func}` gives a size or a number that depends on data, which cannot be planned. "
-            "Without fullgraph=True it becomes a graph break"
-        ) from error
-
-
-def _boxed(run: Callable[[list[Any]], list[Any]]) -> Callable[[list[Any]], list[Any]]:
-    """Has the arguments come as one list, of which the caller keeps no copy."""
-
-    def boxed(arguments: list[Any]) -> list[Any]:
-        return run(arguments)
-
-    vars(boxed)["_boxed_call"] = True
-    return boxed
-
-
-class _Step:
+class Step:
     joint: Joint
     guess: tuple[int, ...]
     drawing: set[torch.device]
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
+    def __init__(self, module: GraphModule, inputs: Sequence[Any], options: Mapping[str, Any]) -> None:
         self.options = options
         self.programs: dict[tuple[tuple[int, ...], bool], Program] = {}
+        trace = aot_autograd(
+            partition_fn=self.partition,
+            fw_compiler=lambda *_: _boxed(self.forward),
+            bw_compiler=lambda *_: _boxed(self.backward),
+            inference_compiler=self.for_inference,
+        )
+        # Left alone, AOTAutograd expects `backward()` inside of autocast, which PyTorch tells its users to avoid.
+        autocast = config.backward_pass_autocast
+        try:
+            with config.patch(backward_pass_autocast="off" if autocast == "same_as_forward" else autocast):
+                self.traced = trace(module, inputs)
+        except (DataDependentOutputException, DynamicOutputShapeException) as error:
+            raise LowtideError(
+                f"`{error.func}` gives a size or a number that depends on data, which cannot be planned. "
+                "Without fullgraph=True it becomes a graph break"
+            ) from error
+
+    def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        outputs = self.traced(*inputs)
+        for pending in waiting:
+            pending.watch(outputs)
+        return outputs
 
     def for_inference(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[[list[Any]], list[Any]]:
         self.joint = Joint.of(module, len(inputs), len(module.graph.output_node().args[0]))
@@ -85,7 +70,7 @@ class _Step:
         """Keeps the joint graph, and hands back two outlines that save nothing."""
         primals, _tangents = inputs
         self.joint = joint = Joint.of(module, len(primals), num_fwd_outputs)
-        self.drawing = {nodes.layout(node).device for node in joint.graph.nodes if nodes.is_random(node)}
+        self.drawing = joint.drawing_devices()
         # A model that returns a loss is trained on it, whatever else it returns.
         losses = tuple(index for index, node in enumerate(joint.tangents) if nodes.layout(node).shape == ())
         self.guess = losses or tuple(range(len(joint.tangents)))
@@ -98,52 +83,60 @@ class _Step:
 
     def forward(self, inputs: list[Any]) -> list[Any]:
         program, context = self.program(self.guess), _autograd_context()
-        if _waiting and self.options.get("budget") is not None:
+        if waiting and self.options.get("budget") is not None:
             warnings.warn(_OVERLAP, BudgetWarning, stacklevel=1)
         # These inputs are about to get their new contents, but a node that is repeated must see the old.
         for index in self.joint.updates.values():
             inputs[index] = inputs[index].clone()
         states = {device: rng.get_state(device) for device in self.drawing}
         results, saved = program.forward(inputs)
-        pending = _Pending(program, saved, inputs, states, _versions(saved.values()), _versions(inputs))
-        _waiting.add(pending)
-        context.lowtide = pending
+        context.lowtide = Pending(program, saved, inputs, states)
+        context.register_prehook(_refuse_create_graph)
         context.set_materialize_grads(False)
         # Autograd links what it is given to the context, which must not lead back to it.
         return [result.detach() if isinstance(result, torch.Tensor) else result for result in results]
 
     def backward(self, tangents: list[Any]) -> list[Any]:
         context = _autograd_context()
-        pending: _Pending | None = context.lowtide
+        pending: Pending | None = context.lowtide
         if pending is None:
             raise RuntimeError("Trying to backward through the graph a second time. Specify retain_graph=True.")
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             context.lowtide = None
         present = tuple(index for index, tangent in enumerate(tangents) if tangent is not None)
-        is_intact = pending in _waiting and _versions(pending.saved.values()) == pending.saved_versions
-        _waiting.discard(pending)
+        is_intact = pending.start_backward()
         if not present:
             return [None] * len(self.joint.gradients)
         self.guess = present
-        if is_intact and present == tuple(pending.program.tangents):
-            return pending.program.backward(pending.saved, tangents)
+        # Every cast is in the graph already.
+        with torch._C._DisableAutocast():
+            if is_intact and present == tuple(pending.program.tangents):
+                return pending.program.backward(pending.saved, tangents)
+            return self.restart(pending, present, tangents)
 
+    def restart(self, pending: Pending, present: tuple[int, ...], tangents: list[Any]) -> list[Any]:
         pending.saved.clear()
-        if _versions(pending.inputs) != pending.input_versions:
+        if not pending.has_its_inputs():
             raise LowtideError("an input or a weight that the backward pass needs was modified by an inplace operation")
         program = self.program(present, is_restart=True)
         with rng.rewound(pending.states):
             return program.backward(program.forward(pending.inputs)[1], tangents)
 
 
-_OVERLAP = (
-    "the budget cannot be kept: a compiled graph is running while another still waits for its backward pass, and each "
-    "may take the whole budget. The cause is a graph break, which fullgraph=True points out, or a second forward pass"
-)
+def _boxed(run: Callable[[list[Any]], list[Any]]) -> Callable[[list[Any]], list[Any]]:
+    """Has the arguments come as one list, of which the caller keeps no copy."""
+
+    def boxed(arguments: list[Any]) -> list[Any]:
+        return run(arguments)
+
+    vars(boxed)["_boxed_call"] = True
+    return boxed
 
 
-def _versions(values: Any) -> list[int]:
-    return [value._version for value in values if isinstance(value, torch.Tensor) and not value.is_inference()]
+def _refuse_create_graph(_tangents: Any) -> None:
+    """The saved values have no history, so second derivatives would lack terms."""
+    if torch.is_grad_enabled():
+        raise LowtideError("a planned backward pass cannot be differentiated, so create_graph=True is not supported")
 
 
 def _autograd_context() -> Any:
