@@ -50,7 +50,7 @@ impl Slide {
             if auto_pad.starts_with("SAME") {
                 slide.output = ceil_div(size, slide.stride);
                 slide.share_padding(((&slide.output - 1) * slide.stride - room).maximum(&0.into()), auto_pad);
-            } else if site.flag("ceil_mode", false) && auto_pad == "NOTSET" {
+            } else if site.flag("ceil_mode", false) {
                 // The last window must start before the padding at the end.
                 let starts = ceil_div(size + &slide.padding[0], slide.stride);
                 slide.output = (ceil_div(room, slide.stride) + 1).minimum(&starts);
@@ -72,7 +72,9 @@ impl Slide {
         for (axis, (slide, size)) in slides.iter_mut().zip(input).enumerate() {
             let full = (size - 1) * slide.stride + slide.span() + extra[axis];
             let asked = (asked.len() + axis).checked_sub(taps.len()).map(|entry| Dim::from(asked[entry]));
-            let wanted = asked.or_else(|| auto_pad.starts_with("SAME").then(|| size * slide.stride));
+            // `SAME` only takes away, so a window that is shorter than its stride leaves the output short.
+            let same = || &full - (&full - size * slide.stride).maximum(&0.into());
+            let wanted = asked.or_else(|| auto_pad.starts_with("SAME").then(same));
             if let Some(wanted) = &wanted {
                 slide.share_padding((&full - wanted).maximum(&0.into()), auto_pad);
             }

@@ -7,6 +7,9 @@ use rustc_hash::FxHashMap;
 /// The first opset that has every op used here, in the form in which it is used.
 pub(crate) const FIRST_OPSET: u32 = 11;
 
+/// The first opset whose `Reshape` can be told that 0 means 0.
+pub(crate) const OPSET_OF_ALLOWZERO: u32 = 14;
+
 pub(crate) struct Builder<'a, 'g> {
     pub edit: &'a mut Editor<'g>,
     /// The node before which the new ones go; without one they go last.
@@ -64,9 +67,9 @@ impl<'a, 'g> Builder<'a, 'g> {
         self.value(node)
     }
 
-    /// Makes a 0 in a computed shape mean an empty axis. Before opset 14, `Reshape` cannot be told that.
+    /// Makes a 0 in a computed shape mean an empty axis, where the opset allows.
     pub fn take_zeros_literally(&self, node: &mut Node) {
-        if node.op == "Reshape" && self.graph().opset() >= 14 {
+        if node.op == "Reshape" && self.graph().opset() >= OPSET_OF_ALLOWZERO {
             node.attrs.insert("allowzero".into(), 1.into());
         }
     }

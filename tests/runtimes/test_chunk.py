@@ -69,6 +69,13 @@ def test_a_dynamic_axis_is_right_at_every_length(save, chunk, opset):
         assert_same_outputs(source, result, x=floats(*shape, 32))
 
 
+@pytest.mark.parametrize("opset", [11, 13, 18])
+def test_a_chunked_axis_may_be_empty(save, chunk, opset):
+    graph = "g (float[rows, 4] x) => (float[rows, 4] y) { a = MatMul(x, up)  b = Abs(a)  y = MatMul(b, down) }"
+    result = chunk(save(graph, opset, up=floats(4, 64), down=floats(64, 4)), "--dim=rows=1001", "--budget=30%")
+    assert ort.InferenceSession(result).run(None, {"x": floats(0, 4)})[0].shape == (0, 4)
+
+
 def test_the_runtime_does_not_undo_the_chunks(save, chunk):
     source = save(ATTENTION)
     result = chunk(source, "--dim=batch=1", "--dim=tokens=2048")
@@ -91,6 +98,12 @@ def test_bands_with_halos_are_right_at_every_length(save, chunk):
     result = chunk(source, "--dim=rows=200", "--budget=30%")
     for rows in [200, 199, 77, 3, 1, 431]:
         assert_same_outputs(source, result, x=floats(1, 3, rows, 40))
+
+
+def test_bands_are_right_where_a_stride_outruns_its_window(save, chunk):
+    graph = CONVOLUTIONS.replace("<strides = [2, 2]>", '<strides = [3, 2], auto_pad = "SAME_UPPER">')
+    source = save(graph, **FILTERS)
+    assert_same_outputs(source, chunk(source, "--dim=rows=200", "--budget=30%"), x=floats(1, 3, 199, 40))
 
 
 def test_convolutions_in_a_loop_keep_the_blocked_layout(save, chunk, tmp_path):
@@ -133,9 +146,10 @@ def test_a_total_over_uneven_chunks_counts_each_element_once(save, chunk, op):
 
 
 SHARING = "Clip Elu HardSigmoid LeakyRelu Relu Selu Sigmoid Softplus Softsign Tanh ThresholdedRelu Flatten Identity"
+MORE_SHARING = "Softmax LogSoftmax Celu Shrink Trilu Cast<to=6> Cast<to=1>"
 
 
-@pytest.mark.parametrize("ops", [SHARING, "Softmax LogSoftmax", "Abs", "Transpose"])
+@pytest.mark.parametrize("ops", [SHARING, MORE_SHARING, "Abs", "Transpose"])
 def test_the_runtime_shares_the_buffers_that_the_target_says(save, lowtide, ops):
     chain = "\n".join(f"v{index + 1} = {op}(v{index})" for index, op in enumerate(ops.split()))
     graph = f"""g (float[2048, 1] x) => (float[1, 1] y) {{
@@ -163,6 +177,7 @@ POOLED = """g (float[1, 1, rows, 65] x) => (float[1, 1, out, columns] y) {{
         (10, "ceil_mode = 0", "need opset 11"),
         (17, "ceil_mode = 1, pads = [1, 1, 1, 1]", "another shape"),
         (20, 'ceil_mode = 1, auto_pad = "VALID"', "another shape"),
+        (17, 'dilations = [2, 2], auto_pad = "SAME_UPPER"', "another shape"),
         (17, "ceil_mode = 1", "region chunked"),
     ],
 )

@@ -141,16 +141,8 @@ impl Editor<'_> {
         }
         self.touch_keeping_sharing(Layer::Dataflow);
         self.graph.sizes = sizes.clone();
-        self.edit_bodies(|body| body.set_sizes(sizes));
-    }
-
-    fn edit_bodies(&mut self, change: impl Fn(&mut Editor)) {
         for id in self.graph.order() {
-            for (name, body) in self.graph.node(id).bodies.clone() {
-                let mut body = Graph::clone(&body);
-                change(&mut body.edit());
-                self.set_body(id, &name, body);
-            }
+            self.edit_bodies(id, |body| body.set_sizes(sizes));
         }
     }
 
@@ -337,6 +329,17 @@ impl Editor<'_> {
         }
     }
 
+    /// Edits each subgraph of a node, and gives back what each edit does.
+    pub fn edit_bodies<T>(&mut self, id: NodeId, mut change: impl FnMut(&mut Editor) -> T) -> Vec<T> {
+        let mut answers = Vec::new();
+        for (name, body) in self.graph.node(id).bodies.clone() {
+            let mut body = Graph::clone(&body);
+            answers.push(change(&mut body.edit()));
+            self.set_body(id, &name, body);
+        }
+        answers
+    }
+
     /// Replaces the whole graph, decisions included.
     pub fn replace_graph(&mut self, graph: Graph) {
         let revisions = self.graph.revisions;
@@ -409,7 +412,9 @@ impl Editor<'_> {
     pub fn clear_storage(&mut self) {
         self.clear_sharing();
         self.set_arena(None);
-        self.edit_bodies(|body| body.clear_storage());
+        for id in self.graph.order() {
+            self.edit_bodies(id, |body| body.clear_storage());
+        }
     }
 
     /// Sets or drops the placement.

@@ -2,6 +2,7 @@
 
 mod loops;
 mod sharing;
+mod trip;
 mod unplan;
 
 use lowtide_core::{Target, register_target};

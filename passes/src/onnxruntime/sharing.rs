@@ -2,26 +2,32 @@
 //!
 //! An output of the graph always gets a buffer of its own, and the caller's inputs are never overwritten.
 
-use lowtide_core::ir::{Editor, Graph, Origin, Share, ValueId};
+use lowtide_core::ir::{Editor, Layout, Origin, Share, ValueId};
 
 /// The ops whose CPU kernels are registered with `Alias(0, 0)`.
 const VIEWS: [&str; 5] = ["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"];
 
-/// Those registered with `MayInplace(0, 0)`. No op with two operands is among them.
-const IN_PLACE: [&str; 13] = [
+/// Those registered with `MayInplace(0, 0)`. No arithmetic on two operands is among them.
+const IN_PLACE: [&str; 19] = [
+    "Cast",
+    "Celu",
     "Clip",
     "Elu",
     "HardSigmoid",
     "LeakyRelu",
     "LogSoftmax",
     "Relu",
+    "Scatter",
+    "ScatterElements",
     "Selu",
+    "Shrink",
     "Sigmoid",
     "Softmax",
     "Softplus",
     "Softsign",
     "Tanh",
     "ThresholdedRelu",
+    "Trilu",
 ];
 
 /// Replaces every decision on storage with the runtime's own, here and in every subgraph.
@@ -58,13 +64,15 @@ pub(super) fn decide(edit: &mut Editor) {
         node.reads().for_each(|(_, value)| reads[roots[value].unwrap_or(value)] -= 1);
         let share = shareable(id).and_then(|(source, result)| {
             let root = roots[source].unwrap_or(source);
-            let overwrites = IN_PLACE.contains(&node.op.as_str()) && reads[root] == 0 && is_temporary(root);
+            let is_last_read =
+                || reads[root] == 0 && node.reads().skip(1).all(|(_, other)| roots[other].unwrap_or(other) != root);
+            let fits =
+                || graph.bytes(source) == graph.bytes(result) && graph.site(id).may_overwrite(0, 0, &Layout::Dense);
+            let overwrites = IN_PLACE.contains(&node.op.as_str()) && is_last_read() && is_temporary(root) && fits();
             roots[result].map(|_| Share::View(0)).or(overwrites.then_some(Share::Overwrite(0)))
         });
-        for (name, body) in node.bodies.iter().filter(|_| graph.site(id).group().is_none()) {
-            let mut body = Graph::clone(body);
-            decide(&mut body.edit());
-            edit.set_body(id, name, body);
+        if graph.site(id).group().is_none() {
+            edit.edit_bodies(id, decide);
         }
         edit.set_sharing(id, share.map(|share| (0, share)).into_iter().collect(), []);
     }

@@ -40,11 +40,7 @@ pub fn unplan(edit: &mut Editor) -> Result<u64> {
         let is_chunked = edit.graph().node(id).op == lowtide_ops::CHUNKED;
         count += u64::from(is_chunked);
         let id = if is_chunked { super::loops::lower(edit, id)? } else { id };
-        for (name, body) in edit.graph().node(id).bodies.clone() {
-            let mut body = Graph::clone(&body);
-            count += unplan(&mut body.edit())?;
-            edit.set_body(id, &name, body);
-        }
+        count += edit.edit_bodies(id, unplan).into_iter().sum::<Result<u64>>()?;
     }
     Ok(count)
 }
@@ -82,8 +78,7 @@ fn ungroup(edit: &mut Editor, id: NodeId, body: &Graph) -> Result<Vec<NodeId>> {
         let new = if is_own && edit.graph().can_replace(old, new) {
             new
         } else {
-            let copy = edit.insert_before(id, Node::new("Identity", [new]), [name.as_str()])?;
-            edit.graph().node(copy).output(0).unwrap_or(new)
+            edit.insert_value(id, Node::new("Identity", [new]), name.as_str())?
         };
         edit.replace_value(old, new)?;
         names.push((new, name));

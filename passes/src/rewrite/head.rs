@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use lowtide_core::ir::{Attr, Attrs, Dim, Graph, NodeId, Type, ValueId};
 
 use super::rules::value::Value;
+use crate::builder::OPSET_OF_ALLOWZERO;
 
 /// A node without its operands.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -21,9 +22,6 @@ pub struct Head {
     /// Likewise, its workspace.
     pub workspace: u64,
 }
-
-/// The first opset whose `Reshape` can be told that 0 means 0.
-const OPSET_OF_ALLOWZERO: u32 = 14;
 
 /// The first opset whose `Softmax` works on the last axis unless told otherwise.
 const OPSET_OF_LAST_AXIS: u32 = 13;
