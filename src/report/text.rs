@@ -1,5 +1,7 @@
 //! The report for a terminal.
 
+use lowtide_core::Error;
+use lowtide_core::op::OpDef;
 use lowtide_core::units::{format_bytes, format_count};
 
 use super::{
@@ -7,6 +9,12 @@ use super::{
 };
 
 const SHOWN_AT_PEAK: usize = 6;
+
+/// The standard op that one without a domain may be a misspelling of.
+fn near_miss(op: &str) -> Option<String> {
+    let error = Error::unknown("op", op, OpDef::all().map(OpDef::name));
+    error.help().filter(|_| !op.contains(['.', ':'])).map(|help| format!("`{op}` is no standard op: {help}"))
+}
 
 /// Exporters name values by their whole path, of which the end says the most.
 fn short(name: &str) -> String {
@@ -68,7 +76,8 @@ impl Report {
             list(unknown, "these ops are not known to be pure, so each runs once and in order"),
             list(bounded, "these sizes depend on data, and are counted at their upper bounds"),
         ];
-        self.notes.iter().cloned().chain(caveats.into_iter().flatten()).collect()
+        let near_misses = self.assumptions.unknown_ops.iter().filter_map(|op| near_miss(op));
+        self.notes.iter().cloned().chain(caveats.into_iter().flatten()).chain(near_misses).collect()
     }
 
     fn hint(&self, with_remarks: bool) -> Option<String> {
