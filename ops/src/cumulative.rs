@@ -15,6 +15,7 @@ register_op! {
     cumulative("CumSum").kernel(|site| in_lanes!(site; f32, f64, i64, u64 => |call| accumulate(call, 0.0, L::plus))),
     cumulative("CumProd").kernel(|site| in_lanes!(site; f32, f64, i64, u64 => |call| accumulate(call, 1.0, L::times))),
     cumulative("LogCumSumExp")
+        .attrs(&[("axis", Int)])
         .kernel(|site| in_lanes!(site; f32, f64 => |call| accumulate(call, f64::NEG_INFINITY, add_logarithms::<L>))),
 }
 

@@ -30,6 +30,11 @@ fn concat(site: &Site) -> Facts {
     one(common_dtype(site, slots.clone())?, joined(site, slots)?)
 }
 
+/// Before opset 4, `axis` was 1 unless given. Since then only graph files may leave it out.
+fn joined_axis(site: &Site, rank: usize) -> Result<usize> {
+    site.axis((site.opset() < 4).into(), rank)
+}
+
 /// The shape of the operands in these slots, side by side along `axis`.
 pub(crate) fn joined(site: &Site, slots: impl Iterator<Item = usize>) -> Result<Vec<Dim>> {
     join_types(site, &slots.map(|slot| site.input(slot)).collect::<Result<Vec<_>>>()?)
@@ -37,7 +42,7 @@ pub(crate) fn joined(site: &Site, slots: impl Iterator<Item = usize>) -> Result<
 
 pub(crate) fn join_types(site: &Site, parts: &[&Type]) -> Result<Vec<Dim>> {
     let Some(first) = parts.first() else { bail!("it has nothing to join") };
-    let axis = site.axis(0, first.rank())?;
+    let axis = joined_axis(site, first.rank())?;
     let mut shape = resized(&first.shape, axis, 0);
     for part in parts {
         let fits = part.rank() == first.rank() && agree(site, &resized(&part.shape, axis, &shape[axis]), &shape);
@@ -48,20 +53,20 @@ pub(crate) fn join_types(site: &Site, parts: &[&Type]) -> Result<Vec<Dim>> {
 }
 
 fn concat_axes(site: &Site) -> Axes {
-    let joined = site.axis(0, site.input(0)?.rank())?;
+    let joined = joined_axis(site, site.input(0)?.rank())?;
     untouched(site, MANY, |axis| axis != joined)
 }
 
 fn concat_offsets(site: &Site) -> Option<Vec<Dim>> {
     let whole = site.output(0)?;
-    let axis = site.axis(0, whole.rank()).ok()?;
+    let axis = joined_axis(site, whole.rank()).ok()?;
     let advance = |offset: &mut Dim, part: &Type| Some(std::mem::replace(offset, &*offset + part.elements()));
     whole.shape[..axis].iter().all(|dim| *dim == 1).then(|| site.inputs().into_iter().scan(0.into(), advance).collect())
 }
 
 fn join(call: &mut Call) -> Result<()> {
     let (shape, width) = (call.shape(0), width(call.input(0)?));
-    let axis = call.site().axis(0, shape.len())?;
+    let axis = joined_axis(&call.site(), shape.len())?;
     let (whole, mut start) = (call.output::<u8>(0)?, 0);
     for part in (0..).map_while(|slot| call.operand(slot)) {
         let (mut reader, length) = (part.reader(), count(&part.shape()[axis..]) * width);

@@ -21,7 +21,7 @@ register_op! {
         .attrs(&[("epsilon", Float), ("num_groups", Int), ("stash_type", Any)])
         .kernel(|site| in_floats(site, by_groups)),
     norm("BatchNormalization", 5..=5, batch_rule)
-        .axes(|site| untouched(site, 1, |axis| axis != 1 && !site.flag("training_mode", false) && !site.has_output(1)))
+        .axes(batch_axes)
         .attrs(&[("epsilon", Float), ("momentum", Float), ("spatial", Int), ("training_mode", Int)])
         .flops(per_input::<2>)
         .kernel(batch_kernel),
@@ -73,9 +73,29 @@ fn group_rule(site: &Site) -> Facts {
     if is_by_group { like_first(site) } else { channel_rule(site) }
 }
 
+/// The axes along which a batch normalisation has statistics of their own: that of the channels, if there is one, and
+/// under `spatial` 0 perhaps all after it.
+fn featured_axes(site: &Site) -> Result<std::ops::Range<usize>> {
+    let count = if site.flag("spatial", true) { 1 } else { site.input(1)?.rank() };
+    Ok(1..site.at_least(0, 1)?.rank().min(1 + count))
+}
+
 fn batch_rule(site: &Site) -> Facts {
-    let statistic = Fact::from(site.input(3)?.clone());
-    Ok(channel_rule(site)?.into_iter().chain(vec![statistic; 4]).collect())
+    let (x, axes) = (site.input(0)?, featured_axes(site)?);
+    let features = if axes.is_empty() { &[1.into()] } else { &x.shape[axes] };
+    (1..5).try_for_each(|slot| expect_shape(site, slot, features))?;
+    Ok([vec![x.clone().into()], vec![site.input(3)?.clone().into(); 4]].concat())
+}
+
+fn batch_axes(site: &Site) -> Axes {
+    let (featured, is_training) = (featured_axes(site)?, site.flag("training_mode", false) || site.has_output(1));
+    untouched(site, 1, |axis| !is_training && !featured.contains(&axis))
+}
+
+/// The number of items in the batch, of features in an item, and of elements in a feature.
+fn batch_sizes(call: &Call) -> Result<(usize, usize, usize)> {
+    let (shape, axes) = (call.input(0)?.shape(), featured_axes(&call.site())?);
+    Ok((shape[0], count(&shape[axes.clone()]), count(&shape[axes.end..])))
 }
 
 /// What the spread of some numbers is measured from.
@@ -164,7 +184,7 @@ fn batch_kernel(site: &Site) -> Result<Kernel> {
         return in_floats(site, by_batch_statistics);
     }
     in_floats(site, |call| {
-        let ((_, channels, plane), epsilon) = (around(&call.shape(0), 1), epsilon(call));
+        let ((_, channels, plane), epsilon) = (batch_sizes(call)?, epsilon(call));
         let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|slot| call.elements::<f32>(slot));
         for (numbers, at) in call.output(0)?.chunks_mut(plane).zip((0..channels).cycle()) {
             rescale(numbers, mean[at], scale[at] / (variance[at] + epsilon).sqrt(), bias[at]);
@@ -176,7 +196,7 @@ fn batch_kernel(site: &Site) -> Result<Kernel> {
 /// Normalises each channel by its own mean and variance, and blends those into the running ones.
 fn by_batch_statistics(call: &mut Call) -> Result<()> {
     ensure!(call.site().has_output(0), "there is no kernel for an omitted `Y`");
-    let ((batch, channels, plane), epsilon) = (around(&call.shape(0), 1), epsilon(call));
+    let ((batch, channels, plane), epsilon) = (batch_sizes(call)?, epsilon(call));
     let momentum = call.site().float("momentum").unwrap_or(0.9) as f32;
     let (numbers, mut running) = (call.output::<f32>(0)?, [call.output::<f32>(1)?, call.output(2)?]);
     for channel in 0..channels {

@@ -48,7 +48,8 @@ fn random_rule(site: &Site) -> Facts {
 /// Whether a dropout is known to let everything through.
 fn is_off(site: &Site) -> bool {
     let is_zero = |slot| site.numbers(slot).is_some_and(|numbers| numbers == [0.0]);
-    (site.operand(2).is_none() && !site.flag("training_mode", false)) || is_zero(2) || is_zero(1)
+    // Before opset 7 it trained unless told otherwise.
+    (site.operand(2).is_none() && !site.flag("training_mode", site.opset() < 7)) || is_zero(2) || is_zero(1)
 }
 
 fn dropout_rule(site: &Site) -> Facts {

@@ -20,7 +20,11 @@ struct Cut {
 impl Cut {
     fn new(site: &Site, size: &Dim, start: &Dim, end: &Dim, step: &Dim) -> Result<Self> {
         ensure!(*step != 0, "a step is 0");
-        let (start, end) = (position(site, start, size), position(site, end, size));
+        // ONNX Runtime takes the largest integer for the far end also when it steps backwards.
+        let is_endless =
+            step.fixed().is_some_and(i64::is_negative) && [i32::MAX.into(), i64::MAX].map(Some).contains(&end.fixed());
+        let (start, end) =
+            (position(site, start, size), if is_endless { (-1).into() } else { position(site, end, size) });
         let (first, length) = match step.fixed() {
             Some(step @ 1..) => {
                 let first = positive_part(site, start);

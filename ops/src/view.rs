@@ -15,11 +15,12 @@ register_op! {
         Ok(regrouped_axes(site)?.into_iter().map(|axis| axis.with_shape_list(1, "shape")).collect())
     }),
     reshaping("Flatten", 1, flatten).attrs(&[("axis", Int)]),
-    reshaping("Squeeze", 2, squeeze).attrs(&[("axes", Ints)]).axes(|site| match site.list("axes", 1)?.or([]) {
+    reshaping("Squeeze", 2, squeeze)
+        .attrs(&[("axes", Ints)])
+        .pure_if(has_one_rank)
+        .copy_if(has_one_rank)
         // Left to itself, it would squeeze a chunk of one too.
-        Some(listed) if !listed.is_empty() => regrouped_axes(site),
-        _ => Ok(Vec::new()),
-    }),
+        .axes(|site| if picks_its_axes(site) { Ok(Vec::new()) } else { regrouped_axes(site) }),
     reshaping("Unsqueeze", 2, unsqueeze).attrs(&[("axes", Ints)]),
     OpDef::new("Transpose", 1..=1, |site| one(site.input(0)?.dtype, permuted(site, &site.input(0)?.shape)?))
         .attrs(&[("perm", Ints)])
@@ -65,6 +66,16 @@ fn flatten(site: &Site) -> Facts {
     let given = site.int("axis").unwrap_or(1);
     let (outer, inner) = x.shape.split_at(if given == x.rank() as i64 { x.rank() } else { axis(given, x.rank())? });
     one(x.dtype, [outer.iter().product::<Dim>(), inner.iter().product()])
+}
+
+/// Whether a Squeeze lists no axes, and so drops those that turn out to be 1.
+fn picks_its_axes(site: &Site) -> bool {
+    site.list("axes", 1).is_ok_and(|listed| listed.or([]).is_none_or(|listed| listed.is_empty()))
+}
+
+/// Whether a Squeeze gives the same rank at every size. Otherwise its type is not the whole truth, and it must stay.
+fn has_one_rank(site: &Site) -> bool {
+    !picks_its_axes(site) || site.input(0).is_ok_and(|x| x.fixed_shape().is_some())
 }
 
 fn squeeze(site: &Site) -> Facts {

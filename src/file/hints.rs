@@ -11,8 +11,8 @@ use super::onnx::is_carried;
 
 /// Put before the name of an op whose definition cannot read the node, so that it passes through as an unknown one.
 pub const UNREAD: &str = "onnx:";
-/// The standard ops are defined from this opset on.
-const FIRST_OPSET: u32 = 7;
+/// The opsets in which the standard ops are known in every form, so that a node which fits none is at fault.
+const KNOWN_OPSETS: std::ops::RangeInclusive<u32> = 7..=29;
 
 /// Some number of bytes, which the user must give.
 pub fn untyped() -> Type {
@@ -34,7 +34,7 @@ pub fn push(graph: &mut Graph, mut node: Node, entry: &NodeEntry, is_nested: boo
     if is_readable {
         let mut attempt = |ty: &dyn Fn(usize) -> Option<Type>| graph.edit().push(node.clone(), outputs(ty));
         let pushed = attempt(&hint).or_else(|_| attempt(&|_| None)).or_else(|error| attempt(&complete).or(Err(error)));
-        if pushed.is_ok() || !(is_nested || !node.bodies.is_empty() || graph.opset() < FIRST_OPSET) {
+        if pushed.is_ok() || (!is_nested && node.bodies.is_empty() && KNOWN_OPSETS.contains(&graph.opset())) {
             return pushed;
         }
     }

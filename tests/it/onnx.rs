@@ -194,6 +194,25 @@ fn a_fault_in_a_model_names_its_node() {
 }
 
 #[test]
+fn old_opsets_have_their_own_defaults() {
+    let folder = model(
+        r#"Graph(
+            opset: 3, inputs: [(name: "x", type: "f32[2, 3]")],
+            nodes: [(op: "Dropout", in: ["x"], out: ["d"]), (op: "Concat", in: ["d", "x"], out: ["y"])],
+            outputs: ["y"],
+        )"#,
+    );
+    folder.run(&["opt", "m.onnx", "-p", "cse", "-o", "-"]).exits(0).says("Dropout").says("f32[2, 6]");
+}
+
+#[test]
+fn a_misspelt_op_is_told_its_near_name() {
+    let folder = model(EXTERNAL);
+    patch(&folder, "MatMul", "MatMal");
+    folder.run(&["report", "m.onnx"]).exits(0).says("`MatMal` is no standard op: did you mean `MatMul`?");
+}
+
+#[test]
 fn sizes_are_asked_for_and_never_guessed() {
     let folder = model(
         r#"Graph(

@@ -105,6 +105,47 @@ def test_a_state_that_grows_is_not_taken_for_its_first_size(optimize, lowtide, t
     assert "--dim s.0=N" in lowtide("report", tmp_path / "model.onnx", status=2).stderr
 
 
+def test_a_loop_without_trips_gives_back_the_sequence_that_it_got(optimize):
+    model = parse("""g (float[2] a, float[3] b, int64 n) => (int64[1] y) <int64 zero = {0}, float[?] item> {
+        first = SequenceConstruct(a)
+        last = Loop(n, "", first) <body = b (int64 i, bool go, seq(float[?]) s) => (bool on, seq(float[?]) t) {
+            on = Identity(go)
+            t = SequenceConstruct(b)
+        }>
+        item = SequenceAt(last, zero)
+        y = Shape(item)
+    }""")
+    runs = [{"a": floats(2), "b": floats(3), "n": np.array(n)} for n in (0, 1)]
+    optimize(model, *runs, flags=["--dim=s.0=12", "--dim=last.0=12", "--dim=item.0=3"])
+
+
+def test_a_squeeze_that_picks_its_axes_stays(optimize):
+    model = parse("g (float[n, 8] x) => (float[n, 8] y) { a = Squeeze(x)  y = Neg(a) }")
+    result, _ = optimize(model, {"x": floats(1, 8)}, {"x": floats(3, 8)}, flags=["--dim=n=4"])
+    assert ops(result) == ["Squeeze", "Neg"]
+
+
+def test_a_slice_goes_backwards_as_far_as_the_runtime_takes_it(optimize):
+    model = parse(f"""g (float[5] x) => (float[?] y) <int64[1] back = {{-1}}, int64[1] far = {{{2**63 - 1}}}> {{
+        a = Slice(x, back, far, back, back)
+        y = Neg(a)
+    }}""")
+    _, report = optimize(model, {"x": floats(5)})
+    assert report["before"]["total_memory_usage"] == 3 * 20
+
+
+def test_a_batch_normalization_may_have_statistics_for_each_place(optimize, lowtide, tmp_path):
+    graph = """g (float[4, 2, 3] x, float[2, 3] s) => (float[4, 2, 3] y) {
+        y = BatchNormalization<spatial = 0>(x, s, s, s, s)
+    }"""
+    inputs = {"x": floats(4, 2, 3), "s": abs(floats(2, 3))}
+    optimize(parse(graph, opset=8), inputs)
+    np.savez(tmp_path / "in.npz", **inputs)
+    lowtide("run", "model.onnx", "--inputs", "in.npz", "--outputs", "out.npz", cwd=tmp_path)
+    [expected] = outputs(tmp_path / "model.onnx", inputs)
+    np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], expected, atol=1e-5)
+
+
 def test_a_scan_takes_its_shapes_from_its_operands(optimize):
     model = parse("""g (float[3] first, float[5, 3] xs, float[3] k) => (float[3] last, float[5, 3] ys) {
         last, ys = Scan(first, xs) <num_scan_inputs = 1, body = b (s, x) => (t, y) {
@@ -130,6 +171,13 @@ def test_local_functions_are_seen_through(optimize):
     )
     _, report = optimize(model, {"x": floats(256)})
     assert report["before"]["peak_memory_usage"] == 4 * 1024
+
+
+def test_a_size_that_a_function_names_is_its_own_at_each_call(optimize):
+    text = """g (float[4] a, float[4] b) => (int64[1] y) { p = l.Count(a)  q = l.Count(b)  y = Sub(p, q) }
+        <domain: "l", opset_import: ["": 18]>
+        Count (x) => (y) <int64[1, k] found> { found = NonZero(x)  y = Shape<start = 1>(found) }"""
+    optimize(parse(text, ir=10, domains=', "l": 1'), {"a": floats(4), "b": 0 * floats(4)})
 
 
 def test_a_function_that_calls_itself_is_refused(lowtide, tmp_path):
@@ -198,14 +246,18 @@ def test_data_that_is_not_raw_keeps_its_values(optimize, kind):
 
 
 def test_metadata_is_kept(optimize):
-    model = parse("g (float[2] x) => (float[2] y) { [first] y = Relu(x) }", ir=10, domains=', "unused": 3')
+    graph = "g (float[n] x) => (float[n] y) <float[n] a> { [first] a = Add(x, w)  [second] y = Relu(a) }"
+    model = parse(graph, ir=10, domains=', "unused": 3')
+    weight = model.graph.initializer.add(name="w", data_type=TensorProto.FLOAT, raw_data=floats(1).tobytes())
     model.producer_name, model.domain, model.model_version, model.doc_string = "me", "org.me", 7, "about"
     model.graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
-    for part in (model, model.graph, model.graph.node[0], model.graph.input[0]):
+    for part in (model, model.graph, model.graph.node[0], model.graph.input[0], model.graph.value_info[0], weight):
         part.metadata_props.add(key="key", value="value")
         part.doc_string = "about"
-    result, _ = optimize(model, {"x": floats(2)})
-    result.graph.node[0].domain = ""
+    result, _ = optimize(model, {"x": floats(2)}, flags=["--dim=n=2"])
+    del result.graph.metadata_props[1:]  # The sizes that were planned for.
+    for node in result.graph.node:
+        node.domain = ""
     assert result == model
 
 
@@ -282,3 +334,33 @@ def test_a_planned_graph_file_becomes_a_valid_model(lowtide, tmp_path):
     x = floats(2, 4)
     expected = np.minimum(np.where(x < 0, 4 * x, 2 * x), 1).reshape(4, 2)[2:].sum(1)
     np.testing.assert_allclose(outputs(tmp_path / "g.onnx", {"x": x})[0], expected, rtol=1e-6)
+
+
+SHORTHANDS = [
+    (21, '"Cast", in: ["x"], types: ["f64[4, 2]"]'),
+    (21, '"Concat", in: ["x", "x"]'),
+    (21, '"ConstantOfShape", attrs: {"shape": [2]}, types: ["i32[2]"]'),
+    (26, '"CumProd", in: ["x"], attrs: {"axis": 1}'),
+    (21, '"CumSum", in: ["x"]'),
+    (20, '"DFT", in: ["x"], attrs: {"axis": 0}'),
+    (21, '"Dropout", in: ["x"], attrs: {"ratio": 0.5, "training_mode": false}'),
+    (21, '"RandomUniform", attrs: {"low": 1, "high": 1}, types: ["f64[3]"]'),
+    *[(opset, '"Resize", in: ["x"], attrs: {"scales": [1, 2]}') for opset in (10, 11, 13)],
+    (21, '"TopK", in: ["x"], attrs: {"k": 1}'),
+    (21, '"Trilu", in: ["x"], attrs: {"k": 1}'),
+    (9, '"Upsample", in: ["x"], attrs: {"scales": [1, 2]}'),
+]
+
+
+@pytest.mark.parametrize(("opset", "node"), SHORTHANDS)
+def test_a_shorthand_means_the_same_to_the_runtime(lowtide, tmp_path, opset, node):
+    out = '"y", "places"' if "TopK" in node else '"y"'
+    (tmp_path / "g.ron").write_text(f"""Graph(
+        opset: {opset}, inputs: [(name: "x", type: "f32[4, 2]")], nodes: [(op: {node}, out: [{out}])], outputs: ["y"],
+    )""")
+    np.savez(tmp_path / "in.npz", x=floats(4, 2))
+    lowtide("run", "g.ron", "--inputs", "in.npz", "--outputs", "out.npz", cwd=tmp_path)
+    lowtide("opt", "g.ron", "-p", "", "-o", "g.onnx", cwd=tmp_path)
+    onnx.checker.check_model(tmp_path / "g.onnx", full_check=True)
+    [found] = outputs(tmp_path / "g.onnx", {"x": floats(4, 2)})
+    np.testing.assert_allclose(found, np.load(tmp_path / "out.npz")["y"], atol=1e-5, strict=True)

@@ -54,6 +54,11 @@ impl Map<String> {
         keys.iter().filter_map(|key| Some((&key[prefix.len()..], self.0.remove(key)?))).collect()
     }
 
+    /// The message under a key of a family that has been taken, or an empty one.
+    pub(super) fn message<M: Message + Default>(&self, key: &str) -> Result<M> {
+        unpack(self.0.get(key).map_or("", String::as_str))
+    }
+
     pub(super) fn take_message<M: Message + Default>(&mut self, key: &str) -> Result<M> {
         unpack(&self.take(key)).map_err(|error| error.within(format!("the metadata `onnx.{key}`")))
     }

@@ -17,7 +17,7 @@ use crate::file::document::{Document, Map, NodeEntry};
 use crate::file::hints::UNREAD;
 
 /// The first opset of each version of the IR, for a graph that does not come from ONNX.
-const IR_VERSIONS: [(u32, i64); 6] = [(0, 8), (19, 9), (21, 10), (23, 11), (24, 12), (25, 13)];
+const IR_VERSIONS: [(u32, i64); 7] = [(0, 8), (19, 9), (21, 10), (23, 11), (24, 12), (25, 13), (28, 14)];
 
 /// `graph` is the one that the document describes.
 pub fn export(mut document: Document, graph: &Graph) -> Result<proto::Model> {
@@ -93,12 +93,12 @@ impl Exporter {
     ) -> Result<proto::Graph> {
         let mut out: proto::Graph = metadata.take_message("graph")?;
         out.name = if document.name.is_empty() { "graph".into() } else { document.name };
-        let [mut props, infos, carried, positions, declared] =
-            ["graph", "value", "weight", "position", "type"].map(|family| metadata.take_all(family));
+        let [mut props, infos, carried, notes, positions, declared] =
+            ["graph", "value", "weight", "tensor", "position", "type"].map(|family| metadata.take_all(family));
         props.keep_ours(&GraphExtras { dims: document.dims, updates: document.updates })?;
         out.metadata_props = props.into_props();
         let info = |name: &str, ty: &Type| -> Result<ValueInfo> {
-            let mut info = ValueInfo { name: name.into(), ..unpack(infos.0.get(name).map_or("", String::as_str))? };
+            let mut info = ValueInfo { name: name.into(), ..infos.message(name)? };
             write_type(&mut info, ty);
             Ok(info)
         };
@@ -108,7 +108,9 @@ impl Exporter {
         for (weight, &value) in document.weights.iter().zip(graph.weights()) {
             let within = |error: Error| error.within(format!("the weight `{}`", weight.name));
             if !carried.0.contains_key(&weight.name) {
-                out.initializer.push(write_weight(weight, graph.type_of(value)).map_err(within)?);
+                let proto::Tensor { doc_string, metadata_props, .. } = notes.message(&weight.name)?;
+                let tensor = write_weight(weight, graph.type_of(value)).map_err(within)?;
+                out.initializer.push(proto::Tensor { doc_string, metadata_props, ..tensor });
             }
             if weight.overridable || self.lists_weights {
                 out.input.push(info(&weight.name, graph.type_of(value))?);

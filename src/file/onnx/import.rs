@@ -98,11 +98,9 @@ impl Importer {
 
         let (inputs, outputs, others) = (take(&mut graph.input), take(&mut graph.output), take(&mut graph.value_info));
         let mut types = FxHashMap::default();
-        for (index, info) in others.iter().chain(&inputs).chain(&outputs).enumerate() {
+        for info in others.iter().chain(&inputs).chain(&outputs) {
             let ty = read_type(info, &self.input_dims);
-            if index >= others.len() || ty.is_none() {
-                document.metadata.keep(&format!("value.{}", info.name), pack(&remainder(info, ty.is_some())));
-            }
+            document.metadata.keep(&format!("value.{}", info.name), pack(&remainder(info, ty.is_some())));
             types.extend(ty.map(|ty| (info.name.as_str(), ty)));
         }
         self.add_inputs(&inputs, &mut document, is_main);
@@ -199,6 +197,9 @@ fn add_weights(graph: &mut proto::Graph, document: &mut Document) -> Result<()> 
         if numeric(tensor.data_type).is_some() || tensor.is_external || tensor.data_type <= 0 {
             let within = |error: Error| error.within(format!("the initializer `{}`", tensor.name));
             document.weights.push(read_weight(name, &tensor).map_err(within)?);
+            let proto::Tensor { name, doc_string, metadata_props, .. } = tensor;
+            let notes = proto::Tensor { doc_string, metadata_props, ..Default::default() };
+            document.metadata.keep(&format!("tensor.{name}"), pack(&notes));
         } else {
             let ty = Type::new(DType::Opaque, [tensor.encoded_len() as i64]);
             carry(document, name, ty, proto::Graph { initializer: vec![tensor], ..Default::default() });

@@ -15,7 +15,8 @@ pub fn inline_functions(model: &mut Model) -> Result<()> {
     let functions = take(&mut model.functions);
     for import in functions.iter().flat_map(|function| &function.opset_import) {
         if model.opset_import.iter().all(|own| own.domain != import.domain) {
-            model.opset_import.push(import.clone());
+            // The standard domain has two names, and the model's own version of it must come last.
+            model.opset_import.insert(0, import.clone());
         }
     }
     let functions: FxHashMap<_, _> = functions.iter().map(|f| ([&f.domain, &f.name, &f.overload], f)).collect();
@@ -86,6 +87,11 @@ impl<'a> Call<'a> {
     }
 
     fn apply(&self, graph: &mut Graph) {
+        // What a function names `n` may have another size at each call.
+        let infos = graph.input.iter_mut().chain(&mut graph.output).chain(&mut graph.value_info);
+        let shapes = infos.filter_map(|info| info.ty.as_mut()?.tensor.as_mut()?.shape.as_mut());
+        shapes.flat_map(|shape| &mut shape.dim).for_each(|dim| dim.dim_param.clear());
+
         let infos = graph.input.iter_mut().chain(&mut graph.output).chain(&mut graph.value_info);
         let sparse = graph.sparse_initializer.iter_mut().map(|sparse| &mut sparse.values);
         let weights = graph.initializer.iter_mut().chain(sparse).map(|tensor| &mut tensor.name);

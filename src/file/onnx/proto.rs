@@ -209,11 +209,15 @@ pub struct Tensor {
     pub double_data: Vec<Bytes>,
     #[prost(uint64, repeated, tag = "11")]
     pub uint64_data: Vec<u64>,
+    #[prost(string, tag = "12")]
+    pub doc_string: String,
     #[prost(message, repeated, tag = "13")]
     pub external_data: Vec<Entry>,
     /// `data_location`, of which 1 means external.
     #[prost(bool, tag = "14")]
     pub is_external: bool,
+    #[prost(message, repeated, tag = "16")]
+    pub metadata_props: Vec<Entry>,
 }
 
 impl Tensor {
