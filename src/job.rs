@@ -1,5 +1,6 @@
 //! From what the user asks for to a graph, settings and a pipeline that are ready to run.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -26,11 +27,14 @@ pub fn optimize(graph: &Graph, settings: &Settings) -> Result<Outcome> {
     aims.manager(&registry, settings).run(graph, &pipeline).map_err(|failure| failure.error)
 }
 
+/// The names of the dimensions of some graphs.
+pub type Names = BTreeSet<String>;
+
 /// What memory is counted under.
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Assumptions")]
 pub struct Assumptions {
-    /// The size to plan for, for a named dimension
+    /// The size to plan for, for a named dimension; repeat it for others
     #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
     pub dims: Vec<(String, u64)>,
     /// Pin the inputs to those sizes, so that the graph is no longer dynamic and more of it folds
@@ -93,27 +97,46 @@ impl Assumptions {
 
     /// Reads a graph at these sizes. It is not yet known to have sizes, or to be sound.
     pub fn read(&self, path: &Path) -> Result<GraphFile> {
+        let mut names = Names::new();
+        let file = self.read_among(path, &mut names)?;
+        self.require_dims(&names).map_err(|error| error.within(path.display())).map(|()| file)
+    }
+
+    /// Likewise for one of several graphs, which takes only the sizes that it has dimensions for.
+    ///
+    /// It adds those to `names`, for [`require_dims`](Self::require_dims).
+    pub fn read_among(&self, path: &Path, names: &mut Names) -> Result<GraphFile> {
         Format::of(path)?;
-        self.parse(path, &read_bytes(path)?)
+        self.parse_among(path, &read_bytes(path)?, names)
     }
 
     /// Likewise, from the bytes that were at `path`.
-    pub fn parse(&self, path: &Path, bytes: &Bytes) -> Result<GraphFile> {
-        let sizes: Sizes = self.dims.iter().cloned().collect();
+    pub fn parse_among(&self, path: &Path, bytes: &Bytes, names: &mut Names) -> Result<GraphFile> {
+        let mut sizes: Sizes = self.dims.iter().cloned().collect();
         let mut file = GraphFile::from_bytes(path, bytes, &sizes)?;
         if !sizes.is_empty() {
-            let (plain, bounded) = file.graph.dimension_names();
-            // The flags that froze a graph also serve to read it again, beside its original.
-            let is_unknown = |name: &&String| !plain.contains(*name) && !bounded.contains(*name);
-            if let Some(name) = sizes.keys().find(is_unknown).filter(|_| !(self.freeze && plain.is_empty())) {
-                let error = Error::unknown("dimension", name, plain.iter().chain(&bounded).map(String::as_str));
-                return Err(error.within(path.display()));
+            let (mut own, bounded) = file.graph.dimension_names();
+            own.extend(bounded);
+            if sizes.keys().any(|name| !own.contains(name)) {
+                sizes.retain(|name, _| own.contains(name));
+                drop(file);
+                file = GraphFile::from_bytes(path, bytes, &sizes)?;
             }
+            names.extend(own);
         }
         if self.freeze {
             file.freeze().map_err(|error| error.within(path.display()))?;
         }
         Ok(file)
+    }
+
+    /// Checks that each size is for a dimension that some graph has.
+    pub fn require_dims(&self, names: &Names) -> Result<()> {
+        match self.dims.iter().find(|(name, _)| !names.contains(name)) {
+            Some((name, _)) if names.is_empty() => bail!("unknown dimension `{name}`: every size is fixed"),
+            Some((name, _)) => Err(Error::unknown("dimension", name, names.iter().map(String::as_str))),
+            None => Ok(()),
+        }
     }
 
     /// Makes sure that passes and analyses can run on a graph that was read from `path`.

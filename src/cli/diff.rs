@@ -9,8 +9,8 @@ use super::output::{json, print};
 use super::{Answer, Stop, colour};
 use crate::GraphFile;
 use crate::file::text::Text;
-use crate::file::{Format, read_bytes};
-use crate::job::Assumptions;
+use crate::file::{Format, Kind, read_bytes};
+use crate::job::{Assumptions, Names};
 use crate::report::Report;
 
 #[derive(Args)]
@@ -48,7 +48,8 @@ enum Side {
 
 impl Diff {
     pub(super) fn run(self) -> Result<Answer, Stop> {
-        let (old, new) = (self.read(&self.old)?, self.read(&self.new)?);
+        let mut names = Names::new();
+        let (old, new) = (self.read(&self.old, &mut names)?, self.read(&self.new, &mut names)?);
         let Assumptions { dims, freeze, target, keep_inputs, align } = &self.assumptions;
         if let (Side::Report(_), Side::Report(_)) = (&old, &new)
             && (!dims.is_empty() || *freeze || target.is_some() || *keep_inputs || align.is_some())
@@ -56,6 +57,7 @@ impl Diff {
             let error = Error::new("assumptions cannot change reports that are already made");
             return Err(error.with_help("give them to `report` or `opt`, or compare the graphs").into());
         }
+        self.assumptions.require_dims(&names)?;
         let diff =
             crate::diff::Diff::new(&self.report(old, &self.old)?, &self.report(new, &self.new)?, self.fail_above);
         print(&match self.format {
@@ -66,14 +68,16 @@ impl Diff {
         Ok(diff.passed().into())
     }
 
-    fn read(&self, path: &Path) -> Result<Side> {
+    fn read(&self, path: &Path, names: &mut Names) -> Result<Side> {
         let (format, bytes) = (Format::of(path)?, read_bytes(path)?);
-        let is_report =
-            |text: &Text| text.looks_like_json() && text.has(&["before".into(), "peak_memory_usage".into()]);
         let text = (format != Some(Format::Onnx)).then(|| Text::decode(path, &bytes).ok()).flatten();
-        match text.filter(is_report) {
-            Some(text) => text.parse(Format::Json).map(Side::Report),
-            None => self.assumptions.parse(path, &bytes).map(|file| Side::Graph(file.into())),
+        let has_figures = |text: &Text| text.has(&["before".into(), "peak_memory_usage".into()]);
+        match text.filter(Text::looks_like_json).and_then(|text| Some((Kind::of(&text)?, text))) {
+            Some((Kind::REPORT, text)) if has_figures(&text) => text.parse(Format::Json).map(Side::Report),
+            Some((Kind::GRAPH | Kind::REPORT, _)) | None => {
+                self.assumptions.parse_among(path, &bytes, names).map(|file| Side::Graph(file.into()))
+            }
+            Some((other, text)) => Err(other.refuse(&text, "a graph or a report of `report` or `opt`")),
         }
     }
 

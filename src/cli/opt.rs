@@ -62,7 +62,7 @@ pub struct Opt {
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 enum Checking {
-    /// By proof alone, which fails where a pass changes the arithmetic
+    /// By proof, where no pass changes the arithmetic; the report says if one did
     #[default]
     Static,
     /// Also by running both graphs

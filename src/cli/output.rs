@@ -28,7 +28,7 @@ pub enum ReportForm {
     /// One screen
     #[default]
     Text,
-    /// Every figure, for programs and for `lowtide diff`
+    /// Every figure, for programs
     Json,
     /// A comment for a pull request
     Markdown,
@@ -66,7 +66,7 @@ pub struct ReportFile {
 impl ReportFile {
     pub fn parse(text: &str) -> Result<Self> {
         let path = PathBuf::from(text);
-        let form = match path.extension().and_then(|extension| extension.to_str()) {
+        let form = match path.extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
             Some("txt") => ReportForm::Text,
             Some("json") => ReportForm::Json,
             Some("md") => ReportForm::Markdown,

@@ -52,7 +52,7 @@ impl Pool {
         let analyses = Analyses::new(&graph, &settings);
         let budget = settings.goal(analyses.get::<Timeline>().peak(), 0.0).bytes;
         let caps: Vec<_> = self.caps.iter().map(|&cap| cap as usize).collect();
-        let arena = graph.arena().map_or(0, |arena| arena.bytes);
+        let arena = graph.arena().map(|arena| arena.bytes);
         let comparison = Comparison::new(&Traffic::of(&analyses), self.runs, &caps, arena, budget);
         let name = title_of(graph.name());
         print(&match self.format {

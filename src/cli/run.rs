@@ -156,6 +156,10 @@ impl Run {
         let file = self.assumptions.read(&self.file)?;
         self.written()
             .try_for_each(|path| file.require_spared(path).and_then(|()| self.values.require_spared(path)))?;
+        if let Some(path) = &self.outputs {
+            let is_npz = path.extension().is_none_or(|extension| extension.eq_ignore_ascii_case("npz"));
+            ensure!(is_npz, "cannot write {}: --outputs writes an .npz file", path.display());
+        }
         let given = self.values.read(&file.graph)?;
         let executor =
             Executor::new(&file.graph, &given, &options).map_err(|error| error.within(self.file.display()))?;

@@ -13,7 +13,7 @@ use crate::run::{Arrays, Reference, read_arrays};
 #[derive(Args)]
 #[command(next_help_heading = "Values to run on")]
 pub struct Values {
-    /// Inputs by name, as .npz or safetensors. Their shapes set the sizes
+    /// Inputs by name, as .npz or safetensors. Their shapes set the sizes to run at
     #[arg(long, value_name = "IN.npz")]
     inputs: Option<PathBuf>,
     /// Weights by name, as safetensors or .npz, in place of the graph's own; repeat it for shards

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 use lowtide_core::check::{Results, check_storage, prove_same, same_interface};
+use lowtide_core::ir::Graph;
 
 use super::output::{Form, json, note, print};
 use super::values::Numeric;
 use super::{Answer, Stop, colour};
-use crate::job::Assumptions;
+use crate::job::{Assumptions, Names};
 use crate::report::{Check, VERSION};
 
 #[derive(Args)]
@@ -35,8 +36,17 @@ pub struct Verify {
 
 impl Verify {
     pub(super) fn run(self) -> Result<Answer, Stop> {
-        let (before, after) = (self.assumptions.read(&self.before)?, self.assumptions.read(&self.after)?);
+        let mut names = Names::new();
+        let mut before = self.assumptions.read_among(&self.before, &mut names)?;
+        let after = self.assumptions.read_among(&self.after, &mut names)?;
+        self.assumptions.require_dims(&names)?;
         after.require_sizes()?;
+        // The plan is tested at the sizes that it was made for, as its arena holds at no others.
+        let sizes = before.graph.sizes().clone().into_iter().chain(after.graph.sizes().clone()).collect();
+        before.graph.edit().set_sizes(&sizes);
+        if is_dynamic(&before.graph) && !is_dynamic(&after.graph) {
+            note("to compare a frozen graph with its original, give the --freeze and --dim that made it");
+        }
         after.notes.iter().for_each(|text| note(text));
         let storage = check_storage(&after.graph, &self.assumptions.settings());
         let reference = self.test.reference(&before.graph, &self.before, self.numeric, "--numeric")?;
@@ -56,4 +66,8 @@ impl Verify {
         })?;
         Ok((storage.is_ok() && matches!(results, Ok(Results::Proved | Results::Tested { .. }))).into())
     }
+}
+
+fn is_dynamic(graph: &Graph) -> bool {
+    graph.inputs().iter().any(|&input| graph.type_of(input).shape.iter().any(|dim| dim.fixed().is_none()))
 }

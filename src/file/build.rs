@@ -129,8 +129,9 @@ impl<'a> Builder<'a, '_> {
 
         let types = entry.types.as_deref().unwrap_or_default();
         if entry.types.is_some() && types.len() != entry.outputs.len() {
-            let error = Error::new(format!("there are {} types for {} outputs", types.len(), entry.outputs.len()));
-            return Err(error).at(route!["types"]);
+            let error = Error::new(format!("`types` has {}, but `out` has {}", types.len(), entry.outputs.len()));
+            return Err(error.with_help("give one type for each output, and \"\" for an omitted one"))
+                .at(route!["types"]);
         }
         let output =
             |(index, name): (usize, &String)| Output::from((name, types.get(index).and_then(|ty| ty.0.clone())));

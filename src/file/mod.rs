@@ -8,6 +8,7 @@ mod dump;
 mod exchange;
 mod freeze;
 mod hints;
+mod kind;
 mod limits;
 mod mapping;
 mod onnx;
@@ -26,6 +27,7 @@ pub(crate) use document::{Map, serialize_cost};
 pub(crate) use draft::{require_distinct, require_writable, resolved, write_whole};
 pub(crate) use exchange::Exchange;
 pub(crate) use hints::UNREAD;
+pub(crate) use kind::Kind;
 use lowtide_core::ir::{Graph, Sizes};
 use lowtide_core::{Error, Result, ensure};
 use text::Text;
@@ -112,7 +114,7 @@ impl GraphFile {
         let format = format.unwrap_or(if text.looks_like_json() { Format::Json } else { Format::Ron });
         limits::require_nodes_in_text(text.as_str()).map_err(|error| text.blame(&[], &error))?;
         let blame = |_: &Document, fault: Fault| text.blame(&fault.path, &fault.error);
-        Self::from_document(path, &mut text.parse(format)?, format, sizes, blame)
+        Self::from_document(path, &mut Kind::GRAPH.parse(&text, format)?, format, sizes, blame)
     }
 
     fn from_onnx(path: &Path, bytes: &Bytes, sizes: &Sizes) -> Result<Self> {

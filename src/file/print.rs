@@ -89,14 +89,21 @@ impl Printer {
 
     fn inline(&self, value: &impl Serialize) -> Result<String> {
         if !self.is_json {
-            return ron_options()
-                .to_string_pretty(value, ron::ser::PrettyConfig::new().depth_limit(0))
-                .map_err(Error::new);
+            let text = ron_options().to_string_pretty(value, ron::ser::PrettyConfig::new().depth_limit(0));
+            return text.map(with_plain_apostrophes).map_err(Error::new);
         }
         let mut bytes = Vec::new();
         value.serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, Spaced)).map_err(Error::new)?;
         String::from_utf8(bytes).map_err(Error::new)
     }
+}
+
+/// ron escapes apostrophes, which it need not, and names such as `x'` are common.
+fn with_plain_apostrophes(text: String) -> String {
+    if !text.contains('\'') {
+        return text;
+    }
+    text.split(r"\\").map(|part| part.replace(r"\'", "'")).collect::<Vec<_>>().join(r"\\")
 }
 
 /// JSON on one line, with a space after each comma and colon.

@@ -130,7 +130,13 @@ impl<'a> Text<'a> {
                     self.point(self.token_at(at), &Error::unknown("field", found, expected.iter().copied()))
                 }
                 ron::Error::ExceededRecursionLimit => self.point(self.token_at(at), &too_deep()),
-                cause => self.point_at_token(at, &cause.to_string()),
+                ron::Error::MissingStructField { field, .. } => {
+                    self.point_at_token(at, &format!("missing field `{field}`"))
+                }
+                ron::Error::SuggestRawIdentifier(name) => {
+                    self.point_at_token(at, &format!("`{name}` is no name of a field\nhelp: words are joined by `_`"))
+                }
+                cause => self.point_at_token(at, &cause.to_string().replacen("Expected", "expected", 1)),
             }
         })?;
         self.refuse_bare_words().map(|()| parsed)

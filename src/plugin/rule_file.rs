@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::{DefaultValue, Manifest};
 use crate::file::text::{Segment, Text};
-use crate::file::{Format, Map, read_bytes};
+use crate::file::{Format, Kind, Map, read_bytes};
 
 /// The option that names rules to leave out.
 const SKIP: &str = "skip";
@@ -46,7 +46,8 @@ impl RuleFile {
 
     pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self> {
         let text = Text::decode(path, bytes)?;
-        let Document { about, before, after, options, groups, rules: texts, .. } = text.parse(Format::Ron)?;
+        let Document { about, before, after, options, groups, rules: texts, .. } =
+            Kind::RULES.parse(&text, Format::Ron)?;
         let manifest = Manifest { about, before, after, options };
         let rules = Rules::new(&texts, &groups.0, &manifest.defaults()).map_err(
             |RuleFault { rule, field, item, error, .. }| {

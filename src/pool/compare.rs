@@ -18,7 +18,8 @@ const ENOUGH_REUSE: f64 = 0.9;
 pub(crate) struct Comparison {
     version: u32,
     runs: u32,
-    arena_bytes: u64,
+    /// `None` for a target that places the values itself.
+    arena_bytes: Option<u64>,
     budget_bytes: Option<u64>,
     /// Whether the recommended pool is within the budget, if there is one.
     pub fits: bool,
@@ -29,7 +30,13 @@ pub(crate) struct Comparison {
 
 impl Comparison {
     /// With no `caps`, it chooses some.
-    pub fn new(traffic: &Traffic, runs: u32, caps: &[usize], arena_bytes: u64, budget_bytes: Option<u64>) -> Self {
+    pub fn new(
+        traffic: &Traffic,
+        runs: u32,
+        caps: &[usize],
+        arena_bytes: Option<u64>,
+        budget_bytes: Option<u64>,
+    ) -> Self {
         let pool = |max_size_bytes, eviction_policy, adaptive_strategy| {
             traffic.replay(PoolConfig { max_size_bytes, eviction_policy, adaptive_strategy }, runs)
         };
@@ -74,14 +81,16 @@ impl Comparison {
     pub fn to_text(&self) -> String {
         let mut table = Table::new("<<>>>>>");
         table.row(["policy", "strategy", "cap", "footprint", "hits", "bytes reused", "evictions"]);
-        table.row(["(arena)", "", "", &format_bytes(self.arena_bytes)]);
+        if let Some(bytes) = self.arena_bytes {
+            table.row(["(arena)", "", "", &format_bytes(bytes)]);
+        }
         table.row(["(no cap)".into(), String::new(), String::new()].into_iter().chain(figures(&self.uncapped)));
-        for &(policy, _) in MemoryEvictionPolicy::NAMED {
+        for &(policy, name) in MemoryEvictionPolicy::NAMED {
             let best = |&(strategy, _)| self.best(|p| (p.eviction_policy, p.adaptive_strategy) == (policy, strategy));
             for pool in AdaptiveStrategy::NAMED.iter().filter_map(best) {
                 let cap = format_bytes(pool.max_size_bytes as u64);
                 table.row(
-                    [format!("{policy:?}"), format!("{:?}", pool.adaptive_strategy), cap]
+                    [name.into(), name_of(pool.adaptive_strategy, AdaptiveStrategy::NAMED).into(), cap]
                         .into_iter()
                         .chain(figures(pool)),
                 );
@@ -98,10 +107,11 @@ impl Comparison {
             None if pool.reused_bytes < self.enough_reuse() => "The pool that reuses most".into(),
             None => format!("The smallest pool with {}% of the reuse that is possible", ENOUGH_REUSE * 100.0),
         };
+        let ratio = |arena: u64| format!(", {:.2} times the arena", pool.peak_footprint_bytes as f64 / arena as f64);
         format!(
-            "  {why} holds {}, {:.2} times the arena. Use:\n    --allocator pool --cap {} --policy {} --strategy {}\n",
+            "  {why} holds {}{}. Use:\n    --allocator pool --cap {} --policy {} --strategy {}\n",
             format_bytes(pool.peak_footprint_bytes as u64),
-            pool.peak_footprint_bytes as f64 / self.arena_bytes.max(1) as f64,
+            self.arena_bytes.filter(|&arena| arena > 0).map(ratio).unwrap_or_default(),
             pool.max_size_bytes,
             name_of(pool.eviction_policy, MemoryEvictionPolicy::NAMED),
             name_of(pool.adaptive_strategy, AdaptiveStrategy::NAMED),

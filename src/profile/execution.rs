@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{GraphIdentity, Measurement};
 use crate::file::Format;
+use crate::file::Kind;
 use crate::file::text::{Text, VERSION};
 
 /// What runs of a graph came to. Nodes are numbered in their order, and tensors as [`Graph::values`] lists them.
@@ -239,8 +240,6 @@ impl ExecutionProfile {
 
     /// Reads the bytes that were at `path`.
     pub(crate) fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self> {
-        Text::decode(path, bytes)?
-            .parse(Format::Json)
-            .map_err(|error| error.within("this is not an execution profile that can be read"))
+        Kind::PROFILE.parse(&Text::decode(path, bytes)?, Format::Json)
     }
 }

@@ -82,11 +82,19 @@ impl Curve {
         point.bytes() as f64 / self.report.before.peak_memory_usage.max(1) as f64
     }
 
+    /// That of the graph as it was given, unless a plan with other nodes has gone below it.
+    pub fn lower_bound(&self) -> Option<u64> {
+        Some(self.report.before.peak_lower_bound)
+            .filter(|&bound| self.points.iter().all(|point| point.peak_memory_usage >= bound))
+    }
+
     fn gist(&self) -> String {
         let before = &self.report.before;
-        let (peak, bound) = (format_bytes(before.peak_memory_usage), format_bytes(before.peak_lower_bound));
+        let peak = format_bytes(before.peak_memory_usage);
+        let bound =
+            self.lower_bound().map(|bytes| format!(", lower bound {}", format_bytes(bytes))).unwrap_or_default();
         let estimated = if before.cost_is_estimated { " (estimated, in FLOPs)" } else { "" };
-        format!("peak {peak} before, lower bound {bound}, cost {}{estimated}", cost_text(before.cost))
+        format!("peak {peak} before{bound}, cost {}{estimated}", cost_text(before.cost))
     }
 
     fn rows(&self) -> Vec<[String; 6]> {

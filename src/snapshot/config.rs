@@ -38,7 +38,7 @@ pub struct Case {
     dims: Map<u64>,
     /// The `dims` of the folders around a graph, which it need not have.
     #[serde(skip)]
-    pub shared_dims: Sizes,
+    shared_dims: Sizes,
     #[serde(deserialize_with = "target")]
     target: Option<&'static Target>,
     keep_inputs: Option<bool>,
@@ -102,6 +102,13 @@ impl Case {
         }
     }
 
+    /// What to read a graph with: these assumptions, and the sizes of the folders around it.
+    pub fn reading(&self) -> Assumptions {
+        let (mut assumptions, _) = self.job();
+        assumptions.dims.splice(..0, self.shared_dims.clone());
+        assumptions
+    }
+
     pub fn job(&self) -> (Assumptions, Aims) {
         let Self { passes, skip, budget, max_overhead, effort, dims, target, keep_inputs, align, .. } = self.clone();
         let assumptions = Assumptions {
@@ -127,7 +134,7 @@ impl Config {
     pub fn read(folder: &Path, inherited: Case) -> Result<Self> {
         let path = folder.join(CONFIG_FILE);
         if !path.exists() {
-            return Ok(Self { shared: inherited, graphs: Map::default() });
+            return Ok(Self { shared: Case::default().over(inherited), graphs: Map::default() });
         }
         let bytes = read_bytes(&path)?;
         let text = Text::decode(&path, &bytes)?;

@@ -6,12 +6,13 @@ mod store;
 use std::path::{Path, PathBuf};
 
 use config::{CONFIG_FILE, Case, Config};
-use lowtide_core::ir::Sizes;
 use lowtide_core::pass::{Pipeline, Registry};
 use lowtide_core::{Error, Result, Settings};
 pub(crate) use store::{Slot, Store, normalized};
 
-use crate::job::Aims;
+use crate::file::text::Text;
+use crate::file::{Kind, read_bytes};
+use crate::job::{Aims, Assumptions, Names};
 use crate::report::Report;
 use crate::{Format, GraphFile, to_text};
 
@@ -74,10 +75,12 @@ pub(crate) struct Subject {
 pub(crate) fn find_graphs(folder: &Path, excluded: &[PathBuf]) -> Result<Vec<Subject>> {
     let excluded: Vec<_> = excluded.iter().filter_map(|path| path.canonicalize().ok()).collect();
     let (mut subjects, mut folders) = (Vec::new(), vec![(folder.to_owned(), String::new(), Case::default())]);
+    let mut sized_folders = Vec::new();
     while let Some((folder, prefix, inherited)) = folders.pop() {
         let unreadable = |error| Error::new(error).within(format!("cannot read {}", folder.display()));
         let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(unreadable)?;
         let config = Config::read(&folder, inherited)?;
+        sized_folders.push((folder.clone(), config.shared.job().0));
         for entry in entries {
             let (path, file_name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
             if file_name.starts_with('.') || path.canonicalize().is_ok_and(|path| excluded.contains(&path)) {
@@ -92,12 +95,31 @@ pub(crate) fn find_graphs(folder: &Path, excluded: &[PathBuf]) -> Result<Vec<Sub
         }
     }
     subjects.sort_by(|a, b| (&a.name, &a.path).cmp(&(&b.name, &b.path)));
+    sized_folders.iter().try_for_each(|(folder, assumptions)| require_dims(folder, assumptions, &subjects))?;
     match subjects.windows(2).find(|pair| pair[0].name == pair[1].name) {
         Some([a, b]) => {
             Err(Error::new(format!("{} and {} would share one snapshot", a.path.display(), b.path.display())))
         }
         _ => Ok(subjects),
     }
+}
+
+/// Checks that each of a folder's own `dims` is of some graph in or below it.
+fn require_dims(folder: &Path, assumptions: &Assumptions, subjects: &[Subject]) -> Result<()> {
+    let (mut names, mut verdict) = (Names::new(), Ok(()));
+    for subject in subjects.iter().filter(|subject| subject.path.starts_with(folder)) {
+        // A graph that cannot be read may have any dimension, and fails in its turn.
+        if assumptions.require_dims(&names).is_ok() || subject.read(&mut names).is_err() {
+            return Ok(());
+        }
+        verdict = assumptions.require_dims(&names);
+    }
+    verdict.map_err(|error| error.within(folder.join(CONFIG_FILE).display()))
+}
+
+fn with_more_help(error: Error, more: &str) -> Error {
+    let help = error.help().map_or(more.into(), |help| format!("{help}\n  {more}"));
+    error.with_help(help)
 }
 
 fn is_graph(path: &Path) -> bool {
@@ -116,29 +138,25 @@ pub(crate) struct Job<'a> {
 
 impl Subject {
     pub fn prepare<'a>(&'a self, registry: &'a Registry) -> Result<Job<'a>> {
-        let (mut assumptions, aims) = self.case.job();
+        let (assumptions, aims) = self.case.job();
         let settings = aims.settings(&assumptions);
         let pipeline = aims.pipeline(registry, settings.target).map_err(|error| error.within(self.path.display()))?;
-        assumptions.dims.splice(..0, self.shared_dims()?);
-        let mut file = assumptions.read(&self.path)?;
-        file.require_sizes().map_err(|error| {
-            let flags = error.help().unwrap_or_default();
-            let help =
-                format!("{flags}\n  for a snapshot, each goes into {CONFIG_FILE}, as in (dims: {{\"NAME\": N}})");
-            error.with_help(help)
-        })?;
+        let mut names = Names::new();
+        let mut file = self.read(&mut names)?;
+        assumptions.require_dims(&names).map_err(|error| error.within(self.path.display()))?;
+        let place = format!("for a snapshot, each goes into {CONFIG_FILE}, as in (dims: {{\"NAME\": N}})");
+        file.require_sizes().map_err(|error| with_more_help(error, &place))?;
         assumptions.admit(&mut file, &self.path)?;
         Ok(Job { subject: self, registry, aims, settings, pipeline, file })
     }
 
-    /// The folder's sizes for the dimensions that this graph has.
-    fn shared_dims(&self) -> Result<Sizes> {
-        let mut sizes = self.case.shared_dims.clone();
-        if !sizes.is_empty() {
-            let (plain, bounded) = GraphFile::read(&self.path, &Sizes::new())?.graph.dimension_names();
-            sizes.retain(|name, _| plain.contains(name) || bounded.contains(name));
-        }
-        Ok(sizes)
+    fn read(&self, names: &mut Names) -> Result<GraphFile> {
+        const STRAY: &str = "each .ron, .json and .onnx file is taken for a graph; move any other out of the folder";
+        self.case.reading().read_among(&self.path, names).map_err(|error| {
+            let bytes = read_bytes(&self.path).unwrap_or_default();
+            let is_stray = Text::decode(&self.path, &bytes).is_ok_and(|text| Kind::of(&text) != Some(Kind::GRAPH));
+            if is_stray { with_more_help(error, STRAY) } else { error }
+        })
     }
 }
 

@@ -47,6 +47,9 @@ fn faults_in_a_graph_are_shown_where_they_are() {
     refused("f32[4, 8]", "f23[4, 8]", "2:", &["f23"]);
     refused("Graph(", "Graph(version: 2, novelty: 1,", "1:", &["version 2"]);
     refused(r#""axis""#, r#""axes""#, "5:", &["did you mean `axis`?"]);
+    refused(r#"outputs: ["y"],"#, "", "8:1", &["missing field `outputs`"]);
+    refused("attrs", "may-overwrite", "5:53", &["joined by `_`"]);
+    refused(r#"out: ["hidden"]"#, r#"out: ["hidden"], types: []"#, "4:", &["one type for each output"]);
     refused("Relu", "Rellu", "4:", &["did you mean `Relu`?"]);
 }
 
@@ -86,6 +89,38 @@ fn files_that_are_no_graphs_are_refused() {
     }
     Folder::new().run(&["report", "missing.ron"]).exits(2).says("cannot read missing.ron");
     Folder::new().write("g.ron", GOOD).run(&["opt", "g.ron", "-o", "no/out.ron"]).exits(2).says("no/out.ron");
+}
+
+#[test]
+fn a_file_in_the_place_of_another_is_called_what_it_is() {
+    let folder = Folder::new();
+    folder.write("g.ron", GOOD).write("b.csv", "id,lower,upper,size\na,0,1,8\n");
+    let commands: [&[&str]; 7] = [
+        &["run", "g.ron", "--profile", "profile.json", "--trace", "trace.json"],
+        &["sweep", "g.ron", "--points=2"],
+        &["pool", "g.ron"],
+        &["diff", "g.ron", "g.ron"],
+        &["verify", "g.ron", "g.ron"],
+        &["place", "b.csv"],
+        &["opt", "g.ron"],
+    ];
+    for command in commands {
+        folder.write("a.json", folder.run(&[command, &["--format=json"]].concat()).exits(0).stdout);
+        let name = format!("`{}`, not a", command[0]);
+        folder.run(&["report", "a.json"]).exits(2).says("a.json: this is a report of").says(&name);
+        folder.run(&["opt", "g.ron", "--profile", "a.json"]).exits(2).says(&name).says("not a profile");
+        if command[0] != "opt" {
+            folder.run(&["diff", "a.json", "g.ron"]).exits(2).says(&name).says("not a graph or a report");
+        }
+    }
+    folder.write("rules.ron", r#"Rules(before: "cse", rules: [])"#);
+    for (file, kind) in
+        [("profile.json", "is a profile"), ("trace.json", "is a trace"), ("rules.ron", "is a rule file")]
+    {
+        folder.run(&["report", file]).exits(2).says(kind);
+    }
+    folder.run(&["test-rules", "g.ron"]).exits(2).says("this is a graph, not a rule file");
+    folder.run(&["run", "g.ron", "--outputs", "out.safetensors"]).exits(2).says("writes an .npz");
 }
 
 #[test]

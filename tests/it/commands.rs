@@ -108,6 +108,44 @@ fn a_dynamic_graph_stays_dynamic_and_its_arena_holds_at_one_size() {
 }
 
 #[test]
+fn two_graphs_are_compared_at_the_sizes_that_either_has() {
+    let text =
+        r#"(inputs: [(name: "x", type: "f32[n]")], nodes: [(op: "Exp", in: ["x"], out: ["y"])], outputs: ["y"])"#;
+    let folder = Folder::new();
+    folder.write("g.ron", text).run(&["opt", "g.ron", "--dim=n=8", "-o", "planned.ron"]).exits(0);
+    folder.run(&["verify", "g.ron", "planned.ron", "--numeric"]).exits(0).says("tested");
+    // At the original's size, which has no elements, nothing would tell these two apart.
+    folder.write("empty.ron", text.replace("(inputs", r#"(dims: {"n": 0}, inputs"#));
+    folder.write("other.ron", folder.read("planned.ron").replace("Exp", "Neg"));
+    folder.run(&["verify", "empty.ron", "other.ron", "--numeric"]).exits(1).says("NOT the same");
+
+    folder.run(&["opt", "g.ron", "--dim=n=8", "--freeze", "-o", "frozen.ron"]).exits(0);
+    folder.run(&["verify", "g.ron", "frozen.ron", "--dim=n=8"]).exits(1).says("give the --freeze");
+    let diff = folder.run(&["diff", "g.ron", "frozen.ron", "--dim=n=8", "--format=json"]).exits(0).json();
+    assert_eq!(diff["arena_bytes"]["new"], 32);
+    for command in ["diff", "verify"] {
+        folder.run(&[command, "planned.ron", "frozen.ron", "--dim=m=8"]).exits(2).says("unknown dimension `m`");
+    }
+}
+
+#[test]
+fn apostrophes_are_written_as_they_are_typed() {
+    let names = r#"["x'", "x\\'", "x\\\\'\""]"#;
+    let text = format!(r#"(nodes: [(op: "a.B", out: {names}, types: ["u8[]", "u8[]", "u8[]"])], outputs: {names})"#);
+    Folder::new().run_with_input(&["opt", "-", "-p", "", "-o", "-"], &text).exits(0).says(&format!("outputs: {names}"));
+}
+
+#[test]
+fn figures_that_do_not_apply_are_left_out() {
+    let folder = Folder::new();
+    let pool = tour(&folder, "pool", &["--target=onnxruntime"]).exits(0).stdout;
+    assert!(!pool.contains("arena"), "{pool}");
+    let has_bound =
+        |passes| tour(&folder, "sweep", &["--points=2", "-p", passes]).exits(0).stdout.contains("lower bound");
+    assert_eq!(["schedule", "dce,cse,chunk"].map(has_bound), [true, false]);
+}
+
+#[test]
 fn debugging_flags_show_what_the_passes_do() {
     let folder = Folder::new();
     let stderr = |flags: &[&str]| tour(&folder, "opt", &[&["-p", "dce,dce,cse"], flags].concat()).exits(0).stderr;

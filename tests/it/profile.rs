@@ -117,7 +117,7 @@ fn a_profile_of_another_graph_is_refused() {
     folder.run(&["opt", "g.ron", "--profile", "p.json"]).exits(0).says("the costs of 4 nodes are measured");
     folder.run(&["opt", "other.ron", "--profile", "p.json"]).exits(2).says("belongs to another graph");
     folder.run(&["opt", "g.ron", "--profile", "p.json", "--dim", "n=8"]).exits(2).says("measured at n=64, not 8");
-    folder.run(&["opt", "g.ron", "--profile", "g.ron"]).exits(2).says("not an execution profile");
+    folder.run(&["opt", "g.ron", "--profile", "g.ron"]).exits(2).says("this is a graph, not a profile");
     let [mut own, other] = ["p.json", "q.json"].map(|name| ExecutionProfile::from_json(&folder.read(name)).unwrap());
     assert!(own.merge(&other).is_err());
 }

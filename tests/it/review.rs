@@ -110,6 +110,25 @@ fn a_bad_graph_keeps_its_snapshot_and_does_not_hide_the_others() {
 }
 
 #[test]
+fn a_size_for_a_folder_must_be_of_some_graph_in_it() {
+    let folder = Folder::new();
+    folder.write("graphs/a.ron", block(false, "256")).write("graphs/deep/b.ron", block(false, "batch"));
+    folder.write("graphs/fixed/c.ron", block(false, "256"));
+    snapshot(folder.write("graphs/lowtide.ron", r#"(dims: {"batch": 8})"#), &["--update"]).exits(0);
+    assert!(!folder.read("graphs/snapshots/a.ron.snap").contains("batch"));
+    folder.write("graphs/deep/lowtide.ron", r#"(dims: {"bacth": 2})"#);
+    snapshot(&folder, &["--update"]).exits(2).says("lowtide.ron: unknown dimension `bacth`").says("mean `batch`?");
+}
+
+#[test]
+fn a_file_that_is_no_graph_is_to_be_moved_out() {
+    let folder = Folder::new();
+    folder.write("graphs/a.ron", block(false, "256").replace("Relu", "Rellu"));
+    assert!(!snapshot(&folder, &[]).exits(2).stderr.contains("out of the folder"));
+    snapshot(folder.write("graphs/config.json", r#"{"layers": 2}"#), &[]).exits(2).says("out of the folder");
+}
+
+#[test]
 fn one_node_in_two_thousand_changes_a_handful_of_lines() {
     let deep = |changed_op: &str| {
         let layer = |n: usize| {

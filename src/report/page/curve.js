@@ -21,8 +21,10 @@ function curveSection({ measure, points, peakBefore, lowerBound }) {
     }
     [pen.strokeStyle, pen.lineWidth] = [theme.colour("after"), 1.5];
     pen.stroke(stairs);
-    plot.rule(pen, { x: lowerBound }, "muted", [2, 3]);
-    plot.label(pen, `lower bound ${formatBytes(lowerBound)}`, "muted", [[plot.toX(lowerBound), plot.top + 8]]);
+    if (lowerBound !== null) {
+      plot.rule(pen, { x: lowerBound }, "muted", [2, 3]);
+      plot.label(pen, `lower bound ${formatBytes(lowerBound)}`, "muted", [[plot.toX(lowerBound), plot.top + 8]]);
+    }
     plot.dot(pen, peakBefore, 0, "before");
     plot.label(pen, `before ${formatBytes(peakBefore)}`, "before-ink", [[plot.toX(peakBefore), plot.toY(0) - 16]]);
     points.forEach((point) => plot.dot(pen, point.bytes, heightOf(point), "after"));

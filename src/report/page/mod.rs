@@ -69,7 +69,7 @@ impl Page {
                 measure: curve.measure(),
                 points: curve.points.iter().map(point).collect(),
                 peak_before: report.before.peak_memory_usage,
-                lower_bound: report.before.peak_lower_bound,
+                lower_bound: curve.lower_bound(),
             }),
             Section::list("Notes", report.caveats()),
             Section::list("Checked", report.check.iter().map(|check| &check.summary)),

@@ -15,7 +15,7 @@ pub enum Section {
     /// Memory over time, the arena and the buffers, linked to each other.
     Memory { plans: Vec<Plan>, budget: Option<u64>, lower_bound: u64 },
     /// Extra cost against memory, as a plot and a table. Each point has `bytes`, `extra` in percent, and `flags`.
-    Curve { measure: &'static str, points: Vec<Value>, peak_before: u64, lower_bound: u64 },
+    Curve { measure: &'static str, points: Vec<Value>, peak_before: u64, lower_bound: Option<u64> },
     /// A sortable table. Each row is an array with a value for each column.
     Table { title: &'static str, columns: Vec<Column>, rows: Vec<Value> },
     /// Sentences, in which names stand between backticks.
