@@ -10,7 +10,10 @@ register_op! {
     OpDef::new("NonMaxSuppression", 2..=5, suppression_rule)
         .attrs(&[("center_point_box", Int)])
         .flops(per_input::<50>)
-        .kernel(|site| Ok(in_floats(site, suppress)?.with_scratch(site, &Type::new(DType::U64, &site.input(0)?.shape[1..2])))),
+        .kernel(|site| {
+            require_floats(site, [1])?;
+            Ok(in_floats(site, suppress)?.with_scratch(site, &Type::new(DType::U64, &site.input(0)?.shape[1..2])))
+        }),
     OpDef::new("RoiAlign", 3..=3, align_rule)
         .attrs(&[
             ("coordinate_transformation_mode", Text),

@@ -41,8 +41,8 @@ const fn mixture(name: &'static str) -> OpDef {
 }
 
 register_op! {
-    skip_norm("com.microsoft.SkipLayerNormalization", 5).kernel(|site| in_floats(site, |call| skip(call, Centre::Mean))),
-    skip_norm("com.microsoft.SkipSimplifiedLayerNormalization", 4).kernel(|site| in_floats(site, |call| skip(call, Centre::Zero))),
+    skip_norm("com.microsoft.SkipLayerNormalization", 5).kernel(|site| of_floats(site, |call| skip(call, Centre::Mean))),
+    skip_norm("com.microsoft.SkipSimplifiedLayerNormalization", 4).kernel(|site| of_floats(site, |call| skip(call, Centre::Zero))),
     OpDef::new("com.microsoft.EmbedLayerNormalization", 1..=9, embed_rule)
         .attrs(&[("epsilon", Float), ("mask_index_type", Int)])
         .samples(&[2, 3, 4])

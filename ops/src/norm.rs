@@ -15,11 +15,11 @@ register_op! {
     norm("RMSNormalization", 2..=2, rms_rule).attrs(LAYER_ATTRS).axes(layer_axes).kernel(|site| by_layers(site, Centre::Zero)),
     // ONNX Runtime's name for the same, which it puts among the standard ops.
     norm("SimplifiedLayerNormalization", 2..=2, rms_rule).attrs(LAYER_ATTRS).axes(layer_axes).kernel(|site| by_layers(site, Centre::Zero)),
-    norm("InstanceNormalization", 3..=3, channel_rule).axes(by_batch).attrs(&[("epsilon", Float)]).kernel(|site| in_floats(site, by_groups)),
+    norm("InstanceNormalization", 3..=3, channel_rule).axes(by_batch).attrs(&[("epsilon", Float)]).kernel(|site| of_floats(site, by_groups)),
     norm("GroupNormalization", 3..=3, group_rule)
         .axes(by_batch)
         .attrs(&[("epsilon", Float), ("num_groups", Int), ("stash_type", Any)])
-        .kernel(|site| in_floats(site, by_groups)),
+        .kernel(|site| of_floats(site, by_groups)),
     norm("BatchNormalization", 5..=5, batch_rule)
         .axes(batch_axes)
         .attrs(&[("epsilon", Float), ("momentum", Float), ("spatial", Int), ("training_mode", Int)])
@@ -34,7 +34,7 @@ register_op! {
         .attrs(&[("alpha", Float), ("beta", Float), ("bias", Float), ("size", Int)])
         .axes(|site| untouched(site, 1, |axis| axis != 1))
         .flops(per_input::<20>)
-        .kernel(|site| in_floats(site, local_response)),
+        .kernel(|site| of_floats(site, local_response)),
 }
 
 fn layer_rule(site: &Site) -> Facts {
@@ -135,7 +135,7 @@ fn by_layers(site: &Site, centre: Centre) -> Result<Kernel> {
     // Scale and bias are nearly always one row, and are otherwise broadcast one row at a time.
     let row = Type::new(DType::F32, &x.shape[axis..]);
     let is_plain = site.inputs()[1..].iter().all(|ty| ty.shape == row.shape);
-    let kernel = in_floats(site, move |call| {
+    let kernel = of_floats(site, move |call| {
         let (shape, epsilon) = (call.shape(0), epsilon(call));
         let length = count(&shape[axis..]);
         let mut readers = [1, 2].map(|slot| call.operand(slot).map(|operand| operand.broadcast(&shape).reader()));
@@ -181,9 +181,9 @@ fn by_groups(call: &mut Call) -> Result<()> {
 fn batch_kernel(site: &Site) -> Result<Kernel> {
     ensure!(!site.has_output(3) && !site.has_output(4), "there is no kernel for `saved_mean` and `saved_var`");
     if site.flag("training_mode", false) || site.has_output(1) || site.has_output(2) {
-        return in_floats(site, by_batch_statistics);
+        return of_floats(site, by_batch_statistics);
     }
-    in_floats(site, |call| {
+    of_floats(site, |call| {
         let ((_, channels, plane), epsilon) = (batch_sizes(call)?, epsilon(call));
         let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|slot| call.elements::<f32>(slot));
         for (numbers, at) in call.output(0)?.chunks_mut(plane).zip((0..channels).cycle()) {

@@ -104,6 +104,7 @@ fn product_kernel(site: &Site) -> Result<Kernel> {
         let (wanted, Ok(ty)) = (Dim::from(each as i64) * packing.columns as i64, site.input(slot)) else { continue };
         ensure!(!site.differ(&ty.elements(), &wanted), "there is no kernel for {ty} in place of {wanted} elements");
     }
+    require_floats(site, [2, 5])?;
     let kernel = in_floats(site, move |call| packing.multiply(call))?;
     Ok(kernel.with_scratch(site, &piece(DType::F32, packing.depth * COLUMNS)))
 }

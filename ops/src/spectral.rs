@@ -10,7 +10,7 @@ register_op! {
     OpDef::new("STFT", 2..=4, stft_rule)
         .attrs(&[("onesided", Int)])
         .flops(|site| transform_flops(site, &frame_length(site).ok()?))
-        .kernel(|site| with_circle(site, frame_length(site)?, stft)),
+        .kernel(|site| require_floats(site, [2]).and_then(|()| with_circle(site, frame_length(site)?, stft))),
     OpDef::new("MelWeightMatrix", 5..=5, mel_rule).attrs(&[("output_datatype", Any)]),
 }
 

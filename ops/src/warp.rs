@@ -60,7 +60,7 @@ fn sample_kernel(site: &Site) -> Result<Kernel> {
         padding: site.choice("padding_mode", &["zeros", "border", "reflection"])?,
         aligns_corners: site.flag("align_corners", false),
     };
-    in_floats(site, move |call| sampler.run(call))
+    of_floats(site, move |call| sampler.run(call))
 }
 
 impl Sampler {

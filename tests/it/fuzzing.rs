@@ -6,6 +6,7 @@ use lowtide::fuzzing::{CHECKS, SUBJECT};
 use lowtide::ir::{DType, Tensor};
 use lowtide::run::{Arrays, write_npz};
 use lowtide::{Format, to_text, write_graph};
+use serde_json::json;
 
 use crate::common::{Folder, graph, optimize, repo, seeds};
 use crate::mutation::mutate;
@@ -60,6 +61,45 @@ fn a_vast_sampling_ratio_is_refused_rather_than_run() {
         outputs: ["y"],
     )"#;
     Folder::new().write("g.ron", text).run(&["run", "g.ron"]).exits(2).says("over the limit of 1024");
+}
+
+#[test]
+fn a_kernel_refuses_integers_where_it_reads_floats() {
+    let cases = [
+        ("RotaryEmbedding", &["f32[1, 1, 2, 4]", "f32[1, 2, 2]", "bool[1, 2, 2]"][..]),
+        ("LayerNormalization", &["f32[2, 4]", "i32[4]"]),
+        ("InstanceNormalization", &["f32[1, 2, 4]", "f32[2]", "i8[2]"]),
+        ("GridSample", &["f32[1, 1, 2, 2]", "i32[1, 2, 2, 2]"]),
+        ("STFT", &["f32[1, 8, 1]", "i64[]", "i32[4]"]),
+        ("com.microsoft.SkipLayerNormalization", &["f32[1, 2, 4]", "f32[1, 2, 4]", "u8[4]"]),
+    ];
+    for (op, types) in cases {
+        let names: Vec<_> = (0..types.len()).map(|slot| format!("x{slot}")).collect();
+        let weight = |(name, ty): (_, &&str)| {
+            if *ty == "i64[]" {
+                json!({"name": name, "type": ty, "data": 2})
+            } else {
+                json!({"name": name, "type": ty})
+            }
+        };
+        let weights: Vec<_> = names.iter().zip(types).map(weight).collect();
+        let graph = json!({"weights": weights, "nodes": [{"op": op, "in": names, "out": ["y"]}], "outputs": ["y"]});
+        Folder::new().write("g.json", graph.to_string()).run(&["run", "g.json"]).exits(2).says("must hold floats");
+    }
+}
+
+/// A file names a workspace by an output of its node.
+#[test]
+fn a_node_without_outputs_has_no_workspace() {
+    let text = r#"(inputs: [(name: "x", type: "i32[1, 1, 3]")], outputs: ["x"], nodes: [
+        (op: "GlobalMaxPool", in: ["x"], out: [""]),
+    ])"#;
+    let folder = Folder::new();
+    folder.write("g.ron", text).run(&["opt", "g.ron", "-p", "place", "--target", "cpu", "-o", "placed.ron"]).exits(0);
+    folder.run(&["verify", "g.ron", "placed.ron"]).exits(0);
+    let nested = r#"op: "acme.Do", bodies: {"body": (nodes: [(op: "Neg", in: ["x"], out: ["r"])], outputs: ["r"])}"#;
+    folder.write("g.ron", text.replace(r#"op: "GlobalMaxPool""#, nested));
+    folder.run(&["report", "g.ron"]).exits(2).says("a subgraph needs an output");
 }
 
 #[test]

@@ -100,7 +100,9 @@ impl Analyses<'_> {
         // A sweep holds no intermediate whole.
         let bodies = site.node().bodies.values().filter(|_| !site.is_elementwise());
         let inner = bodies.map(|body| measure(&Analyses::new(body, &self.settings().for_body()))).max();
-        site.node().claims.workspace + self.settings().target.scratch(&site) + inner.unwrap_or(0)
+        // Without an output, no kernel runs.
+        let scratch = site.node().results().next().map_or(0, |_| self.settings().target.scratch(&site));
+        site.node().claims.workspace + scratch + inner.unwrap_or(0)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Operands as kernels see them: bytes, with the shape and strides of the elements in them.
 
+use std::any::TypeId;
+
 use bytemuck::Pod;
 
 use super::Lane;
@@ -96,6 +98,11 @@ impl<'a> Operand<'a> {
 
     /// The elements of a dense operand, or its bytes if `T` is `u8`.
     pub fn elements<T: Pod>(&self) -> &'a [T] {
+        debug_assert!(
+            TypeId::of::<T>() != TypeId::of::<f32>() || self.dtype == DType::F32,
+            "{} is not f32",
+            self.dtype
+        );
         match byte_count(self.dtype, &self.shape) {
             0 => &[],
             size => bytemuck::cast_slice(&self.bytes[self.first * self.width()..][..size]),

@@ -87,6 +87,7 @@ fn kernel(site: &Site) -> Result<Kernel> {
         broadcasts_to(site, SCORE_BIAS, &resized(&sizes.scores(), 3, &site.ranked::<4>(SCORE_BIAS)?[3]))?;
     }
     let queries = Type::new(DType::F32, resized(&sizes.scores(), 3, &sizes.key_size));
+    require_floats(site, [1, 2, PAST, PAST + 1, COSINES, COSINES + 1, SCORE_BIAS])?;
     let kernel = sizes.kernel(site, run)?;
     Ok(if site.flag("do_rotary", false) { kernel.with_scratch(site, &queries) } else { kernel })
 }

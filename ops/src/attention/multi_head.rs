@@ -93,6 +93,7 @@ fn check_masks(site: &Site, sizes: &Sizes, slot: usize) -> Result<()> {
 
 fn kernel(site: &Site) -> Result<Kernel> {
     refuse(site, &[(PAST_LENGTH, "past_sequence_length"), (9, "cache_indirection")], &[])?;
+    require_floats(site, [1, 2, BIAS, SCORE_BIAS, PAST, PAST + 1])?;
     ensure!(site.operand(2).is_some(), "there is no kernel for packed keys and values");
     ensure!(!site.has_output(3), "there is no kernel for the output `qk`");
     let sizes = measure(site)?;
@@ -104,6 +105,7 @@ fn kernel(site: &Site) -> Result<Kernel> {
 fn projecting_kernel(site: &Site) -> Result<Kernel> {
     refuse(site, &[(4, "past")], &["do_rotary"])?;
     ensure!(!site.has_output(1), "there is no kernel for the output `present`");
+    require_floats(site, [1, 2, SCORE_BIAS])?;
     let sizes = measure_projected(site, 4)?;
     check_masks(site, &sizes, 3)?;
     let projected = Type::new(DType::F32, [&sizes.batch, &sizes.queries, &site.input(1)?.shape[1]]);

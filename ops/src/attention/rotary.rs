@@ -17,9 +17,13 @@ const fn rotary(name: &'static str, least_operands: usize) -> OpDef {
 }
 
 register_op! {
-    rotary("RotaryEmbedding", 3).attrs(ATTRS.split_at(3).0).kernel(|site| in_floats(site, |call| run(call, 1, 3))),
+    rotary("RotaryEmbedding", 3).attrs(ATTRS.split_at(3).0).kernel(|site| {
+        require_floats(site, [1, 2])?;
+        in_floats(site, |call| run(call, 1, 3))
+    }),
     rotary("com.microsoft.RotaryEmbedding", 4).attrs(ATTRS).kernel(|site| {
         super::refuse(site, &[], &["is_packed_batching"])?;
+        require_floats(site, [2, 3])?;
         in_floats(site, |call| run(call, 2, 1))
     }),
 }

@@ -20,7 +20,11 @@ register_op! {
             ("softmax_precision", Any),
         ])
         .flops(|site| measure(site).ok()?.flops(site))
-        .kernel(|site| require_present(site, PAST).and_then(|()| measure(site)?.kernel(site, run))),
+        .kernel(|site| {
+            require_present(site, PAST)?;
+            require_floats(site, [2, PAST + 1])?;
+            measure(site)?.kernel(site, run)
+        }),
     OpDef::new("LinearAttention", 3..=6, linear_rule)
         .attrs(&[("chunk_size", Int), ("kv_num_heads", Int), ("q_num_heads", Int), ("scale", Float), ("update_rule", Text), ("v_num_heads", Int)])
         .flops(|site| Some(per_output::<6>(site)? * work(site, &head_dims(site, 0, "q_num_heads").ok()?[3..])?)),
