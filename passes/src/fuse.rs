@@ -242,8 +242,7 @@ fn replace(edit: &mut Editor, members: &[NodeId], outputs: &[ValueId]) -> Result
             });
             node.set_operand(slot, *input);
         }
-        let results = graph.node(member).results().map(|(_, value)| value);
-        let copy = body.edit().push(node, results.map(|value| (graph.name_of(value), graph.type_of(value).clone())))?;
+        let copy = body.edit().push(node, graph.outputs_like(member))?;
         inner.extend(graph.node(member).output(0).zip(body.node(copy).output(0)));
     }
     outputs.iter().for_each(|output| body.edit().add_output(inner[output]));

@@ -57,6 +57,12 @@ impl Graph {
         Editor { graph: self }
     }
 
+    /// The names and types of a node's outputs, for adding a copy of it.
+    pub fn outputs_like(&self, id: NodeId) -> Vec<Output> {
+        let like = |value| (self.name_of(value), self.type_of(value).clone()).into();
+        self.node(id).outputs().iter().map(|output| output.map_or("".into(), like)).collect()
+    }
+
     /// Whether [`Editor::replace_value`] can leave `old` without any use.
     pub fn can_replace(&self, old: ValueId, new: ValueId) -> bool {
         !self.is_output(old) || (self.producer(old).is_some() && self.producer(new).is_some() && !self.is_output(new))

@@ -84,8 +84,8 @@ impl Graph {
             "its cost is negative or not finite"
         );
         ensure!(
-            node.claims.workspace == 0 || node.results().next().is_some(),
-            "a node with a workspace needs an output"
+            (node.claims.workspace == 0 && node.bodies.is_empty()) || node.results().next().is_some(),
+            "a node with a workspace or a subgraph needs an output"
         );
         for (name, body) in &node.bodies {
             let inner = body.captures.iter().map(|&value| body.type_of(value));
@@ -104,12 +104,7 @@ impl Graph {
             if node.def.is_none() {
                 continue;
             }
-            let declare = |output: &Option<ValueId>| match *output {
-                Some(value) => (self.name_of(value), self.type_of(value).clone()).into(),
-                None => "".into(),
-            };
-            let outputs: Vec<_> = node.outputs.iter().map(declare).collect();
-            let facts = infer(self.site(id), &outputs).map_err(|error| self.blame(id, error))?;
+            let facts = infer(self.site(id), &self.outputs_like(id)).map_err(|error| self.blame(id, error))?;
             for (value, fact) in node.outputs.iter().flatten().zip(facts.into_iter().flatten()) {
                 self.facts[*value] = fact;
             }

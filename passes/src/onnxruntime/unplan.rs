@@ -1,7 +1,7 @@
 //! `unplan`: spells our own ops, which ONNX does not have, with standard ones.
 
 use lowtide_core::check::same_interface;
-use lowtide_core::ir::{Editor, Graph, Node, NodeId, Origin, Output, ValueId};
+use lowtide_core::ir::{Editor, Graph, Node, NodeId, Origin, ValueId};
 use lowtide_core::pass::{Context, Pass};
 use lowtide_core::{Result, register_pass};
 use serde::{Deserialize, Serialize};
@@ -18,17 +18,16 @@ impl Pass for Unplan {
         // `chunk` tries this pass out on its plans, unchecked, and must learn of one whose sizes do not come out alike.
         lowered.edit().finish()?;
         same_interface(cx.graph(), &lowered)?;
-        let replace = |edit: &mut Editor| {
+        cx.rewrite_many("nodes lowered", count, |edit| {
             edit.replace_graph(lowered);
-            Ok(count)
-        };
-        cx.rewrite("", replace)?.into_iter().for_each(|count| cx.count("nodes lowered", count));
-        Ok(())
+            Ok(())
+        })
+        .map(drop)
     }
 }
 
 /// Puts each group's members in its place and a loop in that of each chunked region, in subgraphs too, and counts them.
-pub fn unplan(edit: &mut Editor) -> Result<u64> {
+pub fn unplan(edit: &mut Editor) -> Result<usize> {
     let mut count = 0;
     let mut pending = edit.graph().order();
     while let Some(id) = pending.pop() {
@@ -38,9 +37,9 @@ pub fn unplan(edit: &mut Editor) -> Result<u64> {
             continue;
         }
         let is_chunked = edit.graph().node(id).op == lowtide_ops::CHUNKED;
-        count += u64::from(is_chunked);
+        count += usize::from(is_chunked);
         let id = if is_chunked { super::loops::lower(edit, id)? } else { id };
-        count += edit.edit_bodies(id, unplan).into_iter().sum::<Result<u64>>()?;
+        count += edit.edit_bodies(id, unplan).into_iter().sum::<Result<usize>>()?;
     }
     Ok(count)
 }
@@ -60,14 +59,11 @@ fn ungroup(edit: &mut Editor, id: NodeId, body: &Graph) -> Result<Vec<NodeId>> {
         }
     }
     let mut members = Vec::new();
-    for (_, member) in body.nodes() {
+    for (member_id, member) in body.nodes() {
         let mut copy = member.clone();
         copy.recomputed |= group.recomputed;
         member.reads().for_each(|(slot, inner)| copy.set_operand(slot, outer[inner].unwrap_or(inner)));
-        let declare = |output: &Option<ValueId>| -> Output {
-            output.map_or("".into(), |value| (body.name_of(value), body.type_of(value).clone()).into())
-        };
-        let added = edit.insert_before(id, copy, member.outputs().iter().map(declare))?;
+        let added = edit.insert_before(id, copy, body.outputs_like(member_id))?;
         member.results().for_each(|(index, inner)| outer[inner] = edit.graph().node(added).output(index));
         members.push(added);
     }

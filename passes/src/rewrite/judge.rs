@@ -171,11 +171,7 @@ fn excerpt(around: Surroundings, change: &Change) -> Result<(Graph, FxHashMap<Va
     for &id in &nodes {
         let (original, mut node) = (graph.node(id), graph.node(id).clone());
         original.reads().for_each(|(slot, value)| node.set_operand(slot, values[&value]));
-        let output = |output: &Option<ValueId>| match *output {
-            Some(value) => (graph.name_of(value), Some(graph.type_of(value).clone())),
-            None => ("", None),
-        };
-        let copy = edit.push(node, original.outputs().iter().map(output))?;
+        let copy = edit.push(node, graph.outputs_like(id))?;
         let results: Vec<_> = original.results().zip(edit.graph().node(copy).results()).collect();
         for ((_, value), (_, inner)) in results {
             values.insert(value, inner);

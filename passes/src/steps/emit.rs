@@ -1,7 +1,7 @@
 //! Makes a graph follow a sequence of tasks. A node's first run is the node itself, and later runs are marked copies.
 
 use lowtide_core::Result;
-use lowtide_core::ir::{Editor, Graph, IdMap, NodeId, Output, ValueId};
+use lowtide_core::ir::{Editor, Graph, IdMap, NodeId, ValueId};
 
 use super::tasks::Tasks;
 
@@ -75,10 +75,7 @@ impl Emitter<'_> {
         let mut copy = node.clone();
         copy.recomputed = true;
         node.reads().for_each(|(slot, value)| copy.set_operand(slot, self.latest(value)));
-        let like = |output: &Option<ValueId>| -> Output {
-            output.map_or("".into(), |value| (graph.name_of(value), graph.type_of(value).clone()).into())
-        };
-        let copy = edit.push(copy, node.outputs().iter().map(like))?;
+        let copy = edit.push(copy, graph.outputs_like(id))?;
         node.results().for_each(|(index, value)| self.latest[value] = edit.graph().node(copy).output(index));
         self.order.push(copy);
         Ok(())
