@@ -23,7 +23,7 @@ impl Error {
         let mut known: Vec<&str> = known.into_iter().collect();
         known.sort_unstable();
         let distance = |other: &str| strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
-        let tolerance = name.len().div_ceil(3);
+        let tolerance = (name.len() + 1) / 3;
         let near = known.iter().filter(|other| other.len().abs_diff(name.len()) <= tolerance);
         let error = Self::new(format!("unknown {what} `{name}`"));
         match near.min_by_key(|other| distance(other)) {

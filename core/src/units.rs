@@ -18,7 +18,11 @@ pub fn parse_bytes(text: &str) -> Result<u64> {
     let (number, scale) = (number.trim(), scale.ok_or_else(invalid)?);
     let bytes = match number.parse::<u64>() {
         Ok(whole) => u128::from(whole) * u128::from(scale),
-        Err(_) => (parse_amount(number).ok_or_else(invalid)? * scale as f64).round() as u128,
+        Err(_) => {
+            // Elsewhere `0.5` and `1.0` are shares, which must not pass for a byte.
+            let is_size = |amount: &f64| scale > 1 || (*amount > 1.0 && amount.fract() == 0.0);
+            (parse_amount(number).filter(is_size).ok_or_else(invalid)? * scale as f64).round() as u128
+        }
     };
     ensure!(bytes <= u128::from(u64::MAX), "`{text}` does not fit in 64 bits");
     Ok(bytes as u64)
@@ -59,12 +63,18 @@ mod tests {
 
     #[test]
     fn sizes_parse_as_people_type_them() {
-        let cases =
-            [("512MB", 512_000_000), ("512 MiB", 512 << 20), ("0.5gib", 1 << 29), ("1_024", 1024), ("2k", 2048)];
+        let cases = [
+            ("512MB", 512_000_000),
+            ("512 MiB", 512 << 20),
+            ("0.5gib", 1 << 29),
+            ("1_024", 1024),
+            ("2k", 2048),
+            ("6e9", 6_000_000_000),
+        ];
         for (text, bytes) in cases {
             assert_eq!(parse_bytes(text), Ok(bytes), "{text}");
         }
-        for text in ["", "MiB", "-1", "1,5GB", "12 parsecs", "nan", "99999999 PiB", "1é"] {
+        for text in ["", "MiB", "-1", "1,5GB", "12 parsecs", "nan", "0.5", "1.0", "99999999 PiB", "1é"] {
             assert!(parse_bytes(text).is_err(), "{text}");
         }
     }

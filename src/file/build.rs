@@ -15,6 +15,9 @@ use super::hints;
 
 /// The graph of a document, planned at its `dims` except where `sizes` says otherwise.
 pub fn build(document: &Document, sizes: &Sizes, notes: &mut Vec<String>) -> Result<Graph, Fault> {
+    if document.opset == Some(0) {
+        return Err(Error::new("there is no opset 0")).at(route!["opset"]);
+    }
     let sizes = document.dims.0.clone().into_iter().chain(sizes.clone()).collect();
     let graph = Graph::new(&document.name, document.opset.unwrap_or(Graph::DEFAULT_OPSET), sizes);
     Builder { document, graph, values: FxHashMap::default(), notes, written_sizes: &document.dims.0, is_nested: false }

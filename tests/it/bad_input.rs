@@ -30,6 +30,7 @@ fn refused(old: &str, new: &str, place: &str, words: &[&str]) {
 #[test]
 fn faults_in_a_graph_are_shown_where_they_are() {
     refused(r#"out: ["hidden"])"#, r#"out: ["hidden")"#, "4:", &["xpected"]);
+    refused("inputs:", "opset: 0, inputs:", "2:", &["there is no opset 0"]);
     refused("attrs", "atrs", "5:53", &["atrs", "did you mean `attrs`?"]);
     refused(r#"in: ["hidden"]"#, r#"in: ["hiden"]"#, "5:30", &["`hiden` is not defined", "did you mean `hidden`?"]);
     refused(r#"out: ["y"]"#, r#"out: ["hidden"]"#, "5:47", &["`hidden` is defined twice"]);
@@ -76,6 +77,7 @@ fn faults_in_flags_are_named() {
     refused(&["--skip", "inplace"], "did you mean `in-place`?");
     refused(&["--print-after", "plase"], "did you mean `place`?");
     refused(&["--budget", "lots"], "512MiB");
+    refused(&["--budget", "0.5"], "60%");
     refused(&["--budget", "-5%"], "-5%");
     refused(&["--dim", "batch=2"], "batch");
     refused(&["--target", "arenna"], "did you mean `arena`?");
