@@ -5,6 +5,7 @@ mod build;
 mod document;
 mod draft;
 mod dump;
+mod encoding;
 mod exchange;
 mod freeze;
 mod hints;

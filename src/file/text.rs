@@ -10,6 +10,7 @@ use ron::extensions::Extensions;
 use serde::de::DeserializeOwned;
 
 use super::Format;
+use super::encoding::{self, Decoded};
 use super::limits::too_deep;
 use super::tokens::Tokens;
 
@@ -60,17 +61,16 @@ impl<'a> Text<'a> {
         if this.tokens().next().is_none() { Err(this.blame(&[], &Error::new("the file is empty"))) } else { Ok(this) }
     }
 
-    /// Decodes UTF-8, or UTF-16 where a byte-order mark says so.
+    /// Likewise, for text that may be empty or need not be RON or JSON.
     pub fn decode_plain(path: &Path, bytes: &'a [u8]) -> Result<Self> {
         let name = if path == Path::new("-") { "<stdin>".into() } else { path.display().to_string() };
-        let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        let Decoded { text, encoding, is_malformed } = encoding::decode(bytes);
         // Some spreadsheets and old editors end lines with a carriage return alone.
         let text = if text.contains('\n') { text } else { text.replace('\r', "\n").into() };
         let this = Self { name, text };
         match this.text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_malformed) {
             Some(at) => {
-                let error =
-                    Error::new(format!("the file is not {} text", encoding.name())).with_help("save it as UTF-8");
+                let error = Error::new(format!("the file is not {encoding} text")).with_help("save it as UTF-8");
                 Err(this.point(at..at, &error))
             }
             None => Ok(this),
