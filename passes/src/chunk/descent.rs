@@ -168,6 +168,7 @@ impl Descent {
         candidates.sort_by(|a, b| a.rank.0.cmp(&b.rank.0).then(a.rank.1.total_cmp(&b.rank.1)));
         let mut reason = match terrain.ways(step) {
             [] => "it has no axis to cut".to_owned(),
+            _ if settings.exact => "what must stay whole is too large, along each axis that --exact lets it cut".into(),
             _ => "along each of its axes, what must stay whole is too large".into(),
         };
         for candidate in candidates {
