@@ -93,6 +93,22 @@ fn the_source_of_a_copy_may_live_in_the_state_that_the_copy_updates() {
 }
 
 #[test]
+fn captures_that_merge_are_read_once() {
+    let branch = |x| format!(r#"(nodes: [(op: "Neg", in: ["{x}"], out: ["r"])], outputs: ["r"])"#);
+    let text = |other| {
+        let bodies = format!(r#"{{"then_branch": {}, "else_branch": {}}}"#, branch("x"), branch(other));
+        format!(
+            r#"(inputs: [(name: "x", type: "f32[4]"), (name: "c", type: "bool[]")], outputs: ["y"], nodes: [
+                (op: "Identity", in: ["x"], out: ["copy"]),
+                (op: "If", in: ["c"], out: ["y"], bodies: {bodies}),
+            ])"#
+        )
+    };
+    let [merged, plain] = ["copy", "x"].map(|other| optimize(&graph(&text(other)), "cse", &Settings::default()).after);
+    assert_eq!(merged, plain);
+}
+
+#[test]
 fn a_recomputed_copy_is_neither_merged_nor_moved_ahead() {
     let text = r#"(
         inputs: [(name: "x", type: "f32[1, 16]")],

@@ -1,5 +1,7 @@
 //! The questions that passes ask of a node. Where neither the node nor its op has an answer, it is the cautious one.
 
+use std::collections::BTreeSet;
+
 use super::Site;
 use super::def::Role;
 use crate::ir::{Dim, Graph, Layout, Share};
@@ -139,7 +141,10 @@ impl<'a> Site<'a> {
         let node = self.node();
         let copied = node.results().filter(|&(index, _)| !matches!(node.share(index), Some(Share::View(_))));
         let written: u64 = copied.map(|(_, value)| self.bytes(value)).sum::<Option<_>>()?;
-        let unassembled = node.reads().filter(|(slot, _)| !node.assembled().contains(slot));
+        // Merging can leave a value captured twice, which a file cannot say.
+        let mut captured = BTreeSet::new();
+        let distinct = node.reads().filter(|&(slot, value)| slot < node.inputs.len() || captured.insert(value));
+        let unassembled = distinct.filter(|(slot, _)| !node.assembled().contains(slot));
         let read: u64 = unassembled.map(|(slot, _)| self.bytes_read(slot)).sum::<Option<_>>()?;
         Some(match self.role() {
             Role::Constant => 0,
