@@ -186,12 +186,13 @@ impl Report {
     pub fn with_advice(mut self, before: Option<&Graph>, after: Option<&Graph>, settings: &Settings) -> Self {
         for (analysis, graph) in [(Some(&mut self.before), before), (self.after.as_mut(), after)] {
             if let (Some(analysis), Some(graph)) = (analysis, graph) {
-                *analysis = std::mem::take(analysis).with_savings(advice::savings(&Analyses::new(graph, settings)));
+                let analyses = Analyses::new(graph, settings);
+                *analysis = std::mem::take(analysis).with_savings(advice::savings(&analyses));
+                if after.is_none() {
+                    analysis.optimization_suggestions.extend(advice::chunking(&analyses));
+                }
             }
         }
-        let unplanned = before.filter(|_| after.is_none());
-        let hint = unplanned.and_then(|graph| advice::chunking(&Analyses::new(graph, settings)));
-        self.before.optimization_suggestions.extend(hint);
         self.notes.extend(advice::excuse(self.last().nodes));
         self
     }
