@@ -69,5 +69,5 @@ impl Verify {
 }
 
 fn is_dynamic(graph: &Graph) -> bool {
-    graph.inputs().iter().any(|&input| graph.type_of(input).shape.iter().any(|dim| dim.fixed().is_none()))
+    graph.inputs().iter().any(|&input| graph.type_of(input).fixed_shape().is_none())
 }

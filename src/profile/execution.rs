@@ -10,9 +10,8 @@ use lowtide_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{GraphIdentity, Measurement};
-use crate::file::Format;
-use crate::file::Kind;
 use crate::file::text::{Text, VERSION};
+use crate::file::{Format, Kind};
 
 /// What runs of a graph came to. Nodes are numbered in their order, and tensors as [`Graph::values`] lists them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

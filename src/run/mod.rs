@@ -97,7 +97,7 @@ impl Executor {
         let sizes = sizes::from_shapes(&graph, given);
         graph.edit().set_sizes(&sizes);
         let inputs = supply(&graph, graph.inputs(), given, options.seed, &mut seeded)?;
-        supply_weights(&mut graph, given, options.seed, &mut seeded)?;
+        supply_weights(&mut graph.edit(), given, options.seed, &mut seeded)?;
         graph.edit().finish()?;
         let sizes = sizes::from_values(&graph, &inputs)?;
         graph.edit().set_sizes(&sizes);

@@ -1,7 +1,7 @@
 //! Gives a graph's inputs and weights their data, and notes the names of those that are seeded.
 
 use lowtide_core::Result;
-use lowtide_core::ir::{Graph, Tensor, ValueId};
+use lowtide_core::ir::{Editor, Graph, Tensor, ValueId};
 
 use super::program::data_of;
 use super::{Arrays, seeded, sizes};
@@ -28,20 +28,18 @@ pub(super) fn supply(
 }
 
 /// Gives every weight data, in subgraphs too, and keeps the plan.
-pub(super) fn supply_weights(graph: &mut Graph, given: &Arrays, seed: u64, seeded: &mut Vec<String>) -> Result<()> {
+pub(super) fn supply_weights(edit: &mut Editor, given: &Arrays, seed: u64, seeded: &mut Vec<String>) -> Result<()> {
+    let graph = edit.graph();
     let arena = graph.arena().cloned();
     let is_open = |&weight: &ValueId| data_of(graph, weight).is_none() || given.contains_key(graph.name_of(weight));
     let open: Vec<_> = graph.weights().iter().copied().filter(is_open).collect();
     for (&weight, data) in open.iter().zip(supply(graph, &open, given, seed, seeded)?) {
-        graph.edit().set_weight_data(weight, data);
+        edit.set_weight_data(weight, data);
     }
-    for id in graph.order() {
-        for (name, body) in graph.node(id).bodies.clone() {
-            let mut body = Graph::clone(&body);
-            supply_weights(&mut body, &Arrays::new(), seed, seeded)?;
-            graph.edit().set_body(id, &name, body);
-        }
+    for id in edit.graph().order() {
+        let supplied = edit.edit_bodies(id, |body| supply_weights(body, &Arrays::new(), seed, seeded));
+        supplied.into_iter().collect::<Result<()>>()?;
     }
-    graph.edit().set_arena(arena);
+    edit.set_arena(arena);
     Ok(())
 }

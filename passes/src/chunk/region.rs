@@ -16,7 +16,8 @@ use super::terrain::Terrain;
 
 /// Judging a region takes time in step with its size, so from this many members on it grows by a share at a time.
 const LARGE: usize = 512;
-const LEAPS_PER_DOUBLING: usize = 8;
+/// That share is one part in this many.
+const LEAP: usize = 8;
 
 #[derive(Clone)]
 pub(super) struct Region {
@@ -83,7 +84,7 @@ impl<'a> Growth<'a> {
         if self.region.count < LARGE {
             return self.take_one(judge);
         }
-        let mut stride = self.region.count / LEAPS_PER_DOUBLING;
+        let mut stride = self.region.count / LEAP;
         while stride > 0 {
             let mut grown = self.clone();
             let taken = (0..stride).map_while(|_| grown.take_one(|_| Some(()))).count();
