@@ -129,7 +129,7 @@ pub mod op {
     //! ```
 
     pub use lowtide_core::op::{
-        AttrKind, Axis, Call, Formula, Halo, Kernel, Lane, Offsets, OpDef, Operand, Part, Site,
+        AttrKind, Axis, Call, DTypes, Formula, Halo, Kernel, Lane, Offsets, OpDef, Operand, Part, Repertoire, Site,
     };
 }
 

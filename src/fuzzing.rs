@@ -83,7 +83,7 @@ fn graph(extension: &str, bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// The first line is a pipeline, the second a budget and the rest a graph. No pass may fail or change a proved result.
+/// The first line is a pipeline, the second a budget and the rest a graph. No pass may fail or change a result.
 fn plan(bytes: &[u8]) -> Result<()> {
     let mut lines = text(bytes)?.splitn(3, '\n');
     let [pipeline, budget, graph] = [(); 3].map(|()| lines.next().unwrap_or_default());
@@ -96,14 +96,20 @@ fn plan(bytes: &[u8]) -> Result<()> {
     settings.target.settle(&mut file.graph);
     check_storage(&file.graph, &settings)?;
 
-    let outcome = Manager::new(&registry, &settings).run(&file.graph, &pipeline);
-    let outcome = outcome.unwrap_or_else(|failure| panic!("a pass failed: {}", failure.error));
-    assert_eq!(check_storage(&outcome.graph, &settings), Ok(()));
-    assert_reads_back(&outcome.graph, "ron", Format::Ron);
     let is_small = |graph: &&Graph| graph.values().all(|value| graph.bytes(value) <= MAX_RUN_BYTES);
-    if file.graph.with_bodies().iter().all(is_small) {
-        let tested = Reference::new(&file.graph, &Arrays::new(), 0)?.test(&outcome.graph)?;
-        assert!(tested.is_ok() || outcome.results != Results::Proved, "proved, yet {tested:?}");
+    let is_runnable = file.graph.with_bodies().iter().all(is_small);
+    let reference = if is_runnable { Reference::new(&file.graph, &Arrays::new(), 0).ok() } else { None };
+    for exact in [true, false] {
+        settings.exact = exact;
+        let outcome = Manager::new(&registry, &settings).run(&file.graph, &pipeline);
+        let outcome = outcome.unwrap_or_else(|failure| panic!("a pass failed: {}", failure.error));
+        assert_eq!(check_storage(&outcome.graph, &settings), Ok(()));
+        assert_reads_back(&outcome.graph, "ron", Format::Ron);
+        let Some(reference) = &reference else { continue };
+        let tested = reference.test(&outcome.graph).unwrap_or_else(|error| panic!("the new graph cannot run: {error}"));
+        // A graph can magnify the last digit of a reordered sum without bound.
+        let may_differ = !exact && outcome.results != Results::Proved;
+        assert!(tested.is_ok() || may_differ, "the results differ: {tested:?}");
     }
     Ok(())
 }

@@ -75,6 +75,17 @@ pub struct Aims {
     pub effort: Option<Effort>,
 }
 
+/// A flag with its value, as a shell takes it.
+pub fn flag(name: &str, value: impl ToString) -> String {
+    format!("{name} {}", quoted(&value.to_string()))
+}
+
+/// One word for a shell.
+pub fn quoted(word: &str) -> String {
+    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./,=%".contains(c));
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
 fn parse_dim(text: &str) -> Result<(String, u64)> {
     let parsed = text.rsplit_once('=').and_then(|(name, size)| Some((name.trim().into(), size.trim().parse().ok()?)));
     parsed.ok_or_else(|| Error::new("expected a name and a whole number, as in batch=8"))
@@ -93,6 +104,20 @@ impl Assumptions {
         settings.alignment = self.align.unwrap_or(settings.alignment);
         settings.keep_inputs = self.keep_inputs;
         settings
+    }
+
+    /// The flags that say all this.
+    pub fn flags(&self) -> Vec<String> {
+        let mut flags: Vec<_> = self.dims.iter().map(|(name, size)| flag("--dim", format!("{name}={size}"))).collect();
+        if self.freeze {
+            flags.push("--freeze".into());
+        }
+        flags.extend(self.target.map(|target| flag("--target", target.name())));
+        if self.keep_inputs {
+            flags.push("--keep-inputs".into());
+        }
+        flags.extend(self.align.map(|alignment| flag("--align", alignment)));
+        flags
     }
 
     /// Reads a graph at these sizes. It is not yet known to have sizes, or to be sound.
@@ -145,7 +170,7 @@ impl Assumptions {
         self.settings().target.settle(&mut file.graph);
         let Err(error) = check_storage(&file.graph, &self.settings()) else { return Ok(()) };
         if let Err(fault) = check_storage(&file.graph, &Settings::default()) {
-            bail!("{}: the storage is not sound: {fault}", path.display());
+            return Err(fault.within("the storage is not sound").within(path.display()));
         }
         file.notes
             .push(format!("the file's plan does not hold under these assumptions, and has been dropped: {error}"));
@@ -161,6 +186,20 @@ impl Aims {
         settings.exact = self.exact;
         settings.effort = self.effort.unwrap_or_default();
         settings
+    }
+
+    /// The flags that say all this.
+    pub fn flags(&self) -> Vec<String> {
+        let mut flags = Vec::new();
+        flags.extend(self.passes.as_ref().map(|pipeline| format!("--passes={}", quoted(&pipeline.to_string()))));
+        flags.extend(self.skip.iter().map(|name| flag("--skip", name)));
+        flags.extend(self.budget.map(|budget| flag("--budget", budget)));
+        flags.extend(self.max_overhead.map(|percent| format!("--max-overhead {percent}%")));
+        if self.exact {
+            flags.push("--exact".into());
+        }
+        flags.extend(self.effort.map(|effort| flag("--effort", effort)));
+        flags
     }
 
     pub fn pipeline(&self, registry: &Registry, target: &Target) -> Result<Pipeline> {

@@ -1,36 +1,43 @@
-//! The one error type: a cause, and advice where there is some.
+//! The one error type: a cause, and what helps to mend it.
 
 use std::fmt::{self, Display};
 
 /// A result whose error is lowtide's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The longest list of names that advice spells out.
+const MAX_LISTED: usize = 20;
+
 /// What went wrong, in words meant for the user.
+///
+/// Each part is one line. A line break within a part is the user's text, such as a name, which a terminal must not obey.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error {
+pub struct Error(Box<Parts>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Parts {
     message: String,
+    details: Vec<String>,
     help: Option<String>,
+    suggestion: Option<String>,
+    notes: Vec<String>,
 }
 
 impl Error {
     /// An error with this cause.
     pub fn new(message: impl Display) -> Self {
-        Self { message: message.to_string(), help: None }
+        Self(Box::new(Parts { message: message.to_string(), ..Parts::default() }))
     }
 
     /// An error about a name that is not among `known`. It suggests a near miss, or lists a short `known`.
     pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let mut known: Vec<&str> = known.into_iter().collect();
         known.sort_unstable();
-        let distance = |other: &str| strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
-        let tolerance = (name.len() + 1) / 3;
-        let near = known.iter().filter(|other| other.len().abs_diff(name.len()) <= tolerance);
-        let error = Self::new(format!("unknown {what} `{name}`"));
-        match near.min_by_key(|other| distance(other)) {
-            Some(nearest) if distance(nearest) <= tolerance => error.with_help(format!("did you mean `{nearest}`?")),
-            _ if (1..=20).contains(&known.len()) => error.with_help(format!("expected one of: {}", known.join(", "))),
-            _ => error,
+        let error = Self::new(format!("unknown {what} `{name}`")).suggesting(name, known.iter().copied());
+        if error.suggestion().is_none() && (1..=MAX_LISTED).contains(&known.len()) {
+            return error.with_help(format!("expected one of: {}", known.join(", ")));
         }
+        error
     }
 
     /// The error for a panic that was caught.
@@ -40,35 +47,85 @@ impl Error {
         Self::new(text.unwrap_or("no message")).within("panicked")
     }
 
+    /// Suggests the one of `known` that `name` is a near miss for, if there is one.
+    #[must_use]
+    pub fn suggesting<'a>(mut self, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        let distance = |other: &str| strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
+        let tolerance = (name.len() + 1) / 3;
+        let candidates = known.into_iter().filter(|other| other.len().abs_diff(name.len()) <= tolerance);
+        if let Some((nearness, nearest)) = candidates.map(|other| (distance(other), other)).min()
+            && nearness <= tolerance
+        {
+            self.0.help = Some(format!("did you mean `{nearest}`?"));
+            self.0.suggestion = Some(nearest.into());
+        }
+        self
+    }
+
     /// Adds advice on how to mend the fault.
     #[must_use]
     pub fn with_help(mut self, help: impl Display) -> Self {
-        self.help = Some(help.to_string());
+        self.0.help = Some(help.to_string());
+        self
+    }
+
+    /// Adds lines that stand under the cause, such as an excerpt of a file.
+    #[must_use]
+    pub fn with_details(mut self, lines: impl IntoIterator<Item = impl Display>) -> Self {
+        self.0.details.extend(lines.into_iter().map(|line| line.to_string()));
+        self
+    }
+
+    /// Adds a line that comes last.
+    #[must_use]
+    pub fn with_note(mut self, note: impl Display) -> Self {
+        self.0.notes.push(note.to_string());
+        self
+    }
+
+    /// Puts the cause in other words, and keeps all else.
+    #[must_use]
+    pub fn reworded(mut self, words: impl FnOnce(&str) -> String) -> Self {
+        self.0.message = words(&self.0.message);
         self
     }
 
     /// Says where the fault is, in front of its cause.
     #[must_use]
-    pub fn within(mut self, place: impl Display) -> Self {
-        self.message = format!("{place}: {}", self.message);
-        self
+    pub fn within(self, place: impl Display) -> Self {
+        self.reworded(|cause| format!("{place}: {cause}"))
     }
 
     /// The cause, without the advice.
     pub fn message(&self) -> &str {
-        &self.message
+        &self.0.message
     }
 
     /// The advice, if any.
     pub fn help(&self) -> Option<&str> {
-        self.help.as_deref()
+        self.0.help.as_deref()
+    }
+
+    /// The name that was probably meant, where the error is about an unknown one.
+    pub fn suggestion(&self) -> Option<&str> {
+        self.0.suggestion.as_deref()
+    }
+
+    /// All that it says, line by line.
+    pub fn lines(&self) -> Vec<String> {
+        let mut lines = vec![self.0.message.clone()];
+        lines.extend_from_slice(&self.0.details);
+        if let Some(help) = &self.0.help {
+            lines.push(format!("help: {help}"));
+        }
+        lines.extend(self.0.notes.iter().map(|note| format!("note: {note}")));
+        lines
     }
 }
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.message)?;
-        self.help.iter().try_for_each(|help| write!(f, "\nhelp: {help}"))
+        f.write_str(&self.lines().join("\n"))
     }
 }
 

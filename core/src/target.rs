@@ -1,6 +1,6 @@
 //! Targets: the rules of the runtime that a plan is made for.
 
-use crate::ir::{Editor, Graph};
+use crate::ir::{DType, Editor, Graph};
 use crate::op::Site;
 use crate::{Error, Result};
 
@@ -10,6 +10,7 @@ pub struct Target {
     name: &'static str,
     about: &'static str,
     scratch: fn(&Site) -> u64,
+    kernels: fn(&str, usize, DType) -> bool,
     skipped: &'static [&'static str],
     lowering: &'static str,
     joins_chunks: bool,
@@ -40,6 +41,7 @@ impl Target {
             name,
             about,
             scratch: |_| 0,
+            kernels: |_, _, _| true,
             skipped: &[],
             lowering: "",
             joins_chunks: false,
@@ -53,6 +55,18 @@ impl Target {
     /// Sets the bytes that this runtime's kernel for a node needs besides the node's own workspace.
     pub const fn with_scratch(self, scratch: fn(&Site) -> u64) -> Self {
         Self { scratch, ..self }
+    }
+
+    /// Says whether this runtime has a kernel for an op whose operand in a slot has an element type.
+    ///
+    /// No pass may add a node that it has none for.
+    pub const fn with_kernels(self, has_kernel: fn(&str, usize, DType) -> bool) -> Self {
+        Self { kernels: has_kernel, ..self }
+    }
+
+    /// See [`Self::with_kernels`].
+    pub fn has_kernel(&self, op: &str, slot: usize, dtype: DType) -> bool {
+        (self.kernels)(op, slot, dtype)
     }
 
     /// Names the passes whose work this runtime would undo. The default pipeline leaves them out.
@@ -124,11 +138,15 @@ impl Target {
         all
     }
 
-    /// The registered target of this name.
+    /// The registered target of this name. Two of them are an error.
     pub fn named(name: &str) -> Result<&'static Self> {
         let all = Self::all();
-        let found = all.iter().copied().find(|target| target.name == name);
-        found.ok_or_else(|| Error::unknown("target", name, all.iter().map(|target| target.name)))
+        let found: Vec<_> = all.iter().copied().filter(|target| target.name == name).collect();
+        match found[..] {
+            [] => Err(Error::unknown("target", name, all.iter().map(|target| target.name))),
+            [target] => Ok(target),
+            _ => Err(Error::new(format!("the target `{name}` is registered {} times", found.len()))),
+        }
     }
 
     /// What `--target` calls it.

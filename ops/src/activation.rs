@@ -32,58 +32,85 @@ macro_rules! softplus {
     };
 }
 
-register_op! {
-    curve!("Exp", |x| x.exponential()),
-    curve!("Expm1", |x| x.exp_m1()),
-    curve!("Log", |x| x.ln()),
-    curve!("Log1p", |x| x.ln_1p()),
-    curve!("Sqrt", |x| x.sqrt()),
-    curve!("Erf", |x| x.error_function()),
-    curve!("Sin", |x| x.sin()),
-    curve!("Cos", |x| x.cos()),
-    curve!("Tan", |x| x.tan()),
-    curve!("Asin", |x| x.asin()),
-    curve!("Acos", |x| x.acos()),
-    curve!("Atan", |x| x.atan()),
-    curve!("Sinh", |x| x.sinh()),
-    curve!("Cosh", |x| x.cosh()),
-    curve!("Tanh", |x| x.hyperbolic_tangent()),
-    curve!("Asinh", |x| x.asinh()),
-    curve!("Acosh", |x| x.acosh()),
-    curve!("Atanh", |x| x.atanh()),
-
+register_op!(
+    curve!("Exp", |x| x.exponential()).takes(&[FLOATS_13]),
+    curve!("Expm1", |x| x.exp_m1()).since(29).takes(&[ALL_FLOATS]),
+    curve!("Log", |x| x.ln()).takes(&[FLOATS_13]),
+    curve!("Log1p", |x| x.ln_1p()).since(29).takes(&[ALL_FLOATS]),
+    curve!("Sqrt", |x| x.sqrt()).takes(&[FLOATS_13]),
+    curve!("Erf", |x| x.error_function()).since(9).takes(&[FLOATS_13.before(13, INTEGERS)]),
+    curve!("Sin", |x| x.sin()).takes(&[FLOATS_22]),
+    curve!("Cos", |x| x.cos()).takes(&[FLOATS_22]),
+    curve!("Tan", |x| x.tan()).takes(&[FLOATS_22]),
+    curve!("Asin", |x| x.asin()).takes(&[FLOATS_22]),
+    curve!("Acos", |x| x.acos()).takes(&[FLOATS_22]),
+    curve!("Atan", |x| x.atan()).takes(&[FLOATS_22]),
+    curve!("Sinh", |x| x.sinh()).since(9).takes(&[FLOATS_22]),
+    curve!("Cosh", |x| x.cosh()).since(9).takes(&[FLOATS_22]),
+    curve!("Tanh", |x| x.hyperbolic_tangent()).takes(&[FLOATS_13]),
+    curve!("Asinh", |x| x.asinh()).since(9).takes(&[FLOATS_22]),
+    curve!("Acosh", |x| x.acosh()).since(9).takes(&[FLOATS_22]),
+    curve!("Atanh", |x| x.atanh()).since(9).takes(&[FLOATS_22]),
     uniform("Relu", 1..=1)
+        .takes(&[FLOATS_13.since(14, &[I64, I32, I16, I8])])
         .formula(each!(f32, f64, i64 => |[x]| x.larger(L::default())))
         .on_dims(|site, x| positive_part(site, x[0].clone())),
-    uniform("PRelu", 2..=2).formula(each!(f32, f64, i64 => |[x, slope]| if x < L::default() { x.times(slope) } else { x })),
-    curve!("LeakyRelu", alpha = 0.01, |x| if x < 0.0 { alpha * x } else { x }).flops(per_output::<2>),
-    curve!("ThresholdedRelu", alpha = 1.0, |x| if x > alpha { x } else { 0.0 }).flops(per_output::<1>),
-    curve!("Elu", alpha = 1.0, |x| if x < 0.0 { alpha * x.exp_m1() } else { x }),
-    curve!("Celu", alpha = 1.0, |x| if x < 0.0 { alpha * (x / alpha).exp_m1() } else { x }),
-    curve!("Selu", alpha = 1.673_263_2, gamma = 1.050_701, |x| gamma * if x < 0.0 { alpha * x.exp_m1() } else { x }),
-    curve!("Sigmoid", |x| x.sigmoid()),
-    curve!("HardSigmoid", alpha = 0.2, beta = 0.5, |x| (alpha * x + beta).clamp(0.0, 1.0)),
-    curve!("HardSwish", |x| x * (x / 6.0 + 0.5).clamp(0.0, 1.0)),
-    curve!("Swish", alpha = 1.0, |x| x * (alpha * x).sigmoid()),
-    curve!("Softplus", |x| softplus!(x)),
-    curve!("Softsign", |x| x / (1.0 + x.abs())),
-    curve!("Mish", |x| x * softplus!(x).hyperbolic_tangent()),
-    curve!("Shrink", bias = 0.0, lambd = 0.5, |x| if x < -lambd { x + bias } else if x > lambd { x - bias } else { 0.0 }),
-    uniform("Gelu", 1..=1).attrs(&[("approximate", Text)]).flops(per_output::<15>).formula(|site| {
-        gelu(site, site.choice("approximate", &["none", "tanh"])? == "tanh")
-    }),
-    uniform("GeGLU", 2..=2).attrs(&[("approximate", Text)]).flops(per_output::<16>).formula(gated_gelu),
-    uniform("SwiGLU", 2..=2).attrs(&[("alpha", Float)]).flops(per_output::<12>).formula(|site| {
-        let alpha = site.float("alpha").unwrap_or(1.0);
-        formula!(site.input(0)?.dtype; f32, f64 => move |[gate, x]| gate * (alpha as L * gate).sigmoid() * x)
-    }),
-
+    uniform("PRelu", 2..=2)
+        .takes(&[FLOATS.since(9, WIDE_INTEGERS).since(16, &[BF16])])
+        .formula(each!(f32, f64, i64 => |[x, slope]| if x < L::default() { x.times(slope) } else { x })),
+    curve!("LeakyRelu", alpha = 0.01, |x| if x < 0.0 { alpha * x } else { x })
+        .takes(&[FLOATS.since(16, &[BF16])])
+        .flops(per_output::<2>),
+    curve!("ThresholdedRelu", alpha = 1.0, |x| if x > alpha { x } else { 0.0 })
+        .since(10)
+        .takes(&[FLOATS_22])
+        .flops(per_output::<1>),
+    curve!("Elu", alpha = 1.0, |x| if x < 0.0 { alpha * x.exp_m1() } else { x }).takes(&[FLOATS_22]),
+    curve!("Celu", alpha = 1.0, |x| if x < 0.0 { alpha * (x / alpha).exp_m1() } else { x })
+        .since(12)
+        .takes(&[FLOAT32.since(28, &[F64, F16, BF16])]),
+    curve!("Selu", alpha = 1.673_263_2, gamma = 1.050_701, |x| gamma * if x < 0.0 { alpha * x.exp_m1() } else { x })
+        .takes(&[FLOATS_22]),
+    curve!("Sigmoid", |x| x.sigmoid()).takes(&[FLOATS_13]),
+    curve!("HardSigmoid", alpha = 0.2, beta = 0.5, |x| (alpha * x + beta).clamp(0.0, 1.0)).takes(&[FLOATS_22]),
+    curve!("HardSwish", |x| x * (x / 6.0 + 0.5).clamp(0.0, 1.0)).since(14).takes(&[FLOATS_22]),
+    curve!("Swish", alpha = 1.0, |x| x * (alpha * x).sigmoid()).since(24).takes(&[ALL_FLOATS]),
+    curve!("Softplus", |x| softplus!(x)).takes(&[FLOATS_22]),
+    curve!("Softsign", |x| x / (1.0 + x.abs())).takes(&[FLOATS_22]),
+    curve!("Mish", |x| x * softplus!(x).hyperbolic_tangent()).since(18).takes(&[FLOATS_22]),
+    curve!("Shrink", bias = 0.0, lambd = 0.5, |x| if x < -lambd {
+        x + bias
+    } else if x > lambd {
+        x - bias
+    } else {
+        0.0
+    })
+    .since(9)
+    .takes(&[NUMBERS]),
+    uniform("Gelu", 1..=1)
+        .since(20)
+        .takes(&[ALL_FLOATS])
+        .attrs(&[("approximate", Text)])
+        .flops(per_output::<15>)
+        .formula(|site| { gelu(site, site.choice("approximate", &["none", "tanh"])? == "tanh") }),
+    uniform("GeGLU", 2..=2)
+        .since(29)
+        .takes(&[ALL_FLOATS])
+        .attrs(&[("approximate", Text)])
+        .flops(per_output::<16>)
+        .formula(gated_gelu),
+    uniform("SwiGLU", 2..=2).since(28).takes(&[ALL_FLOATS]).attrs(&[("alpha", Float)]).flops(per_output::<12>).formula(
+        |site| {
+            let alpha = site.float("alpha").unwrap_or(1.0);
+            formula!(site.input(0)?.dtype; f32, f64 => move |[gate, x]| gate * (alpha as L * gate).sigmoid() * x)
+        }
+    ),
     uniform("com.microsoft.Gelu", 1..=1).flops(per_output::<15>).formula(|site| gelu(site, false)),
     uniform("com.microsoft.BiasGelu", 2..=2).flops(per_output::<15>).formula(|site| gelu(site, false)),
     uniform("com.microsoft.FastGelu", 1..=2).flops(per_output::<15>).formula(|site| gelu(site, true)),
     curve!("com.microsoft.QuickGelu", alpha = 1.702, |x| x * (alpha * x).sigmoid()),
     uniform("com.microsoft.BiasAdd", 3..=3).formula(each!(f32 => |[x, bias, skip]| x + bias + skip)),
-}
+);
 
 /// The GELU of the operand, or of the sum of two.
 fn gelu(site: &Site, is_approximate: bool) -> Result<Formula> {

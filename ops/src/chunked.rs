@@ -12,13 +12,13 @@ pub const CHUNKED: &str = "lowtide.Chunked";
 const ACCUMULATIONS: [(&str, Part); 4] =
     [("sum", Part::Sum), ("mean", Part::Mean), ("max", Part::Max), ("min", Part::Min)];
 
-register_op! {
+register_op!(
     OpDef::new(CHUNKED, 1..=MANY, chunked_rule)
         .attrs(&[("dim", Text), ("length", Int), ("size", Int), ("halo", Ints), ("combine", Texts)])
         .reads_strided()
         .flops(chunked_flops)
         .kernel(chunked_kernel),
-}
+);
 
 /// How a [`CHUNKED`] node walks along its axis.
 ///

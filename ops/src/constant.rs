@@ -7,21 +7,25 @@ use crate::prelude::*;
 const VALUE_ATTRS: Signature =
     &[("value", Any), ("value_float", Float), ("value_floats", Floats), ("value_int", Int), ("value_ints", Ints)];
 
-register_op! {
+register_op!(
     // Two constants that give only their type need not be equal, so they must not be merged.
     OpDef::new("Constant", 0..=0, constant)
+        .gives(with_narrow(FLOATS_13.since(9, INTEGERS).since(9, &[Bool, C64, C128]).since(19, FLOAT8)))
         .attrs(VALUE_ATTRS)
         .constant()
         .pure_if(|site| !site.node().attrs.is_empty())
         .kernel(|site| repeating(literal(site)?.ok_or_else(|| Error::new("it has no value"))?)),
     OpDef::new("ConstantOfShape", 0..=1, constant_of_shape)
+        .since(9)
+        .takes(&[INT64])
+        .gives(with_narrow(NUMBERS.and(&[Bool]).since(20, FLOAT8).since(20, &[BF16])))
         .attrs(&[("value", Any), ("shape", Ints)])
         .axes(|site| {
             let along = |axis| Axis::new([], [Part::Along(axis)]).with_shape_list(0, "shape");
             Ok((0..site.output(0).map_or(0, Type::rank)).map(along).collect())
         })
         .kernel(|site| repeating(filler(site)?)),
-}
+);
 
 /// The data that the node's attribute spells out: a tensor, a number, or nested lists of numbers.
 fn literal(site: &Site) -> Result<Option<Tensor>> {

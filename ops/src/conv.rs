@@ -11,12 +11,19 @@ use crate::window::{Slide, output_shape, window_attrs};
 
 pub(crate) const CONV_ATTRS: Signature = window_attrs![("group", Int)];
 
-register_op! {
-    OpDef::new("Conv", 2..=3, conv_rule).attrs(CONV_ATTRS).axes(conv_axes).flops(conv_flops::<1>).kernel(|site| {
-        let kernel = in_lanes!(site; f32, f64 => |call| conv::<L>(call).map(drop))?;
-        Ok(convolution(site, 1)?.with_scratch(kernel, site, site.input(0)?.dtype))
-    }),
+register_op!(
+    OpDef::new("Conv", 2..=3, conv_rule)
+        .takes(&[FLOATS_22])
+        .attrs(CONV_ATTRS)
+        .requires(windows_fit)
+        .axes(conv_axes)
+        .flops(conv_flops::<1>)
+        .kernel(|site| {
+            let kernel = in_lanes!(site; f32, f64 => |call| conv::<L>(call).map(drop))?;
+            Ok(convolution(site, 1)?.with_scratch(kernel, site, site.input(0)?.dtype))
+        }),
     OpDef::new("ConvTranspose", 2..=3, transposed_rule)
+        .takes(&[FLOATS_22])
         .attrs(window_attrs![("group", Int), ("output_padding", Ints), ("output_shape", Ints)])
         .axes(transposed_axes)
         .flops(|site| Some(per_input::<2>(site)? * work(site, &site.input(1).ok()?.shape[1..])?))
@@ -25,6 +32,8 @@ register_op! {
             Ok(transposed(site)?.with_scratch(kernel, site, site.input(0)?.dtype))
         }),
     OpDef::new("DeformConv", 3..=5, |site| one(common_dtype(site, 0..5)?, conv_shape(site, 1, 3)?))
+        .since(19)
+        .takes(&[FLOATS_22])
         .attrs(window_attrs![("group", Int), ("offset_group", Int)])
         .flops(conv_flops::<1>),
     OpDef::new("com.microsoft.FusedConv", 2..=4, conv_rule)
@@ -32,12 +41,18 @@ register_op! {
         .axes(|site| if site.operand(3).is_none() { image_axes(site, 1) } else { Ok(Vec::new()) })
         .flops(conv_flops::<1>)
         .kernel(|site| Ok(convolution(site, 1)?.with_scratch(followed_by_activation(site, conv)?, site, DType::F32))),
-}
+);
 
 fn conv_rule(site: &Site) -> Facts {
     let shape = conv_shape(site, 1, 2)?;
     broadcasts_to(site, 3, &shape)?;
     one(common_dtype(site, 0..4)?, shape)
+}
+
+/// Along each spatial axis that is not empty, at least one window fits.
+fn windows_fit(site: &Site) -> Vec<Dim> {
+    let (Ok(x), Some(y)) = (site.input(0), site.output(0)) else { return Vec::new() };
+    x.shape.iter().zip(y.shape.iter()).skip(2).map(|(input, output)| output - input.minimum(&1.into())).collect()
 }
 
 /// The image, the filters in the slot `filters`, and the number of groups.

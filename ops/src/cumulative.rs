@@ -11,13 +11,21 @@ const fn cumulative(name: &'static str) -> OpDef {
         .flops(per_input::<1>)
 }
 
-register_op! {
-    cumulative("CumSum").kernel(|site| in_lanes!(site; f32, f64, i64, u64 => |call| accumulate(call, 0.0, L::plus))),
-    cumulative("CumProd").kernel(|site| in_lanes!(site; f32, f64, i64, u64 => |call| accumulate(call, 1.0, L::times))),
+register_op!(
+    cumulative("CumSum")
+        .since(11)
+        .takes(&[INDICES.and(&[F64, F32, U64, U32]).since(14, &[F16, BF16]), INDICES])
+        .kernel(|site| in_lanes!(site; f32, f64, i64, u64 => |call| accumulate(call, 0.0, L::plus))),
+    cumulative("CumProd")
+        .since(26)
+        .takes(&[ALL_FLOATS.and(WIDE_INTEGERS), INDICES])
+        .kernel(|site| in_lanes!(site; f32, f64, i64, u64 => |call| accumulate(call, 1.0, L::times))),
     cumulative("LogCumSumExp")
+        .since(29)
+        .takes(&[ALL_FLOATS])
         .attrs(&[("axis", Int)])
         .kernel(|site| in_lanes!(site; f32, f64 => |call| accumulate(call, f64::NEG_INFINITY, add_logarithms::<L>))),
-}
+);
 
 fn running_axis(site: &Site) -> Result<Option<usize>> {
     let rank = site.input(0)?.rank();

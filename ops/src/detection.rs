@@ -6,15 +6,18 @@ use crate::select::order;
 /// The most samples along one side of a bin. Their square is the work for one element.
 const MAX_SAMPLES: i64 = 1024;
 
-register_op! {
+register_op!(
     OpDef::new("NonMaxSuppression", 2..=5, suppression_rule)
+        .since(10)
+        .takes(&[FLOAT32, FLOAT32, INT64, FLOAT32])
         .attrs(&[("center_point_box", Int)])
         .flops(per_input::<50>)
         .kernel(|site| {
-            require_floats(site, [1])?;
             Ok(in_floats(site, suppress)?.with_scratch(site, &Type::new(DType::U64, &site.input(0)?.shape[1..2])))
         }),
     OpDef::new("RoiAlign", 3..=3, align_rule)
+        .since(10)
+        .takes(&[FLOATS_22, FLOATS_22, INT64])
         .attrs(&[
             ("coordinate_transformation_mode", Text),
             ("mode", Text),
@@ -27,11 +30,14 @@ register_op! {
         .kernel(|site| in_floats(site, align)),
     OpDef::new("MaxRoiPool", 2..=2, |site| {
         let ([_, channels, _, _], [boxes, _]) = (site.ranked(0)?, site.ranked(1)?);
-        let Some(&[height, width]) = site.ints("pooled_shape").as_deref() else { bail!("`pooled_shape` must have 2 entries") };
+        let Some(&[height, width]) = site.ints("pooled_shape").as_deref() else {
+            bail!("`pooled_shape` must have 2 entries")
+        };
         one(site.input(0)?.dtype, [boxes.clone(), channels.clone(), height.into(), width.into()])
     })
+    .takes(&[FLOATS_22])
     .attrs(&[("pooled_shape", Ints), ("spatial_scale", Float)]),
-}
+);
 
 fn suppression_rule(site: &Site) -> Facts {
     let [batch, classes, boxes] = site.ranked(1)?;

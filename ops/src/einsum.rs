@@ -7,14 +7,16 @@ use lowtide_core::op::Axis;
 use crate::gemm::{Blend, Matrix, Multiply};
 use crate::prelude::*;
 
-register_op! {
+register_op!(
     OpDef::new("Einsum", 1..=MANY, rule)
+        .since(12)
+        .takes(&[NUMBERS.since(28, &[BF16])])
         .attrs(&[("equation", Text)])
         .reads_strided()
         .axes(einsum_axes)
         .flops(|site| Some(2.0 * work(site, &Equation::of(site).ok()?.sizes.into_values().collect::<Vec<_>>())?))
         .kernel(|site| in_lanes!(site; f32, f64, i64 => einsum::<L>)),
-}
+);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Label {

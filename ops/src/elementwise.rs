@@ -33,71 +33,71 @@ macro_rules! variadic {
     };
 }
 
-register_op! {
-    uniform("Add", 2..=2).formula(each!(f32, f64, i64, u64 => |[a, b]| a.plus(b))).on_dims(|_, x| &x[0] + &x[1]),
-    uniform("Sub", 2..=2).formula(each!(f32, f64, i64, u64 => |[a, b]| a.minus(b))).on_dims(|_, x| &x[0] - &x[1]),
-    uniform("Mul", 2..=2).formula(each!(f32, f64, i64, u64 => |[a, b]| a.times(b))).on_dims(|_, x| &x[0] * &x[1]),
-    uniform("Div", 2..=2)
+register_op!(
+    uniform("Add", 2..=2).takes(&[WIDE_NUMBERS.since(14, &[I16, I8, U16, U8])]).formula(each!(f32, f64, i64, u64 => |[a, b]| a.plus(b))).on_dims(|_, x| &x[0] + &x[1]),
+    uniform("Sub", 2..=2).takes(&[WIDE_NUMBERS.since(14, &[I16, I8, U16, U8])]).formula(each!(f32, f64, i64, u64 => |[a, b]| a.minus(b))).on_dims(|_, x| &x[0] - &x[1]),
+    uniform("Mul", 2..=2).takes(&[WIDE_NUMBERS.since(14, &[I16, I8, U16, U8])]).formula(each!(f32, f64, i64, u64 => |[a, b]| a.times(b))).on_dims(|_, x| &x[0] * &x[1]),
+    uniform("Div", 2..=2).takes(&[WIDE_NUMBERS.since(14, &[I16, I8, U16, U8])])
         .formula(each!(f32, f64 => |[a, b]| a / b; i64, u64 => |[a, b]| if b == 0 { 0 } else { a.wrapping_div(b) }))
         .on_dims(quotient),
-    uniform("Mod", 2..=2).attrs(&[("fmod", Int)]).formula(modulo).on_dims(remainder),
-    OpDef::new("Pow", 2..=2, |site| spread(site, site.input(0)?.dtype)).formula(power).flops(per_output::<10>),
-    uniform("Neg", 1..=1).formula(each!(f32, f64 => |[x]| -x; i64 => |[x]| x.wrapping_neg())).on_dims(|_, x| -&x[0]),
-    uniform("Abs", 1..=1)
+    uniform("Mod", 2..=2).since(10).takes(&[NUMBERS_13]).attrs(&[("fmod", Int)]).formula(modulo).on_dims(remainder),
+    OpDef::new("Pow", 2..=2, |site| spread(site, site.input(0)?.dtype)).takes(&[FLOATS_13.since(12, &[I64, I32]), FLOATS.since(12, INTEGERS).since(15, &[BF16])]).formula(power).flops(per_output::<10>),
+    uniform("Neg", 1..=1).takes(&[FLOATS_13.and(&[I64, I32, I16, I8])]).formula(each!(f32, f64 => |[x]| -x; i64 => |[x]| x.wrapping_neg())).on_dims(|_, x| -&x[0]),
+    uniform("Abs", 1..=1).takes(&[NUMBERS_13])
         .formula(each!(f32, f64 => |[x]| x.abs(); i64 => |[x]| x.wrapping_abs(); u64 => |[x]| x))
         .on_dims(|_, x| x[0].maximum(&-&x[0])),
-    uniform("Sign", 1..=1)
+    uniform("Sign", 1..=1).since(9).takes(&[NUMBERS_13])
         .formula(each!(f32, f64 => |[x]| if x == 0.0 { 0.0 } else { x.signum() }; i64 => |[x]| x.signum(); u64 => |[x]| x.min(1))),
-    uniform("Reciprocal", 1..=1).formula(each!(f32, f64 => |[x]| x.recip())),
-    uniform("Floor", 1..=1).formula(each!(f32, f64 => |[x]| x.floor())).on_dims(unchanged),
-    uniform("Ceil", 1..=1).formula(each!(f32, f64 => |[x]| x.ceil())).on_dims(unchanged),
-    uniform("Round", 1..=1).formula(each!(f32, f64 => |[x]| x.round_ties_even())).on_dims(unchanged),
-    uniform("Clip", 1..=3).attrs(&[("min", Float), ("max", Float)]).formula(clip).on_dims(clipped),
+    uniform("Reciprocal", 1..=1).takes(&[FLOATS_13]).formula(each!(f32, f64 => |[x]| x.recip())),
+    uniform("Floor", 1..=1).takes(&[FLOATS_13]).formula(each!(f32, f64 => |[x]| x.floor())).on_dims(unchanged),
+    uniform("Ceil", 1..=1).takes(&[FLOATS_13]).formula(each!(f32, f64 => |[x]| x.ceil())).on_dims(unchanged),
+    uniform("Round", 1..=1).since(11).takes(&[FLOATS_22]).formula(each!(f32, f64 => |[x]| x.round_ties_even())).on_dims(unchanged),
+    uniform("Clip", 1..=3).takes(&[FLOATS_13.since(12, INTEGERS)]).attrs(&[("min", Float), ("max", Float)]).formula(clip).on_dims(clipped),
 
-    variadic!("Sum", plus).on_dims(|_, x| x.iter().sum()),
-    variadic!("Min", smaller).on_dims(|_, x| x.iter().fold(x[0].clone(), |least, next| least.minimum(next))),
-    variadic!("Max", larger).on_dims(|_, x| x.iter().fold(x[0].clone(), |most, next| most.maximum(next))),
-    uniform("Mean", 1..=MANY).formula(|site| {
+    variadic!("Sum", plus).takes(&[FLOATS_13]).on_dims(|_, x| x.iter().sum()),
+    variadic!("Min", smaller).takes(&[FLOATS_13.since(12, INTEGERS)]).on_dims(|_, x| x.iter().fold(x[0].clone(), |least, next| least.minimum(next))),
+    variadic!("Max", larger).takes(&[FLOATS_13.since(12, INTEGERS)]).on_dims(|_, x| x.iter().fold(x[0].clone(), |most, next| most.maximum(next))),
+    uniform("Mean", 1..=MANY).takes(&[FLOATS_13]).formula(|site| {
         let count = site.inputs().len();
         Ok(by_lane!(site.input(0)?.dtype; f32, f64 => Formula::fold(L::plus, move |sum| sum / count as L)))
     }),
 
-    comparison!("Equal", ==).on_dims(|site, x| not(less(site, &x[0], &x[1]) + less(site, &x[1], &x[0]))),
-    comparison!("Less", <).on_dims(|site, x| less(site, &x[0], &x[1])),
-    comparison!("Greater", >).on_dims(|site, x| less(site, &x[1], &x[0])),
-    comparison!("LessOrEqual", <=).on_dims(|site, x| not(less(site, &x[1], &x[0]))),
-    comparison!("GreaterOrEqual", >=).on_dims(|site, x| not(less(site, &x[0], &x[1]))),
-    predicate("IsNaN", 1).formula(each!(f32, f64 => |[x]| x.is_nan().into())),
-    predicate("IsInf", 1).attrs(&[("detect_negative", Int), ("detect_positive", Int)]).formula(|site| {
+    comparison!("Equal", ==).takes(&[INDICES.and(&[Bool]).since(11, &[F64, F32, F16, I16, I8, U64, U32, U16, U8]).since(13, &[BF16])]).on_dims(|site, x| not(less(site, &x[0], &x[1]) + less(site, &x[1], &x[0]))),
+    comparison!("Less", <).takes(&[FLOATS_13.since(9, INTEGERS)]).on_dims(|site, x| less(site, &x[0], &x[1])),
+    comparison!("Greater", >).takes(&[FLOATS_13.since(9, INTEGERS)]).on_dims(|site, x| less(site, &x[1], &x[0])),
+    comparison!("LessOrEqual", <=).since(12).takes(&[NUMBERS.since(16, &[BF16])]).on_dims(|site, x| not(less(site, &x[1], &x[0]))),
+    comparison!("GreaterOrEqual", >=).since(12).takes(&[NUMBERS.since(16, &[BF16])]).on_dims(|site, x| not(less(site, &x[0], &x[1]))),
+    predicate("IsNaN", 1).since(9).takes(&[FLOATS_13.since(20, FLOAT8)]).formula(each!(f32, f64 => |[x]| x.is_nan().into())),
+    predicate("IsInf", 1).since(10).takes(&[FLOAT32.and(&[F64]).since(20, FLOAT8).since(20, &[F16, BF16])]).attrs(&[("detect_negative", Int), ("detect_positive", Int)]).formula(|site| {
         let (below, above) = (site.flag("detect_negative", true), site.flag("detect_positive", true));
         formula!(site.input(0)?.dtype; f32, f64 => move |[x]| (x.is_infinite() && if x < 0.0 { below } else { above }).into())
     }),
 
-    predicate("Not", 1).formula(each!(i64 => |[x]| (x == 0).into())).on_dims(|_, x| not(x[0].clone())),
-    predicate("And", 2).formula(each!(i64 => |[a, b]| a & b)).on_dims(|_, x| x[0].minimum(&x[1])),
-    predicate("Or", 2).formula(each!(i64 => |[a, b]| a | b)).on_dims(|_, x| x[0].maximum(&x[1])),
-    predicate("Xor", 2).formula(each!(i64 => |[a, b]| a ^ b)),
-    uniform("BitwiseNot", 1..=1).formula(each!(i64, u64 => |[x]| !x)),
-    uniform("BitwiseAnd", 2..=2).formula(each!(i64, u64 => |[a, b]| a & b)),
-    uniform("BitwiseOr", 2..=2).formula(each!(i64, u64 => |[a, b]| a | b)),
-    uniform("BitwiseXor", 2..=2).formula(each!(i64, u64 => |[a, b]| a ^ b)),
-    uniform("BitShift", 2..=2).attrs(&[("direction", Text)]).formula(shift),
-    OpDef::new("Where", 3..=3, where_rule)
+    predicate("Not", 1).takes(&[BOOL]).formula(each!(i64 => |[x]| (x == 0).into())).on_dims(|_, x| not(x[0].clone())),
+    predicate("And", 2).takes(&[BOOL]).formula(each!(i64 => |[a, b]| a & b)).on_dims(|_, x| x[0].minimum(&x[1])),
+    predicate("Or", 2).takes(&[BOOL]).formula(each!(i64 => |[a, b]| a | b)).on_dims(|_, x| x[0].maximum(&x[1])),
+    predicate("Xor", 2).takes(&[BOOL]).formula(each!(i64 => |[a, b]| a ^ b)),
+    uniform("BitwiseNot", 1..=1).since(18).takes(&[BITS]).formula(each!(i64, u64 => |[x]| !x)),
+    uniform("BitwiseAnd", 2..=2).since(18).takes(&[BITS]).formula(each!(i64, u64 => |[a, b]| a & b)),
+    uniform("BitwiseOr", 2..=2).since(18).takes(&[BITS]).formula(each!(i64, u64 => |[a, b]| a | b)),
+    uniform("BitwiseXor", 2..=2).since(18).takes(&[BITS]).formula(each!(i64, u64 => |[a, b]| a ^ b)),
+    uniform("BitShift", 2..=2).since(11).takes(&[DTypes::of(&[U64, U32, U16, U8]).since(28, &[I64, I32, I16, I8])]).attrs(&[("direction", Text)]).formula(shift),
+    OpDef::new("Where", 3..=3, where_rule).since(9).takes(&[BOOL, TENSORS.since(16, &[BF16])])
         .formula(|site| formula!(site.input(1)?.dtype; f32, f64, i64, u64 => |[is, a, b]| if is == L::ONE { a } else { b }))
         .on_dims(chosen)
         .flops(per_output::<1>),
 
-    OpDef::new("Cast", 1..=1, cast_rule)
+    OpDef::new("Cast", 1..=1, cast_rule).takes(&[with_narrow(NUMBERS_13.and(&[Bool]).since(19, FLOAT8))]).gives(with_narrow(NUMBERS_13.and(&[Bool]).since(19, FLOAT8)))
         .attrs(&[("to", Any), ("saturate", Int), ("round_mode", Text)])
         .copy_if(|_| true)
         .formula(each!(f32, f64, i64, u64 => |[x]| x))
         .on_dims(cast_dim),
-    OpDef::new("CastLike", 2..=2, |site| one(site.input(1)?.dtype, site.input(0)?.shape.iter()))
+    OpDef::new("CastLike", 2..=2, |site| one(site.input(1)?.dtype, site.input(0)?.shape.iter())).since(15).takes(&[with_narrow(NUMBERS.and(&[BF16, Bool]).since(19, FLOAT8))])
         .attrs(&[("saturate", Int), ("round_mode", Text)])
         .copy_if(|_| true)
         .samples(&[1])
         .kernel(|site| converting(site, cast_like)),
-}
+);
 
 /// The rule of an op whose operands broadcast, and whose output has these elements.
 pub(crate) fn spread(site: &Site, dtype: DType) -> Facts {

@@ -10,29 +10,53 @@ const fn taper(name: &'static str) -> OpDef {
     OpDef::new(name, 1..=1, taper_rule).attrs(&[("output_datatype", Any), ("periodic", Int)])
 }
 
-register_op! {
-    measure("Shape", shape_rule).attrs(&[("start", Int), ("end", Int)]).kernel(|_| Ok(Kernel::new(shape))),
+register_op!(
+    measure("Shape", shape_rule)
+        .takes(&[with_narrow(TENSORS_13.since(19, FLOAT8))])
+        .attrs(&[("start", Int), ("end", Int)])
+        .kernel(|_| Ok(Kernel::new(shape))),
     measure("Size", |site| Ok(vec![Fact::of_dims(Type::new(DType::I64, SCALAR), vec![site.input(0)?.elements()])]))
+        .takes(&[with_narrow(TENSORS_13.since(19, FLOAT8))])
         .kernel(|_| Ok(Kernel::new(|call| call.write(0, [call.input(0)?.count() as i64])))),
-    measure("EyeLike", eye_rule).attrs(&[("dtype", Any), ("k", Int)]).kernel(|site| converting(site, eye)),
+    measure("EyeLike", eye_rule)
+        .since(9)
+        .takes(&[NUMBERS.and(&[Bool]).since(22, &[BF16])])
+        .gives(NUMBERS.and(&[Bool]).since(22, &[BF16]))
+        .attrs(&[("dtype", Any), ("k", Int)])
+        .kernel(|site| converting(site, eye)),
     OpDef::new("Range", 3..=3, range_rule)
+        .since(11)
+        .takes(&[INDICES.and(&[F64, F32, I16]).since(27, &[F16, BF16])])
         .attrs(&[("stash_type", Any)])
         .kernel(|site| by_lane!(site.input(0)?.dtype; f32, f64, i64 => converting(site, |call| {
             let (start, step) = (first::<L>(call, 0).unwrap_or_default(), first::<L>(call, 2).unwrap_or_default());
             call.write(0, (0_i64..).map(|index| start.plus(step.times(index as L))))
         }))),
     OpDef::new("OneHot", 3..=3, one_hot_rule)
+        .since(9)
+        .takes(&[NUMBERS, NUMBERS, TENSORS.since(28, &[BF16])])
         .attrs(&[("axis", Int)])
         .kernel(|site| by_lane!(site.input(2)?.dtype; f32, f64, i64 => converting(site, one_hot::<L>))),
-    taper("HannWindow").kernel(|site| cosine_sum(site, [0.5, 0.5, 0.0])),
-    taper("BlackmanWindow").kernel(|site| cosine_sum(site, [0.42, 0.5, 0.08])),
+    taper("HannWindow")
+        .since(17)
+        .takes(&[INDICES])
+        .gives(NUMBERS.and(&[BF16]))
+        .kernel(|site| cosine_sum(site, [0.5, 0.5, 0.0])),
+    taper("BlackmanWindow")
+        .since(17)
+        .takes(&[INDICES])
+        .gives(NUMBERS.and(&[BF16]))
+        .kernel(|site| cosine_sum(site, [0.42, 0.5, 0.08])),
     taper("HammingWindow")
+        .since(17)
+        .takes(&[INDICES])
+        .gives(NUMBERS.and(&[BF16]))
         .attrs(&[("output_datatype", Any), ("periodic", Int), ("alpha", Float), ("beta", Float)])
         .kernel(|site| {
             let [alpha, beta] = if site.opset() < 29 { [25.0 / 46.0, 21.0 / 46.0] } else { [0.54, 0.46] };
             cosine_sum(site, [site.float("alpha").unwrap_or(alpha), site.float("beta").unwrap_or(beta), 0.0])
         }),
-}
+);
 
 /// The dimensions that a Shape asks for.
 fn measured<'a>(site: &Site<'a>) -> Result<&'a [Dim]> {

@@ -12,24 +12,41 @@ const fn lookup(name: &'static str, rule: fn(&Site) -> Facts) -> OpDef {
     OpDef::new(name, 2..=2, rule).attrs(&[("axis", Int)]).samples(&[0]).moves()
 }
 
-register_op! {
-    lookup("Gather", gather_rule).axes(gather_axes).kernel(|_| Ok(Kernel::new(gather))),
+register_op!(
+    lookup("Gather", gather_rule).takes(&[TENSORS_13, INDICES]).axes(gather_axes).kernel(|_| Ok(Kernel::new(gather))),
     lookup("GatherElements", |site| one(site.input(0)?.dtype, picked_elements(site)?))
+        .since(11)
+        .takes(&[TENSORS_13, INDICES])
         .kernel(|_| Ok(Kernel::new(|call| read_places(call, element_places(call)?)))),
     lookup("GatherND", |site| one(site.input(0)?.dtype, picked_slices(site)?))
+        .since(11)
+        .takes(&[TENSORS_13, INT64.since(29, &[I32])])
         .attrs(&[("batch_dims", Int)])
         .kernel(|_| Ok(Kernel::new(|call| read_places(call, slice_places(call)?)))),
     scatter("ScatterElements", |site| scatter_rule(site, &picked_elements(site)?))
+        .since(11)
+        .takes(&[TENSORS_13, INDICES, TENSORS_13])
         .kernel(|site| writing(site, element_places)),
-    scatter("Scatter", |site| scatter_rule(site, &picked_elements(site)?)).kernel(|site| writing(site, element_places)),
+    scatter("Scatter", |site| scatter_rule(site, &picked_elements(site)?))
+        .since(9)
+        .takes(&[TENSORS, INDICES, TENSORS])
+        .kernel(|site| writing(site, element_places)),
     scatter("ScatterND", |site| scatter_rule(site, &picked_slices(site)?))
+        .since(11)
+        .takes(&[TENSORS_13, INT64.since(29, &[I32]), TENSORS_13])
         .attrs(&[("reduction", Text)])
         .kernel(|site| writing(site, slice_places)),
     OpDef::new("TensorScatter", 2..=3, cache_rule)
+        .since(24)
+        .takes(&[
+            TENSORS.and(FLOAT8).and(&[BF16, F8E8M0, F4E2M1, I4, U4]),
+            TENSORS.and(FLOAT8).and(&[BF16, F8E8M0, F4E2M1, I4, U4]),
+            INT64
+        ])
         .attrs(&[("axis", Int), ("mode", Text)])
         .may_overwrite(&[0])
         .kernel(|_| Ok(Kernel::new(update_cache))),
-}
+);
 
 const REDUCTIONS: &[&str] = &["none", "add", "mul", "max", "min", "mean"];
 

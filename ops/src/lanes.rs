@@ -120,19 +120,6 @@ pub(crate) fn in_floats(site: &Site, run: impl Fn(&mut Call) -> Result<()> + Sen
     in_lanes!(site; f32 => run)
 }
 
-/// Checks the slots that a kernel [`in_floats`] reads as floats, where the shape rule takes any type there.
-pub(crate) fn require_floats(site: &Site, slots: impl IntoIterator<Item = usize>) -> Result<()> {
-    for (slot, ty) in slots.into_iter().filter_map(|slot| Some((slot, site.input(slot).ok()?))) {
-        ensure!(ty.dtype.is_float(), "type mismatch: operand {} must hold floats, but is {ty}", slot + 1);
-    }
-    Ok(())
-}
-
-/// A kernel [`in_floats`], all of whose operands are floats.
-pub(crate) fn of_floats(site: &Site, run: impl Fn(&mut Call) -> Result<()> + Send + Sync + 'static) -> Result<Kernel> {
-    require_floats(site, 0..site.node().inputs.len()).and_then(|()| in_floats(site, run))
-}
-
 /// The type of a piece of scratch with this many elements.
 pub(crate) fn piece(dtype: DType, count: usize) -> Type {
     Type::new(dtype.lane().unwrap_or(dtype), [i64::try_from(count).unwrap_or(i64::MAX)])

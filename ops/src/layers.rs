@@ -40,9 +40,13 @@ const fn mixture(name: &'static str) -> OpDef {
     ])
 }
 
-register_op! {
-    skip_norm("com.microsoft.SkipLayerNormalization", 5).kernel(|site| of_floats(site, |call| skip(call, Centre::Mean))),
-    skip_norm("com.microsoft.SkipSimplifiedLayerNormalization", 4).kernel(|site| of_floats(site, |call| skip(call, Centre::Zero))),
+register_op!(
+    skip_norm("com.microsoft.SkipLayerNormalization", 5)
+        .takes(&[ALL_FLOATS])
+        .kernel(|site| in_floats(site, |call| skip(call, Centre::Mean))),
+    skip_norm("com.microsoft.SkipSimplifiedLayerNormalization", 4)
+        .takes(&[ALL_FLOATS])
+        .kernel(|site| in_floats(site, |call| skip(call, Centre::Zero))),
     OpDef::new("com.microsoft.EmbedLayerNormalization", 1..=9, embed_rule)
         .attrs(&[("epsilon", Float), ("mask_index_type", Int)])
         .samples(&[2, 3, 4])
@@ -50,7 +54,9 @@ register_op! {
         .kernel(|site| by_lane!(site.input(2)?.dtype; f32 => converting(site, embed)?.in_lane::<L>(site, L::DTYPE))),
     group_norm("com.microsoft.GroupNorm", 3..=3),
     group_norm("com.microsoft.SkipGroupNorm", 4..=5),
-    OpDef::new("com.microsoft.BiasSoftmax", 2..=2, like_first).attrs(&[("axis", Int), ("is_inner_broadcast", Int)]).flops(per_input::<15>),
+    OpDef::new("com.microsoft.BiasSoftmax", 2..=2, like_first)
+        .attrs(&[("axis", Int), ("is_inner_broadcast", Int)])
+        .flops(per_input::<15>),
     OpDef::new("com.microsoft.BiasSplitGelu", 2..=2, |site| {
         let x = site.at_least(0, 1)?;
         one(x.dtype, resized(&x.shape, x.rank() - 1, divided(site, &x.shape[x.rank() - 1], 2)?))
@@ -62,6 +68,8 @@ register_op! {
         let ([rows, _], weights, [_, choices]) = (site.ranked(0)?, site.ranked::<3>(1)?, site.ranked(2)?);
         one(common_dtype(site, [0, 1, 3])?, [rows, choices, &weights[if site.flag("transB", false) { 1 } else { 2 }]])
     })
+    .since(29)
+    .takes(&[ALL_FLOATS, ALL_FLOATS, INDICES, ALL_FLOATS])
     .attrs(&[("transB", Int)])
     .flops(crate::matmul::product_flops),
     OpDef::new("CausalConvWithState", 2..=4, |site| {
@@ -69,9 +77,11 @@ register_op! {
         let history = (taps - 1) * site.positive("dilation", Some(1))?;
         Ok(vec![x.clone().into(), tensor(x.dtype, [batch, channels, &history])])
     })
+    .since(27)
+    .takes(&[FLOAT32.and(&[F16, BF16])])
     .attrs(&[("activation", Text), ("dilation", Int)])
     .flops(crate::conv::conv_flops::<1>),
-}
+);
 
 fn epsilon(call: &Call) -> f32 {
     call.site().float("epsilon").unwrap_or(1e-12) as f32

@@ -13,6 +13,7 @@ mod convolve;
 mod cumulative;
 mod cuts;
 mod detection;
+mod dtypes;
 mod einsum;
 mod element_type;
 mod elementwise;
@@ -27,6 +28,7 @@ mod loss;
 mod math;
 mod matmul;
 mod minifloat;
+mod ml;
 mod movement;
 mod norm;
 mod packed;
@@ -62,6 +64,7 @@ mod prelude {
 
     pub(crate) use crate::args::*;
     pub(crate) use crate::cuts::*;
+    pub(crate) use crate::dtypes::*;
     pub(crate) use crate::lanes::*;
     pub(crate) use crate::shapes::*;
 

@@ -7,10 +7,17 @@ const fn loss(name: &'static str) -> OpDef {
     OpDef::new(name, 2..=3, rule).attrs(&[("ignore_index", Int), ("reduction", Text)])
 }
 
-register_op! {
-    loss("NegativeLogLikelihoodLoss").kernel(|site| in_lanes!(site; f32, f64 => |call| run::<L>(call, false))),
-    loss("SoftmaxCrossEntropyLoss").flops(per_input::<14>).kernel(|site| in_lanes!(site; f32, f64 => |call| run::<L>(call, true))),
-}
+register_op!(
+    loss("NegativeLogLikelihoodLoss")
+        .since(12)
+        .takes(&[FLOATS_22, INDICES, FLOATS_22])
+        .kernel(|site| in_lanes!(site; f32, f64 => |call| run::<L>(call, false))),
+    loss("SoftmaxCrossEntropyLoss")
+        .since(12)
+        .takes(&[FLOATS_13, INDICES, FLOATS_13])
+        .flops(per_input::<14>)
+        .kernel(|site| in_lanes!(site; f32, f64 => |call| run::<L>(call, true))),
+);
 
 const REDUCTIONS: &[&str] = &["mean", "sum", "none"];
 

@@ -22,16 +22,22 @@ const fn product(name: &'static str, most_operands: usize, rule: fn(&Site) -> Fa
     OpDef::new(name, 2..=most_operands, rule).reads_strided().flops(product_flops).axes(product_axes)
 }
 
-register_op! {
-    product("MatMul", 2, matmul_rule).kernel(product_kernel),
-    product("Gemm", 3, gemm_rule).attrs(GEMM_ATTRS.split_at(4).0).kernel(product_kernel),
+register_op!(
+    product("MatMul", 2, matmul_rule).takes(&[FLOATS_13.since(9, WIDE_INTEGERS)]).kernel(product_kernel),
+    product("Gemm", 3, gemm_rule)
+        .takes(&[FLOATS_13.since(9, WIDE_INTEGERS)])
+        .attrs(GEMM_ATTRS.split_at(4).0)
+        .kernel(product_kernel),
     product("com.microsoft.FusedMatMul", 2, matmul_rule)
         .attrs(&[("alpha", Float), ("transA", Int), ("transB", Int), ("transBatchA", Int), ("transBatchB", Int)])
         .kernel(product_kernel),
     product("com.microsoft.FusedGemm", 3, gemm_rule).attrs(GEMM_ATTRS).kernel(|site| followed_by_activation(site, run)),
     product("com.microsoft.GemmFastGelu", 3, matmul_rule),
-    OpDef::new("Det", 1..=1, |site| site.at_least(0, 2).and_then(|x| one(x.dtype, &x.shape[..x.rank() - 2]))).flops(|_| None),
-}
+    OpDef::new("Det", 1..=1, |site| site.at_least(0, 2).and_then(|x| one(x.dtype, &x.shape[..x.rank() - 2])))
+        .since(11)
+        .takes(&[FLOATS_22])
+        .flops(|_| None),
+);
 
 /// The shape of `a` times `b`, where a vector is a row on the left and a column on the right.
 fn product_shape(site: &Site, a: &Type, b: &Type) -> Result<Vec<Dim>> {

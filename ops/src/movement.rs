@@ -4,26 +4,60 @@ use crate::prelude::*;
 
 const BLOCK_ATTRS: Signature = &[("blocksize", Int), ("mode", Text)];
 
-register_op! {
-    OpDef::new("Concat", 1..=MANY, concat).attrs(&[("axis", Int)]).axes(concat_axes).assembly(concat_offsets).kernel(|_| Ok(Kernel::new(join))),
-    OpDef::new("Tile", 1..=2, tile_rule).attrs(&[("repeats", Ints)]).axes(tile_axes).moves().reads_strided().kernel(|_| Ok(Kernel::new(tile))),
+register_op!(
+    OpDef::new("Concat", 1..=MANY, concat)
+        .takes(&[TENSORS_13])
+        .attrs(&[("axis", Int)])
+        .axes(concat_axes)
+        .assembly(concat_offsets)
+        .kernel(|_| Ok(Kernel::new(join))),
+    OpDef::new("Tile", 1..=2, tile_rule)
+        .takes(&[TENSORS_13, INT64])
+        .attrs(&[("repeats", Ints)])
+        .axes(tile_axes)
+        .moves()
+        .reads_strided()
+        .kernel(|_| Ok(Kernel::new(tile))),
     OpDef::new("Pad", 1..=4, pad_rule)
+        .takes(&[
+            with_narrow(FLOATS_13.since(11, INTEGERS).since(13, &[Bool, C64, C128]).since(21, FLOAT8)),
+            INT64,
+            with_narrow(NUMBERS_13.since(13, &[Bool, C64, C128]).since(21, FLOAT8)),
+            INDICES
+        ])
         .attrs(&[("axes", Ints), ("mode", Text), ("pads", Ints), ("value", Float)])
         .copy_if(|site| margins(site).is_ok_and(|margins| margins.iter().flatten().all(|margin| *margin == 0)))
         .axes(pad_axes)
         .kernel(pad_kernel),
     OpDef::new("Trilu", 1..=2, |site| site.at_least(0, 2).and(site.scalar("k", 1)).and_then(|_| like_first(site)))
+        .since(14)
+        .takes(&[TENSORS.and(&[BF16]), INT64])
         .attrs(&[("k", Int), ("upper", Int)])
         .may_overwrite(&[0])
         .axes(|site| site.input(0).and_then(|x| untouched(site, 1, |axis| axis + 2 < x.rank())))
         .kernel(|_| Ok(Kernel::new(triangle))),
-    OpDef::new("DepthToSpace", 1..=1, depth_to_space_rule).attrs(BLOCK_ATTRS).axes(block_axes).kernel(|_| Ok(Kernel::new(depth_to_space))),
-    OpDef::new("SpaceToDepth", 1..=1, space_to_depth_rule).attrs(BLOCK_ATTRS).axes(block_axes).kernel(|_| Ok(Kernel::new(space_to_depth))),
+    OpDef::new("DepthToSpace", 1..=1, depth_to_space_rule)
+        .takes(&[TENSORS_13])
+        .attrs(BLOCK_ATTRS)
+        .axes(block_axes)
+        .kernel(|_| Ok(Kernel::new(depth_to_space))),
+    OpDef::new("SpaceToDepth", 1..=1, space_to_depth_rule)
+        .takes(&[TENSORS_13])
+        .attrs(BLOCK_ATTRS)
+        .axes(block_axes)
+        .kernel(|_| Ok(Kernel::new(space_to_depth))),
     OpDef::new("ReverseSequence", 2..=2, reverse_rule)
+        .since(10)
+        .takes(&[TENSORS.since(28, &[BF16]), INT64])
         .attrs(&[("batch_axis", Int), ("time_axis", Int)])
         .kernel(|_| Ok(Kernel::new(reverse_sequences))),
-    OpDef::new("BitCast", 1..=1, bit_cast_rule).attrs(&[("to", Any)]).kernel(|_| Ok(Kernel::new(|call| call.set_output(0, call.input(0)?)))),
-}
+    OpDef::new("BitCast", 1..=1, bit_cast_rule)
+        .since(26)
+        .takes(&[TENSORS.and(FLOAT8).and(&[BF16, F8E8M0, F4E2M1, I4, I2, U4, U2])])
+        .gives(TENSORS.and(FLOAT8).and(&[BF16, F8E8M0, F4E2M1, I4, I2, U4, U2]))
+        .attrs(&[("to", Any)])
+        .kernel(|_| Ok(Kernel::new(|call| call.set_output(0, call.input(0)?)))),
+);
 
 fn concat(site: &Site) -> Facts {
     let slots = 0..site.node().inputs.len();

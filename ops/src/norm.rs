@@ -10,32 +10,61 @@ const fn norm(name: &'static str, operands: std::ops::RangeInclusive<usize>, rul
 
 const LAYER_ATTRS: Signature = &[("axis", Int), ("epsilon", Float), ("stash_type", Any)];
 
-register_op! {
-    norm("LayerNormalization", 2..=3, layer_rule).attrs(LAYER_ATTRS).axes(layer_axes).kernel(|site| by_layers(site, Centre::Mean)),
-    norm("RMSNormalization", 2..=2, rms_rule).attrs(LAYER_ATTRS).axes(layer_axes).kernel(|site| by_layers(site, Centre::Zero)),
+register_op!(
+    norm("LayerNormalization", 2..=3, layer_rule)
+        .since(17)
+        .takes(&[ALL_FLOATS])
+        .attrs(LAYER_ATTRS)
+        .axes(layer_axes)
+        .kernel(|site| by_layers(site, Centre::Mean)),
+    norm("RMSNormalization", 2..=2, rms_rule)
+        .since(23)
+        .takes(&[ALL_FLOATS])
+        .attrs(LAYER_ATTRS)
+        .axes(layer_axes)
+        .kernel(|site| by_layers(site, Centre::Zero)),
     // ONNX Runtime's name for the same, which it puts among the standard ops.
-    norm("SimplifiedLayerNormalization", 2..=2, rms_rule).attrs(LAYER_ATTRS).axes(layer_axes).kernel(|site| by_layers(site, Centre::Zero)),
-    norm("InstanceNormalization", 3..=3, channel_rule).axes(by_batch).attrs(&[("epsilon", Float)]).kernel(|site| of_floats(site, by_groups)),
+    norm("SimplifiedLayerNormalization", 2..=2, rms_rule)
+        .takes(&[ALL_FLOATS])
+        .attrs(LAYER_ATTRS)
+        .axes(layer_axes)
+        .kernel(|site| by_layers(site, Centre::Zero)),
+    norm("InstanceNormalization", 3..=3, channel_rule)
+        .takes(&[FLOATS_22])
+        .axes(by_batch)
+        .attrs(&[("epsilon", Float)])
+        .kernel(|site| in_floats(site, by_groups)),
     norm("GroupNormalization", 3..=3, group_rule)
+        .since(18)
+        .takes(&[ALL_FLOATS])
         .axes(by_batch)
         .attrs(&[("epsilon", Float), ("num_groups", Int), ("stash_type", Any)])
-        .kernel(|site| of_floats(site, by_groups)),
+        .kernel(|site| in_floats(site, by_groups)),
     norm("BatchNormalization", 5..=5, batch_rule)
+        .takes(&[FLOATS.since(14, &[BF16])])
         .axes(batch_axes)
         .attrs(&[("epsilon", Float), ("momentum", Float), ("spatial", Int), ("training_mode", Int)])
         .flops(per_input::<2>)
         .kernel(batch_kernel),
     norm("LpNormalization", 1..=1, |site| site.axis(-1, site.input(0)?.rank()).and_then(|_| like_first(site)))
+        .takes(&[FLOATS_22])
         .attrs(&[("axis", Int), ("p", Int)])
         .axes(beside_axis::<-1>)
         .kernel(lp_kernel),
-    norm("MeanVarianceNormalization", 1..=1, like_first).attrs(&[("axes", Ints), ("epsilon", Float)]),
-    OpDef::new("LRN", 1..=1, |site| site.at_least(0, 2).and(site.positive("size", None)).and_then(|_| like_first(site)))
-        .attrs(&[("alpha", Float), ("beta", Float), ("bias", Float), ("size", Int)])
-        .axes(|site| untouched(site, 1, |axis| axis != 1))
-        .flops(per_input::<20>)
-        .kernel(|site| of_floats(site, local_response)),
-}
+    norm("MeanVarianceNormalization", 1..=1, like_first)
+        .since(9)
+        .takes(&[FLOATS_13])
+        .attrs(&[("axes", Ints), ("epsilon", Float)]),
+    OpDef::new("LRN", 1..=1, |site| site
+        .at_least(0, 2)
+        .and(site.positive("size", None))
+        .and_then(|_| like_first(site)))
+    .takes(&[FLOATS_13])
+    .attrs(&[("alpha", Float), ("beta", Float), ("bias", Float), ("size", Int)])
+    .axes(|site| untouched(site, 1, |axis| axis != 1))
+    .flops(per_input::<20>)
+    .kernel(|site| in_floats(site, local_response)),
+);
 
 fn layer_rule(site: &Site) -> Facts {
     let x = site.input(0)?;
@@ -135,7 +164,7 @@ fn by_layers(site: &Site, centre: Centre) -> Result<Kernel> {
     // Scale and bias are nearly always one row, and are otherwise broadcast one row at a time.
     let row = Type::new(DType::F32, &x.shape[axis..]);
     let is_plain = site.inputs()[1..].iter().all(|ty| ty.shape == row.shape);
-    let kernel = of_floats(site, move |call| {
+    let kernel = in_floats(site, move |call| {
         let (shape, epsilon) = (call.shape(0), epsilon(call));
         let length = count(&shape[axis..]);
         let mut readers = [1, 2].map(|slot| call.operand(slot).map(|operand| operand.broadcast(&shape).reader()));
@@ -181,9 +210,9 @@ fn by_groups(call: &mut Call) -> Result<()> {
 fn batch_kernel(site: &Site) -> Result<Kernel> {
     ensure!(!site.has_output(3) && !site.has_output(4), "there is no kernel for `saved_mean` and `saved_var`");
     if site.flag("training_mode", false) || site.has_output(1) || site.has_output(2) {
-        return of_floats(site, by_batch_statistics);
+        return in_floats(site, by_batch_statistics);
     }
-    of_floats(site, |call| {
+    in_floats(site, |call| {
         let ((_, channels, plane), epsilon) = (batch_sizes(call)?, epsilon(call));
         let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|slot| call.elements::<f32>(slot));
         for (numbers, at) in call.output(0)?.chunks_mut(plane).zip((0..channels).cycle()) {

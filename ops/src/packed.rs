@@ -9,21 +9,36 @@ use crate::quantize::{Scale, level, unpack, with_levels};
 /// How many columns of the weights are unpacked at a time.
 const COLUMNS: usize = 64;
 
-register_op! {
+register_op!(
     OpDef::new("com.microsoft.MatMulNBits", 3..=6, product_rule)
-        .attrs(&[("K", Int), ("N", Int), ("accuracy_level", Int), ("bits", Int), ("block_size", Int), ("weight_prepacked", Int)])
+        .takes(&[ALL_FLOATS, ANY, ALL_FLOATS, ANY, ANY, ALL_FLOATS])
+        .attrs(&[
+            ("K", Int),
+            ("N", Int),
+            ("accuracy_level", Int),
+            ("bits", Int),
+            ("block_size", Int),
+            ("weight_prepacked", Int)
+        ])
         .axes(|site| site.input(0).and_then(|x| untouched(site, 1, |axis| axis + 1 < x.rank())))
         .flops(product_flops)
         .kernel(product_kernel),
     OpDef::new("com.microsoft.MatMulBnb4", 3..=3, product_rule)
-        .attrs(&[("K", Int), ("N", Int), ("block_size", Int), ("quant_type", Int), ("training_mode", Int), ("transB", Int)])
+        .attrs(&[
+            ("K", Int),
+            ("N", Int),
+            ("block_size", Int),
+            ("quant_type", Int),
+            ("training_mode", Int),
+            ("transB", Int)
+        ])
         .flops(|site| Some(per_output::<2>(site)? * site.int("K")? as f64)),
     OpDef::new("com.microsoft.GatherBlockQuantized", 3..=4, gather_rule)
         .attrs(&[("bits", Int), ("block_size", Int), ("gather_axis", Int), ("quantize_axis", Int)])
         .samples(&[0, 2, 3])
         .flops(per_output::<2>)
         .kernel(gather_kernel),
-}
+);
 
 fn product_rule(site: &Site) -> Facts {
     let (x, mut sizes) = (site.at_least(0, 1)?, [site.positive("K", None)?, site.positive("N", None)?]);
@@ -104,7 +119,6 @@ fn product_kernel(site: &Site) -> Result<Kernel> {
         let (wanted, Ok(ty)) = (Dim::from(each as i64) * packing.columns as i64, site.input(slot)) else { continue };
         ensure!(!site.differ(&ty.elements(), &wanted), "there is no kernel for {ty} in place of {wanted} elements");
     }
-    require_floats(site, [2, 5])?;
     let kernel = in_floats(site, move |call| packing.multiply(call))?;
     Ok(kernel.with_scratch(site, &piece(DType::F32, packing.depth * COLUMNS)))
 }

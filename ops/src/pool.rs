@@ -9,16 +9,27 @@ const fn pool(name: &'static str, rule: fn(&Site) -> Facts) -> OpDef {
     OpDef::new(name, 1..=1, rule).axes(pool_axes).flops(pool_flops)
 }
 
-register_op! {
-    pool("MaxPool", max_pool_rule).attrs(window_attrs![("ceil_mode", Int), ("storage_order", Int)]).kernel(|site| {
-        if site.has_output(1) { pooling(site, locate_maxima) } else { pooling(site, max_pool) }
-    }),
-    pool("AveragePool", pool_rule).attrs(window_attrs![("ceil_mode", Int), ("count_include_pad", Int)]).kernel(|site| {
-        Ok(pooling(site, average_pool)?.with_scratch(site, &piece(DType::F32, grid(site)?.places())))
-    }),
-    pool("LpPool", pool_rule).attrs(window_attrs![("ceil_mode", Int), ("p", Int)]).kernel(|site| pooling(site, lp_pool)),
-    OpDef::new("MaxUnpool", 2..=3, unpool_rule).attrs(window_attrs![]).kernel(|_| Ok(Kernel::new(unpool))),
-}
+register_op!(
+    pool("MaxPool", max_pool_rule)
+        .takes(&[FLOATS_22.since(12, &[I8, U8])])
+        .attrs(window_attrs![("ceil_mode", Int), ("storage_order", Int)])
+        .kernel(|site| { if site.has_output(1) { pooling(site, locate_maxima) } else { pooling(site, max_pool) } }),
+    pool("AveragePool", pool_rule)
+        .takes(&[FLOATS_22])
+        .attrs(window_attrs![("ceil_mode", Int), ("count_include_pad", Int)])
+        .kernel(|site| {
+            Ok(pooling(site, average_pool)?.with_scratch(site, &piece(DType::F32, grid(site)?.places())))
+        }),
+    pool("LpPool", pool_rule)
+        .takes(&[FLOATS_22])
+        .attrs(window_attrs![("ceil_mode", Int), ("p", Int)])
+        .kernel(|site| pooling(site, lp_pool)),
+    OpDef::new("MaxUnpool", 2..=3, unpool_rule)
+        .since(9)
+        .takes(&[FLOATS_22, INT64])
+        .attrs(window_attrs![])
+        .kernel(|_| Ok(Kernel::new(unpool))),
+);
 
 /// The shape that pooling gives for an operand of this shape.
 pub(crate) fn pooled(site: &Site, shape: &[Dim]) -> Result<Vec<Dim>> {

@@ -24,17 +24,43 @@ const fn dequantizer(name: &'static str) -> OpDef {
         .kernel(|site| with_levels(site.input(0).ok(), [site.input(1).ok(), site.output(0)], dequantize))
 }
 
-register_op! {
-    quantizer("QuantizeLinear"),
+register_op!(
+    quantizer("QuantizeLinear")
+        .since(10)
+        .takes(&[
+            INT32.and(&[F32]).since(19, &[F16, BF16]),
+            FLOAT32.since(19, &[F16, BF16, I32]).since(24, &[F8E8M0]),
+            BYTES.since(19, FLOAT8).since(21, &[I16, I4, U16, U4]).since(23, &[F4E2M1]).since(25, &[I2, U2])
+        ])
+        .gives(BYTES.since(19, FLOAT8).since(21, &[I16, I4, U16, U4]).since(23, &[F4E2M1]).since(25, &[I2, U2])),
     quantizer("com.microsoft.QuantizeLinear"),
-    dequantizer("DequantizeLinear"),
+    dequantizer("DequantizeLinear")
+        .since(10)
+        .takes(&[
+            BYTES
+                .and(&[I32])
+                .since(19, FLOAT8)
+                .since(21, &[I16, I4, U16, U4])
+                .since(23, &[F4E2M1])
+                .since(25, &[I2, U2]),
+            FLOAT32.since(19, &[F16, BF16]).since(24, &[F8E8M0]),
+            BYTES
+                .and(&[I32])
+                .since(19, FLOAT8)
+                .since(21, &[I16, I4, U16, U4])
+                .since(23, &[F4E2M1])
+                .since(25, &[I2, U2])
+        ])
+        .gives(FLOAT32.since(19, &[F16, BF16])),
     dequantizer("com.microsoft.DequantizeLinear"),
     OpDef::new("DynamicQuantizeLinear", 1..=1, |site| {
         Ok(vec![site.input(0)?.with_dtype(DType::U8).into(), tensor(DType::F32, SCALAR), tensor(DType::U8, SCALAR)])
     })
+    .since(11)
+    .takes(&[FLOAT32])
     .flops(per_input::<6>)
     .kernel(|site| in_floats(site, quantize_dynamically)),
-}
+);
 
 /// The number that one level stands for, and the level that stands for 0.
 #[derive(Clone, Copy)]

@@ -50,15 +50,25 @@ macro_rules! conv {
     };
 }
 
-register_op! {
-    product!("MatMulInteger", 2..=4, INTEGER),
-    product!("QLinearMatMul", 8..=8, LINEAR),
+register_op!(
+    product!("MatMulInteger", 2..=4, INTEGER).since(10).takes(&[BYTES]),
+    product!("QLinearMatMul", 8..=8, LINEAR).since(10).takes(&[
+        BYTES.since(21, FLOAT8),
+        FLOAT32.since(21, &[F16, BF16]),
+        BYTES.since(21, FLOAT8),
+        BYTES.since(21, FLOAT8),
+        FLOAT32.since(21, &[F16, BF16]),
+        BYTES.since(21, FLOAT8),
+        FLOAT32.since(21, &[F16, BF16]),
+        BYTES.since(21, FLOAT8)
+    ]),
     product!("com.microsoft.MatMulIntegerToFloat", 4..=7, TO_FLOAT),
     product!("com.microsoft.DynamicQuantizeMatMul", 3..=5, DYNAMIC),
     product!("com.microsoft.QGemm", 6..=9, GEMM).attrs(&[("alpha", Float), ("transA", Int), ("transB", Int)]),
-    conv!("ConvInteger", 2..=4, INTEGER),
-    conv!("QLinearConv", 8..=9, LINEAR),
-
+    conv!("ConvInteger", 2..=4, INTEGER).since(10).takes(&[BYTES]),
+    conv!("QLinearConv", 8..=9, LINEAR)
+        .since(10)
+        .takes(&[BYTES, FLOAT32, BYTES, BYTES, FLOAT32, BYTES, FLOAT32, BYTES, INT32]),
     on_levels("com.microsoft.QLinearAdd", 2..=8).formula(|site| binary(site, |a, b| a + b)),
     on_levels("com.microsoft.QLinearMul", 2..=8).formula(|site| binary(site, |a, b| a * b)),
     on_levels("com.microsoft.QLinearSigmoid", 2..=5).formula(|site| unary(site, f32::sigmoid)),
@@ -66,8 +76,11 @@ register_op! {
         let alpha = site.float("alpha").unwrap_or(0.01) as f32;
         unary(site, move |x| if x < 0.0 { alpha * x } else { x })
     }),
-    OpDef::new("com.microsoft.QLinearWhere", 9..=9, |site| crate::elementwise::spread(site, site.input(1)?.dtype)).elementwise(),
-    OpDef::new("com.microsoft.QLinearSoftmax", 2..=5, like_first).attrs(&[("axis", Int), ("opset", Int)]).flops(per_input::<14>),
+    OpDef::new("com.microsoft.QLinearWhere", 9..=9, |site| crate::elementwise::spread(site, site.input(1)?.dtype))
+        .elementwise(),
+    OpDef::new("com.microsoft.QLinearSoftmax", 2..=5, like_first)
+        .attrs(&[("axis", Int), ("opset", Int)])
+        .flops(per_input::<14>),
     OpDef::new("com.microsoft.QLinearConcat", 5..=MANY, |site| {
         one(site.input(1)?.dtype, joined(site, (2..site.node().inputs.len()).step_by(3))?)
     })
@@ -81,7 +94,7 @@ register_op! {
     .attrs(&[("channels_last", Int)])
     .flops(per_input::<1>)
     .kernel(|site| converting(site, global_average)),
-}
+);
 
 impl Slots {
     /// The axes that cut only the first factor, if that has one scale, and not one worked out from all of it.

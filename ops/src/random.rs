@@ -11,17 +11,30 @@ const fn random(name: &'static str, operands: usize, attrs: Signature) -> OpDef 
 const UNIFORM: Signature = &[("shape", Ints), ("dtype", Any), ("seed", Float), ("low", Float), ("high", Float)];
 const NORMAL: Signature = &[("shape", Ints), ("dtype", Any), ("seed", Float), ("mean", Float), ("scale", Float)];
 
-register_op! {
-    random("RandomUniform", 0, UNIFORM).kernel(uniform),
-    random("RandomNormal", 0, NORMAL).kernel(normal),
-    random("RandomUniformLike", 1, UNIFORM.split_at(1).1).samples(&[0]).kernel(uniform),
-    random("RandomNormalLike", 1, NORMAL.split_at(1).1).samples(&[0]).kernel(normal),
-    random("Bernoulli", 1, &[("dtype", Any), ("seed", Float)]),
+register_op!(
+    random("RandomUniform", 0, UNIFORM).gives(FLOATS_22).kernel(uniform),
+    random("RandomNormal", 0, NORMAL).gives(FLOATS_22).kernel(normal),
+    random("RandomUniformLike", 1, UNIFORM.split_at(1).1)
+        .takes(&[TENSORS.since(22, &[BF16])])
+        .gives(FLOATS_22)
+        .samples(&[0])
+        .kernel(uniform),
+    random("RandomNormalLike", 1, NORMAL.split_at(1).1)
+        .takes(&[TENSORS.since(22, &[BF16])])
+        .gives(FLOATS_22)
+        .samples(&[0])
+        .kernel(normal),
+    random("Bernoulli", 1, &[("dtype", Any), ("seed", Float)])
+        .since(15)
+        .takes(&[FLOATS_22])
+        .gives(NUMBERS.and(&[BF16, Bool])),
     OpDef::new("Multinomial", 1..=1, multinomial_rule)
+        .takes(&[FLOATS_22])
         .attrs(&[("dtype", Any), ("sample_size", Int), ("seed", Float)])
         .random()
         .pure_if(is_seeded),
     OpDef::new("Dropout", 1..=3, dropout_rule)
+        .takes(&[FLOATS_13.since(22, FLOAT8), FLOATS_22.since(22, FLOAT8), BOOL])
         .attrs(&[("ratio", Float), ("seed", Int), ("training_mode", Int)])
         .pure_if(|site| is_seeded(site) || is_off(site))
         .random()
@@ -29,7 +42,7 @@ register_op! {
         .kernel(|site| in_floats(site, dropout))
         .may_overwrite(&[0])
         .flops(|site| if is_off(site) { Some(0.0) } else { per_input::<20>(site) }),
-}
+);
 
 fn is_seeded(site: &Site) -> bool {
     site.attr("seed").is_some()

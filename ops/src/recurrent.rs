@@ -24,12 +24,14 @@ macro_rules! layer {
     };
 }
 
-register_op! {
-    layer!("RNN", 6, Cell::Plain),
-    layer!("GRU", 6, Cell::Gated, ("linear_before_reset", Int)),
-    layer!("LSTM", 8, Cell::Memory, ("input_forget", Int)),
+register_op!(
+    layer!("RNN", 6, Cell::Plain).takes(&[FLOATS_22, FLOATS_22, FLOATS_22, FLOATS_22, INT32, FLOATS_22]),
+    layer!("GRU", 6, Cell::Gated, ("linear_before_reset", Int))
+        .takes(&[FLOATS_22, FLOATS_22, FLOATS_22, FLOATS_22, INT32, FLOATS_22]),
+    layer!("LSTM", 8, Cell::Memory, ("input_forget", Int))
+        .takes(&[FLOATS_22, FLOATS_22, FLOATS_22, FLOATS_22, INT32, FLOATS_22]),
     layer!("com.microsoft.DynamicQuantizeLSTM", 12, Cell::Memory, ("input_forget", Int)),
-}
+);
 
 /// The slots after the input and its two kinds of weights.
 const BIAS: usize = 3;

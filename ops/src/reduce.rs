@@ -30,26 +30,59 @@ macro_rules! reducing {
     };
 }
 
-register_op! {
-    reduction("ReduceSum").axes(|site| reduction_axes(site, Some(Part::Sum))).kernel(reducing!(f32, f64, i64, u64: 0.0, |x| x, L::plus, kept)),
-    reduction("ReduceMean").axes(|site| reduction_axes(site, Some(Part::Mean))).kernel(MEAN),
-    reduction("ReduceMax").axes(|site| reduction_axes(site, Some(Part::Max))).kernel(MAX),
-    reduction("ReduceMin").axes(|site| reduction_axes(site, Some(Part::Min))).kernel(reducing!(f32, f64, i64, u64: f64::INFINITY, |x| x, L::smaller, kept)),
-    reduction("ReduceProd").kernel(reducing!(f32, f64, i64: 1.0, |x| x, L::times, kept)),
-    reduction("ReduceL1").axes(|site| reduction_axes(site, Some(Part::Sum))).kernel(reducing!(f32, f64, i64: 0.0, L::abs, L::plus, kept)),
-    reduction("ReduceL2").kernel(reducing!(f32, f64: 0.0, |x| x * x, L::plus, |sum, _| sum.sqrt())),
-    reduction("ReduceSumSquare").axes(|site| reduction_axes(site, Some(Part::Sum))).kernel(reducing!(f32, f64, i64: 0.0, |x| x.times(x), L::plus, kept)),
-    reduction("ReduceLogSum").kernel(reducing!(f32, f64: 0.0, |x| x, L::plus, |sum, _| sum.ln())),
-    reduction("ReduceLogSumExp").kernel(reducing!(f32, f64: f64::NEG_INFINITY, |x| x, add_logarithms, kept)),
-    global_pool("GlobalAveragePool").axes(|site| reduction_axes(site, Some(Part::Mean))).kernel(MEAN),
-    global_pool("GlobalMaxPool").axes(|site| reduction_axes(site, Some(Part::Max))).kernel(MAX),
-    global_pool("GlobalLpPool").attrs(&[("p", Int)]).kernel(|site| {
+register_op!(
+    reduction("ReduceSum")
+        .takes(&[WIDE_NUMBERS, INT64])
+        .axes(|site| reduction_axes(site, Some(Part::Sum)))
+        .kernel(reducing!(f32, f64, i64, u64: 0.0, |x| x, L::plus, kept)),
+    reduction("ReduceMean")
+        .takes(&[WIDE_NUMBERS, INT64])
+        .axes(|site| reduction_axes(site, Some(Part::Mean)))
+        .kernel(MEAN),
+    reduction("ReduceMax")
+        .takes(&[WIDE_NUMBERS.since(12, &[I8, U8]).since(20, &[Bool]), INT64])
+        .axes(|site| reduction_axes(site, Some(Part::Max)))
+        .kernel(MAX),
+    reduction("ReduceMin")
+        .takes(&[WIDE_NUMBERS.since(12, &[I8, U8]).since(20, &[Bool]), INT64])
+        .axes(|site| reduction_axes(site, Some(Part::Min)))
+        .kernel(reducing!(f32, f64, i64, u64: f64::INFINITY, |x| x, L::smaller, kept)),
+    reduction("ReduceProd").takes(&[WIDE_NUMBERS, INT64]).kernel(reducing!(f32, f64, i64: 1.0, |x| x, L::times, kept)),
+    reduction("ReduceL1")
+        .takes(&[WIDE_NUMBERS, INT64])
+        .axes(|site| reduction_axes(site, Some(Part::Sum)))
+        .kernel(reducing!(f32, f64, i64: 0.0, L::abs, L::plus, kept)),
+    reduction("ReduceL2")
+        .takes(&[WIDE_NUMBERS, INT64])
+        .kernel(reducing!(f32, f64: 0.0, |x| x * x, L::plus, |sum, _| sum.sqrt())),
+    reduction("ReduceSumSquare")
+        .takes(&[WIDE_NUMBERS, INT64])
+        .axes(|site| reduction_axes(site, Some(Part::Sum)))
+        .kernel(reducing!(f32, f64, i64: 0.0, |x| x.times(x), L::plus, kept)),
+    reduction("ReduceLogSum")
+        .takes(&[FLOATS_13.before(28, WIDE_INTEGERS), INT64])
+        .kernel(reducing!(f32, f64: 0.0, |x| x, L::plus, |sum, _| sum.ln())),
+    reduction("ReduceLogSumExp")
+        .takes(&[FLOATS_13.before(28, WIDE_INTEGERS), INT64])
+        .kernel(reducing!(f32, f64: f64::NEG_INFINITY, |x| x, add_logarithms, kept)),
+    global_pool("GlobalAveragePool")
+        .takes(&[FLOATS_22])
+        .axes(|site| reduction_axes(site, Some(Part::Mean)))
+        .kernel(MEAN),
+    global_pool("GlobalMaxPool").takes(&[FLOATS_22]).axes(|site| reduction_axes(site, Some(Part::Max))).kernel(MAX),
+    global_pool("GlobalLpPool").takes(&[FLOATS_22]).attrs(&[("p", Int)]).kernel(|site| {
         let p = site.positive("p", Some(2))? as i32;
-        in_floats(site, move |call| reduce(call, 0.0, |x: f32| x.abs().powi(p), f32::plus, |sum, _| sum.powf(1.0 / p as f32)))
+        in_floats(site, move |call| {
+            reduce(call, 0.0, |x: f32| x.abs().powi(p), f32::plus, |sum, _| sum.powf(1.0 / p as f32))
+        })
     }),
-    arg_extreme("ArgMax").kernel(|site| in_lanes!(site; f32, f64, i64, u64 => |call| locate(call, L::gt))),
-    arg_extreme("ArgMin").kernel(|site| in_lanes!(site; f32, f64, i64, u64 => |call| locate(call, L::lt))),
-}
+    arg_extreme("ArgMax")
+        .takes(&[NUMBERS_13])
+        .kernel(|site| in_lanes!(site; f32, f64, i64, u64 => |call| locate(call, L::gt))),
+    arg_extreme("ArgMin")
+        .takes(&[NUMBERS_13])
+        .kernel(|site| in_lanes!(site; f32, f64, i64, u64 => |call| locate(call, L::lt))),
+);
 
 type Chooser = fn(&Site) -> Result<Kernel>;
 

@@ -33,7 +33,10 @@ const fn resizer(name: &'static str, most_operands: usize) -> OpDef {
     ])
 }
 
-register_op!(resizer("Resize", 4), resizer("Upsample", 2));
+register_op!(
+    resizer("Resize", 4).since(10).takes(&[TENSORS_13, FLOATS, FLOAT32, INT64]),
+    resizer("Upsample", 2).takes(&[TENSORS, FLOAT32])
+);
 
 /// Whether the node has the form of before opset 11: only scales, measured from the corner.
 fn is_old(site: &Site) -> bool {

@@ -4,8 +4,9 @@ use std::cmp::Ordering;
 
 use crate::prelude::*;
 
-register_op! {
+register_op!(
     OpDef::new("TopK", 1..=2, top_k_rule)
+        .takes(&[FLOATS.since(11, INTEGERS).since(24, &[BF16]), INT64])
         .attrs(&[("axis", Int), ("k", Int), ("largest", Int), ("sorted", Int)])
         .flops(per_input::<8>)
         .axes(beside_axis::<-1>)
@@ -14,15 +15,26 @@ register_op! {
         let x = site.input(0)?;
         one(DType::I64, [(x.rank() as i64).into(), found(x.elements())])
     })
+    .since(9)
+    .takes(&[TENSORS_13])
     .flops(per_input::<1>)
     .kernel(|site| converting(site, non_zero)),
-    OpDef::new("Compress", 2..=2, compress_rule).attrs(&[("axis", Int)]).kernel(|_| Ok(Kernel::new(compress))),
-    OpDef::new("Unique", 1..=1, unique_rule).attrs(&[("axis", Int), ("sorted", Int)]).flops(per_input::<20>).kernel(|site| {
-        let (shape, axis) = sliced(site)?;
-        let kernel = by_lane!(site.input(0)?.dtype; f32, f64, i64 => converting(site, unique::<L>)?);
-        Ok(kernel.with_scratch(site, &Type::new(DType::U64, [&shape[axis] * 3])))
-    }),
-}
+    OpDef::new("Compress", 2..=2, compress_rule)
+        .since(9)
+        .takes(&[TENSORS.since(28, &[BF16]), BOOL])
+        .attrs(&[("axis", Int)])
+        .kernel(|_| Ok(Kernel::new(compress))),
+    OpDef::new("Unique", 1..=1, unique_rule)
+        .since(11)
+        .takes(&[TENSORS.since(28, &[BF16])])
+        .attrs(&[("axis", Int), ("sorted", Int)])
+        .flops(per_input::<20>)
+        .kernel(|site| {
+            let (shape, axis) = sliced(site)?;
+            let kernel = by_lane!(site.input(0)?.dtype; f32, f64, i64 => converting(site, unique::<L>)?);
+            Ok(kernel.with_scratch(site, &Type::new(DType::U64, [&shape[axis] * 3])))
+        }),
+);
 
 fn top_k_rule(site: &Site) -> Facts {
     let x = site.input(0)?;

@@ -8,20 +8,27 @@ use crate::prelude::*;
 /// The longest sequence whose items are followed one by one.
 const MAX_ITEMS: i64 = 1024;
 
-register_op! {
-    OpDef::new("SequenceEmpty", 0..=0, |_| Items::listing(Vec::new()).answer()).attrs(&[("dtype", Any)]),
-    OpDef::new("SequenceConstruct", 1..=MANY, |site| Items::listing(site.inputs().into_iter().cloned().collect()).answer()),
-    OpDef::new("SequenceInsert", 2..=3, insert),
-    OpDef::new("SequenceErase", 1..=2, erase),
+register_op!(
+    OpDef::new("SequenceEmpty", 0..=0, |_| Items::listing(Vec::new()).answer()).since(11).attrs(&[("dtype", Any)]),
+    OpDef::new("SequenceConstruct", 1..=MANY, |site| Items::listing(site.inputs().into_iter().cloned().collect())
+        .answer())
+    .since(11)
+    .takes(&[TENSORS]),
+    OpDef::new("SequenceInsert", 2..=3, insert).since(11).takes(&[ANY, TENSORS, INDICES]),
+    OpDef::new("SequenceErase", 1..=2, erase).since(11).takes(&[ANY, INDICES]),
     OpDef::new("SequenceLength", 1..=1, |site| {
         let length = Items::of(site).map_or(Dim::UNKNOWN, |items| items.length);
         Ok(vec![Fact::of_dims(Type::new(DType::I64, SCALAR), vec![length])])
     })
+    .since(11)
     .samples(&[0]),
-    OpDef::new("SequenceAt", 2..=2, item).samples(&[0]),
-    OpDef::new("SplitToSequence", 1..=2, split).attrs(&[("axis", Int), ("keepdims", Int)]),
-    OpDef::new("ConcatFromSequence", 1..=1, concat).attrs(&[("axis", Int), ("new_axis", Int)]),
-}
+    OpDef::new("SequenceAt", 2..=2, item).since(11).takes(&[ANY, INDICES]).samples(&[0]),
+    OpDef::new("SplitToSequence", 1..=2, split)
+        .since(11)
+        .takes(&[TENSORS.since(24, &[BF16]), INDICES])
+        .attrs(&[("axis", Int), ("keepdims", Int)]),
+    OpDef::new("ConcatFromSequence", 1..=1, concat).since(11).attrs(&[("axis", Int), ("new_axis", Int)]),
+);
 
 /// What is known of a sequence, as in [`Known::Items`].
 struct Items {

@@ -79,7 +79,8 @@ pub(crate) fn broadcast(site: &Site, shapes: &[&[Dim]]) -> Result<Vec<Dim>> {
             *merged = match (merged.fixed(), dim.fixed()) {
                 (Some(1), _) | (_, Some(_)) => dim.clone(),
                 (Some(_), _) => continue,
-                _ => merged.maximum(dim),
+                _ if site.is_nonnegative(&(&*merged - 1)) && site.is_nonnegative(&(dim - 1)) => merged.maximum(dim),
+                _ => merged.broadcast(dim),
             };
         }
     }

@@ -2,13 +2,18 @@
 
 use crate::prelude::*;
 
-register_op! {
+register_op!(
     OpDef::new("Slice", 1..=5, slice)
+        .takes(&[TENSORS_13, INDICES])
         .attrs(&[("starts", Ints), ("ends", Ints), ("axes", Ints), ("steps", Ints)])
         .axes(unsliced_axes)
         .view(sliced),
-    OpDef::new("Split", 1..=2, split).attrs(&[("axis", Int), ("split", Ints), ("num_outputs", Int)]).axes(beside_axis::<0>).view(part),
-}
+    OpDef::new("Split", 1..=2, split)
+        .takes(&[TENSORS_13, INT64])
+        .attrs(&[("axis", Int), ("split", Ints), ("num_outputs", Int)])
+        .axes(beside_axis::<0>)
+        .view(part),
+);
 
 /// What a slice takes of one axis.
 struct Cut {

@@ -11,11 +11,11 @@ const fn along_axis(name: &'static str) -> OpDef {
         .flops(per_input::<14>)
 }
 
-register_op! {
-    along_axis("Softmax").kernel(|site| in_either_width(site, softmax, softmax_f64)),
-    along_axis("LogSoftmax").kernel(|site| in_either_width(site, log_softmax, log_softmax_f64)),
-    along_axis("Hardmax").kernel(|site| by_lines(site, softmax_axes(site)?, hardmax)),
-}
+register_op!(
+    along_axis("Softmax").takes(&[FLOATS_13]).kernel(|site| in_either_width(site, softmax, softmax_f64)),
+    along_axis("LogSoftmax").takes(&[FLOATS_13]).kernel(|site| in_either_width(site, log_softmax, log_softmax_f64)),
+    along_axis("Hardmax").takes(&[FLOATS_13]).kernel(|site| by_lines(site, softmax_axes(site)?, hardmax)),
+);
 
 /// The axes that a softmax runs over. Before opset 13 it took all from `axis` on.
 fn softmax_axes(site: &Site) -> Result<std::ops::Range<usize>> {

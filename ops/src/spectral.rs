@@ -2,17 +2,25 @@
 
 use crate::prelude::*;
 
-register_op! {
+register_op!(
     OpDef::new("DFT", 1..=3, dft_rule)
+        .since(17)
+        .takes(&[ALL_FLOATS, INDICES, INT64])
         .attrs(&[("axis", Int), ("inverse", Int), ("onesided", Int)])
         .flops(|site| transform_flops(site, &dft_length(site).ok()??.1))
         .kernel(|site| with_circle(site, dft_length(site)?.map_or(Dim::UNKNOWN, |(_, length)| length), dft)),
     OpDef::new("STFT", 2..=4, stft_rule)
+        .since(17)
+        .takes(&[ALL_FLOATS, INDICES, ALL_FLOATS, INDICES])
         .attrs(&[("onesided", Int)])
         .flops(|site| transform_flops(site, &frame_length(site).ok()?))
-        .kernel(|site| require_floats(site, [2]).and_then(|()| with_circle(site, frame_length(site)?, stft))),
-    OpDef::new("MelWeightMatrix", 5..=5, mel_rule).attrs(&[("output_datatype", Any)]),
-}
+        .kernel(|site| with_circle(site, frame_length(site)?, stft)),
+    OpDef::new("MelWeightMatrix", 5..=5, mel_rule)
+        .since(17)
+        .takes(&[INDICES, INDICES, INDICES, ALL_FLOATS])
+        .gives(NUMBERS.and(&[BF16]))
+        .attrs(&[("output_datatype", Any)]),
+);
 
 /// The operand, whose last axis holds a real part and perhaps an imaginary one.
 fn signal<'a>(site: &Site<'a>) -> Result<&'a Type> {

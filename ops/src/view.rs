@@ -9,26 +9,37 @@ const fn reshaping(name: &'static str, most_operands: usize, rule: fn(&Site) -> 
     OpDef::new(name, 1..=most_operands, rule).view(regrouped).axes(regrouped_axes).copy_if(|_| true)
 }
 
-register_op! {
-    reshaping("Identity", 1, identity),
-    reshaping("Reshape", 2, reshape).attrs(&[("shape", Ints), ("allowzero", Int)]).axes(|site| {
-        Ok(regrouped_axes(site)?.into_iter().map(|axis| axis.with_shape_list(1, "shape")).collect())
-    }),
-    reshaping("Flatten", 1, flatten).attrs(&[("axis", Int)]),
+register_op!(
+    reshaping("Identity", 1, identity).takes(&[with_narrow(TENSORS_13.since(19, FLOAT8))]),
+    reshaping("Reshape", 2, reshape)
+        .takes(&[with_narrow(TENSORS_13.since(19, FLOAT8)), INT64])
+        .attrs(&[("shape", Ints), ("allowzero", Int)])
+        .axes(|site| { Ok(regrouped_axes(site)?.into_iter().map(|axis| axis.with_shape_list(1, "shape")).collect()) }),
+    reshaping("Flatten", 1, flatten)
+        .takes(&[with_narrow(FLOATS_13.since(9, INTEGERS).since(9, &[Bool, C64, C128]).since(21, FLOAT8))])
+        .attrs(&[("axis", Int)]),
     reshaping("Squeeze", 2, squeeze)
+        .takes(&[with_narrow(TENSORS_13.since(21, FLOAT8)), INT64])
         .attrs(&[("axes", Ints)])
-        .pure_if(has_one_rank)
-        .copy_if(has_one_rank)
         // Left to itself, it would squeeze a chunk of one too.
         .axes(|site| if picks_its_axes(site) { Ok(Vec::new()) } else { regrouped_axes(site) }),
-    reshaping("Unsqueeze", 2, unsqueeze).attrs(&[("axes", Ints)]),
+    reshaping("Unsqueeze", 2, unsqueeze)
+        .takes(&[with_narrow(TENSORS_13.since(21, FLOAT8)), INT64])
+        .attrs(&[("axes", Ints)]),
     OpDef::new("Transpose", 1..=1, |site| one(site.input(0)?.dtype, permuted(site, &site.input(0)?.shape)?))
+        .takes(&[with_narrow(TENSORS_13.since(21, FLOAT8))])
         .attrs(&[("perm", Ints)])
         .view(|site, _, strides| Some(Window::new(0, permuted(site, strides).ok()?)))
         .axes(|site| Ok(permutation(site)?.into_iter().enumerate().map(|(to, from)| carried(site, from, to)).collect()))
         .copy_if(|site| permutation(site).is_ok_and(|order| order.is_sorted())),
-    OpDef::new("Expand", 1..=2, expand).attrs(&[("shape", Ints)]).view(expanded).axes(expanded_axes).copy_if(|_| true),
-}
+    OpDef::new("Expand", 1..=2, expand)
+        .since(8)
+        .takes(&[TENSORS_13, INT64])
+        .attrs(&[("shape", Ints)])
+        .view(expanded)
+        .axes(expanded_axes)
+        .copy_if(|_| true),
+);
 
 fn identity(site: &Site) -> Facts {
     Ok(site.operand(0).into_iter().cloned().collect())
@@ -73,23 +84,38 @@ fn picks_its_axes(site: &Site) -> bool {
     site.list("axes", 1).is_ok_and(|listed| listed.or([]).is_none_or(|listed| listed.is_empty()))
 }
 
-/// Whether a Squeeze gives the same rank at every size. Otherwise its type is not the whole truth, and it must stay.
+/// Whether a Squeeze gives the same rank at every size.
 fn has_one_rank(site: &Site) -> bool {
     !picks_its_axes(site) || site.input(0).is_ok_and(|x| x.fixed_shape().is_some())
 }
 
 fn squeeze(site: &Site) -> Facts {
+    let mut facts = squeezed(site)?;
+    if !has_one_rank(site) {
+        let declared = site.output(0).cloned().map(Fact::from);
+        facts = facts.into_iter().chain(declared).take(1).map(Fact::provisional).collect();
+    }
+    Ok(facts)
+}
+
+fn squeezed(site: &Site) -> Facts {
     let x = site.input(0)?;
     let listed = site.list("axes", 1)?.or([]);
     let Some(count) = listed.as_ref().map(Vec::len) else { return UNDECIDED };
     let Some(mut axes) = axes(listed, x.rank())? else { return one(x.dtype, unknown(x.rank().saturating_sub(count))) };
     if axes.is_empty() {
-        // The rank would depend on the sizes. A declared rank settles it; otherwise named sizes are taken to stay.
-        axes = (0..x.rank()).filter(|&axis| x.shape[axis] == 1).collect();
-        if site.output(0).is_some_and(|declared| declared.rank() + axes.len() < x.rank()) {
-            return UNDECIDED;
+        // The rank would depend on the sizes. A declared rank settles it; otherwise the sizes to plan for do.
+        let ones = |size: &dyn Fn(&Dim) -> Option<i64>| {
+            (0..x.rank()).filter(|&axis| size(&x.shape[axis]) == Some(1)).collect()
+        };
+        axes = ones(&Dim::fixed);
+        match site.output(0).map(|declared| declared.rank() + axes.len()) {
+            Some(rank) if rank < x.rank() => return UNDECIDED,
+            Some(_) => {}
+            None => axes = ones(&|dim| dim.at(site.sizes())),
         }
     }
+
     if let Some(axis) = axes.iter().find(|&&axis| site.differ(&x.shape[axis], &1.into())) {
         bail!("shape mismatch: axis {axis} of {x} is not 1");
     }

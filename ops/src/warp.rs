@@ -3,18 +3,29 @@
 use crate::prelude::*;
 use crate::resize::cubic;
 
-register_op! {
+register_op!(
     OpDef::new("GridSample", 2..=2, sample_rule)
+        .since(16)
+        .takes(&[TENSORS.since(22, &[BF16]), FLOATS_22])
         .attrs(&[("align_corners", Int), ("mode", Text), ("padding_mode", Text)])
         .flops(per_output::<12>)
         .kernel(sample_kernel),
     OpDef::new("AffineGrid", 2..=2, affine_rule)
+        .since(20)
+        .takes(&[ALL_FLOATS, INT64])
         .attrs(&[("align_corners", Int)])
         .flops(per_output::<6>)
         .kernel(|site| in_floats(site, affine)),
-    OpDef::new("Col2Im", 3..=3, fold_rule).attrs(&[("dilations", Ints), ("pads", Ints), ("strides", Ints)]).flops(per_input::<1>),
-    OpDef::new("CenterCropPad", 2..=2, crop_rule).attrs(&[("axes", Ints)]),
-}
+    OpDef::new("Col2Im", 3..=3, fold_rule)
+        .since(18)
+        .takes(&[TENSORS.and(&[BF16]), INT64])
+        .attrs(&[("dilations", Ints), ("pads", Ints), ("strides", Ints)])
+        .flops(per_input::<1>),
+    OpDef::new("CenterCropPad", 2..=2, crop_rule)
+        .since(18)
+        .takes(&[TENSORS.and(&[BF16]), INDICES])
+        .attrs(&[("axes", Ints)]),
+);
 
 fn sample_rule(site: &Site) -> Facts {
     let (x, grid) = (site.at_least(0, 3)?, site.at_least(1, 3)?);
@@ -60,7 +71,8 @@ fn sample_kernel(site: &Site) -> Result<Kernel> {
         padding: site.choice("padding_mode", &["zeros", "border", "reflection"])?,
         aligns_corners: site.flag("align_corners", false),
     };
-    of_floats(site, move |call| sampler.run(call))
+    ensure!(site.input(0)?.dtype.is_float(), "there is no kernel for {}", site.input(0)?.dtype);
+    in_floats(site, move |call| sampler.run(call))
 }
 
 impl Sampler {

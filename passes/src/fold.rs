@@ -3,8 +3,8 @@
 //! Stored values are counted apart, so folding never raises the peak. The decisions go backwards, so that a chain is
 //! weighed by the value at its end against all that it lets go. Only what is the same at every size is folded.
 
-use lowtide_core::ir::{Editor, Graph, IdMap, Node, NodeId, Origin, Tensor, ValueId, Weight};
-use lowtide_core::op::Kernel;
+use lowtide_core::ir::{DType, Editor, Graph, IdMap, Node, NodeId, Origin, Tensor, ValueId, Weight};
+use lowtide_core::op::{Kernel, Site};
 use lowtide_core::pass::{Context, Pass};
 use lowtide_core::units::format_bytes;
 use lowtide_core::{Result, register_pass};
@@ -92,13 +92,18 @@ impl Fold {
                 let can_run = node.bodies.is_empty() && !site.is_random() && Kernel::of(&site).is_ok();
                 (cost <= MAX_COST && is_fixed && can_run).then_some(cost)
             };
-            let cost = if is_known { Some(0.0) } else { computed() }.filter(|_| site.is_pure());
+            let cost = if is_known { Some(0.0) } else { computed() }.filter(|_| site.is_pure() && !rounds_early(&site));
             // New state must be written by a node.
             is_foldable[id] = cost.is_some() && node.results().all(|(_, value)| !graph.updates().contains_key(&value));
             node.results().for_each(|(_, value)| costs[value] = cost);
         }
         is_foldable
     }
+}
+
+/// Whether a node computes in half precision. Runtimes keep more digits between such nodes than a stored value could.
+fn rounds_early(site: &Site) -> bool {
+    site.output(0).is_some_and(|ty| matches!(ty.dtype, DType::F16 | DType::BF16)) && site.flops() != Some(0.0)
 }
 
 /// Puts `data` in the place of a result of the node `id`, under its name.

@@ -8,6 +8,7 @@ use lowtide_core::pass::{Failure, Outcome, Record, Registry};
 use lowtide_core::{Error, Result, Settings};
 
 use super::output::tell;
+use crate::job::quoted;
 use crate::plugin::Plugins;
 use crate::report::Table;
 use crate::{Format, to_text};
@@ -67,7 +68,8 @@ pub fn reproduce(failure: &Failure, settings: &Settings, plugins: &Plugins) -> E
     ));
     flags.extend(settings.keep_inputs.then(|| "--keep-inputs".into()));
     flags.extend(settings.exact.then(|| "--exact".into()));
-    flags.extend(plugins.paths.iter().map(|path| format!("--plugin {}", quoted(&path.to_string_lossy()))));
+    flags.extend(plugins.flags());
+
     let save = || -> Result<String, Box<dyn std::error::Error>> {
         let (mut file, path) =
             tempfile::Builder::new().prefix("lowtide-reproducer-").suffix(".ron").tempfile()?.keep()?;
@@ -78,11 +80,5 @@ pub fn reproduce(failure: &Failure, settings: &Settings, plugins: &Plugins) -> E
         Ok(format!("a reproducer is in {}; to run it: {command}", path.display()))
     };
     let note = save().unwrap_or_else(|error| format!("no reproducer could be saved: {error}"));
-    Error::new(format!("{}\nnote: {note}", failure.error))
-}
-
-/// One word for a shell.
-fn quoted(word: &str) -> String {
-    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./,".contains(c));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    failure.error.clone().with_note(note)
 }

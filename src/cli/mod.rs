@@ -4,6 +4,7 @@ mod colour;
 mod completions;
 mod debug;
 mod diff;
+mod ops;
 mod opt;
 mod output;
 mod passes;
@@ -24,8 +25,6 @@ use std::sync::Mutex;
 
 use clap::{Parser, Subcommand};
 use lowtide_core::Error;
-
-use crate::report::printable;
 
 /// Makes tensor graphs need less memory, and checks that they still compute the same.
 #[derive(Parser)]
@@ -70,6 +69,8 @@ enum Command {
     TestRules(test_rules::TestRules),
     /// List the passes with their options, the analyses and the targets
     Passes(passes::Passes),
+    /// List the ops, with the element types that each takes at an opset and on a target
+    Ops(ops::Ops),
     /// Print a script that completes commands and flags in a shell
     Completions(completions::Completions),
 }
@@ -124,6 +125,7 @@ pub fn main() -> ExitCode {
         Command::Diff(command) => command.run(),
         Command::TestRules(command) => command.run(),
         Command::Passes(command) => command.run(),
+        Command::Ops(command) => command.run(),
         Command::Completions(command) => command.run(),
     });
     let (status, error) = match std::panic::catch_unwind(run) {
@@ -133,8 +135,11 @@ pub fn main() -> ExitCode {
         Ok(Err(Stop::PassFailed(error))) => (3, error),
         Err(panic) => (3, Error::of_panic(&*panic).within("a bug in lowtide or a plugin")),
     };
-    let place = PANIC_PLACE.lock().ok().and_then(|mut place| place.take()).map(|place| format!("note: {place}"));
-    let lines: Vec<_> = format!("error: {error}").lines().map(printable).chain(place).collect();
-    output::tell(colour::for_stderr(lines.join("\n")));
+    let place = PANIC_PLACE.lock().ok().and_then(|mut place| place.take());
+    output::complain(&match place {
+        Some(place) => error.with_note(place),
+        None => error,
+    });
+
     ExitCode::from(status)
 }

@@ -98,6 +98,12 @@ pub fn tell(line: impl Display) {
     _ = writeln!(std::io::stderr(), "{line}");
 }
 
+/// Writes an error to standard error.
+pub fn complain(error: &Error) {
+    let lines: Vec<_> = error.lines().iter().map(|line| printable(line)).collect();
+    tell(colour::for_stderr(format!("error: {}", lines.join("\n"))));
+}
+
 /// Writes a note to standard error.
 pub fn note(text: &str) {
     tell(colour::for_stderr(format!("note: {}", printable(text))));

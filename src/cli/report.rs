@@ -40,7 +40,7 @@ impl Report {
         file.notes.iter().for_each(|text| note(text));
         let (graph, settings) = (&file.graph, self.assumptions.settings());
         if let Some(def) = self.analysis {
-            let text = def.describe(&Analyses::new(graph, &settings));
+            let text = def.describe(&Analyses::new(&graph.respelled(printable), &settings));
             print(&text.lines().map(|line| printable(line) + "\n").collect::<String>())?;
             return Ok(Answer::Yes);
         }

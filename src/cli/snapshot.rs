@@ -7,7 +7,7 @@ use clap::Args;
 use lowtide_core::{Error, Result};
 use similar::TextDiff;
 
-use super::output::{note, print};
+use super::output::{complain, note, print};
 use super::{Answer, Stop, colour};
 use crate::plugin::Plugins;
 use crate::report::printable;
@@ -63,7 +63,7 @@ impl Snapshots {
                 Ok(snapshot) => findings.push(self.compare(&snapshot, &store)?),
                 Err(error) => {
                     findings.push(self.announce(Finding::Failed, &subject.name, "")?);
-                    errors.push(error.to_string());
+                    errors.push(error);
                 }
             }
         }
@@ -78,11 +78,11 @@ impl Snapshots {
         let differs = findings.iter().any(|finding| !matches!(finding, Finding::Unchanged | Finding::Failed));
         let advice = if differs && !self.update { "To accept this, run again with --update.\n" } else { "" };
         print(&format!("Snapshots: {}.\n{advice}", self.tally(&findings)))?;
-        match Error::new(errors.join("\n\nerror: ")) {
-            _ if errors.is_empty() => Ok((self.update || !differs).into()),
-            error if has_pass_failed => Err(Stop::PassFailed(error)),
-            error => Err(Stop::BadInput(error)),
+        let Some(last) = errors.pop() else { return Ok((self.update || !differs).into()) };
+        for error in &errors {
+            complain(error);
         }
+        Err(if has_pass_failed { Stop::PassFailed(last) } else { Stop::BadInput(last) })
     }
 
     fn compare(&self, snapshot: &Snapshot, store: &Store) -> Result<Finding> {

@@ -74,8 +74,10 @@ impl Sweep {
             watch.enter(format!("plan {runs} of {}: ", self.points));
             let mut settings = settings.clone();
             (settings.budget, settings.max_overhead) = (budget, max_overhead);
+            let aims = Aims { budget, max_overhead, ..self.aims.clone() };
+            let flags = [aims.flags(), self.assumptions.flags(), self.plugins.flags()].concat();
             match self.aims.manager(&registry, &settings).run(&file.graph, &pipeline) {
-                Ok(outcome) => Ok((Point::of(&outcome, &settings), outcome.fits())),
+                Ok(outcome) => Ok((Point::of(&outcome, &flags), outcome.fits())),
                 Err(failure) => Err(Stop::PassFailed(reproduce(&failure, &settings, &self.plugins))),
             }
         };

@@ -18,10 +18,20 @@ pub fn build(document: &Document, sizes: &Sizes, notes: &mut Vec<String>) -> Res
     if document.opset == Some(0) {
         return Err(Error::new("there is no opset 0")).at(route!["opset"]);
     }
-    let sizes = document.dims.0.clone().into_iter().chain(sizes.clone()).collect();
-    let graph = Graph::new(&document.name, document.opset.unwrap_or(Graph::DEFAULT_OPSET), sizes);
-    Builder { document, graph, values: FxHashMap::default(), notes, written_sizes: &document.dims.0, is_nested: false }
-        .build(&[], &[])
+    let sizes: Sizes = document.dims.0.clone().into_iter().chain(sizes.clone()).collect();
+    let build = |least_sizes: Sizes, notes: &mut Vec<String>| {
+        let mut graph = Graph::new(&document.name, document.opset.unwrap_or(Graph::DEFAULT_OPSET), sizes.clone());
+        graph.edit().set_least_sizes(least_sizes);
+        let progress = hints::Progress::default();
+        Builder { document, graph, values: FxHashMap::default(), notes, written_sizes: &document.dims.0, progress }
+            .build(&[], &[])
+    };
+    let mut graph = build(Sizes::new(), notes)?;
+    if let Some(least_sizes) = graph.simplifying_least_sizes() {
+        graph = build(least_sizes.clone(), &mut Vec::new())?;
+    }
+    graph.edit().derive_sizes();
+    Ok(graph)
 }
 
 /// A name that a subgraph uses from outside, and what is known of it unless it is not defined there either.
@@ -34,7 +44,7 @@ struct Builder<'a, 'n> {
     notes: &'n mut Vec<String>,
     /// The sizes in the file, at which an arena that names none was planned.
     written_sizes: &'a Sizes,
-    is_nested: bool,
+    progress: hints::Progress,
 }
 
 fn required(ty: &TypeText) -> Result<Type> {
@@ -75,15 +85,21 @@ impl<'a> Builder<'a, '_> {
         self.graph.edit().set_metadata(document.metadata.0.clone());
         // All else that the verifier could object to has been refused above, in its place.
         self.graph.verify().at(document.updates.0.keys().take(1).map(|_| "updates".into()))?;
+        if let Some(fault) = self.progress.fault {
+            let name = &document.name;
+            self.notes.push(format!(
+                "the subgraph `{name}` cannot run at these sizes, and is not counted in full: {}",
+                fault.message()
+            ));
+        }
         Ok(self.graph)
     }
 
     fn value(&self, name: &str) -> Result<ValueId> {
         self.values.get(name).copied().ok_or_else(|| {
             let defined = self.document.definitions().unwrap_or_default().into_keys();
-            let near_miss = Error::unknown("value", name, defined.chain(self.values.keys().copied()));
-            let error = Error::new(format!("the value `{name}` is not defined"));
-            near_miss.help().filter(|help| help.ends_with('?')).into_iter().fold(error, Error::with_help)
+            Error::new(format!("the value `{name}` is not defined"))
+                .suggesting(name, defined.chain(self.values.keys().copied()))
         })
     }
 
@@ -138,10 +154,12 @@ impl<'a> Builder<'a, '_> {
         }
         let output =
             |(index, name): (usize, &String)| Output::from((name, types.get(index).and_then(|ty| ty.0.clone())));
-        let pushed = match self.document.types_are_hints {
-            true => hints::push(&mut self.graph, node, entry, self.is_nested),
-            false => self.graph.edit().push(node, entry.outputs.iter().enumerate().map(output)),
+        let pushed = if self.document.types_are_hints {
+            hints::push(&mut self.graph, node, entry, &mut self.progress)
+        } else {
+            push(&mut self.graph, node, entry.outputs.iter().enumerate().map(output).collect())
         };
+
         let id = pushed.map_err(|error| error.within(&entry.op))?;
         self.values.extend(self.graph.node(id).results().map(|(index, value)| (entry.outputs[index].as_str(), value)));
         Ok(id)
@@ -156,7 +174,8 @@ impl<'a> Builder<'a, '_> {
             let mut build = |input_types: &[Option<Type>]| {
                 let graph = Graph::new(&document.name, self.graph.opset(), self.graph.sizes().clone());
                 let (values, notes, written_sizes) = (FxHashMap::default(), &mut *self.notes, self.written_sizes);
-                Builder { document, graph, values, notes, written_sizes, is_nested: true }.build(&captures, input_types)
+                let progress = hints::Progress { is_nested: true, fault: None };
+                Builder { document, graph, values, notes, written_sizes, progress }.build(&captures, input_types)
             };
             let body = match document.types_are_hints {
                 true => hints::build_body(&self.graph, node, (name, document), build),
@@ -211,6 +230,18 @@ impl<'a> Builder<'a, '_> {
         self.graph.edit().set_arena(Some(arena));
         Ok(())
     }
+}
+
+/// Adds a node with the types that the file declares.
+fn push(graph: &mut Graph, mut node: Node, outputs: Vec<Output>) -> Result<NodeId> {
+    // Files of the first release have these ops as unknown ones, with types that their definitions may not bear out.
+    if !node.op.starts_with("ai.onnx.ml.") {
+        return graph.edit().push(node, outputs);
+    }
+    graph.edit().push(node.clone(), outputs.clone()).or_else(|error| {
+        node.op.insert_str(0, hints::UNREAD);
+        graph.edit().push(node, outputs).or(Err(error))
+    })
 }
 
 fn claims(entry: &NodeEntry) -> Result<Claims, Fault> {

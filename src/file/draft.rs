@@ -14,6 +14,14 @@ use super::folder_of;
 pub fn require_writable(path: &Path) -> Result<()> {
     ensure!(folder_of(path).is_dir(), "cannot write {}: its folder does not exist", path.display());
     ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
+    require_replaceable(path).map_err(|error| unwritable(path, error))
+}
+
+/// Renaming asks only the folder for permission, and would replace a file that was made read-only to keep it.
+fn require_replaceable(path: &Path) -> io::Result<()> {
+    if path.metadata().is_ok_and(|old| old.permissions().readonly()) {
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it is read-only"));
+    }
     Ok(())
 }
 
@@ -50,6 +58,7 @@ enum Name {
 impl Draft {
     pub fn write(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<Self> {
         let write = || {
+            require_replaceable(path)?;
             let old = std::fs::metadata(path).ok();
             if old.as_ref().is_some_and(|old| !old.is_file()) {
                 let mut file = File::create(path)?;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use lowtide_core::ir::{Graph, IdMap, Node, NodeId, Origin, Share, ValueId};
+use lowtide_core::ir::{Graph, IdMap, Node, NodeId, Origin, Share, Sizes, ValueId};
 use rustc_hash::FxHashSet;
 
 use super::attr::AttrValue;
@@ -10,11 +10,12 @@ use super::document::{ArenaEntry, Document, InputEntry, Map, NodeEntry, TypeText
 use super::text::VERSION;
 
 pub fn dump(graph: &Graph) -> Document {
+    let sizes = &graph.given_sizes();
     Document {
         version: Some(VERSION),
         opset: Some(graph.opset()).filter(|&opset| opset != Graph::DEFAULT_OPSET),
-        dims: Map(graph.sizes().clone()),
-        ..Scope::new(graph, None, &[]).document()
+        dims: Map(sizes.clone()),
+        ..Scope::new(graph, None, &[], sizes).document()
     }
 }
 
@@ -25,11 +26,13 @@ struct Scope<'a> {
     /// The names that differ from the graph's own: captures go by their outer names, and nothing hides an outer name.
     renamed: IdMap<ValueId, Option<String>>,
     new_names: FxHashSet<String>,
+    /// The sizes that are written. The others are derived again by whoever reads the file.
+    sizes: &'a Sizes,
 }
 
 impl<'a> Scope<'a> {
-    fn new(graph: &'a Graph, outer: Option<&'a Self>, captures: &[ValueId]) -> Self {
-        let mut this = Self { graph, outer, renamed: graph.value_map(None), new_names: FxHashSet::default() };
+    fn new(graph: &'a Graph, outer: Option<&'a Self>, captures: &[ValueId], sizes: &'a Sizes) -> Self {
+        let mut this = Self { graph, outer, renamed: graph.value_map(None), new_names: FxHashSet::default(), sizes };
         let Some(outer) = outer else { return this };
         for (&inner, &captured) in graph.captures().iter().zip(captures) {
             this.renamed[inner] = Some(outer.name(captured));
@@ -136,7 +139,7 @@ impl<'a> Scope<'a> {
             bodies: node
                 .bodies
                 .iter()
-                .map(|(name, body)| (name, Scope::new(body, outer, &node.captures).document()))
+                .map(|(name, body)| (name, Scope::new(body, outer, &node.captures, self.sizes).document()))
                 .collect(),
         }
     }
@@ -148,7 +151,7 @@ impl<'a> Scope<'a> {
         Some(ArenaEntry {
             bytes: arena.bytes,
             alignment: Some(arena.alignment),
-            dims: Some(Map(self.graph.sizes().clone())).filter(|dims| !dims.is_empty()),
+            dims: Some(Map(self.sizes.clone())).filter(|dims| !dims.is_empty()),
             offsets: arena.offsets.iter().map(|(&value, &offset)| (self.name(value), offset)).collect(),
             workspaces: arena.workspaces.iter().map(|(&id, &offset)| (first_output(id), offset)).collect(),
         })

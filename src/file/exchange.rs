@@ -36,7 +36,7 @@ impl Exchange {
             weight.data.take_if(|_| !weight.ty.0.clone().is_some_and(|ty| Fact::from(ty).is_small()));
         }
         let request = print::print(&sent, Format::Json)?;
-        Ok(Self { request, original: dump::dump(graph), sizes: graph.sizes().clone() })
+        Ok(Self { request, original: dump::dump(graph), sizes: graph.given_sizes() })
     }
 
     /// The graph that the program printed, unless it is the one that it got.

@@ -1,22 +1,28 @@
 //! Pins a dynamic graph to the sizes that it is planned for.
 
-use lowtide_core::ir::{Dim, Graph, Sizes};
+use lowtide_core::ir::{Graph, Sizes};
 
+use super::build::build;
 use super::document::Document;
-use super::{dump, onnx};
+use super::{UNREAD, dump, onnx};
 
 /// The graph with numbers for the dimensions that its caller chooses. Those that depend on data stay as they are.
 pub fn frozen(graph: &Graph) -> Document {
-    let given = graph.inputs().iter().chain(graph.weights()).flat_map(|&value| graph.type_of(value).shape.iter());
-    let given: Vec<_> = given.filter(|dim| dim.fixed().is_none()).collect();
-    let is_given =
-        |name: &str| given.iter().any(|dim| dim.substitute(&|n| (n == name).then_some(Dim::UNKNOWN)) != **dim);
+    let free = graph.free_dimensions();
     let mut pinned = graph.sizes().clone();
-    pinned.retain(|name, _| is_given(name));
+    pinned.retain(|name, _| free.contains(name));
+
     let mut document = dump::dump(graph);
     onnx::forget_declared_types(&mut document.metadata);
     pin(&mut document, &pinned);
     document
+}
+
+/// Whether the frozen graph has a size for every value.
+pub fn would_settle_sizes(graph: &Graph) -> bool {
+    let free = graph.free_dimensions();
+    let can_freeze = !free.is_empty() && free.iter().all(|name| graph.sizes().contains_key(name));
+    can_freeze && build(&frozen(graph), &Sizes::new(), &mut Vec::new()).is_ok_and(|graph| graph.require_sizes().is_ok())
 }
 
 fn pin(document: &mut Document, pinned: &Sizes) {
@@ -31,5 +37,13 @@ fn pin(document: &mut Document, pinned: &Sizes) {
     for ty in sources.chain(results).flat_map(|ty| &mut ty.0) {
         ty.shape = ty.shape.iter().map(|dim| dim.substitute(&size)).collect();
     }
-    document.nodes.iter_mut().flat_map(|node| node.bodies.0.values_mut()).for_each(|body| pin(body, pinned));
+    for node in &mut document.nodes {
+        // Its definition may understand it now.
+        if let Some(op) = node.op.strip_prefix(UNREAD) {
+            node.op = op.into();
+        }
+        for body in node.bodies.0.values_mut() {
+            pin(body, pinned);
+        }
+    }
 }

@@ -2,9 +2,9 @@
 //!
 //! Inference goes first, and the hints fill in what it leaves open. A value that neither gives a type is [`untyped`].
 
-use lowtide_core::Result;
-use lowtide_core::ir::{DType, Dim, Graph, Node, NodeId, Output, Type};
+use lowtide_core::ir::{DType, Dim, Fact, Graph, Node, NodeId, Output, Type};
 use lowtide_core::op::OpDef;
+use lowtide_core::{Error, Result};
 
 use super::document::{Document, Fault, InputEntry, NodeEntry};
 use super::onnx::is_carried;
@@ -19,27 +19,54 @@ pub fn untyped() -> Type {
     Type::new(DType::Opaque, [Dim::UNKNOWN])
 }
 
-/// Adds a node. Within a subgraph, which may never run, no fault of shape is fatal.
-pub fn push(graph: &mut Graph, mut node: Node, entry: &NodeEntry, is_nested: bool) -> Result<NodeId> {
+/// How far the reading of a graph has got.
+#[derive(Default)]
+pub struct Progress {
+    /// Whether the graph is a subgraph, which may never run.
+    pub is_nested: bool,
+    /// Why it cannot run at the sizes to plan for, once a node has shown that.
+    pub fault: Option<Error>,
+}
+
+/// Adds a node. Within a subgraph no fault of shape is fatal: from there on, what cannot be inferred takes no memory.
+pub fn push(graph: &mut Graph, mut node: Node, entry: &NodeEntry, progress: &mut Progress) -> Result<NodeId> {
     let hint = |index: usize| entry.types.as_ref().and_then(|types| types.get(index)?.0.clone());
     let outputs = |ty: &dyn Fn(usize) -> Option<Type>| -> Vec<Output> {
         entry.outputs.iter().enumerate().map(|(index, name)| (name, ty(index)).into()).collect()
     };
     let complete = |index| Some(hint(index).unwrap_or_else(untyped));
-    let Some(def) = OpDef::named(&node.op)? else { return graph.edit().push(node, outputs(&complete)) };
-
-    let mut operands = node.inputs.iter().flatten().map(|&value| graph.fact(value));
-    let is_readable = !operands.any(|fact| fact.ty.dtype == DType::Opaque && fact.known.is_none())
-        && node.attrs.iter().all(|(name, attr)| def.attr_kind(name).is_some() && !is_carried(attr));
-    if is_readable {
-        let mut attempt = |ty: &dyn Fn(usize) -> Option<Type>| graph.edit().push(node.clone(), outputs(ty));
-        let pushed = attempt(&hint).or_else(|_| attempt(&|_| None)).or_else(|error| attempt(&complete).or(Err(error)));
-        if pushed.is_ok() || (!is_nested && node.bodies.is_empty() && KNOWN_OPSETS.contains(&graph.opset())) {
-            return pushed;
+    if let Some(def) = OpDef::named(&node.op)? {
+        if is_readable(graph, &node, def) {
+            let mut attempt = |ty: &dyn Fn(usize) -> Option<Type>| graph.edit().push(node.clone(), outputs(ty));
+            let pushed = attempt(&hint).or_else(|_| attempt(&|_| None));
+            let error = match pushed.or_else(|error| attempt(&complete).or(Err(error))) {
+                Ok(id) => return Ok(id),
+                Err(error) => error,
+            };
+            let is_at_fault = node.bodies.is_empty() && KNOWN_OPSETS.contains(&graph.opset());
+            if is_at_fault && !progress.is_nested {
+                return Err(error);
+            } else if is_at_fault {
+                progress.fault.get_or_insert(error.within(format!("{} `{}`", node.op, entry.outputs.concat())));
+            }
         }
+        node.op.insert_str(0, UNREAD);
     }
-    node.op.insert_str(0, UNREAD);
-    graph.edit().push(node, outputs(&complete))
+    let is_unreachable = progress.fault.is_some() || node.reads().any(|(_, value)| is_never(graph.fact(value)));
+    let types = if is_unreachable { outputs(&|_| Some(Type::never())) } else { outputs(&complete) };
+    graph.edit().push(node, types)
+}
+
+fn is_never(fact: &Fact) -> bool {
+    fact.ty == Type::never() && fact.known.is_none()
+}
+
+/// Whether a definition understands the node. Of an opaque value, it can only make a copy.
+fn is_readable(graph: &Graph, node: &Node, def: &OpDef) -> bool {
+    let mut operands = node.inputs.iter().flatten().map(|&value| graph.fact(value));
+    let has_opaque = operands.any(|fact| fact.ty.dtype == DType::Opaque && fact.known.is_none());
+    (!has_opaque || node.op == "Identity")
+        && node.attrs.iter().all(|(name, attr)| def.attr_kind(name).is_some() && !is_carried(attr))
 }
 
 /// Builds a subgraph, whose inputs get their types from the node's op if it has them.

@@ -119,7 +119,8 @@ impl GraphFile {
     }
 
     fn from_onnx(path: &Path, bytes: &Bytes, sizes: &Sizes) -> Result<Self> {
-        let mut document = onnx::read(bytes, sizes).map_err(|error| error.within(path.display()))?;
+        let mut document =
+            onnx::read(bytes, sizes, &mut Neighbours::of(path)).map_err(|error| error.within(path.display()))?;
         let blame = |document: &Document, fault| onnx::blame(document, fault).within(path.display());
         let mut file = Self::from_document(path, &mut document, Format::Onnx, sizes, blame)?;
         onnx::keep_declared_types(&mut file.graph, &document);
@@ -139,8 +140,14 @@ impl GraphFile {
         let mut notes = neighbours.notes().collect();
         let graph = build::build(document, sizes, &mut notes).map_err(|fault| blame(document, fault))?;
         notes.dedup();
-        let unsized_because =
-            graph.require_sizes().err().map(|(name, error)| blame(document, document.fault_at_value(&name, error)));
+        let mut unsized_because = None;
+        if let Err((name, mut error)) = graph.require_sizes() {
+            if freeze::would_settle_sizes(&graph) {
+                error = error.with_note("or add --freeze, which settles them, for a model of these sizes alone");
+            }
+            unsized_because = Some(blame(document, document.fault_at_value(&name, error)));
+        }
+
         Ok(Self {
             graph,
             format,

@@ -242,7 +242,7 @@ impl<'a> Text<'a> {
             .path(&self.name)
             .line_start(1 + self.text[..start].matches('\n').count())
             .annotation(AnnotationKind::Primary.span(within(span.start)..within(span.end)));
-        let shown = Renderer::plain().render(&[Level::ERROR.no_name().primary_title(error.message()).element(snippet)]);
-        error.help().into_iter().fold(Error::new(shown), Error::with_help)
+        let shown = Renderer::plain().render(&[Level::ERROR.no_name().primary_title("title").element(snippet)]);
+        error.clone().with_details(shown.lines().skip(1))
     }
 }

@@ -51,7 +51,7 @@ impl Neighbours {
         Ok(())
     }
 
-    fn attach_one(&mut self, weight: &mut WeightEntry) -> Result<()> {
+    pub fn attach_one(&mut self, weight: &mut WeightEntry) -> Result<()> {
         let (Some(name), Some(ty)) = (&weight.file, &weight.ty.0) else { return Ok(()) };
         ensure!(weight.data.is_none(), "a weight cannot have both `data` and a `file`");
         let (Some(shape), Some(length)) = (ty.fixed_shape(), ty.bytes_at(&Sizes::new())) else {

@@ -182,8 +182,7 @@ impl Executable {
             ([], _) => "its standard error:",
             _ => "the end of its standard error:",
         };
-        let shown: String = shown.iter().map(|line| format!("\n  {line}")).collect();
-        let failure = Error::new(format!("{} {}\n{title}{shown}", self.program.display(), error.message()));
-        error.help().into_iter().fold(failure, Error::with_help)
+        let error = error.clone().reworded(|cause| format!("{} {cause}", self.program.display()));
+        error.with_details([title]).with_details(shown.iter().map(|line| format!("  {line}")))
     }
 }

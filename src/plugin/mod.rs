@@ -14,7 +14,7 @@ pub use rule_file::RuleFile;
 use serde::Deserialize;
 
 use crate::file::Map;
-use crate::job::Aims;
+use crate::job::{Aims, flag};
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Plugins")]
@@ -33,6 +33,11 @@ impl Plugins {
             registry.add(if is_rule_file { RuleFile::read(path)?.define(path)? } else { executable::define(path)? })?;
         }
         Ok(registry)
+    }
+
+    /// The flags that load them.
+    pub fn flags(&self) -> Vec<String> {
+        self.paths.iter().map(|path| flag("--plugin", path.display())).collect()
     }
 
     /// A note for each plugin that a default pipeline does not run, which would otherwise pass for one that found nothing.

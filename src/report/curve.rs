@@ -1,6 +1,5 @@
 //! The curve of memory against cost.
 
-use lowtide_core::Settings;
 use lowtide_core::check::Results;
 use lowtide_core::pass::{Outcome, Pipeline};
 use lowtide_core::units::format_bytes;
@@ -36,12 +35,10 @@ pub(crate) struct Point {
 }
 
 impl Point {
-    pub fn of(outcome: &Outcome, settings: &Settings) -> Self {
-        let budget = settings.budget.map(|budget| format!("--budget {budget}"));
-        let overhead = settings.max_overhead.map(|percent| format!("--max-overhead {percent}%"));
+    pub fn of(outcome: &Outcome, flags: &[String]) -> Self {
         let costs = outcome.before.cost.filter(|&before| before > 0.0).zip(outcome.after.cost);
         Self {
-            flags: budget.into_iter().chain(overhead).collect::<Vec<_>>().join(" "),
+            flags: flags.join(" "),
             peak_memory_usage: outcome.after.peak,
             arena_bytes: outcome.after.arena,
             cost: outcome.after.cost,

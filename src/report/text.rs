@@ -13,7 +13,8 @@ const SHOWN_AT_PEAK: usize = 6;
 /// The standard op that one without a domain may be a misspelling of.
 fn near_miss(op: &str) -> Option<String> {
     let error = Error::unknown("op", op, OpDef::all().map(OpDef::name));
-    error.help().filter(|_| !op.contains(['.', ':'])).map(|help| format!("`{op}` is no standard op: {help}"))
+    let meant = error.suggestion().filter(|_| !op.contains(['.', ':']))?;
+    Some(format!("`{op}` is no standard op: did you mean `{meant}`?"))
 }
 
 /// Exporters name values by their whole path, of which the end says the most.

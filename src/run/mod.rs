@@ -99,6 +99,7 @@ impl Executor {
         let inputs = supply(&graph, graph.inputs(), given, options.seed, &mut seeded)?;
         supply_weights(&mut graph.edit(), given, options.seed, &mut seeded)?;
         graph.edit().finish()?;
+        graph.edit().derive_sizes();
         let sizes = sizes::from_values(&graph, &inputs)?;
         graph.edit().set_sizes(&sizes);
         graph.require_sizes().map_err(|(_, error)| error)?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use lowtide_core::analysis::{Aliasing, Analyses, LiveBuffer, Liveness, Owner};
 use lowtide_core::ir::{Graph, IdMap, NodeId, Origin, Tensor, ValueId};
 use lowtide_core::op::{Kernel, OpDef};
-use lowtide_core::{Error, Result, Settings, ensure};
+use lowtide_core::{Error, Result, Settings};
 
 use crate::file::UNREAD;
 use crate::pool::Traffic;
@@ -67,8 +67,8 @@ pub(super) fn require_kernels(graph: &Graph) -> Result<()> {
         format!("there is no kernel for the {noun} {}{caveat}", Vec::from_iter(ops).join(", "))
     });
     let causes: Vec<_> = ops.chain(gaps.into_values()).collect();
-    ensure!(causes.is_empty(), "the graph cannot run: {}", causes.join("\n  "));
-    Ok(())
+    let Some((first, others)) = causes.split_first() else { return Ok(()) };
+    Err(Error::new(first).within("the graph cannot run").with_details(others.iter().map(|cause| format!("  {cause}"))))
 }
 
 impl Program {

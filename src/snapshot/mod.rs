@@ -117,11 +117,6 @@ fn require_dims(folder: &Path, assumptions: &Assumptions, subjects: &[Subject]) 
     verdict.map_err(|error| error.within(folder.join(CONFIG_FILE).display()))
 }
 
-fn with_more_help(error: Error, more: &str) -> Error {
-    let help = error.help().map_or(more.into(), |help| format!("{help}\n  {more}"));
-    error.with_help(help)
-}
-
 fn is_graph(path: &Path) -> bool {
     matches!(Format::of(path), Ok(Some(_))) && !path.ends_with(CONFIG_FILE)
 }
@@ -145,7 +140,7 @@ impl Subject {
         let mut file = self.read(&mut names)?;
         assumptions.require_dims(&names).map_err(|error| error.within(self.path.display()))?;
         let place = format!("for a snapshot, each goes into {CONFIG_FILE}, as in (dims: {{\"NAME\": N}})");
-        file.require_sizes().map_err(|error| with_more_help(error, &place))?;
+        file.require_sizes().map_err(|error| error.with_note(&place))?;
         assumptions.admit(&mut file, &self.path)?;
         Ok(Job { subject: self, registry, aims, settings, pipeline, file })
     }
@@ -155,7 +150,7 @@ impl Subject {
         self.case.reading().read_among(&self.path, names).map_err(|error| {
             let bytes = read_bytes(&self.path).unwrap_or_default();
             let is_stray = Text::decode(&self.path, &bytes).is_ok_and(|text| Kind::of(&text) != Some(Kind::GRAPH));
-            if is_stray { with_more_help(error, STRAY) } else { error }
+            if is_stray { error.with_note(STRAY) } else { error }
         })
     }
 }

@@ -158,7 +158,7 @@ fn sizes_that_may_follow_from_others_are_not_asked_for_yet() {
         r#"(inputs: [(name: "x", type: "f32[past]"), (name: "shape", type: "i64[2]")], nodes: [{}], outputs: ["x"])"#,
         (0..50).map(expand).collect::<String>()
     );
-    let run = opt(&text, &[]).exits(2).says("add --dim past=N\n").says("may follow");
+    let run = opt(&text, &[]).exits(2).says("add --dim past=N\n");
     assert_eq!(run.stderr.matches("--dim").count(), 1);
     opt(&text, &["--dim", "past=1"]).exits(2).says("--dim y49.0=N");
 }

@@ -19,9 +19,9 @@ fn within(percent: f64) -> Settings {
     settings
 }
 
-/// Runs both at these sizes, if the original runs there at all. The second runs as planned, with dead bytes poisoned.
+/// Runs both at these sizes, and says whether the original runs there at all. The second has its dead bytes poisoned.
 #[track_caller]
-fn assert_same_numbers(original: &Graph, chunked: &Graph, sizes: &Sizes, case: &str) {
+fn assert_same_numbers(original: &Graph, chunked: &Graph, sizes: &Sizes, case: &str) -> bool {
     let input = |(position, &input): (usize, &_)| {
         let shape: Vec<_> = original.type_of(input).shape.iter().map(|dim| dim.at(sizes).unwrap() as usize).collect();
         let numbers = (0..shape.iter().product()).map(|index: usize| ((index * index + position) as f64).sin());
@@ -29,8 +29,7 @@ fn assert_same_numbers(original: &Graph, chunked: &Graph, sizes: &Sizes, case: &
     };
     let inputs: Vec<_> = original.inputs().iter().enumerate().map(input).collect();
     let expected = match original.evaluate(&inputs) {
-        Err(_) if sizes != original.sizes() => return,
-        Ok(outputs) if outputs.iter().any(|output| output.bytes().is_empty()) => return,
+        Err(_) if sizes != original.sizes() => return false,
         outputs => outputs.unwrap(),
     };
     let given = original.inputs().iter().map(|&input| original.name_of(input).into()).zip(inputs).collect();
@@ -56,11 +55,13 @@ fn assert_same_numbers(original: &Graph, chunked: &Graph, sizes: &Sizes, case: &
             found.iter().zip(&expected).position(|(a, b)| b.is_finite() && (a.is_nan() || (a - b).abs() > tolerance));
         assert!(wrong.is_none(), "{}", story(&format!("element {wrong:?} is wrong")));
     }
+    true
 }
 
 #[test]
 fn random_networks_keep_their_numbers_at_every_size() {
     let mut chunked = 0;
+    let mut at_other_sizes = 0;
     for seed in seeds(100) {
         let (original, mut settings) = (graph(&random_network(seed)), within([70.0, 40.0, 0.0][seed as usize % 3]));
         settings.effort = Effort::Low;
@@ -74,10 +75,11 @@ fn random_networks_keep_their_numbers_at_every_size() {
         assert_same_numbers(&original, &result, original.sizes(), &format!("seed {seed}"));
         for sizes in [[1, 9], [7, 22], [2, 40], [1, 1]].into_iter().filter(|_| !original.sizes().is_empty()) {
             let sizes = SIZES.iter().zip(sizes).map(|((name, _), size)| (name.to_string(), size)).collect();
-            assert_same_numbers(&original, &result, &sizes, &format!("seed {seed}"));
+            at_other_sizes += usize::from(assert_same_numbers(&original, &result, &sizes, &format!("seed {seed}")));
         }
     }
     assert!(chunked > seeds(100).count() / 2, "only {chunked} were chunked");
+    assert!(at_other_sizes > seeds(100).count(), "only {at_other_sizes} runs were at other sizes");
 }
 
 const MEAN: &str = r#"(
@@ -173,7 +175,16 @@ fn a_chunked_graph_passes_the_numeric_check_in_the_arena_and_as_onnx() {
 
 #[test]
 fn a_skip_connection_is_rebuilt_in_each_band_rather_than_held() {
-    for target in ["--target=arena", "--target=onnxruntime"] {
-        Folder::new().run(&["opt", &repo("examples/unet.onnx"), "--budget=42%", "--max-overhead=30%", target]).exits(0);
+    let original = lowtide::GraphFile::read(repo("examples/unet.onnx"), &Sizes::new()).unwrap().graph;
+    let convolutions = |graph: &Graph| {
+        graph.with_bodies().iter().flat_map(|graph| graph.nodes()).filter(|(_, node)| node.op == "Conv").count()
+    };
+    for target in ["arena", "onnxruntime"] {
+        let mut settings = within(42.0);
+        settings.max_overhead = Some(30.0);
+        settings.target = Target::named(target).unwrap();
+        let outcome = lowtide::optimize(&original, &settings).unwrap();
+        assert!(outcome.fits(), "{target}");
+        assert!(convolutions(&outcome.graph) > convolutions(&original), "{target}");
     }
 }

@@ -120,3 +120,33 @@ fn one_call_analyses_a_graph() {
     assert_eq!((report.analysis.fragmentation_ratio, report.analysis.peak_lower_bound), (None, 1024));
     assert_eq!(report.analysis.memory_by_operation.values().sum::<u64>(), 4096);
 }
+
+#[test]
+fn a_new_node_must_exist_for_its_element_types() {
+    let adds_a_sum_of_truths = |cx: &mut Context| {
+        edit(cx, |edit, order| {
+            let x = edit.graph().inputs()[0];
+            let truth = edit.insert_value(order[0], Node::new("IsNaN", [x]), "truth").unwrap();
+            edit.insert_value(order[0], Node::new("Add", [truth, truth]), "sum").unwrap();
+        })
+    };
+    fails(adds_a_sum_of_truths, "`sum`: Add of opset 21 does not take bool as operand 1");
+}
+
+#[test]
+fn an_outlook_runs_the_later_passes_with_their_options() {
+    let foresee = |cx: &mut Context| cx.outlook(cx.graph().clone()).map(|end| cx.count("bytes", end.peak));
+    let peaks = ["custom,fuse{max_nodes=1}", "custom,fuse"].map(|pipeline| {
+        let outcome = run(pipeline, foresee).unwrap();
+        (outcome.records[0].statistics["bytes"], outcome.after.peak)
+    });
+    assert_eq!(peaks, [(3072, 3072), (2048, 2048)]);
+}
+
+lowtide::register_target!(lowtide::Target::new("twin", "one of two"));
+lowtide::register_target!(lowtide::Target::new("twin", "the other"));
+
+#[test]
+fn two_targets_with_one_name_are_an_error() {
+    assert_eq!(lowtide::Target::named("twin").unwrap_err().message(), "the target `twin` is registered 2 times");
+}

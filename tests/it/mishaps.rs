@@ -95,3 +95,11 @@ fn a_graph_may_replace_its_original() {
     folder.run(&["verify", "g.ron", "g.json", "--numeric"]).exits(0);
     assert_eq!(std::fs::read(folder.path("w.json")).unwrap(), [7; 16384]);
 }
+
+#[test]
+fn a_read_only_file_is_not_replaced() {
+    let folder = prepared();
+    let before = contents(&folder, ".");
+    folder.shell("chmod a-w g.json; lowtide opt g.ron -o g.json").exits(2).says("g.json: it is read-only");
+    assert_eq!(contents(&folder, "."), before);
+}

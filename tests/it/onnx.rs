@@ -224,8 +224,11 @@ fn sizes_are_asked_for_and_never_guessed() {
             outputs: ["found", "y"],
         )"#,
     );
-    let run = folder.run(&["report", "m.onnx"]).exits(2).says("add --dim w.0=N --dim x.0=N --dim y.0=N");
-    run.says("`x.0` is axis 0 of `x`, which has no name").says("`y` (from Expand), known only when the graph runs");
+    let run = folder.run(&["report", "m.onnx"]).exits(2).says("add --dim w.0=N --dim x.0=N\n");
+    run.says("`x.0` is axis 0 of `x`, which has no name");
+    let run = folder.run(&["report", "m.onnx", "--dim=x.0=4", "--dim=w.0=1"]).exits(2).says("add --dim y.0=N\n");
+    run.says("`y` (from Expand), which the values in `shape` decide");
+
     let run = folder.run(&["report", "m.onnx", "--dim=x.0=4", "--dim=w.0=1", "--dim=y.0=8"]);
     run.exits(0).says("counted at their upper bounds: found.1");
 }

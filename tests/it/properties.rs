@@ -50,13 +50,17 @@ fn any_pipeline_gives_a_sound_plan_that_reads_back_the_same() {
 /// The manager checks the storage and tries a proof after each pass. The run is bit for bit where the proof holds.
 #[test]
 fn any_pipeline_for_any_target_computes_the_same_numbers() {
+    let mut tested = 0;
     for (seed, before, mut settings) in cases_of(Ops::Standard) {
         settings.target = Target::named(["arena", "cpu", "onnxruntime"][seed as usize / 5 % 3]).unwrap();
         let pipeline = random_pipeline(seed, &PASSES);
         let after = optimize(&before, &pipeline, &settings).graph;
         let verdict = Reference::new(&before, &Arrays::new(), seed).and_then(|reference| reference.test(&after)?);
         assert!(verdict.is_ok(), "seed {seed}, {pipeline}: {verdict:?}\n{}{}", ron(&before), ron(&after));
+        tested += usize::from(matches!(verdict, Ok(Results::Tested { .. })));
     }
+    // The others give nothing but NaN, which any graph might.
+    assert!(tested >= seeds(300).count() * 4 / 5, "only {tested} graphs were compared");
 }
 
 #[test]

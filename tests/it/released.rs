@@ -120,3 +120,10 @@ mod stored {
         }
     }
 }
+
+#[test]
+fn a_classical_model_that_was_stored_with_opaque_types_opens() {
+    let text = r#"(inputs: [(name: "x", type: "f32[5, 2]")], outputs: ["s"],
+        nodes: [(op: "ai.onnx.ml.Scaler", in: ["x"], out: ["s"], types: ["opaque[40]"])])"#;
+    Folder::new().run_with_input(&["opt", "-"], text).exits(0);
+}

@@ -92,3 +92,13 @@ fn an_ordinary_budget_is_met_even_with_no_time_at_all() {
     let graph = repo("examples/gpt2-train.ron");
     Folder::new().run(&["opt", &graph, "--budget", "50%", "--time-limit", "0"]).exits(0).says("may not repeat");
 }
+
+#[test]
+fn the_flags_of_a_point_repeat_all_that_the_sweep_was_given() {
+    let folder = with_chain();
+    for point in points(&folder, &["--keep-inputs", "--align=4000", "--skip=in-place", "--points=3"]) {
+        let flags: Vec<_> = point["flags"].as_str().unwrap().split(' ').collect();
+        let report = folder.run(&[&["opt", "chain.json", "--format=json"], &flags[..]].concat()).json();
+        assert_eq!(report["after"]["arena_bytes"], point["arena_bytes"], "{flags:?}");
+    }
+}

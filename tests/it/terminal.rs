@@ -53,3 +53,33 @@ fn colour_is_for_text_on_a_terminal_unless_the_user_says_otherwise() {
     run(&["--format", "json"], &["CLICOLOR_FORCE"]).json();
     run(&["--skip", "nothing"], &["CLICOLOR_FORCE"]).exits(2).says("\x1b[31merror:\x1b[0m unknown pass");
 }
+
+#[test]
+fn a_line_break_in_a_name_never_reaches_the_terminal() {
+    let graph = |operand: &str, size: &str| {
+        format!(
+            r#"(name: "g\nFORGED", inputs: [(name: "x\nFORGED", type: "f32[{size}]")], outputs: ["y\nFORGED"], nodes: [
+                (op: "acme.Op\nFORGED", in: ["{operand}\nFORGED"], out: ["a\nFORGED"], types: ["f32[{size}]"]),
+                (op: "Relu", name: "relu\nFORGED", in: ["a\nFORGED"], out: ["y\nFORGED"]),
+            ])"#
+        )
+    };
+    let folder = Folder::new();
+    folder.write("good.ron", graph("x", "4")).write("large.ron", graph("x", "8"));
+    folder.write("bad.ron", graph("z", "4")).write("unsized.ron", graph("x", r"'n\nFORGED'"));
+    let lines: [&[&str]; 9] = [
+        &["report", "good.ron"],
+        &["report", "good.ron", "--analysis", "liveness"],
+        &["report", "bad.ron"],
+        &["report", "unsized.ron"],
+        &["report", "good.ron", "--dim", "m\nFORGED=1"],
+        &["opt", "good.ron", "--remarks", "--print-changed"],
+        &["run", "good.ron"],
+        &["verify", "good.ron", "large.ron"],
+        &["diff", "good.ron", "large.ron"],
+    ];
+    for args in lines {
+        let run = folder.run(args).says(r"\nFORGED");
+        assert!(!(run.stdout + &run.stderr).contains("\nFORGED"), "{args:?}");
+    }
+}

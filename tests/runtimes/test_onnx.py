@@ -264,13 +264,13 @@ def test_metadata_is_kept(optimize):
 def test_an_unknown_op_takes_its_types_from_the_file(optimize):
     model = parse(
         """g (float[n, 2] x) => (float[n, 2] y) <float[n, 2] s> {
-            s = ai.onnx.ml.Scaler<offset = [1.0, 0.1], scale = [2.0, 3.0]>(x)
+            s = com.microsoft.Trilu(x)
             y = Relu(s)
         }""",
-        domains=', "ai.onnx.ml": 3',
+        domains=', "com.microsoft": 1',
     )
     result, report = optimize(model, {"x": floats(3, 2)}, flags=["--dim=n=5"])
-    assert report["assumptions"]["unknown_ops"] == ["ai.onnx.ml.Scaler"]
+    assert report["assumptions"]["unknown_ops"] == ["com.microsoft.Trilu"]
     assert (report["before"]["peak_memory_usage"], result.graph.value_info) == (120, model.graph.value_info)
 
 

@@ -8,6 +8,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::ir::{Attrs, DType, Graph, IdMap, Known, Node, NodeId, Origin, Tensor, Type, ValueId};
+use crate::op::Site;
 use crate::{Result, bail, ensure};
 
 type Number = u32;
@@ -67,6 +68,8 @@ struct Numbering<'a> {
     numbers: FxHashMap<Key<'a>, Number>,
     /// The different data seen under each weight's name.
     weights: FxHashMap<&'a str, Vec<Option<&'a Tensor>>>,
+    /// The number of each result of a step with a definition, for each type that it was seen with.
+    results: FxHashMap<(Number, usize), Vec<(&'a Type, Number)>>,
     instances: Vec<Instance<'a>>,
     /// The graphs and subgraphs numbered so far, and how many of them belong to the old graph.
     graphs: Vec<(&'a Graph, IdMap<ValueId, Number>)>,
@@ -150,13 +153,32 @@ impl<'a> Numbering<'a> {
                 }
             };
             for (index, value) in node.results() {
-                let known = self.known(graph, value).or(members.get(index).copied());
-                numbers[value] =
-                    known.unwrap_or_else(|| self.number(Key::Result { step, index, ty: graph.type_of(value) }));
+                numbers[value] = self.result(graph, value, (step, index), members.get(index).copied());
             }
+
             self.instances.push(Instance { graph, id, step, operands });
         }
         numbers
+    }
+
+    /// The number of a step's result. `member` is that of the value which it stands for, if it only stands for one.
+    ///
+    /// How much is known of a result, and the form of its type, can differ between two graphs that compute it alike. So
+    /// it keeps the number that it got first.
+    fn result(&mut self, graph: &'a Graph, value: ValueId, result: (Number, usize), member: Option<Number>) -> Number {
+        let ty = graph.type_of(value);
+        let (step, index) = result;
+        let is_group = step == Number::MAX;
+        let mut earlier = self.results.get(&result).into_iter().flatten();
+        if let Some(&(_, number)) = earlier.find(|(other, _)| other.agrees_with(ty, graph.sizes())) {
+            return number;
+        }
+        let number = self.known(graph, value).or(member);
+        let number = number.unwrap_or_else(|| self.number(Key::Result { step, index, ty }));
+        if !is_group && graph.producer(value).is_some_and(|id| is_computed(&graph.site(id))) {
+            self.results.entry(result).or_default().push((ty, number));
+        }
+        number
     }
 
     fn step(
@@ -205,6 +227,11 @@ impl Instance<'_> {
     }
 }
 
+/// Whether the op settles what a node gives. A constant may stand for a folded value, which its name tells.
+fn is_computed(site: &Site) -> bool {
+    site.node().def().is_some() && !site.is_constant()
+}
+
 /// Numbers that two values share only if they are always equal.
 pub(crate) fn number_values(graph: &Graph) -> IdMap<ValueId, Number> {
     let mut numbering = Numbering::default();
@@ -214,22 +241,26 @@ pub(crate) fn number_values(graph: &Graph) -> IdMap<ValueId, Number> {
 
 /// Checks that the inputs and outputs have the same names, types and order, and that the same state is updated.
 pub fn same_interface(before: &Graph, after: &Graph) -> Result<()> {
-    let describe = |graph: &Graph, values: &[ValueId]| -> Vec<_> {
-        let state =
-            |value: &ValueId| graph.updates().get(value).map(|&state| format!(", updating `{}`", graph.name_of(state)));
-        let one = |value: &ValueId| {
-            format!("`{}`: {}{}", graph.name_of(*value), graph.type_of(*value), state(value).unwrap_or_default())
-        };
-        values.iter().map(one).collect()
-    };
     for (kind, old, new) in [("input", before.inputs(), after.inputs()), ("output", before.outputs(), after.outputs())]
     {
         ensure!(old.len() == new.len(), "the number of {kind}s went from {} to {}", old.len(), new.len());
-        for (old, new) in describe(before, old).into_iter().zip(describe(after, new)) {
-            ensure!(old == new, "the {kind} {old} became {new}");
+        for (&old, &new) in old.iter().zip(new) {
+            let is_same = before.name_of(old) == after.name_of(new)
+                && before.type_of(old).agrees_with(after.type_of(new), after.sizes())
+                && updated_state(before, old) == updated_state(after, new);
+            ensure!(is_same, "the {kind} {} became {}", describe(before, old), describe(after, new));
         }
     }
     Ok(())
+}
+
+fn updated_state(graph: &Graph, output: ValueId) -> Option<&str> {
+    graph.updates().get(&output).map(|&state| graph.name_of(state))
+}
+
+fn describe(graph: &Graph, value: ValueId) -> String {
+    let state = updated_state(graph, value).map(|state| format!(", updating `{state}`"));
+    format!("`{}`: {}{}", graph.name_of(value), graph.type_of(value), state.unwrap_or_default())
 }
 
 /// Proves that two graphs with the [same interface](same_interface) compute the same, or says where the proof fails.

@@ -40,6 +40,8 @@ pub(super) enum Atom {
     Quotient(Dim, Dim),
     Min(Dim, Dim),
     Max(Dim, Dim),
+    /// What two sizes broadcast to: the larger, but 0 if either is.
+    Broadcast(Dim, Dim),
 }
 
 /// The outermost operation of a [`Dim`].
@@ -90,6 +92,7 @@ impl Dim {
             [Atom::Quotient(a, b)] => (Operation::Div, a.clone(), b.clone()),
             [Atom::Min(a, b)] => (Operation::Min, a.clone(), b.clone()),
             [Atom::Max(a, b)] => (Operation::Max, a.clone(), b.clone()),
+            [Atom::Broadcast(a, b)] => (Operation::Mul, a.maximum(b), a.minimum(b).minimum(&1.into())),
             [] | [_] => return None,
             _ => (Operation::Mul, product(&factors[..1]), product(&factors[1..])),
         })
@@ -141,6 +144,7 @@ impl Dim {
             Atom::Quotient(a, b) => floor_div(a.at(sizes)?, b.at(sizes)?),
             Atom::Min(a, b) => Some(a.at(sizes)?.min(b.at(sizes)?)),
             Atom::Max(a, b) => Some(a.at(sizes)?.max(b.at(sizes)?)),
+            Atom::Broadcast(a, b) => Some(broadcast_numbers(a.at(sizes)?, b.at(sizes)?)),
         };
         terms.iter().try_fold(0_i64, |sum, term| {
             sum.checked_add(term.factors.iter().try_fold(term.coefficient, |product, a| product.checked_mul(atom(a)?))?)
@@ -159,8 +163,16 @@ impl Dim {
             Atom::Quotient(a, b) => inner(a) / inner(b),
             Atom::Min(a, b) => inner(a).minimum(&inner(b)),
             Atom::Max(a, b) => inner(a).maximum(&inner(b)),
+            Atom::Broadcast(a, b) => inner(a).broadcast(&inner(b)),
         };
         terms.iter().map(|term| term.factors.iter().map(atom).product::<Self>() * term.coefficient).sum()
+    }
+
+    /// The names in the expression that have no upper bound.
+    pub fn names(&self) -> BTreeSet<String> {
+        let mut plain = BTreeSet::new();
+        self.collect_names(&mut plain, &mut BTreeSet::new());
+        plain
     }
 
     /// Adds the names in the expression to `plain`, or to `bounded` where they have an upper bound.
@@ -184,6 +196,61 @@ impl Dim {
     /// The larger of the two.
     pub fn maximum(&self, other: &Self) -> Self {
         self.extreme(other, Self::is_at_least, Atom::Max)
+    }
+
+    /// The size that two sizes broadcast to: the larger, but 0 if either is.
+    pub fn broadcast(&self, other: &Self) -> Self {
+        if let (Some(a), Some(b)) = (self.fixed(), other.fixed()) {
+            return broadcast_numbers(a, b).into();
+        }
+        let one = Self::from(1);
+        let absorbs = |a: &Self, b: &Self| {
+            let is_larger = || a.is_at_least(b) && b.is_at_least(&a.minimum(&one));
+            *b == 1 || a.is_broadcast_from(b) || is_larger()
+        };
+        if absorbs(self, other) {
+            self.clone()
+        } else if absorbs(other, self) {
+            other.clone()
+        } else if self.is_at_least(&one) && other.is_at_least(&one) {
+            self.maximum(other)
+        } else {
+            Atom::Broadcast(self.min(other).clone(), self.max(other).clone()).into()
+        }
+    }
+
+    /// Whether every size that was broadcast into `other` was also broadcast into this one.
+    fn is_broadcast_from(&self, other: &Self) -> bool {
+        match (self.atom(), other.atom()) {
+            _ if self == other => true,
+            (_, Some(Atom::Broadcast(a, b))) => self.is_broadcast_from(a) && self.is_broadcast_from(b),
+            (Some(Atom::Broadcast(a, b)), _) => a.is_broadcast_from(other) || b.is_broadcast_from(other),
+            _ => false,
+        }
+    }
+
+    /// Whether the two come to the same at these sizes and at some larger ones.
+    ///
+    /// That is no proof. It tells two forms of one expression, which inference may both arrive at, from a mistake.
+    pub(crate) fn agrees_with(&self, other: &Self, sizes: &Sizes) -> bool {
+        let agrees_at = |factor: u64| {
+            let larger = |((name, size), position): ((&String, &u64), u64)| {
+                (name.clone(), size.saturating_mul(factor + 1).saturating_add(factor * position))
+            };
+            let sizes = sizes.iter().zip(1..).map(larger).collect();
+            self.at(&sizes).is_some_and(|size| other.at(&sizes) == Some(size))
+        };
+        self == other || (self.depends_on_data() == other.depends_on_data() && [0, 1, 2, 7].into_iter().all(agrees_at))
+    }
+
+    /// The expression in the simpler form that it may have where each name is at least its size in `least`.
+    pub(crate) fn assuming(&self, least: &Sizes) -> Self {
+        self.shifted(least, 1).shifted(least, -1)
+    }
+
+    /// The expression with each name moved by `sign` times its entry in `shifts`.
+    pub(crate) fn shifted(&self, shifts: &Sizes, sign: i64) -> Self {
+        self.substitute(&|name| Some(Self::named(name) + sign * i64::try_from(*shifts.get(name)?).ok()?))
     }
 
     fn extreme(&self, other: &Self, wins: fn(&Self, &Self) -> bool, atom: fn(Self, Self) -> Atom) -> Self {
@@ -231,6 +298,10 @@ impl Dim {
                 let pick = if matches!(atom, Atom::Min(..)) { f64::min } else { f64::max };
                 let (a, b) = (a.range(), b.range());
                 (pick(a.0, b.0), pick(a.1, b.1))
+            }
+            Atom::Broadcast(a, b) => {
+                let (a, b) = (a.range(), b.range());
+                (a.0.min(b.0).max(0.0), a.1.max(b.1).max(0.0))
             }
         };
         let times = |a: (f64, f64), b: (f64, f64)| {
@@ -368,11 +439,15 @@ impl Atom {
         match self {
             Self::Named(_) => [None, None],
             Self::AtMost(_, bound) => [Some(bound), None],
-            Self::Quotient(a, b) | Self::Min(a, b) | Self::Max(a, b) => [Some(a), Some(b)],
+            Self::Quotient(a, b) | Self::Min(a, b) | Self::Max(a, b) | Self::Broadcast(a, b) => [Some(a), Some(b)],
         }
         .into_iter()
         .flatten()
     }
+}
+
+fn broadcast_numbers(a: i64, b: i64) -> i64 {
+    if a.min(b) <= 0 { 0 } else { a.max(b) }
 }
 
 fn floor_div(a: i64, b: i64) -> Option<i64> {
@@ -475,6 +550,8 @@ mod tests {
             ("max(seq, min(512, seq))", "seq"),
             ("min(seq, seq + 1) - max(0, seq)", "0"),
             ("min(n, (found<=n))", "(found<=n)"),
+            ("broadcast(broadcast(b, a), b)", "broadcast(a, b)"),
+            ("broadcast(seq, min(512, seq))", "seq"),
             ("? - ?", "?"),
         ];
         for (text, normal) in cases {
@@ -484,7 +561,7 @@ mod tests {
 
     /// An expression of `a` and `b`, and its value by plain arithmetic.
     fn random(rng: &mut oorandom::Rand32, depth: u32, sizes: [i64; 2]) -> (Dim, i64) {
-        let choice = rng.rand_range(0..if depth == 0 { 3 } else { 9 }) as usize;
+        let choice = rng.rand_range(0..if depth == 0 { 3 } else { 10 }) as usize;
         let number = i64::from(rng.rand_range(1..9));
         match choice {
             0 | 1 => return (Dim::named(["a", "b"][choice]), sizes[choice]),
@@ -498,6 +575,7 @@ mod tests {
             5 => (x * y, m * n),
             6 => (x / number, m.div_euclid(number)),
             7 => (x.minimum(&y), m.min(n)),
+            8 => (x.maximum(&0.into()).broadcast(&y.maximum(&0.into())), broadcast_numbers(m, n)),
             _ => (x.maximum(&y), m.max(n)),
         }
     }

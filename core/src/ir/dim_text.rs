@@ -65,6 +65,7 @@ impl Display for Atom {
             Self::Quotient(a, b) => write!(f, "{}/{}", operand(a), operand(b)),
             Self::Min(a, b) => write!(f, "min({a}, {b})"),
             Self::Max(a, b) => write!(f, "max({a}, {b})"),
+            Self::Broadcast(a, b) => write!(f, "broadcast({a}, {b})"),
         }
     }
 }
@@ -175,14 +176,20 @@ impl<'a> Parser<'a> {
             let Ok(number) = digits.parse::<i64>() else { bail!("{word} does not fit in 64 bits") };
             return Ok(number.into());
         }
-        if !matches!(word, "min" | "max") || !self.eat("(") {
+        let function = match word {
+            "min" => Dim::minimum,
+            "max" => Dim::maximum,
+            "broadcast" => Dim::broadcast,
+            _ => return Ok(Dim::named(word)),
+        };
+        if !self.eat("(") {
             return Ok(Dim::named(word));
         }
         let a = self.expression()?;
         self.expect(",")?;
         let b = self.expression()?;
         self.expect(")")?;
-        Ok(if word == "min" { a.minimum(&b) } else { a.maximum(&b) })
+        Ok(function(&a, &b))
     }
 
     fn quoted_name(&mut self) -> Result<Dim> {

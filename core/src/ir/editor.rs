@@ -17,7 +17,7 @@ use crate::{Error, Result, ensure};
 
 /// Changes a graph. The graph need only be valid again when the pass, or [`Editor::finish`], ends.
 pub struct Editor<'a> {
-    graph: &'a mut Graph,
+    pub(super) graph: &'a mut Graph,
 }
 
 /// An output of a node that is being added: a name, with a type unless that can be inferred.
@@ -86,7 +86,7 @@ impl Editor<'_> {
     /// Adds a value that is stored with the graph.
     pub fn add_weight(&mut self, name: &str, ty: Type, weight: Weight) -> ValueId {
         let known = weight.data.clone().filter(|_| !weight.overridable).map(Known::Data);
-        let value = self.add_value(name, Fact { ty, known }, Origin::Weight(weight.into()));
+        let value = self.add_value(name, Fact { known, ..ty.into() }, Origin::Weight(weight.into()));
         self.graph.weights.push(value);
         value
     }
@@ -141,14 +141,26 @@ impl Editor<'_> {
     }
 
     /// Changes the sizes at which memory is counted, here and in every subgraph.
+    ///
+    /// Sizes that were [derived](Self::derive_sizes) are derived anew, unless they are changed themselves.
     pub fn set_sizes(&mut self, sizes: &Sizes) {
-        if self.graph.sizes == *sizes {
+        let old = &self.graph.sizes;
+        if old == sizes {
             return;
         }
+        let had_derived = !self.graph.derived.is_empty();
+        self.graph.derived.retain(|name| sizes.get(name).is_none_or(|size| old.get(name) == Some(size)));
+        self.replace_sizes(sizes);
+        if had_derived {
+            self.derive_sizes();
+        }
+    }
+
+    pub(super) fn replace_sizes(&mut self, sizes: &Sizes) {
         self.touch_keeping_sharing(Layer::Dataflow);
         self.graph.sizes = sizes.clone();
         for id in self.graph.order() {
-            self.edit_bodies(id, |body| body.set_sizes(sizes));
+            self.edit_bodies(id, |body| body.replace_sizes(sizes));
         }
     }
 
@@ -221,6 +233,7 @@ impl Editor<'_> {
         let previous = before.map_or(self.graph.last, |anchor| self.graph.steps[anchor].previous);
         self.link(previous, Some(id));
         self.link(Some(id), before);
+        self.graph.raise_least_sizes(id);
         Ok(id)
     }
 

@@ -84,6 +84,10 @@ pub struct Graph {
     pub(super) name: String,
     pub(super) opset: u32,
     pub(super) sizes: Sizes,
+    /// The names in `sizes` whose sizes follow from the others.
+    pub(super) derived: BTreeSet<String>,
+    /// For some names, a size below which a node cannot run.
+    pub(super) least_sizes: Sizes,
     pub(super) metadata: Metadata,
     pub(super) inputs: Vec<ValueId>,
     pub(super) weights: Vec<ValueId>,
@@ -116,6 +120,8 @@ impl Graph {
             name: name.into(),
             opset,
             sizes,
+            derived: BTreeSet::new(),
+            least_sizes: Sizes::new(),
             metadata: Metadata::new(),
             inputs: Vec::new(),
             weights: Vec::new(),
@@ -225,7 +231,7 @@ impl Graph {
     }
 
     pub(crate) fn site_of<'a>(&'a self, node: &'a Node) -> Site<'a> {
-        Site::new(node, &self.facts, self.opset, &self.sizes)
+        Site::new(node, &self.facts, self.opset, &self.sizes).with_least_sizes(&self.least_sizes)
     }
 
     /// What reports call a node: its label, its first output or its op.
@@ -282,6 +288,19 @@ impl Graph {
     pub fn bytes(&self, value: ValueId) -> u64 {
         let bytes = self.type_of(value).bytes_at(&self.sizes);
         bytes.unwrap_or_else(|| panic!("`{}` has no size: {}", self.name_of(value), self.type_of(value)))
+    }
+
+    /// A copy for showing to people, in which the names of values and the labels of nodes are spelled another way.
+    #[doc(hidden)]
+    pub fn respelled(&self, spell: impl Fn(&str) -> String) -> Self {
+        let mut copy = self.clone();
+        for value in self.values() {
+            copy.values[value].name = spell(self.name_of(value)).into();
+        }
+        for id in self.order() {
+            Arc::make_mut(&mut copy.steps[id].node).label = Some(spell(self.label(id)));
+        }
+        copy
     }
 
     /// A table with `entry` for every value.

@@ -9,8 +9,10 @@ mod graph;
 mod id;
 mod layout;
 mod node;
+mod sizes;
 mod tensor;
 mod types;
+mod unsized_values;
 mod value;
 mod verify;
 

@@ -34,6 +34,13 @@ dtypes! {
 }
 
 impl DType {
+    pub(crate) const COUNT: usize = Self::ALL.len();
+
+    /// Every element type.
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::ALL.iter().map(|entry| entry.0)
+    }
+
     /// The spelling in graph files.
     pub fn name(self) -> &'static str {
         Self::ALL[self as usize].1
@@ -97,6 +104,11 @@ impl Type {
         Self { dtype, shape: shape.into_iter().map(Into::into).collect() }
     }
 
+    /// The type of what a node would give if it could run at the sizes to plan for: no bytes, of no kind.
+    pub fn never() -> Self {
+        Self::new(DType::Opaque, [0])
+    }
+
     /// The same shape with other elements.
     #[must_use]
     pub fn with_dtype(&self, dtype: DType) -> Self {
@@ -111,6 +123,12 @@ impl Type {
     /// The number of elements, at any size.
     pub fn elements(&self) -> Dim {
         self.shape.iter().product()
+    }
+
+    /// Whether `other` is this type, but for the form of its dimensions. See [`Dim::agrees_with`].
+    pub(crate) fn agrees_with(&self, other: &Self, sizes: &Sizes) -> bool {
+        let mut dims = self.shape.iter().zip(other.shape.iter());
+        self.dtype == other.dtype && self.rank() == other.rank() && dims.all(|(a, b)| a.agrees_with(b, sizes))
     }
 
     /// The shape as numbers, if it is the same at every size.

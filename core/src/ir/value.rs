@@ -70,6 +70,10 @@ pub struct Fact {
     pub ty: Type,
     /// The contents.
     pub known: Option<Known>,
+    /// Whether all this is true only at the sizes to plan for, as the rank of an `If` between two ranks is.
+    ///
+    /// Whatever is computed from such a value is provisional too. Memory is counted by it, but no pass may build on it.
+    pub is_provisional: bool,
 }
 
 impl Fact {
@@ -87,7 +91,13 @@ impl Fact {
             _ if elements.iter().all(Dim::is_unnamed) => None,
             _ => Some(Known::Dims(elements.into())),
         };
-        Self { ty, known }
+        Self { ty, known, is_provisional: false }
+    }
+
+    /// The same, marked as [provisional](Self::is_provisional).
+    #[must_use]
+    pub fn provisional(self) -> Self {
+        Self { is_provisional: true, ..self }
     }
 
     /// The data, if it is the same at every size.
@@ -109,9 +119,10 @@ impl Fact {
         }
     }
 
-    /// The contents, if they are small and every element is known.
+    /// The contents, if they are small and every element is known, at every size.
     pub fn settled(&self) -> Option<&Known> {
         self.known.as_ref().filter(|known| match known {
+            _ if self.is_provisional => false,
             Known::Data(tensor) => self.is_small() && tensor.dtype() != DType::Opaque,
             Known::Dims(dims) => !dims.iter().any(Dim::is_unnamed),
             Known::Items(..) => false,
@@ -121,12 +132,12 @@ impl Fact {
 
 impl From<Type> for Fact {
     fn from(ty: Type) -> Self {
-        Self { ty, known: None }
+        Self { ty, known: None, is_provisional: false }
     }
 }
 
 impl From<Tensor> for Fact {
     fn from(tensor: Tensor) -> Self {
-        Self { ty: tensor.ty(), known: Some(Known::Data(tensor)) }
+        Self { ty: tensor.ty(), known: Some(Known::Data(tensor)), is_provisional: false }
     }
 }

@@ -10,14 +10,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{DType, Dim, Graph, Node, NodeId, Origin, Share, ValueId};
+use super::{Fact, Graph, Node, NodeId, Origin, Share, ValueId};
 use crate::op::infer;
 use crate::{Error, Result, bail, ensure};
-
-/// The most bytes that all values together may take, which leaves sums and differences of sizes room in an `i64`.
-const MAX_TOTAL_BYTES: u64 = 1 << 61;
-/// The most unbound dimensions that an error explains.
-const MAX_EXPLAINED: usize = 10;
 
 impl Graph {
     /// Checks the structure of the graph. [`Editor::finish`](super::Editor::finish) checks its types as well.
@@ -106,7 +101,10 @@ impl Graph {
             }
             let facts = infer(self.site(id), &self.outputs_like(id)).map_err(|error| self.blame(id, error))?;
             for (value, fact) in node.outputs.iter().flatten().zip(facts.into_iter().flatten()) {
-                self.facts[*value] = fact;
+                let old = &self.facts[*value].ty;
+                // Other operands may let a dimension simplify further, and the types that follow from it would drift.
+                let ty = if old.agrees_with(&fact.ty, &self.sizes) { old.clone() } else { fact.ty };
+                self.facts[*value] = Fact { ty, ..fact };
             }
         }
         Ok(())
@@ -134,105 +132,5 @@ impl Graph {
             }
         }
         Ok(())
-    }
-
-    /// The names of the dimensions, here and in subgraphs: those that need a size, and those with an upper bound.
-    pub fn dimension_names(&self) -> (BTreeSet<String>, BTreeSet<String>) {
-        let (mut plain, mut bounded) = Default::default();
-        for graph in self.with_bodies() {
-            let dims = graph.values().flat_map(|value| graph.type_of(value).shape.iter());
-            dims.for_each(|dim| dim.collect_names(&mut plain, &mut bounded));
-        }
-        (plain, bounded)
-    }
-
-    /// Checks that every value has a size, and that all of them together fit in 64 bits with room to spare.
-    ///
-    /// The error comes with the value at fault, which may belong to a subgraph.
-    pub fn require_sizes(&self) -> Result<(), (String, Error)> {
-        let mut total = 0_u64;
-        for graph in self.with_bodies() {
-            for value in graph.values() {
-                let workspace = graph.producer(value).map_or(0, |node| graph.node(node).claims.workspace);
-                let bytes = graph.type_of(value).bytes_at(&graph.sizes).unwrap_or(u64::MAX);
-                total = total.saturating_add(bytes).saturating_add(workspace);
-                if total > MAX_TOTAL_BYTES {
-                    return Err((graph.name_of(value).into(), self.why_unsized(graph, value)));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// A line on each of these dimensions that no input's shape names, in the order in which they arise.
-    fn explain_dimensions(&self, dims: &[String]) -> Vec<String> {
-        let (mut open, mut lines): (BTreeSet<_>, _) = (dims.iter().map(String::as_str).collect(), Vec::new());
-        for (graph, value) in self.with_bodies().into_iter().flat_map(|graph| graph.values().map(move |v| (graph, v))) {
-            let (name, ty) = (graph.name_of(value), graph.type_of(value));
-            for (axis, dim) in ty.shape.iter().enumerate() {
-                let Some(dim) = dim.name().filter(|dim| open.remove(dim)) else { continue };
-                let from = graph.producer(value).map(|id| format!(" (from {})", graph.node(id).op)).unwrap_or_default();
-                let meaning = if ty.dtype == DType::Opaque {
-                    format!("the size in bytes of `{name}`{from}, which the file does not type as an array of numbers")
-                } else if !from.is_empty() || !std::ptr::eq(graph, self) {
-                    format!("axis {axis} of `{name}`{from}, known only when the graph runs: give its upper bound")
-                } else if dim == format!("{name}.{axis}") {
-                    format!("axis {axis} of `{name}`, which has no name")
-                } else {
-                    continue;
-                };
-                lines.push(format!("\n  `{dim}` is {meaning}"));
-            }
-        }
-        lines
-    }
-
-    /// The unbound dimensions to ask for now, and the number of others, which the answer may settle.
-    fn dimensions_to_ask_for(&self) -> (Vec<String>, usize) {
-        let mut unbound = self.dimension_names().0;
-        unbound.retain(|dim| !self.sizes.contains_key(dim));
-        let names_in = |dim: &Dim| {
-            let mut plain = BTreeSet::new();
-            dim.collect_names(&mut plain, &mut BTreeSet::new());
-            plain
-        };
-        // Exporters name dimensions by formulas, such as `past + 1`.
-        let is_formula = |name: &String| {
-            let parts = name.parse().map(|dim| names_in(&dim)).unwrap_or_default();
-            parts.iter().any(|part| part.len() < name.len() && unbound.contains(part))
-        };
-        let mut asked: Vec<_> = unbound.iter().filter(|name| !is_formula(name)).cloned().collect();
-        let of_inputs: BTreeSet<_> =
-            self.inputs.iter().flat_map(|&input| self.type_of(input).shape.iter()).flat_map(names_in).collect();
-        if asked.len() > MAX_EXPLAINED && asked.iter().any(|name| of_inputs.contains(name)) {
-            asked.retain(|name| of_inputs.contains(name));
-        }
-        let deferred = unbound.len() - asked.len();
-        (asked, deferred)
-    }
-
-    fn why_unsized(&self, graph: &Self, value: ValueId) -> Error {
-        let (name, ty) = (graph.name_of(value), graph.type_of(value));
-        let (unbound, deferred) = self.dimensions_to_ask_for();
-        if !unbound.is_empty() {
-            let flag = |dim: &String| match Dim::named(dim).to_string() == *dim {
-                true => format!("--dim {dim}=N"),
-                false => format!("--dim '{}=N'", dim.replace('\'', r"'\''")),
-            };
-            let flags: Vec<_> = unbound.iter().map(flag).collect();
-            let mut names: Vec<_> = unbound.iter().take(MAX_EXPLAINED).map(|dim| format!("`{dim}`")).collect();
-            names
-                .extend((unbound.len() > MAX_EXPLAINED).then(|| format!("and {} more", unbound.len() - MAX_EXPLAINED)));
-            let noun = if names.len() == 1 { "dimension" } else { "dimensions" };
-            let error = Error::new(format!("unbound {noun} {}: there is no size to plan for", names.join(", ")));
-            let origins = self.explain_dimensions(&unbound).into_iter().take(MAX_EXPLAINED);
-            let rest = (deferred > 0).then(|| format!("\n  {deferred} more may follow from these"));
-            return error.with_help(format!("add {}{}", flags.join(" "), origins.chain(rest).collect::<String>()));
-        }
-        match ty.shape.iter().find(|dim| dim.at(&graph.sizes).is_some_and(|size| size < 0)) {
-            Some(dim) => Error::new(format!("`{name}` is {ty}, and {dim} is negative at these sizes")),
-            None => Error::new(format!("`{name}` is {ty}, which takes the graph's size past what 64 bits can count"))
-                .with_help("all values and workspaces together may take 2^61 bytes"),
-        }
     }
 }

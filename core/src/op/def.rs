@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use super::{Axis, Formula, Kernel, Site};
+use super::{Axis, DTypes, Formula, Kernel, Site};
 use crate::ir::{Attr, Dim, Fact, Type, Window};
 use crate::{Result, ensure};
 
@@ -19,6 +19,10 @@ pub struct OpDef {
     pub(super) name: &'static str,
     pub(super) operands: (usize, usize),
     pub(super) attrs: &'static [(&'static str, AttrKind)],
+    first_opset: u32,
+    operand_types: &'static [DTypes],
+    result_types: DTypes,
+    pub(super) requirements: fn(&Site) -> Vec<Dim>,
     pub(super) infer: fn(&Site) -> Result<Vec<Fact>>,
     pub(super) is_pure: fn(&Site) -> bool,
     pub(super) is_copy: fn(&Site) -> bool,
@@ -32,6 +36,7 @@ pub struct OpDef {
     pub(super) axes: Option<AxisRule>,
     pub(super) on_dims: Option<DimRule>,
     pub(super) body_inputs: BodyRule,
+    pub(super) runs_body: fn(&Site, &str) -> bool,
     pub(super) implementation: Implementation,
 }
 
@@ -126,6 +131,10 @@ impl OpDef {
             name,
             operands: (*operands.start(), *operands.end()),
             attrs: &[],
+            first_opset: 0,
+            operand_types: &[],
+            result_types: DTypes::ANY,
+            requirements: |_| Vec::new(),
             infer,
             is_pure: |_| true,
             is_copy: |_| false,
@@ -139,6 +148,7 @@ impl OpDef {
             axes: None,
             on_dims: None,
             body_inputs: |site, _| (0..site.node().inputs.len()).map(|slot| site.input(slot).cloned()).collect(),
+            runs_body: |_, _| true,
             implementation: Implementation::Implied,
         }
     }
@@ -146,6 +156,28 @@ impl OpDef {
     /// Lists the attributes that it takes. Any other is an error.
     pub const fn attrs(self, attrs: &'static [(&'static str, AttrKind)]) -> Self {
         Self { attrs, ..self }
+    }
+
+    /// Names the first opset that has it.
+    pub const fn since(self, first_opset: u32) -> Self {
+        Self { first_opset, ..self }
+    }
+
+    /// Lists the element types that each operand may have. The last entry holds for any further operands.
+    ///
+    /// No pass may add a node with other types. An operand that is listed with floats alone reaches a kernel as floats.
+    pub const fn takes(self, operand_types: &'static [DTypes]) -> Self {
+        Self { operand_types, ..self }
+    }
+
+    /// Gives the element types that its first output may have, where the operands' do not settle that.
+    pub const fn gives(self, result_types: DTypes) -> Self {
+        Self { result_types, ..self }
+    }
+
+    /// Gives expressions that are not negative wherever it runs at all, which lets later shapes be simpler.
+    pub const fn requires(self, requirements: fn(&Site) -> Vec<Dim>) -> Self {
+        Self { requirements, ..self }
     }
 
     /// Says when it gives the same outputs for the same inputs and has no effects. Its subgraphs must be pure too.
@@ -234,6 +266,11 @@ impl OpDef {
         Self { body_inputs, ..self }
     }
 
+    /// Says whether the named subgraph can run at the sizes to plan for. One that cannot needs no sizes of its own.
+    pub const fn runs_body(self, runs_body: fn(&Site, &str) -> bool) -> Self {
+        Self { runs_body, ..self }
+    }
+
     /// Makes it [element-wise](Self::elementwise), and says what it computes for a node's types and attributes.
     pub const fn formula(self, choose: fn(&Site) -> Result<Formula>) -> Self {
         Self { implementation: Implementation::Formula(choose), ..self.elementwise() }
@@ -259,6 +296,26 @@ impl OpDef {
     /// The name that nodes call it by.
     pub fn name(&self) -> &'static str {
         self.name
+    }
+
+    /// The first opset that has it.
+    pub fn first_opset(&self) -> u32 {
+        self.first_opset
+    }
+
+    /// How many operands it [lists](Self::takes) element types for.
+    pub fn listed_operand_types(&self) -> usize {
+        self.operand_types.len()
+    }
+
+    /// The element types that the operand in a slot may have.
+    pub fn operand_types(&self, slot: usize) -> &DTypes {
+        self.operand_types.get(slot).or(self.operand_types.last()).unwrap_or(&DTypes::ANY)
+    }
+
+    /// The element types that its first output may have, as far as it [says](Self::gives).
+    pub fn result_types(&self) -> &DTypes {
+        &self.result_types
     }
 
     /// The names of the attributes that it takes.

@@ -15,7 +15,7 @@ pub(super) fn follow(site: &Site, outputs: &[Output], facts: &mut [Fact]) {
     let is_promising = facts.iter().any(is_open)
         && operands.iter().flatten().all(|operand| operand.is_small())
         && operands.iter().flatten().any(|operand| operand.known.is_some());
-    if !is_promising || !site.node().bodies.is_empty() || !site.is_pure() || site.is_random() {
+    if !is_promising || !site.node().bodies.is_empty() || !site.has_no_effects() || site.is_random() {
         return;
     }
     let types: Vec<_> = outputs.iter().zip(&*facts).map(is_wanted).collect();
@@ -29,7 +29,7 @@ pub(super) fn follow(site: &Site, outputs: &[Output], facts: &mut [Fact]) {
     };
     for (fact, result) in facts.iter_mut().zip(results.unwrap_or_default()) {
         if let Some(result) = result.filter(Fact::is_small) {
-            *fact = result;
+            *fact = Fact { is_provisional: fact.is_provisional, ..result };
         }
     }
 }

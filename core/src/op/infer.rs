@@ -2,7 +2,7 @@
 
 use super::follow::follow;
 use super::{OpDef, Site};
-use crate::ir::{Dim, Fact, Output, Type};
+use crate::ir::{Dim, Fact, Graph, Output, Type};
 use crate::{Error, Result, bail, ensure};
 
 /// One fact for each output that is not omitted.
@@ -29,12 +29,23 @@ pub(crate) fn infer<'a>(mut site: Site<'a>, outputs: &'a [Output]) -> Result<Vec
         (None, Some(declared)) => Ok(Some(declared.clone().into())),
         (None, None) => Err(missing_type(&site, &output.name)),
     };
-    let facts: Vec<_> = outputs.iter().map(fact).collect::<Result<_>>()?;
+    let mut facts: Vec<_> = outputs.iter().map(fact).collect::<Result<_>>()?;
+    if site.def().is_some() && has_provisional_source(&site) {
+        for fact in facts.iter_mut().flatten() {
+            fact.is_provisional = true;
+        }
+    }
     if let Some(text) = &site.node().claims.axes {
         let output = |index: usize| facts[index].as_ref().map(|fact| &fact.ty);
         site.spelled_axes(text, output).map_err(|error| error.within("in `axes`"))?;
     }
     Ok(facts)
+}
+
+fn has_provisional_source(site: &Site) -> bool {
+    let gives_provisional = |body: &Graph| body.outputs().iter().any(|&output| body.fact(output).is_provisional);
+    site.node().reads().any(|(_, value)| site.fact(value).is_provisional)
+        || site.node().bodies.values().any(|body| gives_provisional(body))
 }
 
 fn check_signature(def: &OpDef, site: &Site) -> Result<()> {
@@ -70,10 +81,13 @@ fn reconcile(site: &Site, name: &str, mut fact: Fact, declared: &Type) -> Result
 }
 
 fn missing_type(site: &Site, name: &str) -> Error {
-    let error = Error::new(format!("the type of `{name}` cannot be inferred"));
-    let unknown = Error::unknown("op", &site.node().op, OpDef::all().map(OpDef::name));
-    match unknown.help().filter(|help| site.def().is_none() && help.ends_with('?')) {
-        Some(near_miss) => error.with_help(format!("{near_miss} An op of your own needs `types`")),
-        None => error.with_help("give the node `types`, with one entry for each output"),
+    let mut error = Error::new(format!("the type of `{name}` cannot be inferred"));
+    if site.def().is_none() {
+        error = error.suggesting(&site.node().op, OpDef::all().map(OpDef::name));
     }
+    let help = match error.suggestion() {
+        Some(op) => format!("did you mean `{op}`? An op of your own needs `types`"),
+        None => "give the node `types`, with one entry for each output".into(),
+    };
+    error.with_help(help)
 }

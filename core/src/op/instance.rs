@@ -7,7 +7,7 @@ use crate::ir::{Fact, Layout, Sizes, Type};
 use crate::{Error, Result};
 
 /// Every dimension of an instance is a number, so it has no sizes to look up.
-static NO_SIZES: Sizes = Sizes::new();
+pub(super) static NO_SIZES: Sizes = Sizes::new();
 
 /// A node with the types that its op's rule gives for the operands at hand.
 ///

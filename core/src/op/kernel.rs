@@ -71,6 +71,7 @@ impl Kernel {
 impl Kernel {
     /// The kernel for a node. The error names the op, type or attribute that there is none for.
     pub fn of(site: &Site) -> Result<Self> {
+        site.require_declared_floats()?;
         let kernel = match (site.def().map(|def| def.implementation), site.role()) {
             (Some(Implementation::Kernel(choose)), _) => choose(site)?,
             (Some(Implementation::Formula(_)), _) => sweep::kernel(site)?,

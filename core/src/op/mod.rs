@@ -10,6 +10,7 @@
 mod axes;
 mod call;
 mod def;
+mod dtypes;
 mod evaluate;
 mod follow;
 mod infer;
@@ -24,6 +25,7 @@ mod traits;
 pub use axes::{Axis, Halo, Part};
 pub use call::{Call, OnTensors, RunBody};
 pub use def::{AttrKind, OpDef};
+pub use dtypes::{DTypes, Repertoire};
 pub(crate) use infer::infer;
 pub use instance::Instance;
 pub use kernel::Kernel;

@@ -3,9 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::OpDef;
-use super::instance::Actual;
-use crate::ir::{Attr, Dim, Fact, Graph, IdMap, Node, Sizes, Type, ValueId};
+use super::instance::{Actual, NO_SIZES};
+use crate::ir::{Attr, Dim, Fact, Graph, Id, IdMap, Node, Sizes, Type, ValueId};
 use crate::{Error, Result};
+
+/// How many dimensions of earlier tensors an expression is compared with.
+const MAX_WITNESSES: usize = 64;
 
 /// A node in its surroundings.
 #[derive(Clone, Copy)]
@@ -14,6 +17,8 @@ pub struct Site<'a> {
     facts: &'a IdMap<ValueId, Fact>,
     opset: u32,
     sizes: &'a Sizes,
+    /// The sizes below which the graph cannot run.
+    least_sizes: &'a Sizes,
     /// While the outputs are being inferred, the types that the node declares for them.
     pub(super) declared: &'a [crate::ir::Output],
     /// While the node runs, what its operands and outputs really are.
@@ -24,7 +29,11 @@ impl<'a> Site<'a> {
     /// The node, with `facts` as what is known of the values of its graph.
     #[doc(hidden)]
     pub fn new(node: &'a Node, facts: &'a IdMap<ValueId, Fact>, opset: u32, sizes: &'a Sizes) -> Self {
-        Self { node, facts, opset, sizes, declared: &[], actual: None }
+        Self { node, facts, opset, sizes, least_sizes: &NO_SIZES, declared: &[], actual: None }
+    }
+
+    pub(crate) fn with_least_sizes(self, least_sizes: &'a Sizes) -> Self {
+        Self { least_sizes, ..self }
     }
 
     pub(super) fn with_actual(self, actual: &'a Actual, sizes: &'a Sizes) -> Self {
@@ -107,16 +116,43 @@ impl<'a> Site<'a> {
             && !b.depends_on_data()
     }
 
-    /// Whether an expression is never negative: by its form, or because it is at least some tensor's dimension.
+    /// Whether an expression is never negative where the graph runs at all.
+    ///
+    /// That may follow from its form, from the least sizes that the graph takes, or from an earlier tensor's dimension.
     pub fn is_nonnegative(&self, dim: &Dim) -> bool {
-        if dim.is_at_least(&0.into()) {
+        let zero = Dim::from(0);
+        if dim.is_at_least(&zero) {
             return true;
         } else if dim.is_unnamed() || dim.at(self.sizes).is_some_and(i64::is_negative) {
             return false;
+        } else if !self.least_sizes.is_empty() && dim.shifted(self.least_sizes, 1).is_at_least(&zero) {
+            return true;
         }
+        // Later values are left out, so that inferring the node again gives what it gave when it was added.
+        let first_result = self.node.results().next().map(|(_, value)| value);
+        let earlier = self.facts.iter().take(first_result.map_or(usize::MAX, Id::index));
         let mut tried = BTreeSet::new();
-        let sizes = self.facts.iter().rev().flat_map(|(_, fact)| fact.ty.shape.iter());
-        sizes.filter(|size| size.fixed().is_none() && tried.insert(*size)).take(64).any(|size| dim.is_at_least(size))
+        for size in earlier.rev().flat_map(|(_, fact)| fact.ty.shape.iter()) {
+            if size.fixed().is_none() && tried.insert(size) && dim.is_at_least(size) {
+                return true;
+            } else if tried.len() == MAX_WITNESSES {
+                break;
+            }
+        }
+        false
+    }
+
+    /// The expressions that are not negative wherever the node runs at all, as far as its op says.
+    pub(crate) fn requirements(&self) -> Vec<Dim> {
+        self.def().map_or(Vec::new(), |def| (def.requirements)(self))
+    }
+
+    pub(crate) fn runs_body(&self, name: &str) -> bool {
+        self.def().is_none_or(|def| (def.runs_body)(self, name))
+    }
+
+    pub(super) fn fact(&self, value: ValueId) -> &'a Fact {
+        &self.facts[value]
     }
 
     pub(super) fn def(&self) -> Option<&'static OpDef> {

@@ -21,9 +21,19 @@ impl<'a> Site<'a> {
 
     /// Whether it may be moved, repeated, merged or dropped.
     pub fn is_pure(&self) -> bool {
+        self.has_no_effects() && !self.is_provisional()
+    }
+
+    pub(super) fn has_no_effects(&self) -> bool {
         let is_pure = |body: &Graph| body.nodes().all(|(id, _)| body.site(id).is_pure());
         self.node().claims.pure.unwrap_or_else(|| self.def().is_some_and(|def| (def.is_pure)(self)))
             && self.node().bodies.values().all(|body| is_pure(body))
+    }
+
+    /// Whether what is known of an operand or a result is [provisional](crate::ir::Fact::is_provisional).
+    pub(super) fn is_provisional(&self) -> bool {
+        let node = self.node();
+        node.reads().chain(node.results()).any(|(_, value)| self.fact(value).is_provisional)
     }
 
     /// Whether it draws random numbers, which differ between runtimes even where a seed makes it pure.
@@ -41,6 +51,7 @@ impl<'a> Site<'a> {
         self.def().is_some_and(|def| (def.is_copy)(self))
             && self.output(0).is_some()
             && self.output(0) == self.input(0).ok()
+            && !self.is_provisional()
     }
 
     /// The subgraph that it stands for, if it is only a group of other nodes.

@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::rc::Rc;
 
-use super::pipeline::{Pipeline, passes};
-use super::{Figures, Options, Pass, Record, Registry, Remark};
+use super::pipeline::{Invocation, Pipeline, passes};
+use super::{Figures, Pass, Record, Registry, Remark};
 use crate::analysis::{Analyses, Analysis, Cache};
 use crate::ir::{Editor, Graph, NodeId};
 use crate::{Effort, Goal, Result, Settings, Work};
@@ -17,7 +17,7 @@ pub struct Context<'a> {
     pub(super) settings: &'a Settings,
     pub(super) registry: &'a Registry,
     pub(super) goal: Goal,
-    pub(super) later: &'a [&'a str],
+    pub(super) later: &'a [Invocation<'a>],
     pub(super) record: &'a RefCell<Record>,
     pub(super) rewrites_left: &'a Cell<u64>,
     pub(super) retries: u32,
@@ -51,7 +51,7 @@ impl Context<'_> {
 
     /// Whether the pipeline runs the named pass after this one, so that this one may count on its work.
     pub fn runs_later(&self, pass: &str) -> bool {
-        self.later.contains(&pass)
+        self.later.iter().any(|(name, _)| *name == pass)
     }
 
     /// What `graph` would come to if it went on through the later passes and the target's lowering, so that a pass
@@ -65,11 +65,11 @@ impl Context<'_> {
         let (record, rewrites_left) = (&self.record.borrow().clone().into(), &u64::MAX.into());
         let mut cx =
             Context { graph: &mut graph, cache: Rc::default(), settings: &settings, record, rewrites_left, ..*self };
-        for (index, name) in self.later.iter().enumerate() {
+        for (index, (name, options)) in self.later.iter().enumerate() {
             let def = self.registry.get(name)?;
             if def.keeps_arithmetic {
                 cx.later = &self.later[index + 1..];
-                def.build(&Options::new())?.run(&mut cx)?;
+                def.build(options)?.run(&mut cx)?;
             }
         }
         let lowering: Pipeline = settings.target.lowering().parse()?;

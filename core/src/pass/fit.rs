@@ -6,7 +6,7 @@
 //! retry searches half as long as the last, so all of them together take no longer than the first attempt.
 
 use super::manager::{Manager, Run, State};
-use super::pipeline::passes;
+use super::pipeline::{Invocation, passes};
 use super::{Figures, Step};
 use crate::Goal;
 use crate::ir::Layer;
@@ -21,7 +21,7 @@ fn rank(figures: Figures, start: Figures, goal: Goal) -> impl PartialOrd {
 }
 
 impl Manager<'_> {
-    pub(super) fn run_fit(&self, state: &mut State, steps: &[Step], goal: Goal, later: &[&str]) -> Run {
+    pub(super) fn run_fit(&self, state: &mut State, steps: &[Step], goal: Goal, later: &[Invocation]) -> Run {
         let attempt_with = |aim, retry| -> Run<State> {
             let mut attempt = state.clone();
             let outer = self.retries.replace(retry);

@@ -6,11 +6,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::pipeline::passes;
+use super::pipeline::{Invocation, passes};
 use super::{Context, Figures, Options, PassDef, Pipeline, Record, Registry, Remark, Step};
 use crate::analysis::{Analyses, Cache};
 use crate::check::{Results, check_storage, prove_same, same_interface};
 use crate::ir::{Graph, Layer};
+use crate::op::Repertoire;
 use crate::{Error, Goal, Result, Settings};
 
 /// The most rounds of a `fixpoint`.
@@ -163,7 +164,7 @@ impl<'a> Manager<'a> {
             settings,
             registry,
             goal,
-            later: &[then],
+            later: &[(then, &Options::new())],
             record,
             rewrites_left,
             retries: 0,
@@ -176,9 +177,9 @@ impl<'a> Manager<'a> {
         Some(Figures::of(&cx.analyses()))
     }
 
-    pub(super) fn run_steps(&self, state: &mut State, steps: &[Step], goal: Goal, outer_later: &[&str]) -> Run {
+    pub(super) fn run_steps(&self, state: &mut State, steps: &[Step], goal: Goal, outer_later: &[Invocation]) -> Run {
         for (index, step) in steps.iter().enumerate() {
-            let mut later: Vec<_> = passes(&steps[index + 1..]).into_iter().map(|(name, _)| name).collect();
+            let mut later = passes(&steps[index + 1..]);
             later.extend(outer_later);
             match step {
                 Step::Pass(name, options) => self.run_pass(state, name, options, goal, &later)?,
@@ -189,7 +190,7 @@ impl<'a> Manager<'a> {
         Ok(())
     }
 
-    fn run_fixpoint(&self, state: &mut State, steps: &[Step], goal: Goal, later: &[&str]) -> Run {
+    fn run_fixpoint(&self, state: &mut State, steps: &[Step], goal: Goal, later: &[Invocation]) -> Run {
         for _ in 0..MAX_ROUNDS {
             let before = state.graph.clone();
             self.run_steps(state, steps, goal, later)?;
@@ -201,7 +202,7 @@ impl<'a> Manager<'a> {
         Ok(())
     }
 
-    fn run_pass(&self, state: &mut State, name: &str, options: &Options, goal: Goal, later: &[&str]) -> Run {
+    fn run_pass(&self, state: &mut State, name: &str, options: &Options, goal: Goal, later: &[Invocation]) -> Run {
         let (started, before) = (Instant::now(), state.graph.clone());
         let attempt = || {
             let def = self.registry.get(name)?;
@@ -210,10 +211,10 @@ impl<'a> Manager<'a> {
         let result = catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|panic| Err(Error::of_panic(&*panic)));
         *self.times.borrow_mut().entry(name.into()).or_default() += started.elapsed();
         let record = result.map_err(|error| {
-            let followers = later.iter().map(|name| Step::Pass(name.to_string(), Options::new()));
+            let followers = later.iter().map(|&(name, options)| Step::Pass(name.into(), options.clone()));
             let pipeline = [Step::Pass(name.into(), options.clone())].into_iter().chain(followers).collect();
-            let cause = Error::new(format!("the pass `{name}` {}", error.message()));
-            let error = error.help().into_iter().fold(cause, Error::with_help);
+            let error = error.reworded(|cause| format!("the pass `{name}` {cause}"));
+
             Box::new(Failure { error, graph: before, pipeline, goal })
         })?;
         self.observer.iter().for_each(|observer| observer(&record, &state.graph));
@@ -229,7 +230,7 @@ impl<'a> Manager<'a> {
         def: &PassDef,
         options: &Options,
         goal: Goal,
-        later: &[&str],
+        later: &[Invocation],
     ) -> Result<Record> {
         let (settings, rewrites_left) = (self.settings, &self.rewrites_left);
         let (record, cache) =
@@ -265,8 +266,10 @@ impl<'a> Manager<'a> {
     fn check(&self, before: &Graph, after: &mut Graph, changed: Layer) -> Result<Result<()>> {
         if changed == Layer::Dataflow {
             after.edit().finish()?;
+            after.edit().derive_sizes();
             after.require_sizes().map_err(|(_, error)| error)?;
             same_interface(before, after)?;
+            Repertoire::of(before, self.settings.target).require_all(after)?;
         } else {
             after.verify()?;
         }

@@ -67,7 +67,10 @@ impl Pipeline {
     }
 }
 
-pub(super) fn passes(steps: &[Step]) -> Vec<(&str, &Options)> {
+/// The name of a pass, with the options that a pipeline gives it.
+pub(super) type Invocation<'a> = (&'a str, &'a Options);
+
+pub(super) fn passes(steps: &[Step]) -> Vec<Invocation<'_>> {
     let mut all = Vec::new();
     for step in steps {
         match step {
@@ -125,7 +128,7 @@ impl FromStr for Pipeline {
         });
         parsed.map_err(|error| {
             let column = text[..text.len() - parser.rest.len()].chars().count();
-            Error::new(format!("in the pipeline: {}\n  {text}\n  {:column$}^", error.message(), ""))
+            error.within("in the pipeline").with_details([format!("  {text}"), format!("  {:column$}^", "")])
         })
     }
 }
@@ -219,7 +222,7 @@ mod tests {
     #[test]
     fn an_error_points_at_its_place() {
         let error = "a,fit(b c)".parse::<Pipeline>().unwrap_err();
-        assert_eq!(error.message(), "in the pipeline: expected `,` or `)`\n  a,fit(b c)\n          ^");
+        assert_eq!(error.to_string(), "in the pipeline: expected `,` or `)`\n  a,fit(b c)\n          ^");
         for text in ["a,,b", "a)", "fit", "a{", "a{k=1,k=2}", "a(b)", r#"a{k="}"#, &"fit(".repeat(1000)] {
             assert!(text.parse::<Pipeline>().is_err(), "{text}");
         }

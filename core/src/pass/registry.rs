@@ -164,10 +164,7 @@ impl Registry {
     pub fn get(&self, name: &str) -> Result<&PassDef> {
         self.passes.get(name).ok_or_else(|| {
             let error = Error::unknown("pass", name, self.passes.keys().map(String::as_str));
-            match error.help().filter(|help| !help.ends_with('?')).map(String::from) {
-                Some(list) => error.with_help(format!("{list}\nhelp: {UNLINKED}")),
-                None => error,
-            }
+            if error.suggestion().is_none() { error.with_note(UNLINKED) } else { error }
         })
     }
 

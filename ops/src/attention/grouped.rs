@@ -11,8 +11,12 @@ const COSINES: usize = 7;
 const POSITIONS: usize = 9;
 const SCORE_BIAS: usize = 10;
 
-register_op! {
+register_op!(
     OpDef::new("com.microsoft.GroupQueryAttention", 1..=17, rule)
+        .takes(&[
+            ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ANY, ANY, ALL_FLOATS, ALL_FLOATS, ANY,
+            ALL_FLOATS, ANY
+        ])
         .attrs(&[
             ("causal", Int),
             ("do_rotary", Int),
@@ -34,7 +38,7 @@ register_op! {
         ])
         .flops(|site| measure(site).ok()?.flops(site))
         .kernel(kernel),
-}
+);
 
 /// The sizes, in which the keys are all that the present cache has room for.
 fn measure(site: &Site) -> Result<Sizes> {
@@ -87,7 +91,6 @@ fn kernel(site: &Site) -> Result<Kernel> {
         broadcasts_to(site, SCORE_BIAS, &resized(&sizes.scores(), 3, &site.ranked::<4>(SCORE_BIAS)?[3]))?;
     }
     let queries = Type::new(DType::F32, resized(&sizes.scores(), 3, &sizes.key_size));
-    require_floats(site, [1, 2, PAST, PAST + 1, COSINES, COSINES + 1, SCORE_BIAS])?;
     let kernel = sizes.kernel(site, run)?;
     Ok(if site.flag("do_rotary", false) { kernel.with_scratch(site, &queries) } else { kernel })
 }

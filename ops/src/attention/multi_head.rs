@@ -13,19 +13,21 @@ const PROJECTING_ATTRS: Signature = &[
     ("rotary_embedding_dim", Int),
 ];
 
-register_op! {
+register_op!(
     OpDef::new("com.microsoft.MultiHeadAttention", 1..=10, |site| Ok(measure(site)?.facts(site.input(0)?.dtype)))
+        .takes(&[ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ANY, ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ANY])
         .attrs(PROJECTING_ATTRS.split_at(4).0)
         .flops(|site| measure(site).ok()?.flops(site))
         .kernel(kernel),
     OpDef::new("com.microsoft.Attention", 2..=7, |site| projecting_rule(site, 4, 0))
+        .takes(&[ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ANY, ALL_FLOATS, ALL_FLOATS, ANY])
         .attrs(PROJECTING_ATTRS)
         .flops(|site| projecting_flops(site, 4))
         .kernel(projecting_kernel),
     OpDef::new("com.microsoft.QAttention", 5..=9, |site| projecting_rule(site, 8, 2))
         .attrs(PROJECTING_ATTRS)
         .flops(|site| projecting_flops(site, 8)),
-}
+);
 
 const BIAS: usize = 3;
 const MASK: usize = 4;
@@ -93,7 +95,6 @@ fn check_masks(site: &Site, sizes: &Sizes, slot: usize) -> Result<()> {
 
 fn kernel(site: &Site) -> Result<Kernel> {
     refuse(site, &[(PAST_LENGTH, "past_sequence_length"), (9, "cache_indirection")], &[])?;
-    require_floats(site, [1, 2, BIAS, SCORE_BIAS, PAST, PAST + 1])?;
     ensure!(site.operand(2).is_some(), "there is no kernel for packed keys and values");
     ensure!(!site.has_output(3), "there is no kernel for the output `qk`");
     let sizes = measure(site)?;
@@ -105,7 +106,6 @@ fn kernel(site: &Site) -> Result<Kernel> {
 fn projecting_kernel(site: &Site) -> Result<Kernel> {
     refuse(site, &[(4, "past")], &["do_rotary"])?;
     ensure!(!site.has_output(1), "there is no kernel for the output `present`");
-    require_floats(site, [1, 2, SCORE_BIAS])?;
     let sizes = measure_projected(site, 4)?;
     check_masks(site, &sizes, 3)?;
     let projected = Type::new(DType::F32, [&sizes.batch, &sizes.queries, &site.input(1)?.shape[1]]);

@@ -16,17 +16,17 @@ const fn rotary(name: &'static str, least_operands: usize) -> OpDef {
         .flops(per_input::<3>)
 }
 
-register_op! {
-    rotary("RotaryEmbedding", 3).attrs(ATTRS.split_at(3).0).kernel(|site| {
-        require_floats(site, [1, 2])?;
-        in_floats(site, |call| run(call, 1, 3))
-    }),
-    rotary("com.microsoft.RotaryEmbedding", 4).attrs(ATTRS).kernel(|site| {
+register_op!(
+    rotary("RotaryEmbedding", 3)
+        .since(23)
+        .takes(&[FLOAT32.and(&[F16, BF16]), FLOAT32.and(&[F16, BF16]), FLOAT32.and(&[F16, BF16]), INT64])
+        .attrs(ATTRS.split_at(3).0)
+        .kernel(|site| { in_floats(site, |call| run(call, 1, 3)) }),
+    rotary("com.microsoft.RotaryEmbedding", 4).takes(&[ALL_FLOATS, ANY, ALL_FLOATS]).attrs(ATTRS).kernel(|site| {
         super::refuse(site, &[], &["is_packed_batching"])?;
-        require_floats(site, [2, 3])?;
         in_floats(site, |call| run(call, 2, 1))
     }),
-}
+);
 
 /// The angles by which pairs of elements turn, with a row for each position.
 pub(super) struct Rotation<'a> {

@@ -6,8 +6,10 @@ const MASK: usize = 3;
 const PAST: usize = 4;
 const LENGTHS: usize = 6;
 
-register_op! {
+register_op!(
     OpDef::new("Attention", 3..=7, rule)
+        .since(23)
+        .takes(&[ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, NUMBERS.and(&[BF16, Bool]), ALL_FLOATS, ALL_FLOATS, INT64])
         .attrs(&[
             ("is_causal", Int),
             ("kv_num_heads", Int),
@@ -22,13 +24,21 @@ register_op! {
         .flops(|site| measure(site).ok()?.flops(site))
         .kernel(|site| {
             require_present(site, PAST)?;
-            require_floats(site, [2, PAST + 1])?;
             measure(site)?.kernel(site, run)
         }),
     OpDef::new("LinearAttention", 3..=6, linear_rule)
-        .attrs(&[("chunk_size", Int), ("kv_num_heads", Int), ("q_num_heads", Int), ("scale", Float), ("update_rule", Text), ("v_num_heads", Int)])
+        .since(27)
+        .takes(&[FLOAT32.and(&[F16, BF16])])
+        .attrs(&[
+            ("chunk_size", Int),
+            ("kv_num_heads", Int),
+            ("q_num_heads", Int),
+            ("scale", Float),
+            ("update_rule", Text),
+            ("v_num_heads", Int)
+        ])
         .flops(|site| Some(per_output::<6>(site)? * work(site, &head_dims(site, 0, "q_num_heads").ok()?[3..])?)),
-}
+);
 
 fn measure(site: &Site) -> Result<Sizes> {
     let operands =

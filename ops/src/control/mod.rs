@@ -7,16 +7,21 @@ use lowtide_core::ir::{Graph, Known, ValueId};
 use crate::prelude::*;
 use crate::repetition::Trip;
 
-register_op! {
+register_op!(
     OpDef::new("If", 1..=1, if_rule)
+        .takes(&[BOOL])
         .body_inputs(|_, _| Ok(Vec::new()))
+        .runs_body(may_be_taken)
         .flops(|site| Some(body_cost(site, BRANCHES[0])?.max(body_cost(site, BRANCHES[1])?)))
         .kernel(|_| Ok(Kernel::new(kernels::run_if))),
     OpDef::new("Loop", 0..=MANY, loop_rule)
+        .takes(&[INT64, BOOL, with_narrow(TENSORS.since(16, &[BF16]).since(19, FLOAT8))])
         .body_inputs(loop_inputs)
         .flops(|site| repeated_cost(site, trips(site).ok()?))
         .kernel(|_| Ok(Kernel::new(kernels::run_loop))),
     OpDef::new("Scan", 1..=MANY, scan_rule)
+        .since(8)
+        .takes(&[with_narrow(TENSORS.since(16, &[BF16]).since(19, FLOAT8))])
         .attrs(&[
             ("num_scan_inputs", Int),
             ("scan_input_axes", Ints),
@@ -27,7 +32,7 @@ register_op! {
         .body_inputs(scan_inputs)
         .flops(|site| repeated_cost(site, Scanned::of(site).ok()?.steps))
         .kernel(|_| Ok(Kernel::new(kernels::run_scan))),
-}
+);
 
 /// The subgraphs of an If, for a false and for a true condition.
 const BRANCHES: [&str; 2] = ["else_branch", "then_branch"];
@@ -62,36 +67,66 @@ fn truth(fact: &Fact) -> Dim {
         .unwrap_or(Dim::UNKNOWN)
 }
 
+/// Whether a branch can be taken at the sizes to plan for.
+fn may_be_taken(site: &Site, branch: &str) -> bool {
+    let condition = site.operand(0).map_or(Dim::UNKNOWN, truth).at(site.sizes());
+    let is_chosen = condition.is_none_or(|condition| BRANCHES[usize::from(condition != 0)] == branch);
+    is_chosen && site.node().bodies.get(branch).is_some_and(|body| !fails(body))
+}
+
+/// Whether a subgraph has a node that cannot run at the sizes to plan for.
+fn fails(body: &Graph) -> bool {
+    let is_missing = |value| *body.type_of(value) == Type::never();
+    body.nodes().any(|(_, node)| node.def().is_none() && node.results().any(|(_, value)| is_missing(value)))
+}
+
 fn if_rule(site: &Site) -> Facts {
-    let (ty, condition) = (site.input(0)?, site.operand(0).map_or(Dim::UNKNOWN, truth));
+    let ty = site.input(0)?;
     let is_truth = ty.dtype == DType::Bool && !site.differ(&ty.elements(), &1.into());
     ensure!(is_truth, "type mismatch: the condition must be one bool, but is {ty}");
     let count = site.node().outputs().len();
     let branches = [body(site, BRANCHES[0], 0, count)?, body(site, BRANCHES[1], 0, count)?];
-    let merge = |index: usize| {
-        let [no, yes] = branches.map(|branch| branch.fact(branch.outputs()[index]));
-        ensure!(no.ty.dtype == yes.ty.dtype, "type mismatch: the branches give {} and {}", yes.ty, no.ty);
-        let either = |(no, yes): (&Dim, &Dim)| match no + &condition * (yes - no) {
-            _ if no == yes => no.clone(),
-            size if size.is_unnamed() => Dim::at_most(no.maximum(yes)),
-            size => size,
-        };
-        Ok(match (condition.fixed(), condition.at(site.sizes())) {
-            (Some(0), _) => Some(no.clone()),
-            (Some(_), _) => Some(yes.clone()),
-            _ if no == yes => Some(no.clone()),
-            _ if no.ty.rank() == yes.ty.rank() => {
-                Some(tensor(no.ty.dtype, no.ty.shape.iter().zip(&*yes.ty.shape).map(either)))
-            }
-            // A type has one rank, so only a declaration or the sizes to plan for can settle it.
-            (_, taken) => site
-                .output(index)
-                .or(taken.map(|taken| if taken == 0 { &no.ty } else { &yes.ty }))
-                .cloned()
-                .map(Fact::from),
-        })
+    let mut facts = Vec::new();
+    for index in 0..count {
+        match either(site, index, branches)? {
+            Some(fact) => facts.push(fact),
+            None => return UNDECIDED,
+        }
+    }
+    Ok(facts)
+}
+
+/// What is known of an output of an If, unless not even its rank is.
+fn either(site: &Site, index: usize, branches: [&Graph; 2]) -> Result<Option<Fact>> {
+    let [no, yes] = branches.map(|branch| branch.fact(branch.outputs()[index]));
+    let condition = site.operand(0).map_or(Dim::UNKNOWN, truth);
+    if let Some(condition) = condition.fixed() {
+        return Ok(Some(if condition == 0 { no.clone() } else { yes.clone() }));
+    }
+    // What only the planned sizes settle is not so at others.
+    let only_choice = match BRANCHES.map(|branch| may_be_taken(site, branch)) {
+        [true, false] => Some(no.clone().provisional()),
+        [false, true] => Some(yes.clone().provisional()),
+        _ => None,
     };
-    Ok((0..count).map(merge).collect::<Result<Option<_>>>()?.unwrap_or_default())
+    if branches.into_iter().any(fails) {
+        return Ok(only_choice.or_else(|| Some(Fact::from(Type::never()).provisional())));
+    }
+    ensure!(no.ty.dtype == yes.ty.dtype, "type mismatch: the branches give {} and {}", yes.ty, no.ty);
+    if no == yes {
+        return Ok(Some(no.clone()));
+    } else if no.ty.rank() != yes.ty.rank() {
+        // Where the data decides between two ranks, memory is counted for the larger result.
+        let larger = [no, yes].into_iter().max_by_key(|fact| fact.ty.bytes_at(site.sizes()).unwrap_or(u64::MAX));
+        let ty = site.output(index).or(larger.map(|fact| &fact.ty));
+        return Ok(only_choice.or(ty.map(|ty| Fact::from(ty.clone()).provisional())));
+    }
+    let size = |(no, yes): (&Dim, &Dim)| match no + &condition * (yes - no) {
+        _ if no == yes => no.clone(),
+        size if size.is_unnamed() => Dim::at_most(no.maximum(yes)),
+        size => size,
+    };
+    Ok(Some(tensor(no.ty.dtype, no.ty.shape.iter().zip(&*yes.ty.shape).map(size))))
 }
 
 /// The type of a value that starts as `first`, enters a body as `input` and leaves it as `output`.

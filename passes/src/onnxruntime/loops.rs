@@ -68,7 +68,9 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
     let (body, captures) = super::trip::body(&walk, outer, &node, &format!("{stem}/trip"))?;
 
     let (joined, totals) = walk.outputs();
-    let mut operands = vec![Some(outer.size(&walk.trips)?), None];
+    // The runtime cannot inline a branch that holds a loop without a condition.
+    let always = outer.constant(Tensor::from_ints(DType::Bool, Vec::new(), [1])?)?;
+    let mut operands = vec![Some(outer.size(&walk.trips)?), Some(always)];
     for (_, part, ty) in &totals {
         let start =
             [(Part::Max, f64::NEG_INFINITY), (Part::Min, f64::INFINITY)].into_iter().find(|(kind, _)| kind == part);

@@ -1,5 +1,6 @@
 //! The `onnxruntime` target: a stock ONNX Runtime, which plans a model's memory itself.
 
+mod kernels;
 mod loops;
 mod sharing;
 mod trip;
@@ -22,6 +23,7 @@ register_target!(
         .skipping(&["schedule", "fuse", "recompute", "in-place", "place"])
         .with_planner(sharing::decide)
         .with_notes(&NOTES)
+        .with_kernels(kernels::has_kernel)
         // The caller owns them, so they are left out of the block that it plans for the other values.
         .reserving_outputs()
         // It fuses activations into the nodes before them, and its allocator rounds, so a smaller saving is lost.

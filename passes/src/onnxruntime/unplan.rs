@@ -2,6 +2,7 @@
 
 use lowtide_core::check::same_interface;
 use lowtide_core::ir::{Editor, Graph, Node, NodeId, Origin, ValueId};
+use lowtide_core::op::Repertoire;
 use lowtide_core::pass::{Context, Pass};
 use lowtide_core::{Result, register_pass};
 use serde::{Deserialize, Serialize};
@@ -17,7 +18,10 @@ impl Pass for Unplan {
         let count @ 1.. = unplan(&mut lowered.edit())? else { return Ok(()) };
         // `chunk` tries this pass out on its plans, unchecked, and must learn of one whose sizes do not come out alike.
         lowered.edit().finish()?;
+        lowered.edit().derive_sizes();
+        lowered.require_sizes().map_err(|(_, error)| error)?;
         same_interface(cx.graph(), &lowered)?;
+        Repertoire::of(cx.graph(), cx.settings().target).require_all(&lowered)?;
         cx.rewrite_many("nodes lowered", count, |edit| {
             edit.replace_graph(lowered);
             Ok(())

@@ -24,8 +24,6 @@ pub fn is_carried(attr: &Attr) -> bool {
 /// `kind` is what the op's definition expects, if it has one.
 pub fn read_attr(attribute: &Attribute, kind: Option<AttrKind>) -> Result<Attr> {
     ensure!(attribute.graphs.is_empty(), "lists of graphs are not supported");
-    let is_external = attribute.t.as_deref().into_iter().chain(&attribute.tensors).any(|tensor| tensor.is_external);
-    ensure!(!is_external, "external data is supported only for initializers and constants");
     let text = |bytes: &Vec<u8>| std::str::from_utf8(bytes).ok().map(Attr::from);
     let floats = || attribute.floats.iter().copied().map(float).collect::<Vec<_>>().into();
     let strings = || attribute.strings.iter().map(text).collect::<Option<_>>().map(Attr::List);

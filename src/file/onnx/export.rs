@@ -132,7 +132,7 @@ impl Exporter {
                 let (name, ty) = (&entry.outputs[index], graph.type_of(value));
                 if let Some(declared) = declared(name)?.filter(|declared| allows(declared, ty)) {
                     out.value_info.push(info(name, &declared)?);
-                } else if ty.dtype != DType::Opaque && !graph.infers_types(id) {
+                } else if ty.dtype != DType::Opaque && !graph.fact(value).is_provisional && !graph.infers_types(id) {
                     out.value_info.push(info(name, ty)?);
                 } else if let Some(shapeless) = infos.0.get(name) {
                     out.value_info.push(ValueInfo { name: name.clone(), ..unpack(shapeless)? });
@@ -145,7 +145,14 @@ impl Exporter {
 
         let mut returned = FxHashSet::default();
         for (name, &value) in document.outputs.iter().zip(graph.outputs()) {
-            let mut output = info(name, declared(name)?.as_ref().unwrap_or(graph.type_of(value)))?;
+            let mut output = match declared(name)? {
+                Some(declared) => info(name, &declared)?,
+                // A runtime would take the shape to hold at every size.
+                None if graph.fact(value).is_provisional && !is_main => {
+                    ValueInfo { name: name.clone(), ..infos.message(name)? }
+                }
+                None => info(name, graph.type_of(value))?,
+            };
             // Runtimes want each output of a subgraph from a node of its own.
             if !is_main && (graph.captures().contains(&value) || !returned.insert(value)) {
                 output.name = claim(&mut self.values, name);

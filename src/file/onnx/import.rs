@@ -4,26 +4,27 @@ use std::mem::take;
 
 use lowtide_core::ir::{DType, Dim, Graph, Sizes, Type};
 use lowtide_core::op::OpDef;
-use lowtide_core::{Error, Result, ensure};
+use lowtide_core::{Error, Result, bail, ensure};
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::attr::read_attr;
 use super::carried::{GraphExtras, pack};
 use super::proto::{self, ValueInfo};
-use super::types::{fixed_type, numeric, read_type, read_weight};
+use super::types::{fixed_type, numeric, read_type, read_weight, write_tensor};
 use super::{FIRST_IR_WITH_DEFAULTS, split_op};
 use crate::file::attr::AttrValue;
 use crate::file::document::{Document, InputEntry, Map, NodeEntry, TypeText, WeightEntry};
 use crate::file::hints::untyped;
-use crate::file::weights::MAX_BYTES_IN_TEXT;
+use crate::file::weights::{MAX_BYTES_IN_TEXT, Neighbours};
 
 /// `sizes` are those that the user gave.
-pub fn import(mut model: proto::Model, sizes: &Sizes) -> Result<Document> {
+pub fn import(mut model: proto::Model, sizes: &Sizes, neighbours: &mut Neighbours) -> Result<Document> {
     let graph = model.graph.take().unwrap_or_default();
     let input_types = graph.input.iter().filter_map(|input| read_type(input, &Sizes::new()));
     let names = |ty: Type| ty.shape.iter().filter_map(|dim| Some((dim.name()?.to_owned(), 1))).collect::<Vec<_>>();
-    let importer = Importer { ir_version: model.ir_version, input_dims: input_types.flat_map(names).collect() };
+    let input_dims = input_types.flat_map(names).collect();
+    let mut importer = Importer { ir_version: model.ir_version, input_dims, neighbours };
     let mut document = importer.graph(graph, true)?;
     derive_sizes(&mut document.dims.0, sizes, importer.input_dims.keys());
 
@@ -78,14 +79,15 @@ pub fn keep_declared_types(graph: &mut Graph, document: &Document) {
     graph.edit().set_metadata(metadata.0);
 }
 
-struct Importer {
+struct Importer<'a> {
     ir_version: i64,
+    neighbours: &'a mut Neighbours,
     /// The names of the inputs' dimensions, each at some size.
     input_dims: Sizes,
 }
 
-impl Importer {
-    fn graph(&self, mut graph: proto::Graph, is_main: bool) -> Result<Document> {
+impl Importer<'_> {
+    fn graph(&mut self, mut graph: proto::Graph, is_main: bool) -> Result<Document> {
         let mut props = Map::from_props(take(&mut graph.metadata_props));
         let GraphExtras { dims, updates } = props.take_ours()?;
         let mut document = Document { name: take(&mut graph.name), dims, updates, ..Document::default() };
@@ -139,7 +141,18 @@ impl Importer {
         }
     }
 
-    fn node(&self, mut node: proto::Node, types: &FxHashMap<&str, Type>) -> Result<NodeEntry> {
+    /// Brings a tensor from a file into its message, since an attribute cannot stay on disk as a weight can.
+    fn internalize(&mut self, tensor: &mut proto::Tensor) -> Result<()> {
+        let mut weight = read_weight(String::new(), tensor)?;
+        self.neighbours.attach_one(&mut weight)?;
+        let Some((_, data)) = weight.mapped else {
+            bail!("its data is in the file `{}`, which is missing", weight.file.unwrap_or_default());
+        };
+        *tensor = write_tensor(&data)?;
+        Ok(())
+    }
+
+    fn node(&mut self, mut node: proto::Node, types: &FxHashMap<&str, Type>) -> Result<NodeEntry> {
         let mut metadata = Map::from_props(take(&mut node.metadata_props));
         let mut entry: NodeEntry = metadata.take_ours()?;
         let op_type = take(&mut node.op_type);
@@ -155,6 +168,11 @@ impl Importer {
         for mut attribute in take(&mut node.attribute) {
             let name = take(&mut attribute.name);
             let within = |error: Error| error.within(format!("the attribute `{name}`"));
+            for tensor in attribute.t.as_deref_mut().into_iter().chain(&mut attribute.tensors) {
+                if tensor.is_external {
+                    self.internalize(tensor).map_err(within)?;
+                }
+            }
             let is_repeated = match attribute.g.take() {
                 Some(body) => entry.bodies.0.insert(name.clone(), self.graph(*body, false).map_err(within)?).is_some(),
                 None => {

@@ -24,6 +24,7 @@ use prost::Message;
 use super::document::{Document, Fault};
 use super::limits::MAX_FILE_BYTES;
 use super::text::Segment;
+use super::weights::Neighbours;
 
 /// From this version of the IR on, an initializer that is also an input is only a default.
 const FIRST_IR_WITH_DEFAULTS: i64 = 4;
@@ -34,10 +35,10 @@ fn split_op(op: &str) -> (&str, &str) {
 }
 
 /// The document shares `bytes` for its weights.
-pub fn read(bytes: &Bytes, sizes: &Sizes) -> Result<Document> {
+pub fn read(bytes: &Bytes, sizes: &Sizes, neighbours: &mut Neighbours) -> Result<Document> {
     let mut model = decode::decode(bytes)?;
     inline::inline_functions(&mut model)?;
-    import::import(model, sizes)
+    import::import(model, sizes, neighbours)
 }
 
 /// The model in pieces, so that its weights need not be copied. `graph` is the one that the document describes.

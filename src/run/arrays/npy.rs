@@ -50,10 +50,17 @@ pub fn encode(tensor: &Tensor) -> (Vec<u8>, Cow<'_, [u8]>) {
 /// Raw bytes are taken to be of the `wanted` type.
 pub fn decode(file: Bytes, wanted: Option<DType>) -> Result<Tensor> {
     let (header, start) = Header::parse(&file).ok_or_else(|| Error::new("this is not a NumPy array"))?;
-    let Header { descr, is_fortran, mut shape } = header;
+    let Header { descr, is_fortran, is_from_numpy, mut shape } = header;
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
     let is_raw = |dtype: &DType| code_of(*dtype).is_none() && code.get(1..) == Some(&width(*dtype).to_string());
-    let raw = wanted.filter(is_raw).filter(|dtype| code.starts_with(['V', 'u']) || code == "f1" || dtype.bits() < 8);
+    let may_hold = |dtype: &DType| match code {
+        // `ml_dtypes` saves this one type as a float, and every other as raw bytes with a byte order.
+        "f1" => *dtype == DType::F8E5M2,
+        "V1" if *dtype == DType::F8E5M2 => !(descr == "<V1" && is_from_numpy),
+        "i1" => dtype.is_integer() && dtype.bits() < 8,
+        _ => code.starts_with(['V', 'u']),
+    };
+    let raw = wanted.filter(is_raw).filter(may_hold);
     let Some(dtype) = raw.or(CODES.iter().find(|(known, _)| *known == code).map(|(_, dtype)| *dtype)) else {
         bail!("NumPy's type `{descr}` is not supported{}", wanted.map(|ty| format!(" for {ty}")).unwrap_or_default());
     };
@@ -82,6 +89,8 @@ pub fn decode(file: Bytes, wanted: Option<DType>) -> Result<Tensor> {
 struct Header<'a> {
     descr: &'a str,
     is_fortran: bool,
+    /// NumPy ends its fields with a comma, and lowtide does not.
+    is_from_numpy: bool,
     shape: Vec<usize>,
 }
 
@@ -99,6 +108,7 @@ impl<'a> Header<'a> {
         let header = Self {
             descr: field("descr")?.strip_prefix(['\'', '"'])?.split(['\'', '"']).next()?,
             is_fortran: field("fortran_order")?.starts_with("True"),
+            is_from_numpy: text.trim_end().ends_with(", }"),
             shape: sizes.filter(|size| !size.is_empty()).map(|size| size.parse().ok()).collect::<Option<_>>()?,
         };
         Some((header, start + length))

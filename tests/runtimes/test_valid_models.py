@@ -1,0 +1,178 @@
+"""Valid models that are easy to refuse or to break. Each result must load, and compute what its original does."""
+
+import json
+
+import ml_dtypes
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+from onnx import helper, numpy_helper
+
+RANDOM = np.random.default_rng(0)
+F8 = ml_dtypes.float8_e4m3fn
+
+
+def normal(*shape, dtype=np.float32):
+    return RANDOM.standard_normal(shape).astype(dtype)
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(text, opset=21, ir=10, **weights):
+        model = onnx.parser.parse_model(f'<ir_version: {ir}, opset_import: ["": {opset}, "ai.onnx.ml": 1]> g {text}')
+        model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items())
+        onnx.save(model, tmp_path / "model.onnx")
+        return tmp_path / "model.onnx"
+
+    return write
+
+
+@pytest.fixture
+def same(lowtide):
+    """Optimizes twice over, compares both results with the original on each feed, and gives the first report."""
+
+    def check(source, flags, *feeds, status=0):
+        results = [source.with_name("once.onnx"), source.with_name("twice.onnx")]
+        report = lowtide("opt", source, *flags.split(), "-o", results[0], "--format=json", status=status)
+        lowtide("opt", results[0], *[flag for flag in flags.split() if flag.startswith("--dim")], "-o", results[1])
+        for feed in feeds:
+            expected = ort.InferenceSession(source).run(None, feed)
+            for result in results:
+                for want, got in zip(expected, ort.InferenceSession(result).run(None, feed), strict=True):
+                    if isinstance(want, np.ndarray) and want.dtype.kind == "f":
+                        share = 1e-2 if want.dtype == np.float16 else 1e-4
+                        np.testing.assert_allclose(got, want, 0, share * np.abs(want).max(initial=0), strict=True)
+                    else:
+                        np.testing.assert_equal(got, want)
+        return json.loads(report.stdout)
+
+    return check
+
+
+def test_a_lookup_is_not_moved_onto_a_type_that_it_does_not_take(save, same):
+    text = "(int64[8] i) => (float[8,64] y) { t = Cast<to=1>(w)  y = Gather(t, i) }"
+    same(save(text, w=normal(4096, 64, dtype=F8)), "", {"i": ints(*range(8))})
+
+
+def test_a_chunk_is_not_cut_from_a_type_that_cannot_be_cut(save, same):
+    text = "(float[4,64] x) => (float[4,8192] y) { t = DequantizeLinear(w, s)  y = MatMul(x, t) }"
+    same(save(text, w=normal(64, 8192, dtype=F8), s=np.float32(0.5)), "--max-overhead=500%", {"x": normal(4, 64)})
+
+
+def test_a_loop_may_stand_in_a_branch_that_the_runtime_inlines(save, same):
+    text = """(float[256,8] x) => (float[256,8] y) { y = If(c) <
+        then_branch = a () => (float[256,8] p) { h = MatMul(x, u)  t = Tanh(h)  p = MatMul(t, v) },
+        else_branch = b () => (float[256,8] q) { q = Neg(x) }> }"""
+    source = save(text, 17, c=np.bool_(True), u=normal(8, 256), v=normal(256, 8))
+    same(source, "--budget=30%", {"x": normal(256, 8)})
+
+
+def test_an_empty_batch_broadcasts_with_one(save, same):
+    text = """(float[b,s,8] x, float[c,s,1] m) => (float[?,?,?] y) {
+        a = MatMul(x, u)  d = Mul(a, m)  t = Tanh(d)  y = MatMul(t, v) }"""
+    feeds = [{"x": normal(b, 7, 8), "m": normal(c, 7, 1)} for b, c in [(3, 1), (0, 1), (1, 0), (1, 2)]]
+    source = save(text, 18, u=normal(8, 256), v=normal(256, 8))
+    same(source, "--dim=b=1 --dim=c=1 --dim=s=256 --budget=30%", *feeds)
+
+
+def test_what_a_later_node_demands_does_not_change_a_proof(save, same):
+    text = """(float[1,2,h,w] x) => (float[1,3,?,?] y) {
+        s = Shape(x)  rows = Gather(s, two)  tall = Greater(rows, one)
+        a = If(tall) <then_branch = t () => (float[1,2,h,w] p) { p = Abs(x) },
+                      else_branch = e () => (float[1,2,h,w] q) { q = Tanh(x) }>
+        b = Identity(a)  y = ConvTranspose<pads=[1,0,5,3]>(b, k) }"""
+    source = save(text, 11, 6, two=np.int64(2), one=np.int64(1), k=normal(2, 3, 5, 3))
+    report = same(source, "--dim=h=43 --dim=w=45 --skip=chunk", {"x": normal(1, 2, 9, 8)})
+    assert report["check"]["results"] == "proved"
+
+
+def test_a_branch_for_another_frame_length_needs_no_sizes_and_keeps_working(save, same):
+    def branch(p, stride):
+        return f"""{p}() => (float[1,?,4] {p}h) {{
+          {p}c = Conv<strides=[{stride}]>(x, {p}w)
+          {p}s = Shape({p}c)  {p}d = Gather({p}s, two)  {p}is1 = Equal({p}d, one)
+          {p}q = If({p}is1) <then_branch = {p}a() => (float[?,4] {p}q1) {{ {p}q1 = Squeeze({p}c, two) }},
+                             else_branch = {p}b() => (float[?,4,?] {p}q2) {{ {p}q2 = Identity({p}c) }}>
+          {p}qs = Shape({p}q)  {p}rank = Size({p}qs)  {p}is2 = Equal({p}rank, two)
+          {p}e = If({p}is2) <then_branch = {p}f() => (float[] {p}e1) {{ {p}e1 = Identity({p}q) }},
+                             else_branch = {p}g() => (float[] {p}e2) {{ {p}e2 = Unsqueeze({p}q, zero) }}>
+          {p}u = Unsqueeze({p}e, zero)
+          {p}all, {p}h = LSTM<hidden_size=4>({p}u, W, R) }}"""
+
+    text = f"""(float[batch,1,frame] x, int64 rate) => (float[1,?,4] y) {{
+        c = Equal(rate, wide)  y = If(c) <then_branch = {branch("hi_", 8)}, else_branch = {branch("lo_", 4)}> }}"""
+    weights = {"hi_w": normal(4, 1, 8), "lo_w": normal(4, 1, 4), "W": normal(1, 16, 4), "R": normal(1, 16, 4)}
+    source = save(text, 16, 8, zero=ints(0), one=ints(1), two=ints(2), wide=np.int64(16000), **weights)
+    feeds = [{"x": normal(1, 1, frame), "rate": np.array(rate)} for frame, rate in [(8, 16000), (4, 8000)]]
+    same(source, "--dim=batch=1 --dim=frame=8", *feeds)
+
+
+def test_a_rank_that_follows_the_sizes_is_not_folded(save, same):
+    text = "(float[n,1,3] x) => (int64 rank) { s = Squeeze(x)  shape = Shape(s)  rank = Size(shape) }"
+    same(save(text), "--dim=n=2", {"x": normal(2, 1, 3)}, {"x": normal(1, 1, 3)})
+
+
+def test_a_shape_that_may_be_overridden_is_planned_at_its_default(save, same):
+    text = """(float[1,6,4,4] x, int64[3] to = {1,-1,2}) => (float[1,?,?] y) {
+        t = Transpose<perm=[0,2,3,1]>(x)  r = Reshape(t, to)  y = Softmax<axis=2>(r) }"""
+    x = normal(1, 6, 4, 4)
+    report = same(save(text, 9, 4), "", {"x": x}, {"x": x, "to": ints(1, -1, 3)})
+    assert report["before"]["peak_memory_usage"] == 3 * x.nbytes
+
+
+def test_a_size_without_an_expression_is_derived_anew_for_other_sizes(save, lowtide):
+    text = """(float[n] x) => (float[?] y) {
+        s = Shape(x)  f = Cast<to=1>(s)  r = Sqrt(f)  k = Cast<to=7>(r)  y = ConstantOfShape(k) }"""
+    source = save(text)
+    stored = source.with_name("stored.ron")
+    lowtide("opt", source, "--dim=n=100", "-o", stored)
+    for n in (100, 10_000):
+        report = json.loads(lowtide("report", stored, f"--dim=n={n}", "--keep-inputs", "--format=json").stdout)
+        assert report["before"]["memory_by_operation"]["ConstantOfShape"] == 4 * n**0.5
+
+
+def test_arithmetic_that_guards_against_short_inputs_comes_to_the_length_of_the_convolution(save, lowtide):
+    text = """(float[1,1,n] x) => (float[?] y) {
+        s = Shape<start=2>(x)  room = Sub(s, ten)  steps = Div(room, five)  length = Add(steps, one)
+        c = Conv<strides=[5]>(x, w)  y = Reshape(c, length) }"""
+    source = save(text, ten=ints(10), five=ints(5), one=ints(1), w=normal(1, 1, 10))
+    assert '"f32[n/5 - 1]"' in lowtide("opt", source, "--dim=n=100", "--passes=", "-o", "-").stdout
+
+
+@pytest.mark.parametrize("labels", ["classlabels_ints=[0,1]", 'classlabels_strings=["cat","dog"]'])
+def test_the_sizes_of_a_classical_model_follow_from_its_input(save, same, labels):
+    text = f"""(float[n,2] x) => ({"int64" if "ints" in labels else "string"}[n] label, float[n,2] p) {{
+        s = ai.onnx.ml.Scaler<offset=[0.5,0.5], scale=[2.0,2.0]>(x)
+        found, raw = ai.onnx.ml.LinearClassifier<{labels}, coefficients=[1.0,2.0,-1.0,-2.0], intercepts=[0.0,0.1]>(s)
+        label = Identity(found)
+        p = ai.onnx.ml.Normalizer<norm="L1">(raw) }}"""
+    same(save(text, 13, 8), "--dim=n=5", {"x": normal(3, 2)})
+
+
+def test_an_attribute_may_have_its_data_in_a_file(same, tmp_path):
+    normal(3).tofile(tmp_path / "k.bin")
+    tensor = onnx.TensorProto(name="t", dims=[3], data_type=1, data_location=1)
+    tensor.external_data.add(key="location", value="k.bin")
+    node, output = helper.make_node("Constant", [], ["k"], value=tensor), helper.make_tensor_value_info("k", 1, [3])
+    graph = helper.make_graph([node], "g", [], [output])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    same(tmp_path / "model.onnx", "", {})
+
+
+def test_a_size_that_must_be_asked_for_is_explained(save, lowtide):
+    text = "(float[4] x, int64[1] times) => (float[?] y) { more = Add(times, times)  y = Tile(x, more) }"
+    assert "which the values in `times` decide" in lowtide("report", save(text), status=2).stderr
+
+
+@pytest.mark.parametrize(("given", "wanted"), [("e5m2", "e4m3fn"), ("e4m3fn", "e5m2")])
+def test_an_array_of_another_narrow_float_is_refused(save, lowtide, tmp_path, given, wanted):
+    source = save(f"(float8{wanted}[4] x) => (float8{wanted}[4] y) {{ y = Identity(x) }}")
+    for kind, status in [(wanted, 0), (given, 2)]:
+        np.savez(tmp_path / "x.npz", x=normal(4, dtype=getattr(ml_dtypes, f"float8_{kind}")))
+        lowtide("run", source, "--inputs", tmp_path / "x.npz", status=status)
