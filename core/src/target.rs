@@ -84,6 +84,11 @@ impl Target {
         Self { planner: Some(planner), ..self }
     }
 
+    /// Whether it has [a planner](Self::with_planner), whose decisions on storage replace those of the passes.
+    pub fn has_planner(&self) -> bool {
+        self.planner.is_some()
+    }
+
     /// Sets what every report for this runtime should tell its reader.
     pub const fn with_notes(self, notes: &'static [&'static str]) -> Self {
         Self { notes, ..self }

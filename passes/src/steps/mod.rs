@@ -3,8 +3,12 @@
 //! Both turn the graph into a bare problem of [tasks], [search] it, and [emit] the plan that they find.
 
 mod emit;
+#[cfg(test)]
+mod random_graph;
 mod search;
 mod tasks;
+#[cfg(test)]
+mod tests;
 
 use lowtide_core::pass::{Context, Pass};
 use lowtide_core::units::format_bytes;

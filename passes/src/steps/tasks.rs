@@ -8,7 +8,7 @@ use lowtide_core::analysis::{Aliasing, Analyses, Cost, Liveness, Timeline, Uses}
 use lowtide_core::ir::{BufferId, Graph, IdMap, Layout, NodeId, Share, ValueId};
 use lowtide_core::pass::Context;
 
-use super::search::{Problem, Task, Tensor, simulate};
+use super::search::{Plan, Problem, Task, Tensor};
 use crate::in_place::{takeable, with_settled_sharing};
 
 /// The most tensors behind a free value. Past that, a chain of views would make the lists grow with its length.
@@ -27,7 +27,7 @@ pub(super) struct Tasks {
     pub peak: u64,
     /// The cost of running every node once.
     pub cost: f64,
-    /// Whether the problem's peaks are the graph's to the byte. Otherwise they may be a little above.
+    /// Whether the problem's live bytes are the graph's to the byte, in any order. Otherwise they are estimates.
     pub is_exact: bool,
 }
 
@@ -35,19 +35,22 @@ impl Tasks {
     /// The tasks of the pass's graph, with the sharing that `in-place` will decide if it is still to run.
     /// Without `frees_views` every node is a task, which is more exact, but keeps what is viewed from being repeated.
     pub fn of(cx: &Context, frees_views: bool) -> Self {
-        let will_share = cx.runs_later("in-place");
+        Self::new(&cx.analyses(), cx.runs_later("in-place"), frees_views)
+    }
+
+    pub fn new(analyses: &Analyses, will_share: bool, frees_views: bool) -> Self {
+        let will_share = will_share && !analyses.settings().target.has_planner();
         let graph = if will_share {
-            with_settled_sharing(cx.graph(), cx.settings(), true)
+            with_settled_sharing(analyses.graph(), analyses.settings(), true)
         } else {
-            let mut unshared = cx.graph().clone();
+            let mut unshared = analyses.graph().clone();
             unshared.edit().clear_sharing();
             unshared
         };
-        let mut tasks = Builder::new(&Analyses::new(&graph, cx.settings()), will_share).build(frees_views);
-        let as_given: Vec<_> = (0..tasks.nodes.len()).collect();
+        let mut tasks = Builder::new(&Analyses::new(&graph, analyses.settings()), will_share).build(frees_views);
         tasks.peak = match will_share {
-            true => simulate(&tasks.problem, &as_given).into_iter().max().unwrap_or(0),
-            false => cx.analysis::<Timeline>().peak(),
+            true => Plan::given(&tasks.problem).peak,
+            false => analyses.get::<Timeline>().peak(),
         };
         tasks
     }
@@ -77,7 +80,7 @@ impl<'a> Builder<'a> {
             is_free: graph.node_map(false),
             peak: 0,
             cost: analyses.get::<Cost>().total().unwrap_or(0.0),
-            is_exact: graph.updates().is_empty(),
+            is_exact: graph.updates().is_empty() && !analyses.settings().target.has_planner(),
         };
         let tensors = aliasing.buffers().with_all(None);
         Self { analyses, graph, aliasing, will_share, tasks, tensors, writers: Vec::new(), last_effect: None }
@@ -139,6 +142,17 @@ impl<'a> Builder<'a> {
         tensor
     }
 
+    /// Opens an output that the target sets apart. Its bytes are live throughout, like an input that is kept.
+    fn open_reserved(&mut self, value: ValueId, writer: usize) -> usize {
+        let reservation = self.add_tensor(self.graph.bytes(value), None);
+        self.tasks.problem.tensors[reservation].kept = true;
+        // If `in-place` puts it into an operand's buffer, it is no longer set apart.
+        self.tasks.is_exact &= !self.will_share;
+        let written = self.add_tensor(0, Some(writer));
+        self.tensors[self.aliasing.storage(value).buffer] = Some(written);
+        written
+    }
+
     fn tensor_of(&self, value: ValueId) -> Option<usize> {
         self.tensors[self.aliasing.storage(value).buffer]
     }
@@ -178,7 +192,13 @@ impl<'a> Builder<'a> {
         let (mut writes, mut overwrites) = (Vec::new(), Vec::new());
         for (index, value) in site.node().results() {
             let buffer = self.aliasing.buffer_of(value);
-            if buffer.opener == value && !buffer.is_apart {
+            let opens = buffer.opener == value && !buffer.is_apart;
+            if opens && self.analyses.settings().reserves_outputs() && self.graph.is_output(value) {
+                let written = self.open_reserved(value, task);
+                self.tasks.needs[value] = vec![written];
+                writes.push(written);
+                obstacle.get_or_insert("the target sets its result apart");
+            } else if opens {
                 let written = self.open(value, Some(task));
                 overwrites.extend(self.overwritable(id, index, value).into_iter().map(|read| (written, read)));
                 self.tasks.needs[value] = vec![written];

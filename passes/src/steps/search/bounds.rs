@@ -11,9 +11,6 @@ fn footprint(graph: &Graph, task: usize) -> u64 {
 
 /// Holds for every plan, even with repeats: each step needs its own tensors.
 pub(super) fn step_bound(graph: &Graph) -> u64 {
-    if graph.len() == 0 {
-        return 0;
-    }
     let inputs = footprint(graph, graph.start()) + graph.unread_bytes;
     (0..=graph.end()).map(|task| footprint(graph, task)).fold(inputs, u64::max)
 }

@@ -80,15 +80,17 @@ impl Problem {
 }
 
 impl Plan {
-    pub(super) fn new(problem: &Problem, steps: Vec<usize>) -> Self {
-        let peak = simulate(problem, &steps).into_iter().max().unwrap_or(0);
+    pub(crate) fn new(problem: &Problem, steps: Vec<usize>) -> Self {
+        // Without steps, every tensor is an input, and those take their room all the same.
+        let all_inputs = || problem.tensors.iter().map(|tensor| tensor.bytes).sum();
+        let peak = simulate(problem, &steps).into_iter().max().unwrap_or_else(all_inputs);
         let mut has_run = vec![false; problem.tasks.len()];
         let repeats = steps.iter().filter(|&&task| std::mem::replace(&mut has_run[task], true));
         let extra_cost = repeats.fold(0.0, |sum, &task| sum + problem.tasks[task].cost);
         Self { steps, peak, extra_cost, proved_optimal: false }
     }
 
-    pub(super) fn given(problem: &Problem) -> Self {
+    pub(crate) fn given(problem: &Problem) -> Self {
         Self::new(problem, (0..problem.tasks.len()).collect())
     }
 }
