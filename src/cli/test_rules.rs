@@ -44,6 +44,9 @@ impl TestRules {
             print(&colour::for_stdout(text.lines().map(|line| printable(line) + "\n").collect()))?;
         }
         print(&format!("Rules: {agree} ok, {differ} wrong, {untested} not tested.\n"))?;
-        Ok((differ == 0).into())
+        if agree + differ == 0 {
+            print(&colour::for_stdout("failed: no rule was tested\n".into()))?;
+        }
+        Ok((differ == 0 && agree > 0).into())
     }
 }

@@ -117,6 +117,12 @@ impl Context<'_> {
         Ok(Some(result))
     }
 
+    /// Says that this pass's changes are needed, as when it legalizes ops. Neither `fit` nor the default pipeline will
+    /// then go back to the graph before them, even if that was smaller.
+    pub fn insist(&self) {
+        self.record.borrow_mut().insists = true;
+    }
+
     /// Adds to one of the pass's statistics. An empty `what` is not shown.
     pub fn count(&self, what: &str, count: u64) {
         if !what.is_empty() && count > 0 {

@@ -53,8 +53,9 @@ impl Manager<'_> {
     pub(super) fn keep_better(&self, state: &mut State, attempt: State, steps: &[Step], goal: Goal) -> Run {
         let start = state.figures;
         let is_no_worse = |other: Figures| rank(attempt.figures, start, goal) <= rank(other, start, goal);
+        let is_needed = attempt.records[state.records.len()..].iter().any(|record| record.insists);
         // Bisection needs to see what the rewrites so far have made.
-        if !is_no_worse(start) && self.rewrites_left.get() > 0 {
+        if !is_no_worse(start) && !is_needed && self.rewrites_left.get() > 0 {
             // A bare peak is no fair rival to an arena, so the graph as it is gets placed too.
             if start.arena.is_none() && attempt.figures.arena.is_some() {
                 let records = &attempt.records[state.records.len()..];

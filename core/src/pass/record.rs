@@ -58,6 +58,8 @@ pub struct Record {
     pub remarks: Vec<Remark>,
     /// Whether it changed the computation in a way that the checker cannot follow.
     pub changed_arithmetic: bool,
+    /// Whether its changes must stay even if the plan comes out worse.
+    pub(super) insists: bool,
 }
 
 impl Record {
@@ -70,6 +72,7 @@ impl Record {
             statistics: BTreeMap::new(),
             remarks: Vec::new(),
             changed_arithmetic: false,
+            insists: false,
         }
     }
 }

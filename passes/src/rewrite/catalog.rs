@@ -5,11 +5,12 @@
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
-use lowtide_core::ir::{Fact, Graph, Node, Type, ValueId};
+use lowtide_core::ir::{Fact, Graph, Node, Sizes, Type, ValueId};
 use lowtide_core::op::OpDef;
 use rustc_hash::FxHashMap;
 
 use super::head::Head;
+use super::magnitude::{Magnitude, Transfer};
 use super::rules::Rules;
 use super::rules::syntax::Term;
 
@@ -55,12 +56,16 @@ pub struct Operator {
     pub head: Head,
     /// The attributes that have their default values, and that a pattern therefore need not mention.
     pub implied: Vec<&'static str>,
-    /// The rank of its first operand.
-    pub rank: usize,
+    /// The rank of each operand.
+    pub ranks: Vec<usize>,
     pub result: Kind,
     /// A node that does it, unless none can be written without computing sizes at run time.
     pub node: Option<Node>,
+    /// Whether its op is registered.
+    pub is_defined: bool,
+    /// As its op estimates it.
     pub cost: Option<f64>,
+    pub transfer: Transfer,
     pub is_elementwise: bool,
     pub may_view: bool,
     /// The rules whose patterns may start at it.
@@ -84,6 +89,11 @@ impl<'a> Catalog<'a> {
         let scratch = Graph::new("", graph.opset(), graph.sizes().clone());
         let (kinds, known) = Default::default();
         Self { rules, operators: Vec::new(), scratch, kinds, known }
+    }
+
+    /// The sizes to plan for.
+    pub fn sizes(&self) -> &Sizes {
+        self.scratch.sizes()
     }
 
     /// The kind of a tensor, unless it has no size.
@@ -117,22 +127,26 @@ impl<'a> Catalog<'a> {
 
     fn try_out(&mut self, head: Head, operands: &[Kind]) -> Option<Operator> {
         let (types, opset) = (operands.iter().map(Kind::ty).collect::<Vec<_>>(), self.scratch.opset());
+        let is_defined = OpDef::named(&head.op).ok()?.is_some();
         let node = head.spell(&types, opset).map(|attrs| {
             let mut node = Node::new(&head.op, operands.iter().map(Kind::stand_in));
             node.attrs = attrs;
-            if matches!(OpDef::named(&head.op), Ok(None)) {
+            if !is_defined {
                 node.claims.pure = Some(true);
-                (node.claims.cost, node.claims.workspace) = (head.cost.map(f64::from_bits), head.workspace);
             }
             node
         });
-        let (fact, cost, is_elementwise, may_view) = match &node {
+        let (fact, transfer, cost, is_elementwise, may_view) = match &node {
             Some(node) => {
                 let id = self.scratch.edit().push(node.clone(), [("result", head.ty.clone())]).ok()?;
                 let site = Some(self.scratch.site(id)).filter(|site| site.is_pure() && !site.is_random())?;
-                (self.scratch.fact(site.node().output(0)?).clone(), site.cost(), site.is_elementwise(), site.may_view())
+                let fact = self.scratch.fact(site.node().output(0)?);
+                (fact.clone(), Transfer::of(site, fact), site.cost(), site.is_elementwise(), site.may_view())
             }
-            None => (Type::new(types.first()?.dtype, head.result_shape()?).into(), None, false, true),
+            None => {
+                let ty = Type::new(types.first()?.dtype, head.result_shape()?);
+                (ty.into(), Transfer::AtLeast(Magnitude::Ordinary), None, false, true)
+            }
         };
         let mut implied = head.defaults(&types, opset);
         implied.retain(|(name, default)| head.attrs.get(*name).and_then(|value| value.equals(default)) == Some(true));
@@ -140,11 +154,13 @@ impl<'a> Catalog<'a> {
         Some(Operator {
             rules: (0..self.rules.rules.len()).filter(starts_here).collect(),
             implied: implied.into_iter().map(|(name, _)| name).collect(),
-            rank: types.first().map_or(0, |ty| ty.rank()),
+            ranks: types.iter().map(|ty| ty.rank()).collect(),
             result: self.kind(&fact)?,
             head,
             node,
+            is_defined,
             cost,
+            transfer,
             is_elementwise,
             may_view,
         })

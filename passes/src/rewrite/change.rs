@@ -7,6 +7,7 @@ use lowtide_core::{Result, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::catalog::{Catalog, OperatorId};
+use super::inherit::new_nodes;
 use super::space::{ENode, Label, Space};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -22,6 +23,8 @@ pub struct Replacement {
     pub old: ValueId,
     pub steps: Vec<(OperatorId, Vec<Source>)>,
     pub result: Source,
+    /// The nodes that the steps take over from, in order. Some may stay, for other readers.
+    pub replaced: Vec<(NodeId, OperatorId)>,
 }
 
 /// Replacements that pay only together.
@@ -45,6 +48,32 @@ impl Replacement {
         sources.filter_map(|source| if let Source::Old(value) = source { Some(*value) } else { None })
     }
 
+    /// Finds the nodes between the old value and the sources, and those upstream that go with them.
+    pub fn find_replaced(&mut self, space: &Space, removed: &BTreeSet<NodeId>) {
+        let mut from_sources: FxHashSet<_> = self.old_sources().map(|value| space.class(value)).collect();
+        let mut upstream = BTreeSet::new();
+        let mut waiting = vec![self.old];
+        while let Some(value) = waiting.pop() {
+            if let Some(&position) = space.positions.get(&value)
+                && !from_sources.contains(&space.class(value))
+                && upstream.insert(position)
+            {
+                waiting.extend(&space.members[position].operands);
+            }
+        }
+        for member in upstream.into_iter().map(|position| &space.members[position]) {
+            let is_between = member.operands.iter().any(|&operand| from_sources.contains(&space.class(operand)));
+            if is_between {
+                from_sources.insert(space.class(member.value));
+            }
+            if (is_between || removed.contains(&member.id))
+                && let Label::Apply(operator) = member.node.label
+            {
+                self.replaced.push((member.id, operator));
+            }
+        }
+    }
+
     /// The rules that it follows from, in the e-graph that it was extracted from.
     pub fn rules(&self, space: &mut Space) -> BTreeSet<usize> {
         let mut terms = Vec::new();
@@ -61,17 +90,22 @@ impl Replacement {
 }
 
 /// Makes changes that were all drawn up against one graph, in that graph or in a likeness of it.
-#[derive(Clone, Default)]
-pub struct Splicer {
+#[derive(Clone)]
+pub struct Splicer<'a> {
+    original: &'a Graph,
     /// What the values of that graph are in the likeness.
     likeness: FxHashMap<ValueId, ValueId>,
     /// What has taken the place of each value that was replaced.
     replaced: FxHashMap<ValueId, ValueId>,
 }
 
-impl Splicer {
-    pub fn through(likeness: FxHashMap<ValueId, ValueId>) -> Self {
-        Self { likeness, ..Self::default() }
+impl<'a> Splicer<'a> {
+    pub fn new(original: &'a Graph) -> Self {
+        Self::through(original, FxHashMap::default())
+    }
+
+    pub fn through(original: &'a Graph, likeness: FxHashMap<ValueId, ValueId>) -> Self {
+        Self { original, likeness, replaced: FxHashMap::default() }
     }
 
     fn current(&self, value: ValueId) -> ValueId {
@@ -97,9 +131,9 @@ impl Splicer {
             Source::Old(value) => self.current(value),
             Source::New(step) => made[step],
         };
-        for (operator, operands) in &replacement.steps {
+        let nodes = new_nodes(self.original, replacement, catalog)?;
+        for ((operator, operands), mut node) in replacement.steps.iter().zip(nodes) {
             let operator = &catalog.operators[*operator];
-            let Some(mut node) = operator.node.clone() else { bail!("`{}` cannot be written", operator.head.op) };
             node.inputs = operands.iter().map(|source| Some(value(&made, source))).collect();
             made.push(insert(edit, node, operator.head.ty.clone())?);
         }

@@ -106,7 +106,7 @@ pub fn extract(space: &Space, around: Surroundings, policy: Policy) -> Vec<Chang
 
 impl Extraction<'_, '_, '_> {
     fn class(&self, value: ValueId) -> Id {
-        self.space.egraph.find(self.space.terms[&value])
+        self.space.class(value)
     }
 
     fn must_remain(&self, value: ValueId) -> bool {
@@ -176,11 +176,16 @@ impl Extraction<'_, '_, '_> {
     }
 
     fn price(&self, node: &ENode) -> Option<f64> {
-        let is_original = self.originals.contains_key(node);
+        let original = self.originals.get(node).map(|value| self.around.graph.node(self.members[value].id));
+        let is_original = original.is_some();
         let operator = self.space.operator(node).filter(|operator| is_original || operator.node.is_some())?;
-        let bytes =
-            operator.result.bytes() as f64 + operator.node.as_ref().map_or(0, |node| node.claims.workspace) as f64;
-        let price = if self.policy.prices_bytes { bytes } else { operator.cost.unwrap_or(COST_PER_BYTE * bytes) };
+        // What a new node will inherit is not known yet. The simulation sees it.
+        let (workspace, cost) = match original {
+            Some(original) => (original.claims.workspace, operator.cost.or(original.claims.cost)),
+            None => (operator.head.stated.workspace.unwrap_or(0), operator.head.stated.cost().or(operator.cost)),
+        };
+        let bytes = operator.result.bytes() as f64 + workspace as f64;
+        let price = if self.policy.prices_bytes { bytes } else { cost.unwrap_or(COST_PER_BYTE * bytes) };
         let share = if operator.may_view && self.policy.counts_on_views { VIEW_SHARE } else { 1.0 };
         Some((price * share + 1.0) * if is_original { 1.0 } else { NOVELTY })
     }
@@ -195,7 +200,7 @@ impl Extraction<'_, '_, '_> {
             _ => {
                 let mut steps = Vec::new();
                 if let Some(result) = self.source(pick, value, &mut steps, &mut FxHashMap::default()) {
-                    self.replacements.insert(value, Replacement { old: value, steps, result });
+                    self.replacements.insert(value, Replacement { old: value, steps, result, replaced: Vec::new() });
                 }
             }
         }
@@ -247,7 +252,12 @@ impl Extraction<'_, '_, '_> {
             }
             changes.push(change);
         }
-        changes.iter_mut().for_each(|change| change.replacements.sort_by_key(|replacement| replacement.old));
+        for change in &mut changes {
+            change.replacements.sort_by_key(|replacement| replacement.old);
+            for replacement in &mut change.replacements {
+                replacement.find_replaced(self.space, &change.removed);
+            }
+        }
         changes
     }
 }

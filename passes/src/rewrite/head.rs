@@ -3,9 +3,9 @@
 //! In that form, settings that ONNX passes as constant operands are attributes, defaults are filled in, axes count
 //! from the back, and `shape` is the shape of the result.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use lowtide_core::ir::{Attr, Attrs, Dim, Graph, NodeId, Type, ValueId};
+use lowtide_core::ir::{Attr, Attrs, Dim, Graph, Metadata, NodeId, Type, ValueId};
 
 use super::rules::value::Value;
 use crate::builder::OPSET_OF_ALLOWZERO;
@@ -17,10 +17,23 @@ pub struct Head {
     pub attrs: BTreeMap<String, Value>,
     /// For an op with no definition, the result's type.
     pub ty: Option<Type>,
-    /// For an op with no definition, the cost that its node claims. A float cannot be hashed, so these are its bits.
-    pub cost: Option<u64>,
-    /// Likewise, its workspace.
-    pub workspace: u64,
+    pub stated: Stated,
+}
+
+/// What a rule says of a node that it makes, in place of what the node would inherit.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Stated {
+    pub workspace: Option<u64>,
+    /// A float cannot be hashed, so these are its bits.
+    pub cost_bits: Option<u64>,
+    pub may_overwrite: Option<BTreeSet<usize>>,
+    pub metadata: Metadata,
+}
+
+impl Stated {
+    pub fn cost(&self) -> Option<f64> {
+        self.cost_bits.map(f64::from_bits)
+    }
 }
 
 /// The first opset whose `Softmax` works on the last axis unless told otherwise.
@@ -41,6 +54,24 @@ fn is_reduction(op: &str) -> bool {
     op.strip_prefix("Reduce").is_some_and(|kind| {
         matches!(kind, "Sum" | "Mean" | "Max" | "Min" | "Prod" | "L1" | "L2" | "SumSquare" | "LogSum" | "LogSumExp")
     })
+}
+
+/// Whether an op sums products of its operands' elements.
+pub fn is_product(op: &str) -> bool {
+    matches!(op, "MatMul" | "Gemm" | "Einsum" | "Conv" | "ConvTranspose")
+}
+
+/// Whether a mask in an op's operands leaves no large number in its result.
+pub fn is_bounded(op: &str) -> bool {
+    let is_normalization =
+        matches!(op, "LayerNormalization" | "RMSNormalization" | "InstanceNormalization" | "GroupNormalization");
+    is_normalization
+        || matches!(op, "Softmax" | "Attention" | "Sigmoid" | "HardSigmoid" | "Tanh" | "Erf" | "Sin" | "Cos")
+}
+
+/// Whether an op turns a mask of 0 and 1 into one of -inf and 0.
+pub fn may_make_a_mask(op: &str) -> bool {
+    op == "Log"
 }
 
 /// The attribute that names axes of an op's first operand.
@@ -64,7 +95,7 @@ pub fn from_the_back(axes: &Value, rank: usize) -> Option<Value> {
 
 impl Head {
     pub fn new(op: &str) -> Self {
-        Self { op: op.into(), attrs: BTreeMap::new(), ty: None, cost: None, workspace: 0 }
+        Self { op: op.into(), attrs: BTreeMap::new(), ty: None, stated: Stated::default() }
     }
 
     /// A node's head, and the operands that are left once its settings have become attributes.
@@ -80,7 +111,6 @@ impl Head {
         let names = settings(&node.op);
         if node.def().is_none() {
             head.ty = Some(result.clone());
-            (head.cost, head.workspace) = (node.claims.cost.map(f64::to_bits), node.claims.workspace);
         } else if names == ["shape"] {
             head.attrs = [("shape".into(), Value::list(result.shape.iter()))].into();
             operands.truncate(1);

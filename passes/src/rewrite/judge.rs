@@ -28,10 +28,17 @@ const ROUNDING: f64 = 1e-12;
 pub struct Gain {
     pub peak: f64,
     pub cost: f64,
+    /// Whether fewer nodes will do instead, as they do anyway where costs do not compare.
+    pub nodes: bool,
 }
 
 impl Gain {
-    pub const ANY: Self = Self { peak: 0.0, cost: 0.0 };
+    pub const ANY: Self = Self { peak: 0.0, cost: 0.0, nodes: true };
+
+    /// The same kinds of gain, however small.
+    pub fn however_small(self) -> Self {
+        Self { nodes: self.nodes, ..Self::ANY }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +66,7 @@ impl Measure {
     pub fn gains(&self, old: &Self, gain: Gain) -> bool {
         let is_lower = |new: f64, old: f64, share: f64| new < old * (1.0 - share.max(ROUNDING));
         is_lower(self.peak as f64, old.peak as f64, gain.peak)
+            || (gain.nodes && self.nodes < old.nodes)
             || match self.nodes_of_unknown_cost == old.nodes_of_unknown_cost {
                 true => is_lower(self.cost, old.cost, gain.cost),
                 false => self.nodes < old.nodes,
@@ -92,7 +100,7 @@ impl Judge {
     pub fn try_nearby(&self, around: Surroundings, change: &Change, catalog: &Catalog) -> Result<[Measure; 2]> {
         let (mut graph, moved) = excerpt(around, change)?;
         let (before, unread) = (self.measure(&graph), Unread::of(&graph));
-        Splicer::through(moved).apply(&mut graph.edit(), change, catalog)?;
+        Splicer::through(around.graph, moved).apply(&mut graph.edit(), change, catalog)?;
         unread.sweep(&mut graph.edit());
         graph.require_sizes().map_err(|(_, error)| error)?;
         Ok([before, self.measure(&graph)])
@@ -109,7 +117,8 @@ impl Judge {
         catalog: &Catalog,
         work: &mut Work,
     ) -> Vec<usize> {
-        let (unread, mut splicer) = (Unread::of(graph), Splicer::default());
+        let original = graph.clone();
+        let (unread, mut splicer) = (Unread::of(graph), Splicer::new(&original));
         let (mut kept, mut batches) =
             (Vec::new(), Vec::from_iter(Some(0..changes.len()).filter(|all| !all.is_empty())));
         // A change may read what another leaves dead, so that goes only from the copies that are measured.
@@ -142,7 +151,7 @@ impl Judge {
 ///
 /// The neighbours are there because they decide what can be a view, be overwritten or be assembled in place.
 fn excerpt(around: Surroundings, change: &Change) -> Result<(Graph, FxHashMap<ValueId, ValueId>)> {
-    let Surroundings { graph, uses, liveness } = around;
+    let Surroundings { graph, uses, liveness, .. } = around;
     let sources = || change.replacements.iter().flat_map(|replacement| replacement.old_sources());
     let readers = change.replacements.iter().flat_map(|it| uses.readers(it.old).iter().take(MAX_READERS).copied());
     let producers = change.removed.iter().flat_map(|&id| around.producers(id));

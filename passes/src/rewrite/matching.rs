@@ -3,13 +3,13 @@
 use std::rc::Rc;
 
 use egg::Id;
-use lowtide_core::ir::{DType, Tensor, Type};
+use lowtide_core::ir::{DType, Sizes, Tensor, Type};
 use lowtide_core::op::OpDef;
 
 use super::catalog::Operator;
-use super::head::{Head, axis_attr, from_the_back};
+use super::head::{Head, Stated, axis_attr, from_the_back};
 use super::rules::OUT;
-use super::rules::syntax::{Apply, Expr, Op, Term, Var};
+use super::rules::syntax::{Apply, Expr, Fields, Op, Term, Var};
 use super::rules::value::Value;
 use super::space::{ENode, Space};
 
@@ -21,25 +21,46 @@ pub struct Match {
     pub rule: usize,
     /// The e-node of each op in the pattern, outer ones first.
     pub nodes: Vec<ENode>,
-    bound: Vec<Option<Value>>,
+    pub bound: Vec<Option<Value>>,
+}
+
+/// Why a pattern does not match where its ops do.
+pub enum Mismatch<'a> {
+    /// This variable stands for something else already.
+    Variable(Var),
+    Number,
+    /// The attribute is missing, or has another value.
+    Attribute(&'a str),
+    /// An attribute that the rule does not know of could change what the op means.
+    Unmentioned(&'a str),
+}
+
+impl Mismatch<'_> {
+    /// Fails unless the tensor is a constant whose one element is this number.
+    pub fn unless_number(number: &Value, tensor: &Value) -> Result<(), Self> {
+        let is_single = tensor.ty().is_some_and(|ty| ty.elements() == 1);
+        if is_single && tensor.element().is_some_and(|it| is_close(number, &it)) { Ok(()) } else { Err(Self::Number) }
+    }
 }
 
 impl Match {
-    fn bind(&mut self, var: Var, value: Value) -> bool {
+    pub fn bind(&mut self, var: Var, value: Value) -> Result<(), Mismatch<'static>> {
         match &self.bound[var] {
-            Some(earlier) => earlier.equals(&value) == Some(true),
-            None => self.bound[var].replace(value).is_none(),
+            None => self.bound[var] = Some(value),
+            Some(earlier) if earlier.equals(&value) == Some(true) => {}
+            Some(_) => return Err(Mismatch::Variable(var)),
         }
+        Ok(())
     }
 
     /// `rank` is given where the attribute names axes, which a pattern may count from either end.
     fn bind_attr(&mut self, pattern: &Expr, value: &Value, rank: Option<usize>) -> bool {
         match (pattern, value.items()) {
-            (Expr::Var(var), _) if self.bound[*var].is_none() => self.bind(*var, value.clone()),
+            (Expr::Var(var), _) if self.bound[*var].is_none() => self.bind(*var, value.clone()).is_ok(),
             (Expr::List(patterns, rest), Some(items)) => {
                 items.split_at_checked(patterns.len()).is_some_and(|(first, others)| {
                     patterns.iter().zip(first).all(|(pattern, item)| self.bind_attr(pattern, item, rank))
-                        && rest.map_or(others.is_empty(), |var| self.bind(var, Value::List(others.into())))
+                        && rest.map_or(others.is_empty(), |var| self.bind(var, Value::List(others.into())).is_ok())
                 })
             }
             _ => {
@@ -50,23 +71,24 @@ impl Match {
         }
     }
 
-    fn bind_head(&mut self, pattern: &Apply, operator: &Operator) -> bool {
+    pub fn bind_head<'a>(&mut self, pattern: &'a Apply, operator: &'a Operator) -> Result<(), Mismatch<'a>> {
         let head = &operator.head;
-        let is_mentioned = |name: &str| pattern.attrs.iter().any(|(mentioned, _)| mentioned == name);
-        let attrs_match = pattern.attrs.iter().all(|(name, expr)| {
-            let rank = (axis_attr(&head.op) == Some(name)).then_some(operator.rank);
-            head.attrs.get(name).is_some_and(|value| self.bind_attr(expr, value, rank))
-        });
-        attrs_match
-            && match pattern.op {
-                // An attribute that the rule does not know of could change what the op means.
-                Op::Named(_) => head.attrs.keys().all(|name| is_mentioned(name) || operator.implied.contains(&&**name)),
-                Op::Var(var, _) => {
-                    let mut rest = Head { ty: None, ..head.clone() };
-                    rest.attrs.retain(|name, _| !is_mentioned(name));
-                    self.bind(var, Value::Op(Rc::new(rest)))
-                }
+        for (name, expr) in &pattern.attrs {
+            let rank = operator.ranks.first().copied().filter(|_| axis_attr(&head.op) == Some(name));
+            if !head.attrs.get(name).is_some_and(|value| self.bind_attr(expr, value, rank)) {
+                return Err(Mismatch::Attribute(name));
             }
+        }
+        let is_mentioned = |name: &str| pattern.attrs.iter().any(|(mentioned, _)| mentioned == name);
+        if let Op::Var(var, _) = pattern.op {
+            let mut rest = Head { ty: None, ..head.clone() };
+            rest.attrs.retain(|name, _| !is_mentioned(name));
+            return self.bind(var, Value::Op(Rc::new(rest)));
+        }
+        match head.attrs.keys().find(|name| !is_mentioned(name) && !operator.implied.contains(&name.as_str())) {
+            Some(name) => Err(Mismatch::Unmentioned(name)),
+            None => Ok(()),
+        }
     }
 }
 
@@ -90,16 +112,13 @@ impl Space<'_, '_> {
             for &index in self.operator(node).iter().flat_map(|operator| &operator.rules) {
                 let rule = &rules.rules[index];
                 let Term::Apply(pattern) = &rule.from else { continue };
-                if counts[index] >= limit || !self.has_outline(pattern, node) {
+                if rule.is_forced || counts[index] >= limit || !self.has_outline(pattern, node) {
                     continue;
                 }
-                let mut start = Match { rule: index, nodes: Vec::new(), bound: vec![None; rule.variables.len()] };
-                start.bind(OUT, self.tensor(class));
-                (OUT + 1..).zip(&rules.options).for_each(|(var, value)| _ = start.bind(var, value.clone()));
-                for found in self.match_node(pattern, node, start) {
+                for found in self.match_node(pattern, node, self.empty_match(index, class)) {
                     counts[index] += 1;
                     let holds = |condition: &Expr| condition.evaluate(&found.bound).and_then(|value| value.truth());
-                    if rule.when.iter().all(|condition| holds(condition) == Some(true)) && wanted(&found) {
+                    if rule.when.iter().all(|condition| holds(&condition.expr) == Some(true)) && wanted(&found) {
                         matches.push(found);
                     }
                 }
@@ -108,14 +127,22 @@ impl Space<'_, '_> {
         matches
     }
 
-    fn tensor(&self, class: Id) -> Value {
+    /// The start of a match of a rule at a class, in which only `?out` and the options are bound.
+    pub fn empty_match(&self, rule: usize, class: Id) -> Match {
+        let rules = self.egraph.analysis.catalog.rules;
+        let mut bound = vec![Some(self.tensor(class))];
+        bound.extend(rules.options.iter().cloned().map(Some));
+        bound.resize(rules.rules[rule].variables.len(), None);
+        Match { rule, nodes: Vec::new(), bound }
+    }
+
+    pub fn tensor(&self, class: Id) -> Value {
         Value::Tensor(self.egraph.find(class), self.egraph[class].data.clone())
     }
 
     fn has_head(&self, pattern: &Apply, node: &ENode) -> bool {
-        let (wanted, given) = (pattern.operands.len(), node.children.len());
         let rules = self.egraph.analysis.catalog.rules;
-        (wanted == given || (wanted < given && pattern.rest.is_some()))
+        pattern.takes(node.children.len())
             && self.operator(node).is_some_and(|it| rules.admits(&pattern.op, &it.head.op, it.is_elementwise))
     }
 
@@ -130,8 +157,8 @@ impl Space<'_, '_> {
 
     fn match_node(&self, pattern: &Apply, node: &ENode, mut found: Match) -> Vec<Match> {
         let others = || Value::list(node.children[pattern.operands.len()..].iter().map(|&class| self.tensor(class)));
-        if !self.operator(node).is_some_and(|operator| found.bind_head(pattern, operator))
-            || pattern.rest.is_some_and(|var| !found.bind(var, others()))
+        if self.operator(node).is_none_or(|operator| found.bind_head(pattern, operator).is_err())
+            || pattern.rest.is_some_and(|var| found.bind(var, others()).is_err())
         {
             return Vec::new();
         }
@@ -143,12 +170,8 @@ impl Space<'_, '_> {
 
     fn match_class(&self, pattern: &Term, class: Id, mut found: Match) -> Vec<Match> {
         let is_match = match pattern {
-            Term::Var(var) => found.bind(*var, self.tensor(class)),
-            Term::Number(number) => {
-                let tensor = self.tensor(class);
-                tensor.ty().is_some_and(|ty| ty.elements() == 1)
-                    && tensor.element().is_some_and(|it| is_close(number, &it))
-            }
+            Term::Var(var) => found.bind(*var, self.tensor(class)).is_ok(),
+            Term::Number(number) => Mismatch::unless_number(number, &self.tensor(class)).is_ok(),
             Term::Apply(pattern) => {
                 let nodes = self.egraph[class].iter().filter(|node| self.has_outline(pattern, node));
                 return nodes
@@ -163,10 +186,16 @@ impl Space<'_, '_> {
     /// The term that was matched and the one that replaces it, provided that this is well formed and of the same type.
     pub fn sides(&mut self, found: &Match) -> Option<(Id, Id)> {
         let rule = &self.egraph.analysis.catalog.rules.rules[found.rule];
-        let ty = found.bound[OUT].as_ref()?.ty()?;
-        let new = self.build(&rule.to, &found.bound, Some(ty), ty.dtype)?;
+        let new = self.build_replacement(found)?;
         let old = self.matched_term(&rule.from, &mut found.nodes.iter())?;
-        (self.egraph[new].data.ty() == ty).then_some((old, new))
+        (self.egraph[new].data.kind.ty() == found.bound[OUT].as_ref()?.ty()?).then_some((old, new))
+    }
+
+    /// Adds the `to` of a match's rule, if it is well formed.
+    pub fn build_replacement(&mut self, found: &Match) -> Option<Id> {
+        let rule = &self.egraph.analysis.catalog.rules.rules[found.rule];
+        let ty = found.bound[OUT].as_ref()?.ty()?;
+        self.build(&rule.to, &found.bound, Some(ty), ty.dtype)
     }
 
     /// The very term that a pattern stood for, rather than its class, so that explanations name each rule on the way.
@@ -190,8 +219,12 @@ impl Space<'_, '_> {
                 for other in apply.rest.map_or(Some(&[][..]), |var| bound[var].as_ref()?.items())? {
                     children.push(class(other)?);
                 }
-                let dtype = children.first().map_or(dtype, |&first| self.egraph[first].data.ty().dtype);
-                (build_head(apply, bound, ty, dtype)?, children)
+                let dtype = children.first().map_or(dtype, |&first| self.egraph[first].data.kind.ty().dtype);
+                let mut head = build_head(apply, bound, ty, dtype)?;
+                if let Some(fields) = &apply.fields {
+                    head.stated = stated(fields, bound, self.egraph.analysis.catalog.sizes())?;
+                }
+                (head, children)
             }
         };
         let node = self.node(head, children)?;
@@ -203,7 +236,7 @@ impl Space<'_, '_> {
         let mut tensors = Vec::new();
         for operand in operands.iter().filter(|operand| !matches!(operand, Term::Number(_))) {
             tensors.push(self.build(operand, bound, None, dtype)?);
-            dtype = self.egraph[*tensors.last()?].data.ty().dtype;
+            dtype = self.egraph[*tensors.last()?].data.kind.ty().dtype;
         }
         let mut tensors = tensors.into_iter();
         let child = |operand: &Term| match operand {
@@ -234,6 +267,18 @@ fn build_head(apply: &Apply, bound: &[Option<Value>], ty: Option<&Type>, dtype: 
         });
     }
     Some(head)
+}
+
+fn stated(fields: &Fields, bound: &[Option<Value>], sizes: &Sizes) -> Option<Stated> {
+    let Fields { workspace, cost, may_overwrite, metadata } = fields;
+    let mut stated = Stated { may_overwrite: may_overwrite.clone(), metadata: metadata.clone(), ..Stated::default() };
+    if let Some(workspace) = workspace {
+        stated.workspace = Some(workspace.evaluate(bound)?.amount(sizes)?.ceil() as u64);
+    }
+    if let Some(cost) = cost {
+        stated.cost_bits = Some(cost.evaluate(bound)?.amount(sizes)?.to_bits());
+    }
+    Some(stated)
 }
 
 /// The scalar with this number in it, if the element type has room for it.

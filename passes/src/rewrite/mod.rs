@@ -6,27 +6,33 @@
 
 mod catalog;
 mod change;
+mod direct;
 mod extract;
 mod head;
+mod inherit;
 mod judge;
+mod magnitude;
 mod matching;
 mod region;
 mod rules;
 mod sample;
 mod space;
 mod testing;
+mod trial;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use catalog::Catalog;
 use change::{Change, Splicer, Unread};
+use direct::Miss;
 use extract::{Policy, extract};
 use judge::{Gain, Judge, Measure};
 use lowtide_core::analysis::{Analyses, Liveness, Uses};
 use lowtide_core::ir::{DType, Graph, Node, NodeId};
 use lowtide_core::pass::{Context, Pass};
 use lowtide_core::{Result, Work, register_pass};
-use region::{Surroundings, obstacle};
+use magnitude::magnitudes;
+use region::{Surroundings, obstacle, open_nodes};
 pub use rules::{RuleFault, RuleText, Rules};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
@@ -74,7 +80,7 @@ impl Pass for Rewrite {
         let peak = self.min_gain / 100.0;
         // A runtime that fuses nodes in its own way does not pay the costs that we estimate.
         let cost = if cx.settings().target.skips("fuse") { 1.0 } else { peak };
-        Application { rules: &rules, min_gain: Gain { peak, cost }, explains_misses: false }.run(cx)
+        Application { rules: &rules, min_gain: Gain { peak, cost, nodes: false }, explains_misses: false }.run(cx)
     }
 }
 
@@ -119,6 +125,7 @@ struct Proposal {
 struct Search<'a> {
     catalog: Catalog<'a>,
     judge: Judge,
+    min_gain: Gain,
     work: Work,
     /// The rules that offered anything.
     applied: BTreeSet<usize>,
@@ -133,13 +140,21 @@ impl Pass for Application<'_> {
         rules.rules.retain(|rule| !(rule.reorders && cx.settings().exact));
         let judge = Judge { settings: cx.settings().clone(), counts_on_sharing: cx.runs_later("in-place") };
         let (catalog, (applied, refusals)) = (Catalog::new(&rules, cx.graph()), Default::default());
-        let mut search = Search { catalog, judge, work: cx.work(WORK), applied, refusals };
+        let mut search = Search { catalog, judge, min_gain: self.min_gain, work: cx.work(WORK), applied, refusals };
 
+        let originals = cx.graph().order();
         let mut used = BTreeSet::new();
-        for round in search.rounds(cx.graph(), self.min_gain) {
+        for round in search.rounds(cx.graph()) {
             if !make(cx, round, &search.catalog, &mut used)? {
                 break;
             }
+        }
+
+        for rule in (0..rules.rules.len()).filter(|&rule| rules.rules[rule].is_forced) {
+            force(cx, rule, &mut search.catalog, &mut used)?;
+        }
+        for rule in self.rules.rules.iter().filter(|rule| rule.is_forced && rule.reorders && cx.settings().exact) {
+            cx.note(format!("{} is forced, but it reorders arithmetic, which --exact forbids", rule.name));
         }
 
         let reordering: BTreeSet<_> = used.iter().copied().filter(|&rule| rules.rules[rule].reorders).collect();
@@ -159,16 +174,71 @@ impl Pass for Application<'_> {
                 cx.remark(id, format!("no rule may rewrite it: {reason}"));
             }
         }
+        if self.explains_misses {
+            let unrefused = originals.into_iter().filter(|id| !search.refusals.contains_key(id));
+            explain_misses(cx, &unrefused.collect(), &mut search.catalog);
+        }
         if self.explains_misses && used.is_empty() && !search.applied.is_empty() {
-            cx.note(format!("{} matched, but lowered neither the peak nor the cost", rules.names(&search.applied)));
+            let names = rules.names(&search.applied);
+            cx.note(format!(
+                "{names} matched, but lowered neither the peak nor the cost; `force: true` overrides that"
+            ));
         }
         Ok(())
     }
 }
 
+/// Applies a rule wherever it matches, except at the nodes that it makes itself. Overlapping matches take turns.
+fn force(cx: &mut Context, rule: usize, catalog: &mut Catalog, used: &mut BTreeSet<usize>) -> Result<()> {
+    let mut waiting: BTreeSet<_> = cx.graph().order().into_iter().collect();
+    loop {
+        let graph = cx.graph();
+        let mut space = Space::new(catalog, graph, &magnitudes(graph, &[]), &open_nodes(graph, catalog.rules));
+        let roots: Vec<_> = space.members.iter().map(|member| (member.id, member.value)).collect();
+        let mut round = Vec::new();
+        let mut rewritten = BTreeSet::new();
+        for (id, value) in roots {
+            if waiting.contains(&id)
+                && let Ok(change) = space.apply_at(graph, rule, value)
+                && change.removed.is_disjoint(&rewritten)
+            {
+                waiting.remove(&id);
+                rewritten.insert(id);
+                round.push(Proposal { change, rules: BTreeSet::from([rule]), gain: (0, 0.0) });
+            }
+        }
+        if round.is_empty() {
+            return Ok(());
+        }
+        cx.insist();
+        if !make(cx, round, catalog, used)? {
+            return Ok(());
+        }
+    }
+}
+
+/// Says of each of these nodes that is still there why the rules whose ops it has did not rewrite it.
+fn explain_misses(cx: &Context, nodes: &BTreeSet<NodeId>, catalog: &mut Catalog) {
+    let graph = cx.graph();
+    let rules = catalog.rules;
+    let mut space = Space::new(catalog, graph, &magnitudes(graph, &[]), &open_nodes(graph, rules));
+    let roots: Vec<_> = space.members.iter().map(|member| (member.id, member.value)).collect();
+    for (id, value) in roots.into_iter().filter(|(id, _)| nodes.contains(id)) {
+        for (index, rule) in rules.rules.iter().enumerate() {
+            let reason = match space.apply_at(graph, index, value) {
+                Err(Miss::Near(reason)) => reason,
+                Ok(_) if !rule.is_forced => "the search found no gain in it".into(),
+                Ok(_) | Err(Miss::OtherOps) => continue,
+            };
+            cx.remark(id, format!("not rewritten by {}: {reason}", rule.name));
+        }
+    }
+}
+
 /// Makes one round of changes and adds their rules to `used`. It says whether the limit on rewrites allowed them all.
 fn make(cx: &mut Context, round: Vec<Proposal>, catalog: &Catalog, used: &mut BTreeSet<usize>) -> Result<bool> {
-    let (unread, mut splicer) = (Unread::of(cx.graph()), Splicer::default());
+    let original = cx.graph().clone();
+    let (unread, mut splicer) = (Unread::of(&original), Splicer::new(&original));
     for Proposal { change, rules, .. } in round {
         let Some(old) = change.last_node(cx.graph()) else { continue };
         let name = cx.graph().label(old).to_owned();
@@ -188,7 +258,7 @@ fn make(cx: &mut Context, round: Vec<Proposal>, catalog: &Catalog, used: &mut BT
 
 impl Search<'_> {
     /// The changes to make, round by round. The editor gives out ids in order, so they fit the graph as they did its copy.
-    fn rounds(&mut self, original: &Graph, min_gain: Gain) -> Vec<Vec<Proposal>> {
+    fn rounds(&mut self, original: &Graph) -> Vec<Vec<Proposal>> {
         let (mut graph, mut earlier) = (original.clone(), None);
         let (mut rounds, mut measures) = (Vec::new(), None::<[Measure; 2]>);
         while rounds.len() < MAX_ROUNDS && (rounds.is_empty() || !self.work.is_spent()) {
@@ -209,7 +279,7 @@ impl Search<'_> {
             }
             rounds.push(round);
         }
-        if measures.is_some_and(|[before, after]| !after.gains(&before, min_gain)) {
+        if measures.is_some_and(|[before, after]| !after.gains(&before, self.min_gain)) {
             let reason = "the whole graph would gain too little";
             rounds.drain(..).take(1).flatten().for_each(|proposal| self.refuse(original, &proposal, reason));
         }
@@ -224,7 +294,12 @@ impl Search<'_> {
     fn propose(&mut self, graph: &Graph, earlier: Option<&Graph>) -> Vec<Proposal> {
         let settings = self.judge.settings.clone();
         let analyses = Analyses::new(graph, &settings);
-        let around = Surroundings { graph, uses: &analyses.get::<Uses>(), liveness: &analyses.get::<Liveness>() };
+        let around = Surroundings {
+            graph,
+            uses: &analyses.get::<Uses>(),
+            liveness: &analyses.get::<Liveness>(),
+            magnitudes: &magnitudes(graph, &[]),
+        };
         let mut is_changed = graph.node_map(true);
         earlier.iter().flat_map(|it| it.nodes()).for_each(|(id, node)| is_changed[id] = graph.node(id) != node);
         let mut regions = around.regions(self.catalog.rules);
@@ -254,7 +329,7 @@ impl Search<'_> {
         limit: usize,
         seen: &mut FxHashSet<Change>,
     ) -> Vec<Proposal> {
-        let mut space = Space::new(&mut self.catalog, around.graph, region);
+        let mut space = Space::new(&mut self.catalog, around.graph, around.magnitudes, region);
         let applied = space.saturate(limit);
         self.work.spend(WORK_PER_ENODE * space.egraph.total_size() as u64);
         let shares = space.members.iter().any(|member| around.uses.readers(member.value).len() > 1);
@@ -269,7 +344,7 @@ impl Search<'_> {
                 continue;
             };
             let objection = new.objection(&old);
-            if objection.is_none() && !new.gains(&old, Gain::ANY) {
+            if objection.is_none() && !new.gains(&old, self.min_gain.however_small()) {
                 continue;
             }
             let rules: BTreeSet<_> = change.replacements.iter().flat_map(|it| it.rules(&mut space)).collect();

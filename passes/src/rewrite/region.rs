@@ -6,6 +6,7 @@ use lowtide_core::analysis::{Liveness, Uses};
 use lowtide_core::ir::{Claims, Graph, NodeId, ValueId};
 use rustc_hash::FxHashMap;
 
+use super::magnitude::Magnitudes;
 use super::rules::Rules;
 
 /// The nodes that are a region's own. They follow each other in the order.
@@ -20,6 +21,7 @@ pub struct Surroundings<'a> {
     pub graph: &'a Graph,
     pub uses: &'a Uses,
     pub liveness: &'a Liveness,
+    pub magnitudes: &'a Magnitudes,
 }
 
 impl Surroundings<'_> {
@@ -39,13 +41,11 @@ impl Surroundings<'_> {
 
     /// Regions that hold every node that the rules may rewrite, each in order.
     pub fn regions(&self, rules: &Rules) -> Vec<Vec<NodeId>> {
-        let mut mentions = FxHashMap::default();
+        let open = open_nodes(self.graph, rules);
         let mut is_open = self.graph.node_map(false);
-        for (id, node) in self.graph.nodes() {
-            let is_mentioned = || rules.mentions(&node.op, self.graph.site(id).is_elementwise());
-            is_open[id] = obstacle(self.graph, id).is_none() && *mentions.entry(&node.op).or_insert_with(is_mentioned);
+        for &id in &open {
+            is_open[id] = true;
         }
-        let open: Vec<_> = self.liveness.order().iter().copied().filter(|&id| is_open[id]).collect();
         let region = |core: &[NodeId]| {
             let (mut nodes, mut next) = (core.to_vec(), 0);
             while let Some(&id) = nodes.get(next) {
@@ -62,18 +62,33 @@ impl Surroundings<'_> {
     }
 }
 
+/// The nodes that the rules may rewrite, in order.
+pub fn open_nodes(graph: &Graph, rules: &Rules) -> Vec<NodeId> {
+    let mut mentions = FxHashMap::default();
+    let mut open = Vec::new();
+    for (id, node) in graph.nodes() {
+        let is_mentioned = || rules.mentions(&node.op, graph.site(id).is_elementwise());
+        if obstacle(graph, id).is_none() && *mentions.entry(&node.op).or_insert_with(is_mentioned) {
+            open.push(id);
+        }
+    }
+    open
+}
+
 /// Why no rule may rewrite a node.
 pub fn obstacle(graph: &Graph, id: NodeId) -> Option<&'static str> {
     let (node, site) = (graph.node(id), graph.site(id));
     let mut plain = Claims::default();
-    (plain.pure, plain.cost) = (node.claims.pure, node.claims.cost);
+    plain.pure = node.claims.pure;
+    plain.cost = node.claims.cost;
+    plain.workspace = node.claims.workspace;
     let obstacles = [
         (!site.is_pure() || site.is_random(), "it is not known to be pure"),
         (node.output(0).is_none() || node.results().count() > 1, "it has more than one output"),
         (!node.bodies.is_empty(), "it has subgraphs"),
         (site.is_constant(), "it is a constant"),
         (node.recomputed, "it repeats another node on purpose"),
-        (node.def().is_some() && node.claims != plain, "it declares storage of its own"),
+        (node.def().is_some() && node.claims != plain, "it declares views, overwrites or axes of its own"),
     ];
     obstacles.into_iter().find(|(applies, _)| *applies).map(|(_, reason)| reason)
 }

@@ -16,9 +16,9 @@ use super::rules::{Rule, Rules};
 /// How often an op is drawn again, with new operands, before the ops around it are.
 const ATTEMPTS: usize = 12;
 
-const DTYPES: [DType; 10] = {
-    use DType::{Bool, F16, F32, F64, I32, I64, U8};
-    [F32, F32, F32, F32, F64, F16, I32, I64, U8, Bool]
+const DTYPES: [DType; 12] = {
+    use DType::{BF16, Bool, F16, F32, F64, I32, I64, U8};
+    [F32, F32, F32, F32, F64, F16, F16, BF16, I32, I64, U8, Bool]
 };
 
 /// What has been drawn so far. An attempt that fails goes back to a copy.

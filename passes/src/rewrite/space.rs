@@ -12,6 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::catalog::{Catalog, Kind, Operator, OperatorId};
 use super::head::Head;
+use super::magnitude::{Magnitude, Magnitudes};
 
 /// The most rounds of matching, which is also the most rules that can build on each other.
 const MAX_ITERATIONS: usize = 10;
@@ -49,25 +50,36 @@ impl Language for ENode {
     }
 }
 
-/// Gives each class its kind.
+/// What is known of the tensor that a class stands for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ClassData {
+    pub kind: Kind,
+    pub magnitude: Magnitude,
+}
+
+/// Gives each class its data.
 pub struct Kinds<'a, 'r> {
     pub catalog: &'a mut Catalog<'r>,
-    leaves: FxHashMap<ValueId, Kind>,
+    leaves: FxHashMap<ValueId, ClassData>,
 }
 
 impl egg::Analysis<ENode> for Kinds<'_, '_> {
-    type Data = Kind;
+    type Data = ClassData;
 
-    fn make(egraph: &mut EGraph<ENode, Self>, node: &ENode, _: Id) -> Kind {
+    fn make(egraph: &mut EGraph<ENode, Self>, node: &ENode, _: Id) -> ClassData {
         match node.label {
             Label::Leaf(value) => egraph.analysis.leaves[&value].clone(),
-            Label::Apply(operator) => egraph.analysis.catalog.operators[operator].result.clone(),
+            Label::Apply(operator) => {
+                let operator = &egraph.analysis.catalog.operators[operator];
+                let operands = node.children.iter().map(|&child| egraph[child].data.magnitude);
+                ClassData { kind: operator.result.clone(), magnitude: operator.transfer.apply(operands) }
+            }
         }
     }
 
     /// Only classes of one type are merged, so either kind will do.
-    fn merge(&mut self, _: &mut Kind, _: Kind) -> DidMerge {
-        DidMerge(false, false)
+    fn merge(&mut self, kept: &mut ClassData, other: ClassData) -> DidMerge {
+        egg::merge_max(&mut kept.magnitude, other.magnitude)
     }
 }
 
@@ -84,46 +96,61 @@ pub struct Space<'a, 'r> {
     pub egraph: EGraph<ENode, Kinds<'a, 'r>>,
     /// In the order in which they run.
     pub members: Vec<Member>,
+    /// Where among them each of their results is.
+    pub positions: FxHashMap<ValueId, usize>,
     /// The term of each member and leaf, as the graph has it.
     pub terms: FxHashMap<ValueId, Id>,
 }
 
 impl<'a, 'r> Space<'a, 'r> {
     /// The e-graph of these nodes, which are in order. One that has no canonical form is left out.
-    pub fn new(catalog: &'a mut Catalog<'r>, graph: &Graph, region: &[NodeId]) -> Self {
+    pub fn new(catalog: &'a mut Catalog<'r>, graph: &Graph, magnitudes: &Magnitudes, region: &[NodeId]) -> Self {
         let egraph = EGraph::new(Kinds { catalog, leaves: FxHashMap::default() });
         let egraph = egraph.with_explanations_enabled().without_explanation_length_optimization();
-        let mut space = Self { egraph, members: Vec::new(), terms: FxHashMap::default() };
-        region.iter().for_each(|&id| _ = space.add_member(graph, id));
+        let mut space =
+            Self { egraph, members: Vec::new(), positions: FxHashMap::default(), terms: FxHashMap::default() };
+        region.iter().for_each(|&id| _ = space.add_member(graph, magnitudes, id));
         space.egraph.rebuild();
         space
     }
 
-    fn add_member(&mut self, graph: &Graph, id: NodeId) -> Option<()> {
+    fn add_member(&mut self, graph: &Graph, magnitudes: &Magnitudes, id: NodeId) -> Option<()> {
         let ((head, operands), value) = (Head::of_node(graph, id)?, graph.node(id).output(0)?);
-        let children = operands.iter().map(|&operand| self.term(graph, operand)).collect::<Option<_>>()?;
+        let children =
+            operands.iter().map(|&operand| self.term(graph, operand, magnitudes[operand])).collect::<Option<_>>()?;
         let node = self.node(head, children).filter(|node| {
             // Sizes that depend on data come out under other names.
             self.operator(node).is_some_and(|operator| operator.result.ty() == graph.type_of(value))
         })?;
         self.terms.insert(value, self.egraph.add_uncanonical(node.clone()));
+        self.positions.insert(value, self.members.len());
         self.members.push(Member { id, value, operands, node });
         Some(())
     }
 
-    fn term(&mut self, graph: &Graph, value: ValueId) -> Option<Id> {
+    fn term(&mut self, graph: &Graph, value: ValueId, magnitude: Magnitude) -> Option<Id> {
         if !self.terms.contains_key(&value) {
             let kind = self.egraph.analysis.catalog.kind(graph.fact(value))?;
-            self.egraph.analysis.leaves.insert(value, kind);
+            self.egraph.analysis.leaves.insert(value, ClassData { kind, magnitude });
             let leaf = self.egraph.add_uncanonical(ENode { label: Label::Leaf(value), children: Vec::new() });
             self.terms.insert(value, leaf);
         }
         Some(self.terms[&value])
     }
 
+    /// The member that computes a value, if one does.
+    pub fn member(&self, value: ValueId) -> Option<&Member> {
+        Some(&self.members[*self.positions.get(&value)?])
+    }
+
+    /// The class of a member's result or of a leaf.
+    pub fn class(&self, value: ValueId) -> Id {
+        self.egraph.find(self.terms[&value])
+    }
+
     /// The e-node for a head and its operands, if they fit each other.
     pub fn node(&mut self, head: Head, children: Vec<Id>) -> Option<ENode> {
-        let kinds = children.iter().map(|&child| self.egraph[child].data.clone()).collect();
+        let kinds = children.iter().map(|&child| self.egraph[child].data.kind.clone()).collect();
         Some(ENode { label: Label::Apply(self.egraph.analysis.catalog.operator(head, kinds)?), children })
     }
 

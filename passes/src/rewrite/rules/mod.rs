@@ -32,6 +32,8 @@ pub struct RuleText {
     both_ways: bool,
     #[serde(default)]
     reorders: bool,
+    #[serde(default)]
+    force: bool,
 }
 
 /// What is wrong with a rule, and where.
@@ -54,9 +56,17 @@ pub(super) struct Rule {
     pub name: String,
     pub from: Term,
     pub to: Term,
-    pub when: Vec<Expr>,
+    pub when: Vec<Condition>,
     pub reorders: bool,
+    /// Whether it is applied wherever it matches, whatever that does to the peak and the cost.
+    pub is_forced: bool,
     pub variables: Vec<String>,
+}
+
+#[derive(Clone)]
+pub(super) struct Condition {
+    pub text: String,
+    pub expr: Expr,
 }
 
 /// Rules that have been checked and are ready to apply.
@@ -155,7 +165,14 @@ impl RuleText {
         let (from, to) = (side("from", &self.from)?, side("to", &self.to)?);
         let mut when = Vec::new();
         for (item, text) in self.when.iter().enumerate() {
-            when.push(Parser::read(text, &mut variables, Parser::expr).map_err(|error| ("when", Some(item), error))?);
+            let expr = Parser::read(text, &mut variables, Parser::expr).map_err(|error| ("when", Some(item), error))?;
+            when.push(Condition { text: text.clone(), expr });
+        }
+        if self.force && self.both_ways {
+            return Err(("force", None, Error::new("a forced rule cannot go both ways")));
+        }
+        if !self.both_ways && from.1.applies().any(|apply| apply.fields.is_some()) {
+            return Err(("from", None, Error::new("fields in braces are for new nodes, and so belong in `to`")));
         }
         let direction = |((from_field, from), (to_field, to)): (&(&'static str, Term), &(&'static str, Term))| {
             let mut scope = Scope { names: &variables, roles: vec![None; variables.len()], given: given.len() };
@@ -164,10 +181,18 @@ impl RuleText {
             scope.bind(from).map_err(|error| (*from_field, None, error))?;
             scope.read_term(to).map_err(|error| (*to_field, None, error))?;
             for (item, condition) in when.iter().enumerate() {
-                scope.read(condition).map_err(|error| ("when", Some(item), error))?;
+                scope.read(&condition.expr).map_err(|error| ("when", Some(item), error))?;
             }
             let (name, from, to) = (self.name.clone(), from.clone(), to.clone());
-            Ok(Rule { name, from, to, when: when.clone(), reorders: self.reorders, variables: variables.clone() })
+            Ok(Rule {
+                name,
+                from,
+                to,
+                when: when.clone(),
+                reorders: self.reorders,
+                is_forced: self.force,
+                variables: variables.clone(),
+            })
         };
         [(&from, &to)].into_iter().chain(self.both_ways.then_some((&to, &from))).map(direction).collect()
     }
@@ -251,7 +276,7 @@ impl Scope<'_> {
             self.require(var, Some(role))?;
         }
         for (position, apply) in term.applies().enumerate() {
-            apply.attrs.iter().map(|(_, expr)| expr).chain(&apply.ty).try_for_each(|expr| self.read(expr))?;
+            apply.exprs().try_for_each(|expr| self.read(expr))?;
             if let (Op::Named(name), None, 1..) = (&apply.op, &apply.ty, position)
                 && OpDef::named(name)?.is_none()
             {

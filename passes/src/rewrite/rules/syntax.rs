@@ -1,6 +1,8 @@
 //! The text of patterns and conditions, which `docs/rules.md` describes.
 
-use lowtide_core::ir::Attr;
+use std::collections::BTreeSet;
+
+use lowtide_core::ir::{Attr, Metadata, Sizes};
 use lowtide_core::op::OpDef;
 use lowtide_core::{Error, Result, bail, ensure};
 
@@ -36,6 +38,29 @@ pub struct Apply {
     pub attrs: Vec<(String, Expr)>,
     /// The result's type, for an op that has no definition to infer it.
     pub ty: Option<Expr>,
+    pub fields: Option<Fields>,
+}
+
+/// What is written in braces after an op, for its new node to declare.
+#[derive(Clone, Debug, Default)]
+pub struct Fields {
+    pub workspace: Option<Expr>,
+    pub cost: Option<Expr>,
+    pub may_overwrite: Option<BTreeSet<usize>>,
+    pub metadata: Metadata,
+}
+
+impl Apply {
+    /// Whether it has a place for exactly this many operands.
+    pub fn takes(&self, operands: usize) -> bool {
+        operands == self.operands.len() || (operands > self.operands.len() && self.rest.is_some())
+    }
+
+    /// All the expressions that building it evaluates.
+    pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
+        let amounts = self.fields.iter().flat_map(|fields| fields.workspace.iter().chain(&fields.cost));
+        self.attrs.iter().map(|(_, expr)| expr).chain(&self.ty).chain(amounts)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -149,10 +174,15 @@ impl<'a> Parser<'a> {
     }
 
     fn op_name(&mut self) -> Result<String> {
+        self.name("an op, a ?variable or a number")
+    }
+
+    /// Words with dots between them, or anything in quotes.
+    fn name(&mut self, wanted: &str) -> Result<String> {
         if self.eat("'") {
             return self.quoted().map(String::from);
         }
-        Ok(self.word("an op, a ?variable or a number", |c| is_name_char(c) || c == '.')?.into())
+        Ok(self.word(wanted, |c| is_name_char(c) || c == '.')?.into())
     }
 
     pub fn term(&mut self) -> Result<Term> {
@@ -177,11 +207,53 @@ impl<'a> Parser<'a> {
             }
             Op::Named(name)
         };
-        let mut apply = Apply { op, operands: Vec::new(), rest: None, attrs: Vec::new(), ty: None };
+        let mut apply = Apply { op, operands: Vec::new(), rest: None, attrs: Vec::new(), ty: None, fields: None };
         self.expect("(")?;
         self.nested(|this| this.items(")", |this| this.argument(&mut apply)))?;
         apply.ty = self.eat("as").then(|| self.expr()).transpose()?;
+        if self.eat("{") {
+            let mut fields = Fields::default();
+            self.items("}", |this| this.field(&mut fields, apply.operands.len()))?;
+            apply.fields = Some(fields);
+        }
         Ok(Term::Apply(apply.into()))
+    }
+
+    /// One of the fields of an op that has this many operands.
+    fn field(&mut self, fields: &mut Fields, operands: usize) -> Result<()> {
+        let name = self.name("a field")?;
+        self.expect("=")?;
+        let was_given = match (name.as_str(), name.strip_prefix("metadata.")) {
+            ("workspace", _) => fields.workspace.replace(self.amount(&name)?).is_some(),
+            ("cost", _) => fields.cost.replace(self.amount(&name)?).is_some(),
+            ("may_overwrite", _) => fields.may_overwrite.replace(self.slots(operands)?).is_some(),
+            (_, Some(key)) => {
+                self.expect("'")?;
+                fields.metadata.insert(key.into(), self.quoted()?.into()).is_some()
+            }
+            _ => return Err(Error::unknown("field", &name, ["workspace", "cost", "may_overwrite", "metadata.KEY"])),
+        };
+        ensure!(!was_given, "the field `{name}` is given twice");
+        Ok(())
+    }
+
+    fn amount(&mut self, field: &str) -> Result<Expr> {
+        let expr = self.expr()?;
+        if expr.variables().is_empty() {
+            let amount = expr.evaluate(&[]).and_then(|value| value.amount(&Sizes::default()));
+            ensure!(amount.is_some(), "`{field}` must be a number, and not negative");
+        }
+        Ok(expr)
+    }
+
+    fn slots(&mut self, operands: usize) -> Result<BTreeSet<usize>> {
+        let expr = self.expr()?;
+        let numbers = if expr.variables().is_empty() { expr.evaluate(&[]).and_then(|list| list.ints()) } else { None };
+        let slot = |number| usize::try_from(number).ok().filter(|&slot| slot < operands);
+        let slots = numbers.and_then(|numbers| numbers.into_iter().map(slot).collect());
+        slots.ok_or_else(|| {
+            Error::new("`may_overwrite` must list positions of the op's operands").with_help("the first is [0]")
+        })
     }
 
     fn argument(&mut self, apply: &mut Apply) -> Result<()> {

@@ -7,12 +7,13 @@ use std::cmp::Ordering;
 use std::rc::Rc;
 
 use egg::Id;
-use lowtide_core::ir::{Attr, DType, Dim, Type};
+use lowtide_core::ir::{Attr, DType, Dim, Sizes, Type};
 use lowtide_core::{Error, Result, ensure};
 
 use super::syntax::Expr;
 use crate::rewrite::catalog::Kind;
 use crate::rewrite::head::Head;
+use crate::rewrite::space::ClassData;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Value {
@@ -21,7 +22,7 @@ pub enum Value {
     /// Any attribute but an integer or a list.
     Other(Attr),
     /// A class of the e-graph.
-    Tensor(Id, Kind),
+    Tensor(Id, ClassData),
     Op(Rc<Head>),
 }
 
@@ -105,7 +106,7 @@ impl Value {
     }
 
     pub fn kind(&self) -> Option<&Kind> {
-        if let Self::Tensor(_, kind) = self { Some(kind) } else { None }
+        if let Self::Tensor(_, data) = self { Some(&data.kind) } else { None }
     }
 
     pub fn ty(&self) -> Option<&Type> {
@@ -115,6 +116,20 @@ impl Value {
     /// The element type of a tensor, or the one that this names.
     fn dtype(&self) -> Option<DType> {
         if let Self::Other(Attr::Text(name)) = self { name.parse().ok() } else { Some(self.ty()?.dtype) }
+    }
+
+    /// Whether a tensor, or each of a list, can take another grouping of sums and products without overflow.
+    fn has_headroom(&self) -> Option<bool> {
+        match self {
+            Self::Tensor(_, data) => Some(data.magnitude.has_headroom(data.kind.ty().dtype)),
+            _ => all(self.items()?.iter().map(Self::has_headroom)),
+        }
+    }
+
+    /// A number of bytes or a cost, at the sizes to plan for.
+    pub fn amount(&self, sizes: &Sizes) -> Option<f64> {
+        let number = self.number().or_else(|| Some(self.dim()?.at(sizes)? as f64))?;
+        Some(number).filter(|number| number.is_finite() && *number >= 0.0)
     }
 
     /// The number that every element of a small constant is.
@@ -254,6 +269,7 @@ static FUNCTIONS: &[Function] = &[
     Function("is_float", One(|x| truth(Some(x.dtype()?.is_float())))),
     Function("is_integer", One(|x| truth(Some(x.dtype()?.is_integer())))),
     Function("holds", Two(|wide, narrow| truth(Some(holds(wide.dtype()?, narrow.dtype()?))))),
+    Function("has_headroom", One(|x| truth(x.has_headroom()))),
     Function("op", One(|f| if let Value::Op(head) = f { Some(head.op.as_str().into()) } else { None })),
 ];
 
