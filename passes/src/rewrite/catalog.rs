@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
 use lowtide_core::ir::{Fact, Graph, Node, Sizes, Type, ValueId};
-use lowtide_core::op::OpDef;
+use lowtide_core::op::{OpDef, Repertoire};
 use rustc_hash::FxHashMap;
 
 use super::head::Head;
@@ -59,7 +59,7 @@ pub struct Operator {
     /// The rank of each operand.
     pub ranks: Vec<usize>,
     pub result: Kind,
-    /// A node that does it, unless none can be written without computing sizes at run time.
+    /// A node that does it, unless that would compute sizes at run time, or does not exist for these types.
     pub node: Option<Node>,
     /// Whether its op is registered.
     pub is_defined: bool,
@@ -78,6 +78,7 @@ pub type OperatorId = usize;
 pub struct Catalog<'a> {
     pub rules: &'a Rules,
     pub operators: Vec<Rc<Operator>>,
+    repertoire: Repertoire<'a>,
     /// Where nodes are tried out.
     scratch: Graph,
     kinds: FxHashMap<Fact, Kind>,
@@ -85,10 +86,10 @@ pub struct Catalog<'a> {
 }
 
 impl<'a> Catalog<'a> {
-    pub fn new(rules: &'a Rules, graph: &Graph) -> Self {
+    pub fn new(rules: &'a Rules, graph: &Graph, repertoire: Repertoire<'a>) -> Self {
         let scratch = Graph::new("", graph.opset(), graph.sizes().clone());
         let (kinds, known) = Default::default();
-        Self { rules, operators: Vec::new(), scratch, kinds, known }
+        Self { rules, operators: Vec::new(), repertoire, scratch, kinds, known }
     }
 
     /// The sizes to plan for.
@@ -136,10 +137,12 @@ impl<'a> Catalog<'a> {
             }
             node
         });
+        let mut exists = true;
         let (fact, transfer, cost, is_elementwise, may_view) = match &node {
             Some(node) => {
                 let id = self.scratch.edit().push(node.clone(), [("result", head.ty.clone())]).ok()?;
                 let site = Some(self.scratch.site(id)).filter(|site| site.is_pure() && !site.is_random())?;
+                exists = self.repertoire.require(&site).is_ok();
                 let fact = self.scratch.fact(site.node().output(0)?);
                 (fact.clone(), Transfer::of(site, fact), site.cost(), site.is_elementwise(), site.may_view())
             }
@@ -157,7 +160,7 @@ impl<'a> Catalog<'a> {
             ranks: types.iter().map(|ty| ty.rank()).collect(),
             result: self.kind(&fact)?,
             head,
-            node,
+            node: node.filter(|_| exists),
             is_defined,
             cost,
             transfer,

@@ -29,6 +29,7 @@ use extract::{Policy, extract};
 use judge::{Gain, Judge, Measure};
 use lowtide_core::analysis::{Analyses, Liveness, Uses};
 use lowtide_core::ir::{DType, Graph, Node, NodeId};
+use lowtide_core::op::Repertoire;
 use lowtide_core::pass::{Context, Pass};
 use lowtide_core::{Result, Work, register_pass};
 use magnitude::magnitudes;
@@ -139,7 +140,9 @@ impl Pass for Application<'_> {
         let mut rules = self.rules.clone();
         rules.rules.retain(|rule| !(rule.reorders && cx.settings().exact));
         let judge = Judge { settings: cx.settings().clone(), counts_on_sharing: cx.runs_later("in-place") };
-        let (catalog, (applied, refusals)) = (Catalog::new(&rules, cx.graph()), Default::default());
+        let target = cx.settings().target;
+        let catalog = Catalog::new(&rules, cx.graph(), Repertoire::of(cx.graph(), target));
+        let (applied, refusals) = Default::default();
         let mut search = Search { catalog, judge, min_gain: self.min_gain, work: cx.work(WORK), applied, refusals };
 
         let originals = cx.graph().order();

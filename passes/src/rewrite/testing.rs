@@ -1,7 +1,9 @@
 //! Tests rules numerically: both sides of each are run on random shapes, types, attributes and data.
 
+use lowtide_core::Target;
 use lowtide_core::ir::{Graph, ValueId};
 use lowtide_core::op::OpDef;
+use lowtide_core::op::Repertoire;
 use lowtide_core::{Error, Result, ensure};
 use oorandom::Rand32;
 
@@ -78,7 +80,7 @@ impl Rules {
     /// The graph with the only rule applied at its output, if it applies there when these inputs may be masks.
     fn rewritten(&self, graph: &Graph, masks: &[ValueId]) -> Option<Graph> {
         let ordinary: Vec<_> = graph.inputs().iter().copied().filter(|input| !masks.contains(input)).collect();
-        let mut catalog = Catalog::new(self, graph);
+        let mut catalog = Catalog::new(self, graph, Repertoire::of(graph, Target::arena()));
         let mut space = Space::new(&mut catalog, graph, &magnitudes(graph, &ordinary), &graph.order());
         let change = space.apply_at(graph, 0, graph.outputs()[0]).ok()?;
         let mut rewritten = graph.clone();
