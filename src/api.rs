@@ -1,4 +1,4 @@
-//! The part of `lowtide-core` that users get. An item is a promise only once it is listed here.
+//! The part of the other crates that users get. An item is a promise only once it is listed here.
 
 pub mod ir {
     //! The intermediate representation: pure SSA dataflow, with order, sharing and offsets as layers on top.
@@ -155,6 +155,119 @@ pub mod check {
     //! ```
 
     pub use lowtide_core::check::{Results, check_storage, prove_same, same_interface};
+}
+
+pub mod run {
+    //! Runs a graph on the CPU, inside the memory that was planned for it.
+    //!
+    //! ```
+    //! use lowtide::ir::{DType, Tensor};
+    //! use lowtide::run::{Arrays, Executor, Options};
+    //!
+    //! let text = r#"Graph(
+    //!     inputs: [(name: "x", type: "f32[n]")],
+    //!     nodes: [(op: "Relu", in: ["x"], out: ["y"])],
+    //!     outputs: ["y"],
+    //! )"#;
+    //! let graph = lowtide::GraphFile::parse("example", text, &Default::default())?.graph;
+    //! let given = Arrays::from([("x".into(), Tensor::from_floats(DType::F32, vec![2], [-1.0, 2.0])?)]);
+    //! let run = Executor::new(&graph, &given, &Options::default())?.run()?;
+    //! assert_eq!(run.outputs["y"].floats(), Some(vec![0.0, 2.0]));
+    //! # Ok::<(), lowtide::Error>(())
+    //! ```
+
+    pub use lowtide_cpu::run::{CountingAllocator, Executor, Options, Reference, Run};
+    pub use lowtide_formats::arrays::{Arrays, read_arrays, write_npz};
+}
+
+pub mod pool {
+    //! A caching pool of memory blocks, as many runtimes have in place of an arena.
+    //!
+    //! The executor allocates from a [`MemoryPool`], and [`replay`] takes a graph through one without running it. The
+    //! pool's clock counts requests, so both come to the same figures on any machine.
+
+    pub use lowtide_cpu::pool::{
+        AdaptiveStrategy, MemoryEvictionPolicy, MemoryPool, MemoryPoolStats, PoolConfig, replay,
+    };
+}
+
+pub mod profile {
+    //! Where a run's time and memory went. Every figure here is measured by the [executor](crate::run::Executor).
+    //!
+    //! ```
+    //! use lowtide::profile::{ExecutionProfile, ModelProfile};
+    //! use lowtide::run::{Arrays, Executor, Options};
+    //!
+    //! let mut graph = lowtide::GraphFile::read("examples/tour.ron", &[("batch".into(), 8)].into())?.graph;
+    //! let mut executor = Executor::new(&graph, &Arrays::new(), &Options::default())?;
+    //! let runs = [executor.run()?.measurement, executor.run()?.measurement];
+    //!
+    //! // For people.
+    //! let model = ModelProfile::of(executor.graph(), &runs);
+    //! assert_eq!(model.layer_profiles[0].layer_type, "MatMul");
+    //!
+    //! // For passes, which then plan with the measured times.
+    //! let stored = ExecutionProfile::of(executor.graph(), &runs).to_json()?;
+    //! assert!(ExecutionProfile::from_json(&stored)?.apply_costs(&mut graph)? > 0);
+    //! # Ok::<(), lowtide::Error>(())
+    //! ```
+
+    pub use lowtide_cpu::profile::{
+        ExecutionProfile, LayerProfile, Measurement, ModelProfile, NodeStats, StepMeasurement, TensorStats,
+    };
+}
+
+pub mod format {
+    //! The open set of file formats.
+    //!
+    //! A format turns bytes into a graph and back. Lowtide opens the file, verifies the graph, names the file in
+    //! errors, and writes whole or not at all. This one holds a type, and then a chain of ops, one on each line:
+    //!
+    //! ```
+    //! use lowtide::format::{FormatDef, Reading, Writing};
+    //! use lowtide::prelude::*;
+    //! use lowtide::{Format, GraphFile};
+    //!
+    //! lowtide::register_format!(FormatDef::new("chain", &["chain"], read, write));
+    //!
+    //! fn read(reading: &mut Reading) -> Result<Graph> {
+    //!     let mut lines = str::from_utf8(reading.bytes).map_err(Error::new)?.lines();
+    //!     let mut graph = Graph::new("chain", Graph::DEFAULT_OPSET, reading.sizes.clone());
+    //!     let mut edit = graph.edit();
+    //!     let mut value = edit.add_input("x", lines.next().unwrap_or_default().parse()?);
+    //!     for (index, op) in lines.enumerate() {
+    //!         let id = edit.push(Node::new(op, [value]), [format!("v{index}").as_str()])?;
+    //!         value = edit.graph().node(id).output(0).ok_or_else(|| Error::new("an op has no result"))?;
+    //!     }
+    //!     edit.add_output(value);
+    //!     edit.finish()?;
+    //!     Ok(graph)
+    //! }
+    //!
+    //! fn write(graph: &Graph, writing: &mut Writing) -> Result<()> {
+    //!     let &[mut value] = graph.inputs() else { bail!("a chain has one input") };
+    //!     writing.push(format!("{}\n", graph.type_of(value)));
+    //!     for (id, node) in graph.nodes() {
+    //!         ensure!(node.inputs == [Some(value)] && node.attrs.is_empty(), "`{}` is no link", graph.label(id));
+    //!         writing.push(format!("{}\n", node.op));
+    //!         value = node.output(0).ok_or_else(|| Error::new("an op has no result"))?;
+    //!     }
+    //!     ensure!(graph.outputs() == [value], "a chain has one output, at its end");
+    //!     Ok(())
+    //! }
+    //!
+    //! let folder = tempfile::tempdir()?;
+    //! let [old, new] = ["old.chain", "new.chain"].map(|name| folder.path().join(name));
+    //! std::fs::write(&old, "f32[n]\nRelu\nExp\n")?;
+    //! let file = GraphFile::read(&old, &[("n".into(), 8)].into())?;
+    //! assert_eq!(file.format, Format::Other("chain"));
+    //! assert_eq!(file.graph.bytes(file.graph.outputs()[0]), 32);
+    //! lowtide::write_graph(&file.graph, &new)?;
+    //! assert_eq!(std::fs::read(&new)?, std::fs::read(&old)?);
+    //! # Ok::<(), Box<dyn std::error::Error>>(())
+    //! ```
+
+    pub use lowtide_core::format::{FormatDef, Reading, Sidecar, Writing};
 }
 
 pub mod units {

@@ -7,14 +7,16 @@ use lowtide_core::check::{Results, check_storage};
 use lowtide_core::ir::{DType, Graph, Sizes};
 use lowtide_core::pass::{Manager, Pipeline, Registry};
 use lowtide_core::{Budget, Effort, Error, Result, Settings, Target};
+use lowtide_cpu::profile::ExecutionProfile;
+use lowtide_cpu::run::Reference;
+use lowtide_formats::arrays::{Arrays, arrays_from_bytes, decode_npy};
+use lowtide_formats::buffers;
+use lowtide_formats::{Format, GraphFile, to_text};
+use lowtide_report::Report;
 
-use crate::buffers::{self, Buffer};
-use crate::file::{Format, GraphFile, to_text};
+use crate::buffers::{check, to_block};
 use crate::job::Assumptions;
 use crate::plugin::RuleFile;
-use crate::profile::ExecutionProfile;
-use crate::report::Report;
-use crate::run::{Arrays, Reference, arrays_from_bytes, decode_npy};
 
 /// Refuses the bytes or takes them, and panics where it finds a bug.
 pub type Check = fn(&[u8]) -> Result<()>;
@@ -142,9 +144,9 @@ fn budget(bytes: &[u8]) -> Result<()> {
 fn csv(bytes: &[u8]) -> Result<()> {
     let parse = |bytes: &[u8]| buffers::from_bytes(Path::new("buffers.csv"), bytes, 1, &mut Vec::new());
     let buffers = parse(bytes)?;
-    let blocks: Vec<_> = buffers.iter().map(Buffer::to_block).collect();
+    let blocks: Vec<_> = buffers.iter().map(to_block).collect();
     let packing = lowtide_passes::pack(&blocks, None, &mut quick().work("place", 1_000_000)).map_err(Error::new)?;
-    assert_eq!(buffers::check(&buffers, &packing.offsets).err(), None);
+    assert_eq!(check(&buffers, &packing.offsets).err(), None);
     let again = parse(buffers::to_csv(&buffers, &packing.offsets)?.as_bytes());
     let pins = again.map(|buffers| buffers.iter().filter_map(|buffer| buffer.pinned).collect());
     assert_eq!(pins, Ok(packing.offsets));

@@ -4,14 +4,12 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use bytes::Bytes;
-use clap::Args;
 use lowtide_core::check::check_storage;
 use lowtide_core::ir::{Graph, Sizes};
 use lowtide_core::pass::{Manager, Outcome, Pipeline, Registry};
-use lowtide_core::units::{parse_bytes, parse_percent};
+use lowtide_core::units::parse_bytes;
 use lowtide_core::{Budget, Effort, Error, Result, Settings, Target, bail, ensure};
-
-use crate::file::{Format, GraphFile, read_bytes};
+use lowtide_formats::{Format, GraphFile, read_bytes};
 
 /// Far above any page size, and low enough that padding cannot overflow a sum of sizes.
 const MAX_ALIGNMENT: u64 = 1 << 30;
@@ -31,64 +29,24 @@ pub fn optimize(graph: &Graph, settings: &Settings) -> Result<Outcome> {
 pub type Names = BTreeSet<String>;
 
 /// What memory is counted under.
-#[derive(Args, Clone, Default)]
-#[command(next_help_heading = "Assumptions")]
+#[derive(Clone, Default)]
 pub struct Assumptions {
-    /// The size to plan for, for a named dimension; repeat it for others
-    #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
     pub dims: Vec<(String, u64)>,
-    /// Pin the inputs to those sizes, so that the graph is no longer dynamic and more of it folds
-    #[arg(long)]
     pub freeze: bool,
-    /// The runtime whose rules apply; `lowtide passes` lists them [default: arena, or onnxruntime for -o *.onnx]
-    #[arg(long, value_name = "NAME", value_parser = Target::named)]
     pub target: Option<&'static Target>,
-    /// Keep the inputs intact, rather than reuse their bytes after their last reader
-    #[arg(long)]
     pub keep_inputs: bool,
-    /// What offsets are multiples of [default: 64]
-    #[arg(long, value_name = "N", value_parser = parse_alignment)]
     pub align: Option<u64>,
 }
 
 /// What to run, and to what end.
-#[derive(Args, Clone, Default)]
-#[command(next_help_heading = "Planning")]
+#[derive(Clone, Default)]
 pub struct Aims {
-    /// The pipeline, such as "a,b{key=value},fixpoint(c,d)"; "" only converts
-    #[arg(short, long, value_name = "PIPELINE")]
     pub passes: Option<Pipeline>,
-    /// Leave a pass out of the pipeline
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub skip: Vec<String>,
-    /// Find the cheapest plan that fits: 512MiB, 1048576, or 60% of the peak before
-    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     pub budget: Option<Budget>,
-    /// Find the smallest plan within this much extra cost [default without a budget: 5%]
-    #[arg(long, value_name = "PERCENT", value_parser = parse_percent, allow_hyphen_values = true)]
     pub max_overhead: Option<f64>,
-    /// Make no change that reorders floating-point arithmetic
-    #[arg(long)]
     pub exact: bool,
-    /// How long to search, counted in work so that results repeat: low, default or high
-    #[arg(long)]
     pub effort: Option<Effort>,
-}
-
-/// A flag with its value, as a shell takes it.
-pub fn flag(name: &str, value: impl ToString) -> String {
-    format!("{name} {}", quoted(&value.to_string()))
-}
-
-/// One word for a shell.
-pub fn quoted(word: &str) -> String {
-    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./,=%".contains(c));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
-}
-
-fn parse_dim(text: &str) -> Result<(String, u64)> {
-    let parsed = text.rsplit_once('=').and_then(|(name, size)| Some((name.trim().into(), size.trim().parse().ok()?)));
-    parsed.ok_or_else(|| Error::new("expected a name and a whole number, as in batch=8"))
 }
 
 pub fn parse_alignment(text: &str) -> Result<u64> {
@@ -104,20 +62,6 @@ impl Assumptions {
         settings.alignment = self.align.unwrap_or(settings.alignment);
         settings.keep_inputs = self.keep_inputs;
         settings
-    }
-
-    /// The flags that say all this.
-    pub fn flags(&self) -> Vec<String> {
-        let mut flags: Vec<_> = self.dims.iter().map(|(name, size)| flag("--dim", format!("{name}={size}"))).collect();
-        if self.freeze {
-            flags.push("--freeze".into());
-        }
-        flags.extend(self.target.map(|target| flag("--target", target.name())));
-        if self.keep_inputs {
-            flags.push("--keep-inputs".into());
-        }
-        flags.extend(self.align.map(|alignment| flag("--align", alignment)));
-        flags
     }
 
     /// Reads a graph at these sizes. It is not yet known to have sizes, or to be sound.
@@ -186,20 +130,6 @@ impl Aims {
         settings.exact = self.exact;
         settings.effort = self.effort.unwrap_or_default();
         settings
-    }
-
-    /// The flags that say all this.
-    pub fn flags(&self) -> Vec<String> {
-        let mut flags = Vec::new();
-        flags.extend(self.passes.as_ref().map(|pipeline| format!("--passes={}", quoted(&pipeline.to_string()))));
-        flags.extend(self.skip.iter().map(|name| flag("--skip", name)));
-        flags.extend(self.budget.map(|budget| flag("--budget", budget)));
-        flags.extend(self.max_overhead.map(|percent| format!("--max-overhead {percent}%")));
-        if self.exact {
-            flags.push("--exact".into());
-        }
-        flags.extend(self.effort.map(|effort| flag("--effort", effort)));
-        flags
     }
 
     pub fn pipeline(&self, registry: &Registry, target: &Target) -> Result<Pipeline> {

@@ -16,30 +16,28 @@
 //! # Ok::<(), lowtide::Error>(())
 //! ```
 //!
-//! To build or change a graph, see [`ir`]; to write a pass, [`pass`]; to define an op, [`op`]; to run a graph, [`run`].
+//! To build or change a graph, see [`ir`]; to write a pass, [`pass`]; to define an op, [`op`]; to run a graph, [`run`];
+//! to bring a kind of file, [`mod@format`].
 
 mod api;
 mod buffers;
 mod cli;
-mod diff;
-mod file;
 #[doc(hidden)]
 pub mod fuzzing;
 mod job;
 mod plugin;
-pub mod pool;
-pub mod profile;
-mod report;
-pub mod run;
 mod snapshot;
 
-pub use api::{analysis, check, ir, op, pass, prelude, units};
+pub use api::{analysis, check, format, ir, op, pass, pool, prelude, profile, run, units};
 pub use cli::main;
-pub use file::{Format, GraphFile, to_text, write_graph};
 pub use job::optimize;
 pub use lowtide_core::{
-    Budget, Effort, Error, Goal, Result, Settings, Target, Watcher, Work, bail, ensure, register_analysis, register_op,
-    register_pass, register_target,
+    Budget, Effort, Error, Goal, Result, Settings, Target, Watcher, Work, bail, ensure, register_analysis,
+    register_format, register_op, register_pass, register_target,
 };
-pub use report::{Holder, LiveValue, MemoryAnalysis, MemoryAnalyzer, MemoryHotspot, MemoryUsageReport, Saving};
+pub use lowtide_formats::{Format, GraphFile, to_text, write_graph};
+pub use lowtide_report::{Holder, LiveValue, MemoryAnalysis, MemoryAnalyzer, MemoryHotspot, MemoryUsageReport, Saving};
 pub use snapshot::{Snapshot, snapshots_of};
+
+// Rust links only the crates that are named, and these are here for what they register.
+use {lowtide_onnx as _, lowtide_ops as _, lowtide_passes as _, lowtide_torch as _};

@@ -6,6 +6,7 @@
 pub mod analysis;
 pub mod check;
 mod error;
+pub mod format;
 pub mod ir;
 pub mod op;
 pub mod pass;

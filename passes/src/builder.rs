@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 pub(crate) const FIRST_OPSET: u32 = 11;
 
 /// The first opset whose `Reshape` can be told that 0 means 0.
-pub(crate) const OPSET_OF_ALLOWZERO: u32 = 14;
+pub const OPSET_OF_ALLOWZERO: u32 = 14;
 
-pub(crate) struct Builder<'a, 'g> {
+pub struct Builder<'a, 'g> {
     pub edit: &'a mut Editor<'g>,
     /// The node before which the new ones go; without one they go last.
     anchor: Option<NodeId>,

@@ -42,7 +42,7 @@ pub(crate) fn remove_dead_weights(graph: &mut Graph) {
 }
 
 /// Removes the pure nodes that nothing needs, for passes that leave some behind in a plan of their own.
-pub(crate) fn remove_dead_nodes(graph: &mut Graph) {
+pub fn remove_dead_nodes(graph: &mut Graph) {
     for id in find_dead(graph).0 {
         if graph.site(id).is_pure() {
             graph.edit().remove(id);

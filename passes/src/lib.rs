@@ -2,7 +2,8 @@
 //!
 //! Depend on the `lowtide` crate, which links them. What this one exports is for that crate, and may change.
 
-mod builder;
+#[doc(hidden)]
+pub mod builder;
 mod chunk;
 mod cse;
 mod dce;
@@ -10,13 +11,14 @@ mod fold;
 mod fuse;
 mod in_place;
 mod levels;
-mod onnxruntime;
 mod place;
 mod rewrite;
 mod steps;
-mod torch;
 
-pub use onnxruntime::unplan;
+// Tests plan for its target, too.
+pub use dce::remove_dead_nodes;
+#[cfg(test)]
+use lowtide_onnx as _;
 pub use place::pack::{Block, PackError, Packing, pack};
 pub use rewrite::{RuleFault, RuleText, RuleVerdict, Rules};
 

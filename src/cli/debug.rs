@@ -6,11 +6,11 @@ use clap::Args;
 use lowtide_core::ir::Graph;
 use lowtide_core::pass::{Failure, Outcome, Record, Registry};
 use lowtide_core::{Error, Result, Settings};
+use lowtide_report::Table;
 
+use super::flags::quoted;
 use super::output::tell;
-use crate::job::quoted;
 use crate::plugin::Plugins;
-use crate::report::Table;
 use crate::{Format, to_text};
 
 #[derive(Args)]

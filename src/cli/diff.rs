@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use lowtide_core::{Budget, Error, Result};
+use lowtide_formats::text::Text;
+use lowtide_formats::{Format, Kind, read_bytes};
+use lowtide_report::Report;
 
 use super::output::{json, print};
 use super::{Answer, Stop, colour};
 use crate::GraphFile;
-use crate::file::text::Text;
-use crate::file::{Format, Kind, read_bytes};
 use crate::job::{Assumptions, Names};
-use crate::report::Report;
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -59,7 +59,7 @@ impl Diff {
         }
         self.assumptions.require_dims(&names)?;
         let diff =
-            crate::diff::Diff::new(&self.report(old, &self.old)?, &self.report(new, &self.new)?, self.fail_above);
+            lowtide_report::Diff::new(&self.report(old, &self.old)?, &self.report(new, &self.new)?, self.fail_above);
         print(&match self.format {
             Form::Text => colour::for_stdout(diff.to_text()),
             Form::Json => json(&diff)?,
@@ -70,7 +70,9 @@ impl Diff {
 
     fn read(&self, path: &Path, names: &mut Names) -> Result<Side> {
         let (format, bytes) = (Format::of(path)?, read_bytes(path)?);
-        let text = (format != Some(Format::Onnx)).then(|| Text::decode(path, &bytes).ok()).flatten();
+        let text = matches!(format, None | Some(Format::Ron | Format::Json))
+            .then(|| Text::decode(path, &bytes).ok())
+            .flatten();
         let has_figures = |text: &Text| text.has(&["before".into(), "peak_memory_usage".into()]);
         match text.filter(Text::looks_like_json).and_then(|text| Some((Kind::of(&text)?, text))) {
             Some((Kind::REPORT, text)) if has_figures(&text) => text.parse(Format::Json).map(Side::Report),

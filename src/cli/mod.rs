@@ -4,6 +4,7 @@ mod colour;
 mod completions;
 mod debug;
 mod diff;
+mod flags;
 mod ops;
 mod opt;
 mod output;

@@ -4,11 +4,12 @@ use clap::Args;
 use lowtide_core::Target;
 use lowtide_core::ir::{DType, Graph};
 use lowtide_core::op::{DTypes, OpDef};
+use lowtide_formats::text::VERSION;
+use lowtide_report::Table;
 use serde::Serialize;
 
 use super::output::{Form, json, print};
 use super::{Answer, Stop};
-use crate::report::{Table, VERSION};
 
 #[derive(Args)]
 #[command(after_help = "\

@@ -6,17 +6,17 @@ use clap::{Args, ValueEnum};
 use lowtide_core::ir::Graph;
 use lowtide_core::pass::Record;
 use lowtide_core::{Result, Target};
+use lowtide_cpu::profile::ExecutionProfile;
+use lowtide_formats::{Format, GraphFile, read_bytes, require_distinct, require_writable, to_text};
+use lowtide_report::Report;
 
 use super::debug::{Debugging, reproduce};
 use super::output::{ReportFile, ReportForm, note, print, tell};
 use super::values::Numeric;
 use super::watch::Patience;
 use super::{Answer, Stop};
-use crate::file::{Format, GraphFile, read_bytes, require_distinct, require_writable, to_text};
 use crate::job::{Aims, Assumptions};
 use crate::plugin::Plugins;
-use crate::profile::ExecutionProfile;
-use crate::report::Report;
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -71,8 +71,10 @@ enum Checking {
 
 impl Opt {
     pub(super) fn run(mut self) -> Result<Answer, Stop> {
-        if self.output.as_deref().map(Format::of) == Some(Ok(Some(Format::Onnx))) {
-            self.assumptions.target.get_or_insert(Target::named("onnxruntime")?);
+        if let Some(Ok(Some(format))) = self.output.as_deref().map(Format::of)
+            && let Some(target) = format.def()?.default_target()
+        {
+            self.assumptions.target.get_or_insert(Target::named(target)?);
         }
         let registry = self.plugins.registry()?;
         let mut settings = self.aims.settings(&self.assumptions);
@@ -141,8 +143,8 @@ impl Opt {
 
     fn write(&self, graph: &Graph, read: &GraphFile) -> Result<()> {
         match &self.output {
-            _ if self.writes_to_stdout() && read.format == Format::Onnx => print(&to_text(graph, Format::Ron)?),
-            _ if self.writes_to_stdout() => print(&to_text(graph, read.format)?),
+            _ if self.writes_to_stdout() && read.format == Format::Json => print(&to_text(graph, Format::Json)?),
+            _ if self.writes_to_stdout() => print(&to_text(graph, Format::Ron)?),
             Some(path) => read.write_successor(graph, path),
             None => Ok(()),
         }
@@ -152,7 +154,7 @@ impl Opt {
 fn apply_profile(path: &Path, file: &mut GraphFile) -> Result<()> {
     let profile = ExecutionProfile::from_bytes(path, &read_bytes(path)?)?;
     let measured = profile.apply_costs(&mut file.graph).map_err(|error| error.within(path.display()))?;
-    let trust = if profile.graph.is_none() { "; the profile does not say which graph it is of" } else { "" };
+    let trust = if profile.names_its_graph() { "" } else { "; the profile does not say which graph it is of" };
     file.notes.push(format!("the costs of {measured} nodes are measured times, scaled to the sum they replace{trust}"));
     Ok(())
 }

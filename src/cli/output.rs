@@ -8,11 +8,11 @@ use clap::ValueEnum;
 use lowtide_core::analysis::Analyses;
 use lowtide_core::ir::Graph;
 use lowtide_core::{Error, Result, Settings};
+use lowtide_formats::{require_writable, write_whole};
+use lowtide_report::{Page, Report, printable, to_dot};
 use serde::Serialize;
 
 use super::colour;
-use crate::file::{require_writable, write_whole};
-use crate::report::{Page, Report, printable, to_dot};
 
 /// The form of an answer: for people, or for programs.
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]

@@ -4,13 +4,14 @@ use clap::Args;
 use lowtide_core::Target;
 use lowtide_core::analysis::AnalysisDef;
 use lowtide_core::pass::PassDef;
+use lowtide_formats::text::VERSION;
+use lowtide_report::Table;
 use serde_json::{Value, json};
 
 use super::output::{Form, json, print};
 use super::{Answer, Stop, colour};
 use crate::job::Aims;
 use crate::plugin::Plugins;
-use crate::report::{Table, VERSION};
 
 #[derive(Args)]
 #[command(after_help = "\

@@ -5,16 +5,18 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use lowtide_core::units::{format_bytes, format_count, parse_bytes};
 use lowtide_core::{Effort, Error, Result, Settings};
+use lowtide_formats::buffers::{self, Buffer};
+use lowtide_formats::text::VERSION;
+use lowtide_formats::{read_bytes, require_writable, write_whole};
 use lowtide_passes::{PackError, pack};
+use lowtide_report::{Table, printable};
 use serde::Serialize;
 
 use super::output::{Form, json, note, print, tell};
 use super::watch::Patience;
 use super::{Answer, Stop, colour};
-use crate::buffers::{self, Buffer};
-use crate::file::{read_bytes, require_writable, write_whole};
+use crate::buffers::{check, to_block};
 use crate::job::parse_alignment;
-use crate::report::{Table, VERSION, printable};
 
 /// The work that the search may take at default effort. It is more than in a pipeline, as placing is the whole job.
 const BASE_WORK: u64 = 3_000_000_000;
@@ -93,11 +95,11 @@ impl Place {
         settings.effort = self.effort.unwrap_or_default();
         let watch = self.patience.watch(&mut settings);
         let mut work = settings.work("place", BASE_WORK + WORK_PER_BUFFER * buffers.len() as u64);
-        let blocks: Vec<_> = buffers.iter().map(Buffer::to_block).collect();
+        let blocks: Vec<_> = buffers.iter().map(to_block).collect();
         let (packing, cut_short) = (pack(&blocks, self.capacity, &mut work), watch.finish());
         let (figures, (status, summary)) = match packing {
             Ok(packing) => {
-                let usage = buffers::check(&buffers, &packing.offsets)
+                let usage = check(&buffers, &packing.offsets)
                     .map_err(|fault| Stop::PassFailed(fault.within("a bug in lowtide: the placement is not sound")))?;
                 self.write(&buffers, &packing.offsets)?;
                 let figures = Figures {

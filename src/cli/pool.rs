@@ -6,14 +6,14 @@ use clap::Args;
 use lowtide_core::analysis::{Analyses, Timeline};
 use lowtide_core::units::parse_bytes;
 use lowtide_core::{Budget, Target};
+use lowtide_cpu::pool::Traffic;
+use lowtide_cpu::run::plan;
+use lowtide_report::{Comparison, printable, title_of};
 
 use super::output::{Form, json, note, print};
 use super::run::DEFAULT_RUNS;
 use super::{Answer, Stop, colour};
 use crate::job::Assumptions;
-use crate::pool::{Comparison, Traffic};
-use crate::report::{printable, title_of};
-use crate::run::plan;
 
 #[derive(Args)]
 #[command(after_help = "\

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use clap::Args;
 use lowtide_core::analysis::{Analyses, AnalysisDef};
+use lowtide_report::printable;
 
 use super::output::{ReportFile, ReportForm, note, print};
 use super::{Answer, Stop};
 use crate::job::Assumptions;
-use crate::report::{self, printable};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -44,8 +44,11 @@ impl Report {
             print(&text.lines().map(|line| printable(line) + "\n").collect::<String>())?;
             return Ok(Answer::Yes);
         }
-        let report =
-            report::Report::of_graph(graph, &settings, file.notes.clone()).with_advice(Some(graph), None, &settings);
+        let report = lowtide_report::Report::of_graph(graph, &settings, file.notes.clone()).with_advice(
+            Some(graph),
+            None,
+            &settings,
+        );
         let render = |form: ReportForm| form.render(&report, &[graph], &settings, false);
         self.save_report.iter().try_for_each(|file| file.write(render))?;
         self.format.print(render(self.format)?)?;

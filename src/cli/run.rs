@@ -8,17 +8,19 @@ use lowtide_core::analysis::Analyses;
 use lowtide_core::ir::Graph;
 use lowtide_core::units::{format_bytes, parse_bytes};
 use lowtide_core::{Result, ensure};
+use lowtide_cpu::pool::{AdaptiveStrategy, MemoryEvictionPolicy, PoolConfig};
+use lowtide_cpu::profile::{ExecutionProfile, Measurement, ModelProfile, to_trace};
+use lowtide_cpu::run::{Executor, Options};
+use lowtide_formats::arrays::write_npz;
+use lowtide_formats::text::VERSION;
+use lowtide_formats::{require_distinct, require_writable, write_whole};
+use lowtide_report::{Page, RunReport, to_dot};
 
 use super::output::{ReportForm, json, print};
 use super::progress::Progress;
 use super::values::Values;
 use super::{Answer, Stop, colour};
-use crate::file::{require_distinct, require_writable, write_whole};
 use crate::job::Assumptions;
-use crate::pool::{AdaptiveStrategy, MemoryEvictionPolicy, PoolConfig};
-use crate::profile::{ExecutionProfile, Measurement, ModelProfile, to_trace};
-use crate::report::{Page, RunReport, VERSION, to_dot};
-use crate::run::{Executor, Options, write_npz};
 
 /// The runs to warm up and the runs to measure, unless only the outputs are asked for.
 pub const DEFAULT_RUNS: (u32, u32) = (1, 3);
@@ -98,11 +100,14 @@ impl Allocation {
     fn pool(&self) -> Result<Option<PoolConfig>> {
         let is_tuned = self.cap.is_some() || self.policy.is_some() || self.strategy.is_some();
         ensure!(self.allocator == Allocator::Pool || !is_tuned, "--cap, --policy and --strategy need --allocator pool");
-        Ok((self.allocator == Allocator::Pool).then(|| PoolConfig {
-            max_size_bytes: self.cap.map_or(PoolConfig::default().max_size_bytes, |cap| cap as usize),
-            eviction_policy: self.policy.unwrap_or_default(),
-            adaptive_strategy: self.strategy.unwrap_or_default(),
-        }))
+        if self.allocator != Allocator::Pool {
+            return Ok(None);
+        }
+        let mut config = PoolConfig::default();
+        config.max_size_bytes = self.cap.map_or(config.max_size_bytes, |cap| cap as usize);
+        config.eviction_policy = self.policy.unwrap_or_default();
+        config.adaptive_strategy = self.strategy.unwrap_or_default();
+        Ok(Some(config))
     }
 }
 
@@ -151,8 +156,11 @@ impl Run {
     fn prepare(&self) -> Result<(Executor, Vec<String>)> {
         let target = self.assumptions.target.map_or("cpu", |target| target.name());
         ensure!(target == "cpu", "`run` uses lowtide's own kernels, so its target is `cpu`, not `{target}`");
-        let (settings, pool) = (self.assumptions.settings(), self.allocation.pool()?);
-        let options = Options { settings, pool, poison: self.poison, seed: self.values.seed };
+        let mut options = Options::default();
+        options.settings = self.assumptions.settings();
+        options.pool = self.allocation.pool()?;
+        options.poison = self.poison;
+        options.seed = self.values.seed;
         let file = self.assumptions.read(&self.file)?;
         self.written()
             .try_for_each(|path| file.require_spared(path).and_then(|()| self.values.require_spared(path)))?;

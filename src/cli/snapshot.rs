@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 use lowtide_core::{Error, Result};
+use lowtide_report::printable;
 use similar::TextDiff;
 
 use super::output::{complain, note, print};
 use super::{Answer, Stop, colour};
 use crate::plugin::Plugins;
-use crate::report::printable;
 use crate::snapshot::{Slot, Snapshot, Store, find_graphs, normalized};
 
 #[derive(Args)]

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use lowtide_core::Budget;
+use lowtide_report::{Curve, Page, Point, Report};
 
 use super::debug::reproduce;
 use super::output::{json, print};
@@ -15,7 +16,6 @@ use super::watch::Patience;
 use super::{Answer, Stop, colour};
 use crate::job::{Aims, Assumptions};
 use crate::plugin::Plugins;
-use crate::report::{Curve, Page, Point, Report};
 
 /// Where the curve ends by default, in percent. The last bytes can cost without bound.
 const MAX_OVERHEAD: f64 = 100.0;

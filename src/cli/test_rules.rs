@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use clap::Args;
 use lowtide_core::Result;
 use lowtide_passes::{RuleVerdict, Rules};
+use lowtide_report::printable;
 
 use super::output::print;
 use super::{Answer, Stop, colour};
 use crate::plugin::RuleFile;
-use crate::report::printable;
 use crate::{Format, to_text};
 
 #[derive(Args)]

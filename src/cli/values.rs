@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use lowtide_core::ir::Graph;
 use lowtide_core::{Error, Result, ensure};
+use lowtide_cpu::run::Reference;
+use lowtide_formats::arrays::{Arrays, read_arrays};
+use lowtide_formats::resolved;
 
 use super::output::note;
-use crate::file::resolved;
-use crate::run::{Arrays, Reference, read_arrays};
 
 #[derive(Args)]
 #[command(next_help_heading = "Values to run on")]

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use clap::Args;
 use lowtide_core::check::{Results, check_storage, prove_same, same_interface};
 use lowtide_core::ir::Graph;
+use lowtide_formats::text::VERSION;
+use lowtide_report::Check;
 
 use super::output::{Form, json, note, print};
 use super::values::Numeric;
 use super::{Answer, Stop, colour};
 use crate::job::{Assumptions, Names};
-use crate::report::{Check, VERSION};
 
 #[derive(Args)]
 #[command(after_help = "\

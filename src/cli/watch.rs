@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use lowtide_core::{Error, Result, Settings};
+use lowtide_report::printable;
 
 use super::progress::Progress;
-use crate::report::printable;
 
 /// How long the user will wait.
 #[derive(Args)]

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use lowtide_core::pass::{Context, Options, Pass, PassDef};
 use lowtide_core::{Error, Result, bail};
+use lowtide_formats::{Exchange, read_bytes};
 use serde::Deserialize;
 
 use super::Manifest;
-use crate::file::{Exchange, read_bytes};
 
 /// What stands before the manifest, anywhere in the file. A program is described without being run.
 const MARKER: &[u8] = b"lowtide-plugin:";

@@ -7,20 +7,17 @@ mod rule_file;
 
 use std::path::{Path, PathBuf};
 
-use clap::Args;
 use lowtide_core::pass::{Options, Pass, PassDef, Pipeline, Registry};
 use lowtide_core::{Error, Result, bail};
+use lowtide_formats::Map;
 pub use rule_file::RuleFile;
 use serde::Deserialize;
 
-use crate::file::Map;
-use crate::job::{Aims, flag};
+use crate::job::Aims;
 
-#[derive(Args, Clone, Default)]
-#[command(next_help_heading = "Plugins")]
+/// The rule files and executables to load.
+#[derive(Clone, Default)]
 pub struct Plugins {
-    /// Register a rule file (.ron) or an executable as a pass, named by its file stem
-    #[arg(long = "plugin", value_name = "PATH")]
     pub paths: Vec<PathBuf>,
 }
 
@@ -33,11 +30,6 @@ impl Plugins {
             registry.add(if is_rule_file { RuleFile::read(path)?.define(path)? } else { executable::define(path)? })?;
         }
         Ok(registry)
-    }
-
-    /// The flags that load them.
-    pub fn flags(&self) -> Vec<String> {
-        self.paths.iter().map(|path| flag("--plugin", path.display())).collect()
     }
 
     /// A note for each plugin that a default pipeline does not run, which would otherwise pass for one that found nothing.

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use lowtide_core::Result;
 use lowtide_core::pass::{Options, PassDef};
+use lowtide_formats::text::{Segment, Text};
+use lowtide_formats::{Format, Kind, Map, read_bytes};
 use lowtide_passes::{RuleFault, RuleText, Rules};
 use serde::Deserialize;
 
 use super::{DefaultValue, Manifest};
-use crate::file::text::{Segment, Text};
-use crate::file::{Format, Kind, Map, read_bytes};
 
 /// The option that names rules to leave out.
 const SKIP: &str = "skip";

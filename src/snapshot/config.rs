@@ -8,11 +8,11 @@ use lowtide_core::ir::Sizes;
 use lowtide_core::pass::Pipeline;
 use lowtide_core::units::parse_percent;
 use lowtide_core::{Budget, Effort, Error, Result, Target};
+use lowtide_formats::text::Text;
+use lowtide_formats::{Format, Map, read_bytes};
 use serde::{Deserialize, Deserializer, de};
 
 use super::is_graph;
-use crate::file::text::Text;
-use crate::file::{Format, Map, read_bytes};
 use crate::job::{Aims, Assumptions, parse_alignment};
 
 pub const CONFIG_FILE: &str = "lowtide.ron";

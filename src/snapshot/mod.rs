@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use config::{CONFIG_FILE, Case, Config};
 use lowtide_core::pass::{Pipeline, Registry};
 use lowtide_core::{Error, Result, Settings};
+use lowtide_formats::text::Text;
+use lowtide_formats::{Kind, read_bytes};
+use lowtide_report::Report;
 pub(crate) use store::{Slot, Store, normalized};
 
-use crate::file::text::Text;
-use crate::file::{Kind, read_bytes};
 use crate::job::{Aims, Assumptions, Names};
-use crate::report::Report;
 use crate::{Format, GraphFile, to_text};
 
 /// The report on one graph, in the form that is stored.

@@ -5,9 +5,9 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use lowtide_core::{Error, Result};
+use lowtide_formats::write_whole;
 
 use super::{Snapshot, is_graph};
-use crate::file::write_whole;
 
 /// The two files that a snapshot can have.
 #[derive(Clone, Copy)]

@@ -1,0 +1,76 @@
+//! Completes a graph's plan for the `cpu` target, and changes nothing that it has decided.
+
+use std::ops::Range;
+
+use lowtide_core::analysis::{Analyses, Liveness, Owner};
+use lowtide_core::ir::{Arena, Graph};
+use lowtide_core::pass::{Manager, Registry};
+use lowtide_core::{Result, Settings};
+
+/// The widest alignment that any element needs.
+const WORD: u64 = 8;
+
+/// The graph with an arena, in it and in every subgraph that runs step by step.
+pub fn complete(graph: &Graph, settings: &Settings) -> Result<Graph> {
+    let (mut planned, mut inner) = (graph.clone(), settings.clone());
+    inner.keep_inputs = false;
+    for (id, node) in graph.nodes().filter(|&(id, _)| !graph.site(id).is_elementwise()) {
+        for (name, body) in &node.bodies {
+            planned.edit().set_body(id, name, complete(body, &inner)?);
+        }
+    }
+    planned.edit().set_arena(None);
+    let arena = match graph.arena().filter(|arena| suits_kernels(graph, arena)) {
+        Some(arena) => with_workspaces(arena, &Analyses::new(&planned, settings)),
+        None => return place(&planned, settings),
+    };
+    planned.edit().set_arena(Some(arena));
+    Ok(planned)
+}
+
+/// Whether every buffer is aligned to the elements in it.
+fn suits_kernels(graph: &Graph, arena: &Arena) -> bool {
+    let width = |value| u64::from(graph.type_of(value).dtype.bits().div_ceil(8)).min(WORD);
+    arena.offsets.iter().all(|(&value, offset)| offset.is_multiple_of(width(value)))
+}
+
+fn place(graph: &Graph, settings: &Settings) -> Result<Graph> {
+    let mut settings = settings.clone();
+    settings.alignment = word_aligned(settings.alignment);
+    let outcome = Manager::new(&Registry::linked()?, &settings).run(graph, &"place".parse()?);
+    outcome.map(|outcome| outcome.graph).map_err(|failure| failure.error)
+}
+
+fn word_aligned(alignment: u64) -> u64 {
+    alignment.saturating_mul(WORD >> alignment.trailing_zeros().min(WORD.ilog2()))
+}
+
+/// Keeps every value's offset, and puts each workspace in the lowest gap that holds it, or else on top.
+///
+/// A plan for another target has set aside no scratch for our kernels.
+fn with_workspaces(old: &Arena, analyses: &Analyses) -> Arena {
+    let (liveness, mut arena) = (analyses.get::<Liveness>(), old.clone());
+    let values = liveness.buffers().iter().filter_map(|buffer| match buffer.owner {
+        Owner::Value(value) if buffer.bytes > 0 => Some((buffer, *old.offsets.get(&value)?)),
+        _ => None,
+    });
+    let (mut values, mut live) = (values.peekable(), Vec::<(Range<u64>, usize)>::new());
+    for (step, &id) in liveness.order().iter().enumerate() {
+        while let Some((buffer, offset)) = values.next_if(|(buffer, _)| buffer.first <= step) {
+            live.push((offset..offset.saturating_add(buffer.bytes), buffer.last));
+        }
+        let room = analyses.workspace_room(id);
+        if room == 0 {
+            continue;
+        }
+        live.retain(|&(_, last)| last >= step);
+        live.sort_by_key(|(bytes, _)| bytes.start);
+        let offset = live.iter().fold(0_u64, |offset, (bytes, _)| match offset.saturating_add(room) <= bytes.start {
+            true => offset,
+            false => offset.max(bytes.end.checked_next_multiple_of(word_aligned(old.alignment)).unwrap_or(u64::MAX)),
+        });
+        arena.workspaces.insert(id, offset);
+        arena.bytes = arena.bytes.max(offset.saturating_add(room));
+    }
+    arena
+}

@@ -1,0 +1,173 @@
+//! Turns a chunked region into a `Loop`, in the form that ONNX Runtime runs in the least memory and time.
+//!
+//! - **A loop, not copies of the body.** The runtime would run copies side by side, and pack the weights for each.
+//! - **Every window has one length.** A loop can only stack results of one shape, so the last window reaches back
+//!   instead of ending short. What it repeats is cut off a result, or masked out of a sum.
+//! - **Windows are gathered, not sliced.** The shape of a `Gather` follows from those of its operands, so the body has
+//!   exact shapes for anyone who reads the file.
+//! - **The shape of a joined result is hidden.** The runtime hands a buffer on to the next value of the same known shape,
+//!   and holds it all the while in between.
+//! - **Weights stay outside the body.** The runtime keeps a second copy of a subgraph's own weights.
+//! - **A convolution reads its weights through a `Reshape` to the same shape.** It gets the runtime's fast blocked
+//!   layout only if they belong to the graph that it is in, and they do once the runtime has folded the `Reshape`.
+
+use lowtide_core::ir::{DType, Dim, Editor, Graph, Node, NodeId, Tensor, Type, ValueId};
+use lowtide_core::op::{Part, Site};
+use lowtide_core::{Error, Result, bail};
+use lowtide_ops::Chunking;
+use lowtide_passes::builder::{Builder, OPSET_OF_ALLOWZERO};
+
+/// The bytes in which the runtime collects the results of each trip, before it copies them into one.
+///
+/// A region is counted as the loop that it will be, which also holds the start of each total and the total so far.
+pub(super) fn scratch(site: &Site) -> u64 {
+    let node = site.node();
+    let parts =
+        (node.op == lowtide_ops::CHUNKED).then(|| Chunking::of(site).ok()).flatten().map(|(walk, _)| walk.parts);
+    let copies = |index: usize| match &parts {
+        Some(parts) => 2 - u64::from(matches!(parts[index], Part::Along(_))),
+        None => u64::from(node.op == "Loop" && index + 2 >= node.inputs.len()),
+    };
+    let results = node.results().map(|(index, _)| (index, copies(index))).filter(|&(_, copies)| copies > 0);
+    results.filter_map(|(index, copies)| Some(copies * site.output(index)?.bytes_at(site.sizes())?)).sum()
+}
+
+/// Whether a node pools in a way whose windows the specification, ONNX's shape inference and the runtime's kernel do not
+/// all count alike. The exact shapes of a loop would bring that to light, and the model would fail.
+fn has_disputed_shape(site: &Site) -> bool {
+    let [kernel, strides, pads, dilations] =
+        ["kernel_shape", "strides", "pads", "dilations"].map(|name| site.ints(name).unwrap_or_default());
+    let auto_pad = site.text("auto_pad").unwrap_or("NOTSET");
+    let may_start_in_padding = |(axis, &length): (usize, &i64)| {
+        pads.get(kernel.len() + axis).unwrap_or(&0).saturating_add(*strides.get(axis).unwrap_or(&1)) > length
+    };
+    let disputes_last = site.int("ceil_mode").is_some_and(|ceil_mode| ceil_mode != 0)
+        && (auto_pad != "NOTSET" || kernel.iter().enumerate().any(may_start_in_padding));
+    // The kernel pads for a window as if it were not dilated.
+    let disputes_padding = auto_pad.starts_with("SAME") && dilations.iter().any(|&dilation| dilation > 1);
+    site.node().op.ends_with("Pool") && (disputes_last || disputes_padding)
+}
+
+/// Gives the loop that takes the node's place.
+pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
+    let (graph, node) = (edit.graph(), edit.graph().node(id).clone());
+    for graph in graph.with_bodies() {
+        if let Some((pool, _)) = graph.nodes().find(|&(id, _)| has_disputed_shape(&graph.site(id))) {
+            bail!("ONNX Runtime may infer another shape for `{}` than it computes", graph.label(pool));
+        }
+    }
+    let (chunking, region) = Chunking::of(&graph.site(id)).map(|(chunking, region)| (chunking, region.clone()))?;
+    let stem = graph.label(id).to_owned();
+
+    let outer = &mut Builder::new(edit, Some(id), &stem, node.inputs.iter().flatten().copied().collect());
+    let (window, size) = (chunking.longest_window(), chunking.length.minimum(&(chunking.size as i64).into()));
+    let trips = ((&chunking.length - 1) / chunking.size as i64 + 1).maximum(&1.into());
+    let is_even = &trips * &size == chunking.length && window == size;
+    let walk = Walk { chunking, region, window, size, trips, is_even };
+    let (body, captures) = super::trip::body(&walk, outer, &node, &format!("{stem}/trip"))?;
+
+    let (joined, totals) = walk.outputs();
+    // The runtime cannot inline a branch that holds a loop without a condition.
+    let always = outer.constant(Tensor::from_ints(DType::Bool, Vec::new(), [1])?)?;
+    let mut operands = vec![Some(outer.size(&walk.trips)?), Some(always)];
+    for (_, part, ty) in &totals {
+        let start =
+            [(Part::Max, f64::NEG_INFINITY), (Part::Min, f64::INFINITY)].into_iter().find(|(kind, _)| kind == part);
+        let start = outer.constant(Tensor::from_floats(ty.dtype, Vec::new(), [start.map_or(0.0, |start| start.1)])?)?;
+        operands.push(Some(outer.list(&ty.shape).and_then(|shape| outer.op("Expand", [start, shape]))?));
+    }
+    let mut looped = Node::new("Loop", operands);
+    (looped.captures, looped.recomputed) = (captures, node.recomputed);
+    looped.bodies.insert("body".into(), body.into());
+    let name = format!("{stem}/chunks");
+    let results = outer.add(looped, vec![name.as_str(); joined.len() + totals.len()])?;
+    let looped = outer.graph().producer(results[0]).unwrap_or(id);
+
+    let mut renamed = Vec::new();
+    for ((index, part, ty), result) in totals.into_iter().chain(joined).zip(results) {
+        let Some(old) = node.output(index) else { continue };
+        let whole = outer.graph().type_of(old).clone();
+        renamed.push((walk.finish(outer, result, part, &ty, &whole)?, outer.graph().name_of(old).to_owned()));
+        outer.edit.replace_value(old, renamed[renamed.len() - 1].0)?;
+    }
+    edit.remove(id);
+    renamed.into_iter().for_each(|(value, name)| edit.rename(value, &name));
+    remove_unread_constants(edit, &node.captures);
+    Ok(looped)
+}
+
+/// Removes those of `values` that are constants, and that nothing reads now that the body has its own.
+fn remove_unread_constants(edit: &mut Editor, values: &[ValueId]) {
+    let graph = edit.graph();
+    let mut is_read = graph.value_map(false);
+    graph.nodes().flat_map(|(_, node)| node.reads()).for_each(|(_, value)| is_read[value] = true);
+    let unread = values.iter().filter(|&&value| !is_read[value] && !graph.is_output(value));
+    let constants: Vec<_> =
+        unread.filter_map(|&value| graph.producer(value)).filter(|&id| graph.site(id).is_constant()).collect();
+    constants.into_iter().for_each(|id| edit.remove(id));
+}
+
+/// The position, the part and the type in the region of some of its outputs.
+type Outputs = Vec<(usize, Part, Type)>;
+
+pub(super) struct Walk {
+    pub chunking: Chunking,
+    pub region: Graph,
+    /// The units in every window and in every chunk, and the number of chunks.
+    pub window: Dim,
+    pub size: Dim,
+    trips: Dim,
+    /// Whether the windows tile the axis, so that each is its chunk.
+    pub is_even: bool,
+}
+
+impl Walk {
+    /// The outputs that are joined, and those that are totals.
+    pub fn outputs(&self) -> (Outputs, Outputs) {
+        let outputs = self.region.outputs().iter().zip(&self.chunking.parts).enumerate();
+        outputs
+            .map(|(index, (&output, &part))| (index, part, self.region.type_of(output).clone()))
+            .partition(|(_, part, _)| matches!(part, Part::Along(_)))
+    }
+
+    pub fn cut(&self, ty: &Type) -> Result<(usize, Dim)> {
+        self.chunking.cut(ty).ok_or_else(|| Error::new(format!("{ty} is no chunk")))
+    }
+
+    /// Makes an output, of type `whole`, of what the loop gives for it.
+    fn finish(&self, outer: &mut Builder, mut result: ValueId, part: Part, ty: &Type, whole: &Type) -> Result<ValueId> {
+        if part == Part::Mean {
+            let mut float = |dim| {
+                let cast = Node::new("Cast", [outer.size(dim)?]).with_attr("to", onnx_number(whole.dtype)?);
+                outer.value(cast)
+            };
+            let [window, length] = [float(&self.window)?, float(&self.chunking.length)?];
+            return outer.op("Div", [window, length]).and_then(|share| outer.op("Mul", [result, share]));
+        }
+        let Part::Along(axis) = part else { return Ok(result) };
+        // The runtime does not know the number of trips ahead, and so not that this is zero.
+        let zero = outer.op("Size", [result]).and_then(|size| outer.op("Sub", [size, size]))?;
+        if whole.shape[..axis].iter().any(|dim| *dim != 1) {
+            let order = (1..=axis).chain([0]).chain(axis + 1..=whole.rank()).map(|axis| axis as i64);
+            result = outer.value(Node::new("Transpose", [result]).with_attr("perm", order.collect::<Vec<_>>()))?;
+        }
+        let mut padded = whole.shape.to_vec();
+        padded[axis] = &self.trips * &self.size * self.cut(ty)?.1;
+        if outer.graph().opset() < OPSET_OF_ALLOWZERO {
+            // A 0 would stand for the number of trips, so an empty axis is asked for as -1.
+            padded[axis] = &padded[axis] + self.size.minimum(&1.into()) - 1;
+        }
+        let hidden = outer.list(&padded).and_then(|shape| outer.op("Add", [shape, zero]))?;
+        let mut reshape = Node::new("Reshape", [result, hidden]);
+        outer.take_zeros_literally(&mut reshape);
+        result = outer.value(reshape)?;
+        if padded[axis] != whole.shape[axis] {
+            result = outer.prefix(result, axis, &whole.shape[axis])?;
+        }
+        if outer.graph().type_of(result) == whole { Ok(result) } else { outer.reshape(result, &whole.shape) }
+    }
+}
+
+fn onnx_number(dtype: DType) -> Result<i64> {
+    lowtide_ops::dtype_to_onnx(dtype).map(i64::from).ok_or_else(|| Error::new(format!("ONNX has no {dtype}")))
+}

@@ -1,0 +1,198 @@
+//! One trip of the `Loop` that a chunked region becomes. [`loops`](super::loops) says why it has this form.
+
+use lowtide_core::ir::{DType, Dim, Editor, Graph, IdMap, Node, NodeId, Output, Tensor, Type, ValueId};
+use lowtide_core::op::Part;
+use lowtide_core::{Result, ensure};
+use lowtide_passes::builder::Builder;
+
+use super::loops::Walk;
+
+/// The body of the loop that `node` becomes, and the values of `outer` that it captures.
+pub(super) fn body(walk: &Walk, outer: &mut Builder, node: &Node, stem: &str) -> Result<(Graph, Vec<ValueId>)> {
+    let mut body = Graph::new("chunk", outer.graph().opset(), outer.graph().sizes().clone());
+    let mut edit = body.edit();
+    let mut trip = Trip { walk, outer, inner: Builder::new(&mut edit, None, stem, Vec::new()), captures: Vec::new() };
+    trip.build(node)?;
+    let captures = trip.captures;
+    lowtide_passes::remove_dead_nodes(&mut body);
+    body.edit().finish()?;
+    Ok((body, captures))
+}
+
+struct Trip<'a, 'b, 'c, 'd, 'e> {
+    walk: &'a Walk,
+    outer: &'a mut Builder<'b, 'c>,
+    inner: Builder<'d, 'e>,
+    captures: Vec<ValueId>,
+}
+
+impl Trip<'_, '_, '_, '_, '_> {
+    fn build(&mut self, node: &Node) -> Result<()> {
+        let Walk { chunking, region, window, .. } = self.walk;
+        let scalar = |dtype| Type::new(dtype, [0_i64; 0]);
+        let trip = self.inner.edit.add_input("trip", scalar(DType::I64));
+        let goes_on = self.inner.edit.add_input("goes_on", scalar(DType::Bool));
+        let (joined, totals) = self.walk.outputs();
+        let so_far: Vec<_> = totals.iter().map(|(_, _, ty)| self.inner.edit.add_input("so_far", ty.clone())).collect();
+        let (start, offset) = self.position(trip)?;
+
+        let mut values = region.value_map(None);
+        for (&input, &whole) in region.inputs().iter().zip(node.inputs.iter().flatten()) {
+            let ((axis, pace), ty) =
+                (self.walk.cut(region.type_of(input))?, chunking.type_at(region.type_of(input), window));
+            let (whole, indices) = (self.outside(whole), self.indices(start, &pace, &ty.shape[axis])?);
+            values[input] = Some(self.inner.gather(whole, axis, indices)?);
+        }
+        region
+            .captures()
+            .iter()
+            .zip(&node.captures)
+            .for_each(|(&inner, &outer)| values[inner] = Some(self.outside(outer)));
+        let terms = totals.iter().filter(|(_, part, _)| matches!(part, Part::Sum | Part::Mean) && !self.walk.is_even);
+        let summing: Vec<_> = terms.filter_map(|&(index, ..)| region.producer(region.outputs()[index])).collect();
+        for (id, member) in region.nodes() {
+            let mut operands: Vec<_> = member.reads().map(|(_, value)| values[value].unwrap_or(value)).collect();
+            if summing.contains(&id) {
+                ensure!(member.results().count() == 1, "`{}` cannot be summed in uneven chunks", region.label(id));
+                for ((_, value), operand) in member.reads().zip(&mut operands) {
+                    *operand = self.masked(*operand, region.type_of(value), offset)?;
+                }
+            }
+            for operand in operands.iter_mut().skip(1).filter(|_| member.op == "Conv") {
+                let shape = self.inner.graph().type_of(*operand).shape.clone();
+                if self.inner.graph().captures().contains(operand) && shape.iter().all(|dim| dim.fixed().is_some()) {
+                    *operand = self.inner.reshape(*operand, &shape)?;
+                }
+            }
+            copy_node(region, id, &operands, self.inner.edit, &|ty| chunking.type_at(ty, window), &mut values)?;
+        }
+
+        let mut results = vec![self.inner.op("Identity", [goes_on])?];
+        let result = |index: usize| values[region.outputs()[index]].unwrap_or(trip);
+        for ((index, part, _), so_far) in totals.into_iter().zip(so_far) {
+            let op = [(Part::Max, "Max"), (Part::Min, "Min")].into_iter().find(|(kind, _)| *kind == part);
+            results.push(self.inner.op(op.map_or("Add", |op| op.1), [so_far, result(index)])?);
+        }
+        for (index, _, ty) in joined {
+            results.push(self.cropped(result(index), &ty, offset)?);
+        }
+        results.into_iter().for_each(|result| self.inner.edit.add_output(result));
+        Ok(())
+    }
+
+    /// A value of the outer graph: a copy if it is a small constant, and otherwise a capture.
+    fn outside(&mut self, value: ValueId) -> ValueId {
+        let graph = self.outer.graph();
+        let (name, fact) = (graph.name_of(value), graph.fact(value));
+        let data = fact.data().filter(|_| fact.is_small() && graph.producer(value).is_some());
+        let copy = data.and_then(|data| self.inner.constant(data.clone()).ok());
+        copy.unwrap_or_else(|| match self.captures.iter().position(|&other| other == value) {
+            Some(position) => self.inner.graph().captures()[position],
+            None => {
+                self.captures.push(value);
+                self.inner.edit.add_capture(name, fact.clone())
+            }
+        })
+    }
+
+    fn size(&mut self, dim: &Dim) -> Result<ValueId> {
+        match dim.fixed() {
+            Some(_) => self.inner.size(dim),
+            None => self.outer.size(dim).map(|size| self.outside(size)),
+        }
+    }
+
+    fn with(&mut self, op: &str, value: ValueId, dim: impl Into<Dim>) -> Result<ValueId> {
+        let size = self.size(&dim.into())?;
+        self.inner.op(op, [value, size])
+    }
+
+    /// `value` where it is `Less` or `Greater` than `limit`, and otherwise `limit`. `Min` takes integers only from opset 12.
+    fn kept(&mut self, comparison: &str, value: ValueId, limit: Dim) -> Result<ValueId> {
+        let (is_within, limit) = (self.with(comparison, value, &limit)?, self.size(&limit)?);
+        self.inner.op("Where", [is_within, value, limit])
+    }
+
+    /// The unit at which this trip's window starts, and its chunk's offset in that.
+    fn position(&mut self, trip: ValueId) -> Result<(ValueId, ValueId)> {
+        let Walk { chunking, window, .. } = self.walk;
+        let first = self.with("Mul", trip, chunking.size as i64)?;
+        let mut start = first;
+        if chunking.halo[0] > 0 {
+            start = self
+                .with("Sub", first, chunking.halo[0] as i64)
+                .and_then(|start| self.kept("Greater", start, 0.into()))?;
+        }
+        if !self.walk.is_even {
+            start = self.kept("Less", start, &chunking.length - window)?;
+        }
+        Ok((start, self.inner.op("Sub", [first, start])?))
+    }
+
+    /// `count` indices in a row, from the unit `start` on.
+    fn indices(&mut self, start: ValueId, pace: &Dim, count: &Dim) -> Result<ValueId> {
+        let range = match count.fixed() {
+            Some(_) => self.inner.range(count)?,
+            None => self.outer.range(count).map(|range| self.outside(range))?,
+        };
+        let first = if *pace == 1 { start } else { self.with("Mul", start, pace)? };
+        self.inner.op("Add", [range, first])
+    }
+
+    /// The chunk's own stretch of a result, whose type in the region is `ty`. Past the end, the last element repeats.
+    fn cropped(&mut self, result: ValueId, ty: &Type, offset: ValueId) -> Result<ValueId> {
+        if self.walk.is_even {
+            return Ok(result);
+        }
+        let (axis, pace) = self.walk.cut(ty)?;
+        let indices = self.indices(offset, &pace, &(&pace * &self.walk.size))?;
+        let indices = self.kept("Less", indices, &self.walk.chunking.type_at(ty, &self.walk.window).shape[axis] - 1)?;
+        self.inner.gather(result, axis, indices)
+    }
+
+    /// An operand of a sum, whose type in the region is `ty`, with zeros for what an earlier chunk has counted.
+    fn masked(&mut self, operand: ValueId, ty: &Type, offset: ValueId) -> Result<ValueId> {
+        let Some((axis, pace)) = self.walk.chunking.cut(ty) else { return Ok(operand) };
+        let back = self.inner.op("Neg", [offset])?;
+        let places = self.indices(back, &pace, &(&pace * &self.walk.window))?;
+        let column: Vec<Dim> = (axis..ty.rank()).map(|other| if other == axis { -1 } else { 1 }.into()).collect();
+        let is_counted = self.with("Less", places, 0).and_then(|is_counted| self.inner.reshape(is_counted, &column))?;
+        let zero = self.inner.constant(Tensor::from_floats(ty.dtype, Vec::new(), [0.0])?)?;
+        self.inner.op("Where", [is_counted, zero, operand])
+    }
+}
+
+/// Adds a copy of a node, with these operands and with every type changed, in its subgraphs too.
+fn copy_node(
+    from: &Graph,
+    id: NodeId,
+    operands: &[ValueId],
+    edit: &mut Editor,
+    retype: &dyn Fn(&Type) -> Type,
+    values: &mut IdMap<ValueId, Option<ValueId>>,
+) -> Result<()> {
+    let (original, mut node) = (from.node(id), from.node(id).clone());
+    original.reads().zip(operands).for_each(|((slot, _), &operand)| node.set_operand(slot, operand));
+    for (name, old) in &original.bodies {
+        let (mut body, mut inner) = (Graph::new(old.name(), old.opset(), old.sizes().clone()), old.value_map(None));
+        let mut body_edit = body.edit();
+        for &input in old.inputs() {
+            inner[input] = Some(body_edit.add_input(old.name_of(input), retype(old.type_of(input))));
+        }
+        for (&capture, &source) in old.captures().iter().zip(&node.captures) {
+            inner[capture] = Some(body_edit.add_capture(old.name_of(capture), edit.graph().fact(source).clone()));
+        }
+        for (member, node) in old.nodes() {
+            let operands: Vec<_> = node.reads().map(|(_, value)| inner[value].unwrap_or(value)).collect();
+            copy_node(old, member, &operands, &mut body_edit, retype, &mut inner)?;
+        }
+        old.outputs().iter().filter_map(|&output| inner[output]).for_each(|output| body_edit.add_output(output));
+        node.bodies.insert(name.clone(), body.into());
+    }
+    let declare = |output: &Option<ValueId>| -> Output {
+        output.map_or("".into(), |value| (from.name_of(value), retype(from.type_of(value))).into())
+    };
+    let copy = edit.push(node, original.outputs().iter().map(declare))?;
+    original.results().for_each(|(index, value)| values[value] = edit.graph().node(copy).output(index));
+    Ok(())
+}

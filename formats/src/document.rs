@@ -1,0 +1,312 @@
+//! The schema of graph files, which `docs/graph-format.md` describes.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
+use std::path::PathBuf;
+
+use lowtide_core::Error;
+use lowtide_core::ir::{Tensor, Type};
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::attr::{AttrValue, serialize_data};
+use super::text::Segment;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// A graph or subgraph as a file describes it. Nothing in it has been checked.
+#[derive(Default, Deserialize)]
+#[serde(rename = "Graph", deny_unknown_fields)]
+pub struct Document {
+    /// Of the schema.
+    pub version: Option<u32>,
+    /// The graph's name.
+    #[serde(default)]
+    pub name: String,
+    /// The version of the standard ops, unless it is the default.
+    pub opset: Option<u32>,
+    /// The size to plan for, for each named dimension.
+    #[serde(default)]
+    pub dims: Map<u64>,
+    /// Text that is carried along unread.
+    #[serde(default)]
+    pub metadata: Map<String>,
+    /// What the caller gives.
+    #[serde(default)]
+    pub inputs: Vec<InputEntry>,
+    /// What is stored with the graph.
+    #[serde(default)]
+    pub weights: Vec<WeightEntry>,
+    /// The steps, which are sorted if they are out of order.
+    #[serde(default)]
+    pub nodes: Vec<NodeEntry>,
+    /// The names of the values that it returns.
+    pub outputs: Vec<String>,
+    /// Each output that is new state, with the input or weight whose bytes it must end up in.
+    #[serde(default)]
+    pub updates: Map<String>,
+    /// The offsets, if they are decided.
+    pub arena: Option<ArenaEntry>,
+    /// Whether the nodes' types count only where none can be inferred, as [`super::hints`] describes.
+    #[serde(skip)]
+    pub types_are_hints: bool,
+    /// The types that a subgraph's inputs came to when it was last built.
+    #[serde(skip)]
+    pub settled_inputs: RefCell<Vec<Option<Type>>>,
+}
+
+/// An input of a [`Document`].
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "Input", deny_unknown_fields)]
+pub struct InputEntry {
+    /// The value's name.
+    pub name: String,
+    /// Its type.
+    #[serde(rename = "type")]
+    pub ty: TypeText,
+}
+
+/// A weight of a [`Document`].
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename = "Weight", deny_unknown_fields)]
+pub struct WeightEntry {
+    /// The value's name.
+    pub name: String,
+    /// Its type.
+    #[serde(rename = "type")]
+    pub ty: TypeText,
+    /// Whether a caller may give other data.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overridable: bool,
+    /// Elements as the file spells them, or a tensor that is already at hand.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "serialize_data", default)]
+    pub data: Option<AttrValue>,
+    /// The file that holds its data, relative to the graph's folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    /// Where the data starts in that file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub offset: u64,
+    /// Where `file` was found, and the data in it.
+    #[serde(skip)]
+    pub mapped: Option<(PathBuf, Tensor)>,
+}
+
+/// A node of a [`Document`].
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename = "Node", deny_unknown_fields)]
+pub struct NodeEntry {
+    /// The name of its op.
+    pub op: String,
+    /// A label for messages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The names of its operands. An empty one is left out.
+    #[serde(rename = "in", default)]
+    pub inputs: Vec<String>,
+    /// The names of its results, likewise.
+    #[serde(rename = "out", default)]
+    pub outputs: Vec<String>,
+    /// The types of its results, where they are declared.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub types: Option<Vec<TypeText>>,
+    /// Its attributes.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub attrs: Map<AttrValue>,
+    /// Whether it has no effect but its results, where the node says so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pure: Option<bool>,
+    /// What running it costs, where the node says so.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "serialize_cost", default)]
+    pub cost: Option<f64>,
+    /// The bytes that it needs while it runs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub workspace: u64,
+    /// Each result that is a view, with the operand that it is a view of.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub views: Map<String>,
+    /// The operands whose bytes a result may take.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub may_overwrite: Vec<String>,
+    /// How the axes of its operands and results correspond.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub axes: Option<String>,
+    /// Each result that is planned to take an operand's bytes, with that operand.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub overwrites: Map<String>,
+    /// The operands that are planned to be built in place within its result.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub assembles: Vec<String>,
+    /// Whether it repeats an earlier node on purpose.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recomputed: bool,
+    /// Text that is carried along unread.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub metadata: Map<String>,
+    /// The printer writes these itself, on lines of their own.
+    #[serde(default, skip_serializing)]
+    pub bodies: Map<Document>,
+}
+
+/// The offsets of a [`Document`].
+#[derive(Deserialize)]
+#[serde(rename = "Arena", deny_unknown_fields)]
+pub struct ArenaEntry {
+    /// The size of the arena.
+    pub bytes: u64,
+    /// What offsets are multiples of.
+    pub alignment: Option<u64>,
+    /// The sizes that it was planned at, unless they are the document's.
+    pub dims: Option<Map<u64>>,
+    /// The offset of each buffer, by the value that first writes it.
+    #[serde(default)]
+    pub offsets: Map<u64>,
+    /// The offset of each workspace, by its node's first output.
+    #[serde(default)]
+    pub workspaces: Map<u64>,
+}
+
+/// Writes a whole cost without a decimal point.
+pub fn serialize_cost<S: Serializer>(cost: &Option<f64>, serializer: S) -> Result<S::Ok, S::Error> {
+    match *cost {
+        Some(cost) if cost as u64 as f64 == cost && cost < u64::MAX as f64 => serializer.serialize_u64(cost as u64),
+        _ => cost.serialize(serializer),
+    }
+}
+
+/// A type as text. The empty text stands for none.
+#[derive(Clone, Default)]
+pub struct TypeText(pub Option<Type>);
+
+impl Serialize for TypeText {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0.as_ref().map(Type::to_string).unwrap_or_default())
+    }
+}
+
+impl<'de> Deserialize<'de> for TypeText {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        let ty = (!text.is_empty()).then(|| text.parse()).transpose();
+        ty.map(Self).map_err(|error: Error| de::Error::custom(error.within(format!("in the type `{text}`"))))
+    }
+}
+
+/// A map in which a repeated key is an error, where serde's own would let the last one win.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(transparent)]
+pub struct Map<V>(pub BTreeMap<String, V>);
+
+impl<V> Map<V> {
+    /// Whether it has no entry.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn collect<'de, A: MapAccess<'de>>(mut access: A) -> Result<Self, A::Error>
+    where
+        V: Deserialize<'de>,
+    {
+        let mut map = BTreeMap::new();
+        while let Some(key) = access.next_key::<String>()? {
+            if map.contains_key(&key) {
+                return Err(de::Error::custom(format!("the key `{key}` is repeated")));
+            }
+            map.insert(key, access.next_value()?);
+        }
+        Ok(Self(map))
+    }
+}
+
+impl<V> Default for Map<V> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<K: Into<String>, V> FromIterator<(K, V)> for Map<V> {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
+        Self(entries.into_iter().map(|(key, value)| (key.into(), value)).collect())
+    }
+}
+
+impl<'de, V: Deserialize<'de>> Deserialize<'de> for Map<V> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Entries<V>(PhantomData<V>);
+
+        impl<'de, V: Deserialize<'de>> Visitor<'de> for Entries<V> {
+            type Value = Map<V>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a map")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, access: A) -> Result<Map<V>, A::Error> {
+                Map::collect(access)
+            }
+        }
+
+        deserializer.deserialize_map(Entries(PhantomData))
+    }
+}
+
+/// An error, and the way from the top of the document to what caused it.
+pub struct Fault {
+    /// The fields, keys and positions on the way.
+    pub path: Vec<Segment>,
+    /// The cause.
+    pub error: Error,
+}
+
+/// Puts segments in front of a failure's path.
+pub(crate) trait At<T> {
+    fn at(self, path: impl IntoIterator<Item = Segment>) -> Result<T, Fault>;
+}
+
+impl<T, E: Into<Fault>> At<T> for Result<T, E> {
+    fn at(self, path: impl IntoIterator<Item = Segment>) -> Result<T, Fault> {
+        self.map_err(Into::into)
+            .map_err(|Fault { path: rest, error }| Fault { path: path.into_iter().chain(rest).collect(), error })
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self { path: Vec::new(), error }
+    }
+}
+
+/// A path of field names, map keys and list positions. It is built only if it is needed.
+macro_rules! route {
+    ($($segment:expr),+) => { std::iter::once_with(|| [$($crate::text::Segment::from($segment)),+]).flatten() };
+}
+
+pub(crate) use route;
+
+impl Document {
+    /// The error, placed where the value of this name is defined.
+    pub(crate) fn fault_at_value(&self, name: &str, error: Error) -> Fault {
+        Fault { path: self.path_of(name).unwrap_or_default(), error }
+    }
+
+    fn path_of(&self, name: &str) -> Option<Vec<Segment>> {
+        if let Some(index) = self.inputs.iter().position(|input| input.name == name) {
+            return Some(route!["inputs", index, "type"].collect());
+        } else if let Some(index) = self.weights.iter().position(|weight| weight.name == name) {
+            return Some(route!["weights", index, "type"].collect());
+        }
+        self.nodes.iter().enumerate().find_map(|(index, node)| {
+            let own =
+                node.outputs.iter().position(|output| output == name).map(|output| route!["out", output].collect());
+            let inner = |(key, body): (&String, &Self)| {
+                Some(route!["bodies", key.as_str()].chain(body.path_of(name)?).collect())
+            };
+            let rest: Vec<_> = own.or_else(|| node.bodies.0.iter().find_map(inner))?;
+            Some(route!["nodes", index].chain(rest).collect())
+        })
+    }
+}

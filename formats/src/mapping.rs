@@ -1,0 +1,126 @@
+//! Files mapped into memory, and ways to pass over them that leave little resident.
+//!
+//! Touching one byte may bring in the 2 MiB around it, so even the headers between a model's weights would add up.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use bytes::{Buf, Bytes};
+use lowtide_core::units::format_bytes;
+use memmap2::Mmap;
+
+/// How far a pass over a map gets before it gives the pages back.
+const STRIDE: usize = 8 << 20;
+/// Fields up to this size are copied out, since shape inference may come back for them.
+const MAX_COPIED: usize = 4096;
+
+static MAPS: Mutex<Vec<Weak<Mmap>>> = Mutex::new(Vec::new());
+
+struct Owner(Arc<Mmap>);
+
+impl AsRef<[u8]> for Owner {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// A file's bytes, which are read only where they are touched.
+#[allow(unsafe_code)]
+pub(crate) fn map(path: &Path, limit: u64) -> io::Result<Bytes> {
+    let file = File::open(path)?;
+    require_within(file.metadata()?.len(), limit)?;
+    // SAFETY: the map is never written, and lowtide replaces files by renaming. As with any program that maps its
+    // input, no other may change the file meanwhile.
+    match unsafe { Mmap::map(&file) } {
+        Ok(map) if !map.is_empty() => {
+            let (map, mut maps) = (Arc::new(map), MAPS.lock().unwrap_or_else(PoisonError::into_inner));
+            maps.retain(|map| map.strong_count() > 0);
+            maps.push(Arc::downgrade(&map));
+            Ok(Bytes::from_owner(Owner(map)))
+        }
+        _ => read(file, limit),
+    }
+}
+
+/// The bytes of a stream, which may never end.
+pub(crate) fn read(stream: impl Read, limit: u64) -> io::Result<Bytes> {
+    let mut bytes = Vec::new();
+    let length = stream.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
+    require_within(length as u64, limit).map(|()| bytes.into())
+}
+
+fn require_within(length: u64, limit: u64) -> io::Result<()> {
+    match length <= limit {
+        true => Ok(()),
+        false => Err(io::Error::other(format!("it is larger than the limit of {}", format_bytes(limit)))),
+    }
+}
+
+/// Gives back the pages of the map that these bytes lie in, if they lie in one.
+#[cfg(unix)]
+#[allow(unsafe_code)]
+fn release(bytes: &[u8]) {
+    let maps = MAPS.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(map) = maps.iter().filter_map(Weak::upgrade).find(|map| map.as_ptr_range().contains(&bytes.as_ptr())) {
+        // SAFETY: a shared, read-only map gets the same bytes from its file again when it is next touched.
+        _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+    }
+}
+
+#[cfg(not(unix))]
+fn release(_: &[u8]) {}
+
+/// Writes bytes that may lie in a map.
+pub(crate) fn write_mapped(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
+    bytes.chunks(STRIDE).try_for_each(|chunk| {
+        out.write_all(chunk)?;
+        if chunk.len() > MAX_COPIED {
+            release(chunk);
+        }
+        Ok(())
+    })
+}
+
+/// Bytes for a decoder, which keeps the large fields as slices and need not touch them.
+pub struct Skimmed {
+    rest: Bytes,
+    skipped: usize,
+}
+
+impl Skimmed {
+    /// Starts at the first of these bytes.
+    pub fn new(bytes: &Bytes) -> Self {
+        Self { rest: bytes.clone(), skipped: 0 }
+    }
+
+    fn will_pass(&mut self, length: usize) {
+        self.skipped += length;
+        if self.skipped >= STRIDE {
+            self.skipped = 0;
+            release(&self.rest);
+        }
+    }
+}
+
+impl Buf for Skimmed {
+    fn remaining(&self) -> usize {
+        self.rest.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.rest
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.will_pass(count);
+        self.rest.advance(count);
+    }
+
+    fn copy_to_bytes(&mut self, length: usize) -> Bytes {
+        self.will_pass(length);
+        let field = self.rest.split_to(length);
+        if length <= MAX_COPIED { Bytes::copy_from_slice(&field) } else { field }
+    }
+}
