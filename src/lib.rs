@@ -32,7 +32,7 @@ pub use api::{analysis, check, format, ir, op, pass, pool, prelude, profile, run
 pub use cli::main;
 pub use job::optimize;
 pub use lowtide_core::{
-    Budget, Effort, Error, Goal, Result, Settings, Target, Watcher, Work, bail, ensure, register_analysis,
+    Budget, Effort, Error, Goal, Result, Settings, Target, Watcher, Work, bail, define_id, ensure, register_analysis,
     register_format, register_op, register_pass, register_target,
 };
 pub use lowtide_formats::{Format, GraphFile, to_text, write_graph};

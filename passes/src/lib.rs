@@ -13,7 +13,7 @@ mod in_place;
 mod levels;
 mod place;
 mod rewrite;
-mod steps;
+mod schedule;
 
 // Tests plan for its target, too.
 pub use dce::remove_dead_nodes;

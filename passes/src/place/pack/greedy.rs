@@ -1,40 +1,36 @@
 //! Packs everything without looking back, in near-linear time.
 //!
-//! The items placed so far form a skyline. A *valley* is a flat stretch of it with higher ground on
-//! both sides. The most urgent item that fits between the walls goes on the valley's floor; when
-//! none does, the valley is filled up to its lower wall. When a pin is in an item's way, the
-//! skyline rises over the pin instead. Items that end too high are more urgent the next time.
+//! The items placed so far form a *skyline*. A *valley* is a flat stretch of it with higher *walls* on both sides. The
+//! most urgent item that fits between the walls goes on the valley's floor; when none does, the valley is filled up to
+//! its lower wall. When a pin is in an item's way, the skyline rises over the pin instead. Items that end too high are
+//! more urgent in the next pass.
 
 use lowtide_core::Work;
 
-use super::advice::Advice;
+use super::charge;
+use super::history::FailureHistory;
 use super::pins::Rectangle;
-use super::problem::{Problem, Solution};
-use super::solve::Strategy;
-use super::waiting::Waiting;
+use super::portfolio::{Improver, Incumbent};
+use super::problem::{ItemOffsets, PackProblem, Sections};
+use super::waiting::WaitingItems;
 
-/// The most that sticking out of a packing adds to the priority of an item.
+/// The most that ending above the target adds to the priority of an item.
 const PROMOTION: f32 = 0.3;
-
-/// A flat stretch of the skyline, which reaches to the start of the next.
-#[derive(Clone, Copy)]
-struct Stretch {
-    start: usize,
-    floor: u64,
-}
+/// The height of the walls at both ends of time.
+const OUTER_WALL: u64 = u64::MAX;
 
 pub struct Greedy<'a> {
-    problem: &'a Problem,
-    waiting: Waiting<'a>,
-    advice: Advice,
+    problem: &'a PackProblem,
+    waiting: WaitingItems<'a>,
+    history: FailureHistory,
 }
 
-impl Strategy for Greedy<'_> {
-    fn improve(&mut self, best: &mut Solution, goal: u64, work: &mut Work) -> bool {
+impl Improver for Greedy<'_> {
+    fn improve(&mut self, best: &mut Incumbent, target: u64, work: &mut Work) -> bool {
         let offsets = self.pack(work);
-        for (index, item) in self.problem.items.iter().enumerate() {
-            if offsets[index] + item.size > goal {
-                self.advice.promote(index, PROMOTION);
+        for (id, item) in self.problem.items.iter() {
+            if offsets[id] + item.size > target {
+                self.history.promote(id, PROMOTION);
             }
         }
         best.offer(self.problem, offsets)
@@ -42,52 +38,106 @@ impl Strategy for Greedy<'_> {
 }
 
 impl<'a> Greedy<'a> {
-    pub fn new(problem: &'a Problem) -> Self {
-        Self { problem, waiting: Waiting::new(&problem.items), advice: Advice::new(problem, 0) }
+    pub fn new(problem: &'a PackProblem) -> Self {
+        Self { problem, waiting: WaitingItems::new(&problem.items), history: FailureHistory::new(problem, 0) }
     }
 
-    /// Returns an offset for each item. It finishes even if the work runs out.
-    fn pack(&mut self, work: &mut Work) -> Vec<u64> {
-        let Problem { items, pins, .. } = self.problem;
-        let mut offsets: Vec<u64> = items.iter().map(|item| item.offset_above(0)).collect();
-        self.waiting.refill(&self.advice.priorities);
-        // The skyline is two stacks that meet at the stretch in hand, and `left` only descends.
-        let mut left = Vec::<Stretch>::new();
-        let mut right = vec![Stretch { start: self.problem.sections, floor: u64::MAX }, Stretch { start: 0, floor: 0 }];
+    /// One pass. It finishes even if the work runs out.
+    fn pack(&mut self, work: &mut Work) -> ItemOffsets {
+        let PackProblem { items, pins, section_count, .. } = self.problem;
+        let mut offsets: ItemOffsets = items.values().map(|item| item.pin.unwrap_or(0)).collect();
+        let mut ledges = Ledges::flat(*section_count);
+        self.waiting.refill(&self.history.priorities);
         while !self.waiting.is_empty() {
-            let [.., next, here] = right[..] else { unreachable!("the last stretch is never passed") };
-            let left_wall = left.last().map_or(u64::MAX, |stretch| stretch.floor);
-            if left_wall <= here.floor {
-                if left_wall == here.floor {
-                    right.pop();
-                }
-                right.extend(left.pop());
+            let valley = ledges.take_first_valley();
+            let Some(id) = self.waiting.most_urgent_within(&valley.span) else {
+                ledges.put_back(&valley, &valley.span, valley.lower_wall);
                 continue;
-            }
-            right.pop();
-            if next.floor == here.floor {
-                right.pop();
-                right.push(here);
-            } else if next.floor < here.floor {
-                left.push(here);
-            } else if let Some(index) = self.waiting.most_urgent_within(here.start..next.start) {
-                let item = &items[index];
-                let offset = item.offset_above(here.floor);
-                let area = Rectangle { span: item.span(), bytes: offset..offset + item.padded };
-                let Rectangle { span, bytes } = pins.lowest_in(area.clone()).cloned().unwrap_or_else(|| {
-                    offsets[index] = offset;
-                    self.waiting.remove(index);
-                    area
-                });
-                right.extend((span.end < next.start).then_some(Stretch { start: span.end, ..here }));
-                right.push(Stretch { start: span.start.max(here.start), floor: bytes.end });
-                right.extend((here.start < span.start).then_some(here));
-                work.spend(100 + pins.cost());
+            };
+            let item = &items[id];
+            let offset = item.offset_above(valley.floor);
+            let area = Rectangle { span: item.span(), bytes: offset..offset + item.padded };
+            if let Some(pin) = pins.lowest_in(&area) {
+                ledges.put_back(&valley, &pin.span, pin.bytes.end);
             } else {
-                right.push(Stretch { floor: left_wall.min(next.floor), ..here });
+                offsets[id] = offset;
+                self.waiting.remove(id);
+                ledges.put_back(&valley, &area.span, area.bytes.end);
+            }
+            work.spend(charge::raise_valley(pins));
+        }
+        work.spend(charge::use_waiting_tree(items.len(), self.waiting.visited_nodes));
+        offsets
+    }
+}
+
+/// A flat stretch of the skyline, which reaches to the start of the next.
+#[derive(Clone, Copy)]
+struct Ledge {
+    start: usize,
+    floor: u64,
+}
+
+struct Valley {
+    span: Sections,
+    floor: u64,
+    lower_wall: u64,
+}
+
+/// The skyline, as two stacks whose tops meet at a cursor.
+struct Ledges {
+    /// The ledges before the cursor. They only descend, so there is no valley among them.
+    left: Vec<Ledge>,
+    /// The others. At the bottom is the wall at the end of time.
+    right: Vec<Ledge>,
+}
+
+impl Ledges {
+    fn flat(section_count: usize) -> Self {
+        let wall = Ledge { start: section_count, floor: OUTER_WALL };
+        Self { left: Vec::new(), right: vec![wall, Ledge { start: 0, floor: 0 }] }
+    }
+
+    /// Moves the cursor to the earliest valley, joining ledges of equal height on the way, and takes it out.
+    fn take_first_valley(&mut self) -> Valley {
+        let mut here = self.pop_right();
+        // Raising a valley may have made one of the ledge before it.
+        while let Some(previous) = self.left.pop_if(|previous| previous.floor <= here.floor) {
+            if previous.floor < here.floor {
+                self.right.push(here);
+            }
+            here = previous;
+        }
+        loop {
+            let next = self.pop_right();
+            if next.floor > here.floor {
+                self.right.push(next);
+                let left_wall = self.left.last().map_or(OUTER_WALL, |ledge| ledge.floor);
+                return Valley {
+                    span: here.start..next.start,
+                    floor: here.floor,
+                    lower_wall: left_wall.min(next.floor),
+                };
+            }
+            if next.floor < here.floor {
+                self.left.push(here);
+                here = next;
             }
         }
-        work.spend(20 * items.len() as u64 + 8 * self.waiting.visits);
-        offsets
+    }
+
+    fn pop_right(&mut self) -> Ledge {
+        self.right.pop().expect("the cursor never passes the wall at the end of time")
+    }
+
+    /// Puts back the valley just taken, with the part of it that is in `raised` at the height `level`.
+    fn put_back(&mut self, valley: &Valley, raised: &Sections, level: u64) {
+        if raised.end < valley.span.end {
+            self.right.push(Ledge { start: raised.end, floor: valley.floor });
+        }
+        self.right.push(Ledge { start: raised.start.max(valley.span.start), floor: level });
+        if valley.span.start < raised.start {
+            self.right.push(Ledge { start: valley.span.start, floor: valley.floor });
+        }
     }
 }

@@ -1,10 +1,11 @@
 //! Finds the lowest pinned item in a rectangle of time and bytes.
 //!
-//! The pins are sorted by offset and cut into √n runs, most of which a query skips by their outlines.
+//! The pins are sorted by offset and cut into √n groups, most of which a query skips by their bounding boxes.
 
 use std::ops::Range;
 
 use super::problem::{Item, Sections};
+use super::ranges::{hull, overlap};
 
 /// Some bytes during some sections.
 #[derive(Clone)]
@@ -18,43 +19,44 @@ impl Rectangle {
         overlap(&self.bytes, &other.bytes) && overlap(&self.span, &other.span)
     }
 
-    fn outline(self, other: Self) -> Self {
+    fn bounding_box(self, other: &Self) -> Self {
         Self { span: hull(&self.span, &other.span), bytes: hull(&self.bytes, &other.bytes) }
     }
 }
 
-pub struct Pins {
+struct PinGroup {
+    bounding_box: Rectangle,
     pins: Vec<Rectangle>,
-    run_length: usize,
-    outlines: Vec<Rectangle>,
+}
+
+pub struct Pins {
+    groups: Vec<PinGroup>,
 }
 
 impl Pins {
-    pub fn new(items: &[Item]) -> Self {
-        let rectangle =
-            |item: &Item| item.pinned.map(|at| Rectangle { span: item.span(), bytes: at..at + item.padded });
-        let mut pins: Vec<_> = items.iter().filter_map(rectangle).collect();
+    pub fn new<'a>(items: impl Iterator<Item = &'a Item>) -> Self {
+        let mut pins = Vec::new();
+        for item in items {
+            if let Some(offset) = item.pin {
+                pins.push(Rectangle { span: item.span(), bytes: offset..offset + item.padded });
+            }
+        }
         pins.sort_by_key(|pin| pin.bytes.start);
-        let run_length = pins.len().isqrt().max(1);
-        let outlines = pins.chunks(run_length).filter_map(|run| run.iter().cloned().reduce(Rectangle::outline));
-        Self { outlines: outlines.collect(), pins, run_length }
+
+        let mut groups = Vec::new();
+        for group in pins.chunks(pins.len().isqrt().max(1)) {
+            let bounding_box = group.iter().fold(group[0].clone(), Rectangle::bounding_box);
+            groups.push(PinGroup { bounding_box, pins: group.to_vec() });
+        }
+        Self { groups }
     }
 
-    pub fn lowest_in(&self, area: Rectangle) -> Option<&Rectangle> {
-        let runs = self.pins.chunks(self.run_length).zip(&self.outlines);
-        runs.filter(|(_, outline)| outline.meets(&area)).flat_map(|(run, _)| run).find(|pin| pin.meets(&area))
+    pub fn lowest_in(&self, area: &Rectangle) -> Option<&Rectangle> {
+        let mut near_groups = self.groups.iter().filter(|group| group.bounding_box.meets(area));
+        near_groups.find_map(|group| group.pins.iter().find(|pin| pin.meets(area)))
     }
 
-    /// The work of a query.
-    pub fn cost(&self) -> u64 {
-        6 * self.outlines.len() as u64
+    pub fn group_count(&self) -> usize {
+        self.groups.len()
     }
-}
-
-pub fn overlap<T: Ord>(a: &Range<T>, b: &Range<T>) -> bool {
-    a.start < b.end && b.start < a.end
-}
-
-pub fn hull<T: Ord + Copy>(a: &Range<T>, b: &Range<T>) -> Range<T> {
-    a.start.min(b.start)..a.end.max(b.end)
 }

@@ -4,7 +4,7 @@ use super::*;
 
 fn collide(a: &Block, a_at: u64, b: &Block, b_at: u64) -> bool {
     let meet = |a: Range<u64>, b: Range<u64>| a.start.max(b.start) < a.end.min(b.end);
-    meet(a.lifetime.clone(), b.lifetime.clone()) && meet(a_at..a_at + a.size, b_at..b_at + b.size)
+    meet(a.live_range.clone(), b.live_range.clone()) && meet(a_at..a_at + a.size, b_at..b_at + b.size)
 }
 
 /// Packs, and checks all that a packing promises except the truth of its bound.
@@ -13,7 +13,7 @@ fn checked(blocks: &[Block], capacity: Option<u64>, work: u64) -> Packing {
     let placed: Vec<_> = blocks.iter().zip(packing.offsets.iter().copied()).collect();
     assert_eq!(packing.offsets.len(), blocks.len());
     for (index, &(block, at)) in placed.iter().enumerate() {
-        assert!(at.is_multiple_of(block.alignment) && block.pinned.is_none_or(|pin| pin == at), "{blocks:?}");
+        assert!(at.is_multiple_of(block.alignment) && block.pin.is_none_or(|pin| pin == at), "{blocks:?}");
         assert!(placed[..index].iter().all(|&(other, other_at)| !collide(block, at, other, other_at)), "{blocks:?}");
     }
     assert_eq!(packing.height, placed.iter().map(|(block, at)| at + block.size).max().unwrap_or(0));
@@ -32,9 +32,9 @@ fn random_blocks(seed: u64, count: usize, steps: u32) -> Vec<Block> {
         let (start, alignment) = (below(steps), alignments[below(alignments.len() as u32) as usize]);
         let mut block = Block::new(start..start + below(steps), below(8), alignment);
         let pin = alignment * below(6);
-        let is_free = blocks.iter().all(|other| other.pinned.is_none_or(|at| !collide(&block, pin, other, at)));
+        let is_free = blocks.iter().all(|other| other.pin.is_none_or(|at| !collide(&block, pin, other, at)));
         if with_pins && is_free && below(4) == 0 {
-            block.pinned = Some(pin);
+            block.pin = Some(pin);
         } else if below(8) == 0 && blocks.len() + 1 < count {
             blocks.push(block.clone());
         }
@@ -65,7 +65,7 @@ fn fits_by_brute_force(blocks: &[Block], height: u64, offsets: &mut Vec<u64>) ->
     let Some(block) = blocks.get(offsets.len()) else { return true };
     (0..=height).step_by(block.alignment as usize).any(|at| {
         let allowed = at + block.size <= height
-            && block.pinned.map_or(at == 0 || block.takes_room(), |pin| pin == at)
+            && block.pin.map_or(at == 0 || block.takes_room(), |pin| pin == at)
             && blocks.iter().zip(&*offsets).all(|(other, &other_at)| !collide(block, at, other, other_at));
         offsets.push(at);
         let fits = allowed && fits_by_brute_force(blocks, height, offsets);
@@ -79,7 +79,7 @@ fn tiny_instances_are_solved_and_proved() {
     for seed in 0..3000 {
         let mut blocks = random_blocks(seed, seed as usize % 8, 5);
         // Brute force is quickest with the least movable blocks first.
-        blocks.sort_by_key(|block| (block.pinned.is_none(), u64::MAX - block.size));
+        blocks.sort_by_key(|block| (block.pin.is_none(), u64::MAX - block.size));
         let Packing { height, lower_bound, .. } = checked(&blocks, None, u64::MAX);
         assert_eq!(lower_bound, height, "{blocks:?}");
         assert!(checked(&blocks, Some(height), u64::MAX).height <= height, "{blocks:?}");
@@ -114,8 +114,8 @@ fn long_instances_are_sound_with_any_work() {
             let blocks = random_blocks(seed, 80, 40).into_iter();
             // Stretches overlap in time, so the pins of neighbours could collide.
             blocks.map(move |block| Block {
-                lifetime: shift(block.lifetime),
-                pinned: block.pinned.filter(|_| index.is_multiple_of(2)),
+                live_range: shift(block.live_range),
+                pin: block.pin.filter(|_| index.is_multiple_of(2)),
                 ..block
             })
         };
@@ -128,7 +128,7 @@ fn long_instances_are_sound_with_any_work() {
 fn many_jigsaws_in_a_row_are_put_together() {
     let shifted = |seed: u64| {
         let shift = move |Range { start, end }| start + 1000 * seed..end + 1000 * seed;
-        jigsaw(seed, 80, 1 << 16).into_iter().map(move |block| Block { lifetime: shift(block.lifetime), ..block })
+        jigsaw(seed, 80, 1 << 16).into_iter().map(move |block| Block { live_range: shift(block.live_range), ..block })
     };
     let blocks: Vec<_> = (0..40).flat_map(shifted).chain([Block::new(0..40_000, 1, 1)]).collect();
     assert_eq!(checked(&blocks, None, 1_000_000_000).height, (1 << 16) + 1);
@@ -164,8 +164,8 @@ fn the_top_block_is_not_padded() {
 fn large_instances_need_no_work() {
     let count = 30_000;
     let shapes: [fn(u64) -> Range<u64>; 3] = [|i| i..i + 2, |i| i..1_000_000 - i, |i| 0..i + 1];
-    for lifetime in shapes {
-        let blocks: Vec<_> = (0..count).map(|i| Block::new(lifetime(i), 64, 64)).collect();
+    for live_range in shapes {
+        let blocks: Vec<_> = (0..count).map(|i| Block::new(live_range(i), 64, 64)).collect();
         let packing = pack(&blocks, None, &mut Work::new(0)).unwrap();
         assert_eq!(packing.height, packing.lower_bound);
     }
@@ -173,7 +173,7 @@ fn large_instances_need_no_work() {
 
 #[test]
 fn impossible_pins_are_named() {
-    let pinned = |lifetime, at| Block { pinned: Some(at), ..Block::new(lifetime, 8, 4) };
+    let pinned = |live_range, at| Block { pin: Some(at), ..Block::new(live_range, 8, 4) };
     let error = |blocks: &[Block]| pack(blocks, None, &mut Work::new(0)).err();
     assert_eq!(error(&[pinned(0..2, 1 << 62)]), Some(PackError::TooLarge));
     assert_eq!(error(&[pinned(0..2, 0), pinned(0..2, 10)]), Some(PackError::Misaligned(1)));

@@ -1,103 +1,152 @@
 //! Finds the most urgent item within a range of sections, among those that wait to be placed.
 //!
-//! A lifetime is a point `(start, end)`, and those within a range fill a quadrant. The points are
-//! the leaves of a k-d tree whose nodes know their most urgent item. A query stops descending where
-//! that item qualifies, cannot beat the best so far, or the quadrant misses the node: it visits
-//! about log n nodes on the lifetimes of real programs, and √n at worst.
+//! An item is a point `(start, end)`, and those within a range fill a quadrant. The points are the leaves of a k-d tree
+//! whose nodes know their most urgent item. A query stops descending where that item qualifies, cannot beat the best so
+//! far, or the quadrant misses the node. It visits about log n nodes on the live ranges of real programs, and √n at worst.
 
-use std::ops::Range;
+use lowtide_core::ir::{Id, IdMap};
 
-use super::problem::Item;
+use super::problem::{Item, ItemId, Sections};
 
-/// An item's priority in the high half and its index in the low half. Zero stands for no item.
-type Key = u64;
+const ROOT: usize = 1;
+
+/// An item and its priority, packed so that the more urgent compares greater.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Urgency(u64);
+
+impl Urgency {
+    const NO_ITEM: Self = Self(0);
+
+    /// The priority must be positive. The bits of such floats order as they do.
+    fn new(item: ItemId, priority: f32) -> Self {
+        Self(u64::from(priority.to_bits()) << 32 | item.index() as u64)
+    }
+
+    fn item(self) -> ItemId {
+        ItemId::from_index(self.0 as u32 as usize)
+    }
+}
 
 #[derive(Clone, Copy)]
-struct Node {
-    best: Key,
+struct Subtree {
+    /// Of the items in it that are waiting.
+    most_urgent: Urgency,
+    /// Of all the items in it.
     latest_start: u32,
     earliest_end: u32,
 }
 
-pub struct Waiting<'a> {
-    items: &'a [Item],
-    /// The root is node 1, and the children of node `n` are `2n` and `2n + 1`.
-    nodes: Vec<Node>,
-    leaf_of: Vec<usize>,
-    stack: Vec<usize>,
-    /// How many nodes the queries have visited since the last refill.
-    pub visits: u64,
+impl Subtree {
+    const EMPTY: Self = Self { most_urgent: Urgency::NO_ITEM, latest_start: 0, earliest_end: u32::MAX };
+
+    fn may_have_item_within(&self, sections: &Sections) -> bool {
+        self.latest_start as usize >= sections.start && self.earliest_end as usize <= sections.end
+    }
 }
 
-impl<'a> Waiting<'a> {
-    pub fn new(items: &'a [Item]) -> Self {
-        let leaves = items.len().next_power_of_two();
-        let mut points: Vec<_> =
-            items.iter().zip(0u32..).map(|(item, i)| (item.start as u32, item.end as u32, i)).collect();
-        for level in 0..leaves.ilog2() {
-            let half = leaves >> (level + 1);
-            for cell in points.chunks_mut(2 * half).filter(|cell| cell.len() > half) {
-                cell.select_nth_unstable_by_key(half, |&(start, end, i)| (if level % 2 == 0 { start } else { end }, i));
-            }
+pub struct WaitingItems<'a> {
+    items: &'a IdMap<ItemId, Item>,
+    /// The children of node `n` are `2n` and `2n + 1`, and the second half are the leaves.
+    nodes: Vec<Subtree>,
+    leaf_of: IdMap<ItemId, usize>,
+    /// A query's nodes to visit. It is a field only so that its memory is used again.
+    stack: Vec<usize>,
+    /// How many nodes the queries have visited since the last refill.
+    pub visited_nodes: u64,
+}
+
+impl<'a> WaitingItems<'a> {
+    /// At first no item waits.
+    pub fn new(items: &'a IdMap<ItemId, Item>) -> Self {
+        let first_leaf = items.len().next_power_of_two();
+        let mut nodes = vec![Subtree::EMPTY; 2 * first_leaf];
+        let mut leaf_of = items.with_all(0);
+        for (leaf, point) in (first_leaf..).zip(in_order_of_leaves(items)) {
+            nodes[leaf].latest_start = point.start;
+            nodes[leaf].earliest_end = point.end;
+            leaf_of[point.item] = leaf;
         }
-        let mut nodes = vec![Node { best: 0, latest_start: 0, earliest_end: u32::MAX }; 2 * leaves];
-        let mut leaf_of = vec![0; items.len()];
-        for (leaf, (start, end, index)) in (leaves..).zip(points) {
-            nodes[leaf] = Node { best: 0, latest_start: start, earliest_end: end };
-            leaf_of[index as usize] = leaf;
-        }
-        for node in (1..leaves).rev() {
+        for node in (ROOT..first_leaf).rev() {
             nodes[node].latest_start = nodes[2 * node].latest_start.max(nodes[2 * node + 1].latest_start);
             nodes[node].earliest_end = nodes[2 * node].earliest_end.min(nodes[2 * node + 1].earliest_end);
         }
-        Self { items, nodes, leaf_of, stack: Vec::new(), visits: 0 }
+        Self { items, nodes, leaf_of, stack: Vec::new(), visited_nodes: 0 }
     }
 
-    /// Makes every item wait, except the pinned ones. Priorities must be positive.
-    pub fn refill(&mut self, priorities: &[f32]) {
-        for (index, _) in self.items.iter().enumerate().filter(|(_, item)| item.pinned.is_none()) {
-            self.nodes[self.leaf_of[index]].best = u64::from(priorities[index].to_bits()) << 32 | index as u64;
+    /// Makes every item wait, except the pinned ones.
+    pub fn refill(&mut self, priorities: &IdMap<ItemId, f32>) {
+        for (id, item) in self.items.iter() {
+            if item.pin.is_none() {
+                self.nodes[self.leaf_of[id]].most_urgent = Urgency::new(id, priorities[id]);
+            }
         }
-        (1..self.nodes.len() / 2).rev().for_each(|node| self.update(node));
-        self.visits = 0;
+        let first_leaf = self.nodes.len() / 2;
+        for node in (ROOT..first_leaf).rev() {
+            self.update(node);
+        }
+        self.visited_nodes = 0;
     }
 
     pub fn is_empty(&self) -> bool {
-        self.nodes[1].best == 0
+        self.nodes[ROOT].most_urgent == Urgency::NO_ITEM
     }
 
-    /// The most urgent item that lies within `sections`.
-    pub fn most_urgent_within(&mut self, sections: Range<usize>) -> Option<usize> {
-        let index_of = |key: Key| key as u32 as usize;
-        let mut found = 0;
-        self.stack.push(1);
+    pub fn most_urgent_within(&mut self, sections: &Sections) -> Option<ItemId> {
+        let mut found = Urgency::NO_ITEM;
+        self.stack.push(ROOT);
         while let Some(node) = self.stack.pop() {
-            self.visits += 1;
-            let Node { best, latest_start, earliest_end } = self.nodes[node];
-            if best <= found || (latest_start as usize) < sections.start || earliest_end as usize > sections.end {
+            self.visited_nodes += 1;
+            let subtree = self.nodes[node];
+            if subtree.most_urgent <= found || !subtree.may_have_item_within(sections) {
                 continue;
             }
-            let item = &self.items[index_of(best)];
-            if sections.start <= item.start && item.end <= sections.end {
-                found = best;
-            } else {
-                let better = 2 * node + usize::from(self.nodes[2 * node].best != best);
-                self.stack.extend([better ^ 1, better]);
+            if self.items[subtree.most_urgent.item()].lies_within(sections) {
+                found = subtree.most_urgent;
+                continue;
             }
+            // The child with the more urgent item goes on top, to be visited first.
+            let is_on_the_right = self.nodes[2 * node].most_urgent != subtree.most_urgent;
+            let child = 2 * node + usize::from(is_on_the_right);
+            let sibling = child ^ 1;
+            self.stack.extend([sibling, child]);
         }
-        (found != 0).then(|| index_of(found))
+        (found != Urgency::NO_ITEM).then(|| found.item())
     }
 
-    pub fn remove(&mut self, item: usize) {
+    pub fn remove(&mut self, item: ItemId) {
         let mut node = self.leaf_of[item];
-        let key = std::mem::take(&mut self.nodes[node].best);
-        while self.nodes[node / 2].best == key {
+        let removed = self.nodes[node].most_urgent;
+        self.nodes[node].most_urgent = Urgency::NO_ITEM;
+        while node > ROOT && self.nodes[node / 2].most_urgent == removed {
             node /= 2;
             self.update(node);
         }
     }
 
     fn update(&mut self, node: usize) {
-        self.nodes[node].best = self.nodes[2 * node].best.max(self.nodes[2 * node + 1].best);
+        self.nodes[node].most_urgent = self.nodes[2 * node].most_urgent.max(self.nodes[2 * node + 1].most_urgent);
     }
+}
+
+struct ItemPoint {
+    start: u32,
+    end: u32,
+    item: ItemId,
+}
+
+/// Each level of the tree splits the points of its nodes between their children, by start and by end in turn.
+fn in_order_of_leaves(items: &IdMap<ItemId, Item>) -> Vec<ItemPoint> {
+    let point = |(id, item): (ItemId, &Item)| ItemPoint { start: item.start as u32, end: item.end as u32, item: id };
+    let mut points: Vec<_> = items.iter().map(point).collect();
+    let leaves = points.len().next_power_of_two();
+    for level in 0..leaves.ilog2() {
+        let coordinate = |point: &ItemPoint| if level % 2 == 0 { point.start } else { point.end };
+        let leaves_per_child = leaves >> (level + 1);
+        for of_node in points.chunks_mut(2 * leaves_per_child) {
+            if of_node.len() > leaves_per_child {
+                of_node.select_nth_unstable_by_key(leaves_per_child, |point| (coordinate(point), point.item));
+            }
+        }
+    }
+    points
 }

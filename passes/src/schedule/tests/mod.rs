@@ -1,0 +1,3 @@
+mod model;
+mod random_graph;
+mod searches;
