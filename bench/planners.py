@@ -1,4 +1,4 @@
-"""Reruns every benchmark of the planners, one process at a time, and prints the tables of docs/planners.md."""
+"""Reruns every benchmark of the planners, one process at a time, and prints the tables of planners.md."""
 
 import json
 import statistics

@@ -23,11 +23,7 @@ pub mod ir {
     //! # Ok::<(), lowtide::Error>(())
     //! ```
 
-    pub use lowtide_core::ir::{
-        Arena, Attr, Attrs, BufferId, Claims, DType, Dim, Editor, Fact, FileRange, Footprint, Graph, Id, IdMap, Known,
-        Layer, Layout, Metadata, Node, NodeId, Operation, Origin, Output, Share, Sizes, Tensor, Type, ValueId, Weight,
-        Window,
-    };
+    pub use lowtide_core::ir::*;
 }
 
 pub mod analysis {
@@ -49,9 +45,7 @@ pub mod analysis {
     //! # Ok::<(), lowtide::Error>(())
     //! ```
 
-    pub use lowtide_core::analysis::{
-        Aliasing, Analyses, Analysis, Buffer, Cost, LiveBuffer, Liveness, LowerBound, Owner, Storage, Timeline, Uses,
-    };
+    pub use lowtide_core::analysis::*;
 }
 
 pub mod pass {
@@ -93,10 +87,7 @@ pub mod pass {
     //! # Ok::<(), Error>(())
     //! ```
 
-    pub use lowtide_core::pass::{
-        Context, Failure, Figures, Manager, Options, Outcome, Pass, PassDef, Pipeline, Position, Record, Registry,
-        Remark, Step,
-    };
+    pub use lowtide_core::pass::*;
 }
 
 pub mod op {
@@ -128,9 +119,13 @@ pub mod op {
     //! # Ok::<(), lowtide::Error>(())
     //! ```
 
-    pub use lowtide_core::op::{
-        AttrKind, Axis, Call, DTypes, Formula, Halo, Kernel, Lane, Offsets, OpDef, Operand, Part, Repertoire, Site,
-    };
+    pub use lowtide_core::op::*;
+}
+
+pub mod ops {
+    //! What there is to know of the standard ops by name: a [`Builder`] of them, and the regions that passes make.
+
+    pub use lowtide_ops::*;
 }
 
 pub mod check {
@@ -154,7 +149,7 @@ pub mod check {
     //! # Ok::<(), lowtide::Error>(())
     //! ```
 
-    pub use lowtide_core::check::{Results, check_storage, prove_same, same_interface};
+    pub use lowtide_core::check::*;
 }
 
 pub mod run {
@@ -267,13 +262,13 @@ pub mod format {
     //! # Ok::<(), Box<dyn std::error::Error>>(())
     //! ```
 
-    pub use lowtide_core::format::{FormatDef, Reading, Sidecar, Writing};
+    pub use lowtide_core::format::*;
 }
 
 pub mod units {
     //! Bytes, as people type and read them.
 
-    pub use lowtide_core::units::{format_bytes, parse_bytes};
+    pub use lowtide_core::units::*;
 }
 
 pub mod prelude {

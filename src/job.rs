@@ -57,8 +57,7 @@ pub fn parse_alignment(text: &str) -> Result<u64> {
 
 impl Assumptions {
     pub fn settings(&self) -> Settings {
-        let mut settings = Settings::default();
-        settings.target = self.target.unwrap_or(settings.target);
+        let mut settings = Settings::for_target(self.target.unwrap_or(Target::arena()));
         settings.alignment = self.align.unwrap_or(settings.alignment);
         settings.keep_inputs = self.keep_inputs;
         settings
@@ -126,7 +125,11 @@ impl Assumptions {
 impl Aims {
     pub fn settings(&self, assumptions: &Assumptions) -> Settings {
         let mut settings = assumptions.settings();
-        (settings.budget, settings.max_overhead) = (self.budget, self.max_overhead);
+        // The target's own budget stands only where the user sets no goal.
+        if self.budget.is_some() || self.max_overhead.is_some() {
+            settings.budget = self.budget;
+            settings.max_overhead = self.max_overhead;
+        }
         settings.exact = self.exact;
         settings.effort = self.effort.unwrap_or_default();
         settings

@@ -28,16 +28,13 @@ mod job;
 mod plugin;
 mod snapshot;
 
-pub use api::{analysis, check, format, ir, op, pass, pool, prelude, profile, run, units};
+pub use api::{analysis, check, format, ir, op, ops, pass, pool, prelude, profile, run, units};
 pub use cli::main;
 pub use job::optimize;
-pub use lowtide_core::{
-    Budget, Effort, Error, Goal, Result, Settings, Target, Watcher, Work, bail, define_id, ensure, register_analysis,
-    register_format, register_op, register_pass, register_target,
-};
+pub use lowtide_core::*;
 pub use lowtide_formats::{Format, GraphFile, to_text, write_graph};
 pub use lowtide_report::{Holder, LiveValue, MemoryAnalysis, MemoryAnalyzer, MemoryHotspot, MemoryUsageReport, Saving};
 pub use snapshot::{Snapshot, snapshots_of};
 
 // Rust links only the crates that are named, and these are here for what they register.
-use {lowtide_onnx as _, lowtide_ops as _, lowtide_passes as _, lowtide_torch as _};
+use {lowtide_onnx as _, lowtide_passes as _, lowtide_torch as _};

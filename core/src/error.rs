@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display};
 
+use crate::check::Finding;
+
 /// A result whose error is lowtide's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -14,8 +16,26 @@ const MAX_LISTED: usize = 20;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error(Box<Parts>);
 
+/// What sort of thing went wrong, for a program to tell errors apart.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An input or a request is malformed, or beyond what lowtide serves.
+    #[default]
+    Invalid,
+    /// Nothing has the name that was asked for.
+    UnknownName,
+    /// The system failed to read, write or start something.
+    Io(std::io::ErrorKind),
+    /// The checker said no.
+    Finding(Finding),
+    /// A pass or a plugin panicked.
+    Panic,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Parts {
+    kind: ErrorKind,
     message: String,
     details: Vec<String>,
     help: Option<String>,
@@ -33,7 +53,9 @@ impl Error {
     pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let mut known: Vec<&str> = known.into_iter().collect();
         known.sort_unstable();
-        let error = Self::new(format!("unknown {what} `{name}`")).suggesting(name, known.iter().copied());
+        let error = Self::new(format!("unknown {what} `{name}`"))
+            .of_kind(ErrorKind::UnknownName)
+            .suggesting(name, known.iter().copied());
         if error.suggestion().is_none() && (1..=MAX_LISTED).contains(&known.len()) {
             return error.with_help(format!("expected one of: {}", known.join(", ")));
         }
@@ -41,10 +63,16 @@ impl Error {
     }
 
     /// The error for a panic that was caught.
-    #[doc(hidden)]
     pub fn of_panic(panic: &(dyn std::any::Any + Send)) -> Self {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Self::new(text.unwrap_or("no message")).within("panicked")
+        Self::new(text.unwrap_or("no message")).within("panicked").of_kind(ErrorKind::Panic)
+    }
+
+    /// Says what sort of error it is.
+    #[must_use]
+    pub fn of_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
     }
 
     /// Suggests the one of `known` that `name` is a near miss for, if there is one.
@@ -96,6 +124,11 @@ impl Error {
         self.reworded(|cause| format!("{place}: {cause}"))
     }
 
+    /// What sort of error it is.
+    pub fn kind(&self) -> &ErrorKind {
+        &self.0.kind
+    }
+
     /// The cause, without the advice.
     pub fn message(&self) -> &str {
         &self.0.message
@@ -130,6 +163,12 @@ impl Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::new(&error).of_kind(ErrorKind::Io(error.kind()))
+    }
+}
 
 /// Returns an [`Error`] with a formatted message.
 #[macro_export]

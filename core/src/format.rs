@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use crate::ir::{Graph, Sizes};
+use crate::registry::{Registered, Table};
 use crate::{Error, Result};
 
 /// A kind of graph file.
@@ -29,6 +30,14 @@ macro_rules! register_format {
     ($format:expr) => {
         $crate::inventory::submit!(&const { $format } as &'static $crate::format::FormatDef);
     };
+}
+
+impl Registered for FormatDef {
+    const KIND: [&str; 2] = ["format", "formats"];
+
+    fn name(&self) -> &str {
+        self.name
+    }
 }
 
 impl FormatDef {
@@ -59,20 +68,16 @@ impl FormatDef {
 
     /// Every registered format, by name.
     pub fn all() -> Vec<&'static Self> {
-        let mut all: Vec<_> = inventory::iter::<&'static Self>().copied().collect();
-        all.sort_by_key(|format| format.name);
-        all
+        Self::table().iter().copied().collect()
     }
 
     /// The registered format of this name. Two of them are an error.
     pub fn named(name: &str) -> Result<&'static Self> {
-        let all = Self::all();
-        let found: Vec<_> = all.iter().copied().filter(|format| format.name == name).collect();
-        match found[..] {
-            [] => Err(Error::unknown("format", name, all.iter().map(|format| format.name))),
-            [format] => Ok(format),
-            _ => Err(Error::new(format!("the format `{name}` is registered {} times", found.len()))),
-        }
+        Self::table().get(name).copied()
+    }
+
+    fn table() -> Table<&'static Self> {
+        inventory::iter::<&'static Self>().copied().collect()
     }
 
     /// The registered format that an extension stands for, in any case. Two of them are an error.
@@ -95,6 +100,11 @@ impl FormatDef {
     /// Its name.
     pub fn name(&self) -> &'static str {
         self.name
+    }
+
+    /// The extensions of its files.
+    pub fn extensions(&self) -> &'static [&'static str] {
+        self.extensions
     }
 
     /// See [`Self::with_default_target`].

@@ -1,23 +1,27 @@
 //! The heart of lowtide: the IR, the op and pass interfaces, the analyses, the pass manager and the checker.
 //!
-//! This crate does no I/O and knows no op by name. Depend on the `lowtide` crate: only what that re-exports is
-//! kept stable.
+//! This crate does no I/O and knows no op by name. Depend on the `lowtide` crate, which re-exports all of it.
 
 pub mod analysis;
 pub mod check;
 mod error;
 pub mod format;
 pub mod ir;
+mod kernel;
+mod numbering;
 pub mod op;
 pub mod pass;
+mod registry;
 mod settings;
 mod target;
 pub mod units;
 mod work;
 
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Result};
 #[doc(hidden)]
 pub use inventory;
+pub use petgraph;
+pub use serde_json;
 pub use settings::{Budget, Effort, Goal, Settings};
-pub use target::Target;
+pub use target::{Runtime, Target};
 pub use work::{Watcher, Work};

@@ -49,6 +49,11 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The default settings for a target, with its alignment and its budget.
+    pub fn for_target(target: &'static Target) -> Self {
+        Self { target, alignment: target.alignment(), budget: target.budget().map(Budget::Bytes), ..Self::default() }
+    }
+
     /// The goal for a graph with this peak and cost.
     pub fn goal(&self, peak: u64, cost: f64) -> Goal {
         let overhead = self.max_overhead.or(self.budget.is_none().then_some(DEFAULT_OVERHEAD));
@@ -65,9 +70,9 @@ impl Settings {
 
     /// Whether outputs are live from the first step, as they are where the target [sets them apart].
     ///
-    /// [sets them apart]: Target::reserving_outputs
+    /// [sets them apart]: crate::Runtime::reserves_outputs
     pub fn reserves_outputs(&self) -> bool {
-        self.target.reserves_outputs && !self.is_for_body
+        self.target.reserves_outputs() && !self.is_for_body
     }
 
     /// The allowance for the search called `name`, which takes `units` at default effort.

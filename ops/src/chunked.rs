@@ -1,6 +1,7 @@
 //! A region that is computed piece by piece.
 
 use lowtide_core::ir::{Graph, Node, ValueId};
+use lowtide_core::op::Prices;
 
 use crate::prelude::*;
 use crate::repetition::Trip;
@@ -16,7 +17,7 @@ register_op!(
     OpDef::new(CHUNKED, 1..=MANY, chunked_rule)
         .attrs(&[("dim", Text), ("length", Int), ("size", Int), ("halo", Ints), ("combine", Texts)])
         .reads_strided()
-        .flops(chunked_flops)
+        .body_cost(chunked_cost)
         .kernel(chunked_kernel),
 );
 
@@ -120,10 +121,19 @@ impl Chunking {
     /// An estimate of what chunking adds to the cost of a region, where the axis is `length` units long.
     ///
     /// `work` is the cost that the chunks share out, and `whole` the bytes that each of them reads in full.
-    pub fn overhead(length: u64, size: u64, halo: [u64; 2], nodes: usize, work: f64, whole: u64) -> f64 {
+    pub fn overhead(
+        prices: Prices,
+        length: u64,
+        size: u64,
+        halo: [u64; 2],
+        nodes: usize,
+        work: f64,
+        whole: u64,
+    ) -> f64 {
         let (count, window) = (length.div_ceil(size) as f64, length.min(size + halo[0] + halo[1]) as f64);
         let overlap = if halo == [0, 0] { 0.0 } else { count * window / length.max(1) as f64 - 1.0 };
-        work * overlap.max(0.0) + (count - 1.0).max(0.0) * Trip { work, whole, kernels: nodes }.overhead()
+        work * overlap.max(0.0)
+            + (count - 1.0).max(0.0) * Trip { work, launches: 0.0, whole, kernels: nodes }.overhead(prices)
     }
 }
 
@@ -138,12 +148,16 @@ fn chunked_rule(site: &Site) -> Facts {
     Ok(body.outputs().iter().map(|&output| whole(output).into()).collect())
 }
 
-fn chunked_flops(site: &Site) -> Option<f64> {
+fn chunked_cost(site: &Site) -> Option<f64> {
     let (chunking, body) = Chunking::of(site).ok()?;
     let [length, window] = [&chunking.length, &chunking.window()].map(|dim| dim.at(site.sizes()));
-    let Trip { work, whole, kernels } = Trip::of(body)?;
+    let Trip { work, launches, whole, kernels } = Trip::of(site, body)?;
     let work = work * length? as f64 / window?.max(1) as f64;
-    Some(work + Chunking::overhead(length? as u64, chunking.size, chunking.halo, kernels, work, whole))
+    Some(
+        launches
+            + work
+            + Chunking::overhead(site.prices(), length? as u64, chunking.size, chunking.halo, kernels, work, whole),
+    )
 }
 
 /// The axis of a value that is cut, and its pace if that is the same at every size.

@@ -5,6 +5,7 @@
 mod activation;
 mod args;
 mod attention;
+mod builder;
 mod chunked;
 mod constant;
 mod control;
@@ -51,6 +52,7 @@ mod view;
 mod warp;
 mod window;
 
+pub use builder::Builder;
 pub use chunked::{CHUNKED, Chunking};
 pub use element_type::{dtype_from_onnx, dtype_to_onnx};
 pub use fused::FUSED;

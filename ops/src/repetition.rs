@@ -1,38 +1,47 @@
 //! What it costs to run a subgraph again and again, as loops and chunked regions do.
 
 use lowtide_core::ir::Graph;
+use lowtide_core::op::Prices;
 
 use crate::prelude::*;
-
-/// What starting one more kernel costs, in FLOPs: a few microseconds.
-const LAUNCH: f64 = 200_000.0;
-
-/// What reading a byte once more costs. It is streamed while the kernel works, or packed for it again.
-const REREAD: f64 = 3.0;
 
 /// One run of a subgraph, in the parts that repeating it weighs differently.
 #[derive(Default)]
 pub(crate) struct Trip {
-    /// Its cost, without the reading of `whole`, which is among the traffic of the node that holds the subgraph.
+    /// Its cost, without `launches`, and without the reading of `whole`, which is among its node's traffic.
     pub work: f64,
+    /// The cost of starting those of its kernels that do not state their own.
+    pub launches: f64,
     /// The bytes that it reads which are the same on every trip.
     pub whole: u64,
     pub kernels: usize,
 }
 
 impl Trip {
-    pub fn of(body: &Graph) -> Option<Self> {
-        let (mut trip, mut varies) = (Self::default(), body.value_map(false));
-        body.inputs().iter().for_each(|&input| varies[input] = true);
+    pub fn of(outer: &Site, body: &Graph) -> Option<Self> {
+        let mut trip = Self::default();
+        let mut varies = body.value_map(false);
+        for &input in body.inputs() {
+            varies[input] = true;
+        }
         for (id, node) in body.nodes() {
-            let site = body.site(id);
-            let is_view = site.cost()? == 0.0;
+            let site = outer.within(body, id);
+            let cost = site.cost()?;
+            let is_view = cost == 0.0;
             let fixed = node.reads().filter(|&(_, value)| !varies[value] && !is_view);
             let bytes: u64 = fixed.map(|(slot, _)| site.bytes_read(slot)).sum::<Option<_>>()?;
-            trip.work += node.claims.cost.unwrap_or((site.cost()? - Site::FLOPS_PER_BYTE * bytes as f64).max(0.0));
+            if node.claims.cost.is_some() || is_view {
+                trip.work += cost;
+            } else {
+                let prices = site.prices();
+                trip.work += (cost - prices.byte * bytes as f64 - prices.launch).max(0.0);
+                trip.launches += prices.launch;
+            }
             trip.whole = trip.whole.saturating_add(bytes);
             let is_fresh = !is_view || node.reads().any(|(_, value)| varies[value]);
-            node.results().for_each(|(_, value)| varies[value] = is_fresh);
+            for (_, value) in node.results() {
+                varies[value] = is_fresh;
+            }
             // Arithmetic on shapes and indices is too quick to count.
             if !is_view && !node.reads().chain(node.results()).all(|(_, value)| body.fact(value).is_small()) {
                 trip.kernels += site.group().map_or(1, |group| group.nodes().count());
@@ -42,11 +51,11 @@ impl Trip {
     }
 
     /// What each trip after the first costs besides its work.
-    pub fn overhead(&self) -> f64 {
-        REREAD * self.whole as f64 + LAUNCH * self.kernels as f64
+    pub fn overhead(&self, prices: Prices) -> f64 {
+        prices.reread_byte * self.whole as f64 + (prices.launch + prices.relaunch) * self.kernels as f64
     }
 
-    pub fn times(&self, count: f64) -> f64 {
-        self.work * count + self.overhead() * (count - 1.0).max(0.0)
+    pub fn times(&self, count: f64, prices: Prices) -> f64 {
+        self.launches + self.work * count + self.overhead(prices) * (count - 1.0).max(0.0)
     }
 }

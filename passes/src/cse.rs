@@ -3,15 +3,13 @@
 //! A forward walk finds each node's earlier twin. The decisions then go backwards, so that a repeated chain is weighed
 //! by the value at its end, which is all that has to be held, and the rest of the chain goes for free.
 
-use lowtide_core::analysis::{Aliasing, Analyses, Liveness, Timeline};
+use lowtide_core::analysis::{Aliasing, Analyses, Levels, Liveness, Timeline};
 use lowtide_core::ir::{Graph, Layout, NodeId, ValueId};
-use lowtide_core::pass::{Context, Pass};
+use lowtide_core::pass::{Context, Decision, Pass};
 use lowtide_core::units::format_bytes;
 use lowtide_core::{Result, register_pass};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-
-use crate::levels::Levels;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Cse {
@@ -19,7 +17,14 @@ struct Cse {
     always: bool,
 }
 
-register_pass!("cse", Cse, about("merges nodes that compute the same, and drops plain copies"), keeps_arithmetic());
+register_pass!(
+    "cse",
+    Cse,
+    about("merges nodes that compute the same, and drops plain copies"),
+    decides(Decision::Merging),
+    advised_as("Merging the nodes that compute the same"),
+    keeps_arithmetic()
+);
 
 impl Pass for Cse {
     fn run(&self, cx: &mut Context) -> Result<()> {
@@ -44,7 +49,7 @@ fn drop_copies(cx: &mut Context) -> Result<()> {
         let fills_buffer = aliasing.storage(source).layout == Layout::Dense && buffer.bytes == graph.bytes(source);
         // A copy of state keeps the old contents, and a copy out of a larger buffer lets that one go.
         if fills_buffer && !graph.is_state(buffer.opener) && graph.can_replace(copy, source) {
-            cx.rewrite("copies dropped", |edit| edit.replace_value(copy, source).map(|()| edit.remove(id)))?;
+            cx.rewrite("copies dropped", |edit| edit.replace_nodes(&[id], &[(copy, source)]))?;
         }
     }
     Ok(())
@@ -97,12 +102,7 @@ impl Cse {
                     if can_replace { memory.hold(&pairs) } else { Err("both are outputs of the graph".into()) };
                 match verdict {
                     Ok(()) => {
-                        cx.rewrite("nodes merged", |edit| {
-                            pairs
-                                .iter()
-                                .try_for_each(|&(old, new)| edit.replace_value(old, new))
-                                .map(|()| edit.remove(id))
-                        })?;
+                        cx.rewrite("nodes merged", |edit| edit.replace_nodes(&[id], &pairs))?;
                         continue;
                     }
                     Err(reason) if explains => {
@@ -139,9 +139,10 @@ impl<'a> Memory<'a> {
         let (mut changes, mut holds) = (Vec::new(), Vec::new());
         for &(old, new) in pairs {
             let [from, to] = [old, new].map(|value| aliasing.storage(value).buffer);
-            let (Some(freed), Some(held), true) = (liveness.buffer(from), liveness.buffer(to), from != to) else {
+            if from == to {
                 continue;
-            };
+            }
+            let (Some(freed), Some(held)) = (liveness.buffer(from), liveness.buffer(to)) else { continue };
             if aliasing.buffer_of(old).opener != old {
                 return Err("they are views of different buffers".into());
             }

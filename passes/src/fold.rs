@@ -63,7 +63,9 @@ impl Pass for Fold {
                 for loss in losses {
                     match loss {
                         Loss::Node(node) => readers.remove(edit, node),
-                        Loss::Weight(weight) => _ = released.insert(weight),
+                        Loss::Weight(weight) => {
+                            released.insert(weight);
+                        }
                     }
                 }
                 Ok(())
@@ -119,6 +121,9 @@ fn store(edit: &mut Editor, id: NodeId, value: ValueId, data: Tensor) -> Result<
         weight.data = Some(data);
         edit.add_weight(&name, ty, weight)
     };
+    for (key, text) in edit.graph().metadata_of(value).clone() {
+        edit.set_value_metadata(stored, &key, &text);
+    }
     edit.replace_value(value, stored)
 }
 
@@ -169,7 +174,9 @@ impl Readers {
                         losses.push(Loss::Weight(value))
                     }
                     &Origin::Result(node, _) if graph.node(node).results().all(|(_, value)| is_unread(value)) => {
-                        pending.extend(graph.site(node).is_pure().then_some(node));
+                        if graph.site(node).is_pure() {
+                            pending.push(node);
+                        }
                     }
                     _ => {}
                 }

@@ -9,8 +9,8 @@ use std::rc::Rc;
 
 use lowtide_core::analysis::{Aliasing, Analyses, Liveness, Timeline, Uses};
 use lowtide_core::ir::{BufferId, Editor, Graph, IdMap, Layout, Node, NodeId, ValueId};
-use lowtide_core::pass::{Context, Pass};
-use lowtide_core::{Result, register_pass};
+use lowtide_core::pass::{Context, Decision, Pass};
+use lowtide_core::{Result, Target, register_pass};
 use serde::{Deserialize, Serialize};
 
 /// The most outputs of a region. Each may take any operand's bytes, so the choices grow with both numbers.
@@ -32,6 +32,8 @@ register_pass!(
     "fuse",
     Fuse,
     about("turns element-wise regions into one node that can run in place"),
+    decides(Decision::Fusion),
+    advised_as("Fusing element-wise nodes"),
     keeps_arithmetic()
 );
 
@@ -43,7 +45,8 @@ impl Pass for Fuse {
         }
         let mut graph = cx.graph().clone();
         graph.edit().clear_sharing();
-        let mut regions = Regions::new(&graph, &Analyses::new(&graph, cx.settings()), cx.runs_later("in-place"));
+        let mut regions =
+            Regions::new(&graph, &Analyses::new(&graph, cx.settings()), cx.will_decide(Decision::Sharing));
         for anchor in (0..regions.liveness.order().len()).rev() {
             let mut members = regions.grow(anchor, self.max_nodes);
             let grown = members.len();
@@ -61,7 +64,8 @@ impl Pass for Fuse {
                 let nodes: Vec<_> = members.iter().map(|&step| regions.node(step)).collect();
                 regions.take(&members);
                 if !outputs.is_empty() {
-                    cx.rewrite_many("nodes fused", nodes.len(), |edit| replace(edit, &nodes, &outputs))?;
+                    let target = cx.settings().target;
+                    cx.rewrite_many("nodes fused", nodes.len(), |edit| replace(edit, &nodes, &outputs, target))?;
                 }
             }
         }
@@ -92,14 +96,14 @@ struct Regions<'a> {
     liveness: Rc<Liveness>,
     timeline: Rc<Timeline>,
     uses: Rc<Uses>,
-    counts_on_in_place: bool,
+    counts_on_sharing: bool,
     is_taken: Vec<bool>,
     /// The last step that reads each counted buffer, once the regions found so far have moved.
     last_reads: IdMap<BufferId, Option<usize>>,
 }
 
 impl<'a> Regions<'a> {
-    fn new(graph: &'a Graph, analyses: &Analyses, counts_on_in_place: bool) -> Self {
+    fn new(graph: &'a Graph, analyses: &Analyses, counts_on_sharing: bool) -> Self {
         let (aliasing, liveness) = (analyses.get::<Aliasing>(), analyses.get::<Liveness>());
         let mut last_reads = aliasing.buffers().with_all(None);
         for (id, _) in aliasing.buffers().iter() {
@@ -112,7 +116,7 @@ impl<'a> Regions<'a> {
             liveness,
             timeline: analyses.get(),
             uses: analyses.get(),
-            counts_on_in_place,
+            counts_on_sharing,
             is_taken,
             last_reads,
         }
@@ -160,8 +164,9 @@ impl<'a> Regions<'a> {
                     self.uses.readers(value).binary_search_by_key(&(step - 1), |&id| self.liveness.step(id)).is_ok()
                 };
                 let is_counted = |&value: &ValueId| !self.aliasing.buffer_of(value).is_apart;
-                candidates
-                    .extend((step > 0 && self.operands(step).filter(is_counted).any(is_read_before)).then(|| step - 1));
+                if step > 0 && self.operands(step).filter(is_counted).any(is_read_before) {
+                    candidates.push(step - 1);
+                }
             }
         }
         members
@@ -198,10 +203,13 @@ impl<'a> Regions<'a> {
         };
         let sources = self.sources(members).into_iter().filter(dies);
         let mut free: Vec<_> = sources.map(|(_, value)| self.aliasing.buffer_of(value).bytes).collect();
-        let outputs = self.results(members).filter(|&value| self.counts_on_in_place && self.escapes(value, members));
-        let taken = outputs
-            .filter_map(|value| Some(free.swap_remove(free.iter().position(|&b| b == self.graph.bytes(value))?)));
-        taken.sum::<u64>() as i64
+        let mut taken = 0;
+        for output in self.results(members).filter(|&value| self.counts_on_sharing && self.escapes(value, members)) {
+            if let Some(position) = free.iter().position(|&bytes| bytes == self.graph.bytes(output)) {
+                taken += free.swap_remove(position);
+            }
+        }
+        taken as i64
     }
 
     fn pays(&self, members: &Members) -> bool {
@@ -229,34 +237,17 @@ impl<'a> Regions<'a> {
 }
 
 /// Puts one node that computes `outputs` where the last of `members` is.
-fn replace(edit: &mut Editor, members: &[NodeId], outputs: &[ValueId]) -> Result<()> {
+fn replace(edit: &mut Editor, members: &[NodeId], outputs: &[ValueId], target: &Target) -> Result<()> {
     let graph = edit.graph();
-    let mut body = Graph::new("", graph.opset(), graph.sizes().clone());
-    let (mut inner, mut operands) = (BTreeMap::new(), Vec::new());
-    for &member in members {
-        let mut node = graph.node(member).clone();
-        for (slot, value) in graph.node(member).reads() {
-            let input = inner.entry(value).or_insert_with(|| {
-                operands.push(value);
-                body.edit().add_input(graph.name_of(value), graph.type_of(value).clone())
-            });
-            node.set_operand(slot, *input);
-        }
-        let copy = body.edit().push(node, graph.outputs_like(member))?;
-        inner.extend(graph.node(member).output(0).zip(body.node(copy).output(0)));
-    }
-    outputs.iter().for_each(|output| body.edit().add_output(inner[output]));
-
-    let mut fused = Node::new(lowtide_ops::FUSED, operands);
+    let body = graph.outline(members, outputs)?;
+    let mut fused = Node::new(lowtide_ops::FUSED, body.operands).standing_for(members.iter().map(|&id| graph.node(id)));
     if members.iter().any(|&member| graph.node(member).claims.cost.is_some()) {
-        fused.claims.cost = members.iter().map(|&member| graph.site(member).cost()).sum();
+        fused.claims.cost = members.iter().map(|&member| graph.site(member).on(target).cost()).sum();
     }
-    fused.bodies.insert("body".into(), body.into());
+    fused.bodies.insert("body".into(), body.graph.into());
     let names: Vec<_> = outputs.iter().map(|&value| graph.name_of(value).to_owned()).collect();
-    let id = edit.insert_before(members[members.len() - 1], fused, names.iter().map(String::as_str))?;
-    let results: Vec<_> = edit.graph().node(id).results().map(|(_, value)| value).collect();
-    outputs.iter().zip(&results).try_for_each(|(&old, &new)| edit.replace_value(old, new))?;
-    members.iter().for_each(|&member| edit.remove(member));
-    results.into_iter().zip(names).for_each(|(value, name)| edit.rename(value, &name));
-    Ok(())
+    let id = edit.add(members.last().copied(), fused, names.iter().map(String::as_str))?;
+    let results = edit.graph().node(id).results().map(|(_, value)| value);
+    let replacements: Vec<_> = outputs.iter().copied().zip(results).collect();
+    edit.replace_nodes(members, &replacements)
 }

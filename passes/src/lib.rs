@@ -2,25 +2,21 @@
 //!
 //! Depend on the `lowtide` crate, which links them. What this one exports is for that crate, and may change.
 
-#[doc(hidden)]
-pub mod builder;
 mod chunk;
 mod cse;
 mod dce;
 mod fold;
 mod fuse;
 mod in_place;
-mod levels;
 mod place;
 mod rewrite;
 mod schedule;
 
-// Tests plan for its target, too.
-pub use dce::remove_dead_nodes;
-#[cfg(test)]
-use lowtide_onnx as _;
+// Tests plan for their targets, too.
 pub use place::pack::{Block, PackError, Packing, pack};
 pub use rewrite::{RuleFault, RuleText, RuleVerdict, Rules};
+#[cfg(test)]
+use {lowtide_cpu as _, lowtide_onnx as _};
 
 /// The pipeline that runs when the user names none, before plugins take their places in it.
 ///

@@ -3,21 +3,12 @@
 use std::collections::BTreeMap;
 
 use lowtide_core::analysis::{Analyses, Liveness, LowerBound, Timeline};
-use lowtide_core::pass::{Figures, Manager, Registry};
+use lowtide_core::pass::{Decision, Figures, Manager, PassDef, Registry};
 use lowtide_core::units::format_bytes;
 use lowtide_core::{Effort, Settings};
 use serde::{Deserialize, Serialize};
 
 use super::MemoryAnalysis;
-
-/// The passes to try, each with what it does.
-const TRIALS: [(&str, &str); 5] = [
-    ("dce", "Removing the nodes that nothing needs"),
-    ("cse", "Merging the nodes that compute the same"),
-    ("schedule", "Running the nodes in another order"),
-    ("fuse", "Fusing element-wise nodes"),
-    ("recompute", "Recomputing values that idle across the peak"),
-];
 
 /// The trials take several times as long as the rest of a report, which is too long on a larger graph.
 const MAX_NODES: usize = 50_000;
@@ -66,18 +57,28 @@ pub(crate) fn savings(analyses: &Analyses) -> Vec<Saving> {
         && let Ok(registry) = Registry::linked()
     {
         let manager = Manager::new(&registry, &settings);
-        let shares = !settings.target.skips("in-place");
-        let shared = manager.try_out(graph, "in-place", "").filter(|_| shares).unwrap_or(now);
-        add("Making views and running nodes in place", shared, "-p in-place");
-        let then = if shares { "in-place" } else { "" };
-        for (pass, what) in TRIALS.into_iter().filter(|(pass, _)| !settings.target.skips(pass)) {
-            if let Some(figures) = manager.try_out(graph, pass, then).filter(|figures| figures.peak < shared.peak) {
-                add(what, figures, format!("-p {pass},{then}").trim_end_matches(','));
+        let estimate = |passes: &str| manager.estimate(graph, &passes.parse().ok()?);
+        let candidates = registry.advised_for(settings.target);
+        // Every plan is measured with its sharing, and must save more than that does alone.
+        let sharing = candidates.iter().find(|def| def.decision == Some(Decision::Sharing));
+        let shared = sharing.and_then(|def| estimate(&def.name)).unwrap_or(now);
+        if let Some(def) = sharing {
+            add(&subject(def), shared, &format!("-p {}", def.name));
+        }
+        for def in candidates.iter().filter(|def| def.decision != Some(Decision::Sharing)) {
+            let passes = sharing.map_or(def.name.clone(), |sharing| format!("{},{}", def.name, sharing.name));
+            if let Some(figures) = estimate(&passes).filter(|figures| figures.peak < shared.peak) {
+                add(&subject(def), figures, &format!("-p {passes}"));
             }
         }
     }
     savings.sort_by_key(|saving| std::cmp::Reverse(saving.bytes));
     savings
+}
+
+/// What a pass does, as the subject of a sentence.
+fn subject(def: &PassDef) -> String {
+    def.advice.as_deref().map_or_else(|| format!("The pass `{}`", def.name), String::from)
 }
 
 /// That chunking is worth a try, if the peak's node can be cut. Trying it would take longer than a report should.
@@ -86,7 +87,8 @@ pub(super) fn chunking(analyses: &Analyses) -> Option<String> {
     let id = *analyses.get::<Liveness>().order().get(timeline.peak_step())?;
     let whole: u64 = graph.inputs().iter().chain(graph.outputs()).map(|&value| graph.bytes(value)).sum();
     let site = graph.site(id);
-    let can_be_cut = !site.axes().is_empty() && site.cost().is_some() && !analyses.settings().target.skips("chunk");
+    let can_be_cut =
+        !site.axes().is_empty() && analyses.cost(id).is_some() && analyses.settings().target.honours(Decision::Tiling);
     (can_be_cut && timeline.peak() > (2 * whole).max(WORTH_CHUNKING)).then(|| {
         let op = &site.node().op;
         format!("Computing the {op} at the peak piece by piece may save much; it was not tried here (-p chunk).")

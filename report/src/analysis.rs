@@ -140,7 +140,7 @@ impl MemoryAnalysis {
             nodes_of_unknown_cost: cost.unknown_nodes(),
             cost_is_estimated: graph
                 .nodes()
-                .any(|(id, node)| node.claims.cost.is_none() && graph.site(id).cost().is_some()),
+                .any(|(id, node)| node.claims.cost.is_none() && analyses.cost(id).is_some()),
             memory_by_operation: memory_by_operation.into_iter().map(|(op, bytes)| (op.into(), bytes)).collect(),
             memory_hotspots: live_at_peak
                 .iter()
@@ -185,7 +185,7 @@ fn live_at_peak(analyses: &Analyses) -> Vec<LiveValue> {
         None => Holder::Input,
         Some(_) if is_kept => Holder::Output,
         Some(site) if !site.is_pure() => Holder::Impure,
-        Some(site) if site.cost().is_none() => Holder::UnknownCost,
+        Some(site) if site.on(analyses.settings().target).cost().is_none() => Holder::UnknownCost,
         Some(_) => Holder::Idle,
     };
     let describe = |buffer: &LiveBuffer| {

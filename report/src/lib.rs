@@ -81,7 +81,7 @@ pub struct Report {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Assumed {
-    /// The target's name.
+    /// The target's name, with the options that it was given.
     pub target: String,
     /// Whether the inputs stay intact.
     pub keep_inputs: bool,
@@ -186,7 +186,7 @@ impl Report {
             regions.filter(|site| site.node().op == lowtide_ops::CHUNKED).filter_map(|site| site.text("dim")).collect();
         notes.extend(settings.target.notes().iter().map(|note| note.to_string()));
         let assumptions = Assumed {
-            target: settings.target.name().into(),
+            target: settings.target.to_string(),
             keep_inputs: settings.keep_inputs,
             alignment: settings.alignment,
             dims: graph.sizes().clone(),
@@ -276,6 +276,7 @@ impl Report {
 
 impl PassRun {
     fn of(record: &Record, settings: &Settings) -> Self {
+        let lowering: Pipeline = settings.target.lowering().parse().unwrap_or_default();
         let remarks =
             record.remarks.iter().map(|remark| Remark { node: remark.node.clone(), message: remark.message.clone() });
         Self {
@@ -287,7 +288,7 @@ impl PassRun {
             cost: record.after.cost,
             statistics: record.statistics.clone(),
             remarks: remarks.collect(),
-            is_lowering: settings.target.lowering().split(',').any(|pass| pass == record.name),
+            is_lowering: lowering.passes().iter().any(|&(name, _)| name == record.name),
         }
     }
 

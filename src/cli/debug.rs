@@ -62,7 +62,7 @@ pub fn reproduce(failure: &Failure, settings: &Settings, plugins: &Plugins) -> E
     flags.extend(settings.max_overhead.map(|percent| format!("--max-overhead {percent}%")));
     flags.push(format!(
         "--target {} --align {} --effort {}",
-        settings.target.name(),
+        quoted(&settings.target.to_string()),
         settings.alignment,
         settings.effort
     ));

@@ -20,13 +20,13 @@ struct AssumptionFlags {
     /// Pin the inputs to those sizes, so that the graph is no longer dynamic and more of it folds
     #[arg(long)]
     freeze: bool,
-    /// The runtime whose rules apply; `lowtide passes` lists them [default: arena, or onnxruntime for -o *.onnx]
+    /// The runtime whose rules apply, as NAME or "NAME{key=value}"; `lowtide passes` lists them [default: arena, or onnxruntime for -o *.onnx]
     #[arg(long, value_name = "NAME", value_parser = Target::named)]
     target: Option<&'static Target>,
     /// Keep the inputs intact, rather than reuse their bytes after their last reader
     #[arg(long)]
     keep_inputs: bool,
-    /// What offsets are multiples of [default: 64]
+    /// What offsets are multiples of [default: 64, or the target's]
     #[arg(long, value_name = "N", value_parser = parse_alignment)]
     align: Option<u64>,
 }
@@ -101,7 +101,7 @@ impl Assumptions {
         if self.freeze {
             flags.push("--freeze".into());
         }
-        flags.extend(self.target.map(|target| flag("--target", target.name())));
+        flags.extend(self.target.map(|target| flag("--target", target)));
         if self.keep_inputs {
             flags.push("--keep-inputs".into());
         }

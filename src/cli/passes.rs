@@ -3,6 +3,7 @@
 use clap::Args;
 use lowtide_core::Target;
 use lowtide_core::analysis::AnalysisDef;
+use lowtide_core::format::FormatDef;
 use lowtide_core::pass::PassDef;
 use lowtide_formats::text::VERSION;
 use lowtide_report::Table;
@@ -29,6 +30,7 @@ pub struct Passes {
 impl Passes {
     pub(super) fn run(self) -> Result<Answer, Stop> {
         let (registry, analyses, targets) = (self.plugins.registry()?, AnalysisDef::all()?, Target::all());
+        let formats = FormatDef::all();
         let pipeline = Aims::default().pipeline(&registry, Target::arena())?.to_string();
         if self.format == Form::Json {
             let pass = |def: &PassDef| json!({"name": def.name, "origin": def.origin, "about": def.about, "options": def.options});
@@ -39,7 +41,8 @@ impl Passes {
                 "default_pipeline": pipeline,
                 "passes": registry.passes().map(pass).collect::<Value>(),
                 "analyses": analyses.iter().map(analysis).collect::<Value>(),
-                "targets": targets.iter().map(|target| json!({"name": target.name(), "about": target.about()})).collect::<Value>(),
+                "targets": targets.iter().map(|target| json!({"name": target.name(), "about": target.about(), "options": target.options()})).collect::<Value>(),
+                "formats": formats.iter().map(|format| json!({"name": format.name(), "extensions": format.extensions()})).collect::<Value>(),
             }))?)?;
             return Ok(Answer::Yes);
         }
@@ -51,9 +54,19 @@ impl Passes {
                 .for_each(|(name, default)| pass_table.row(["", "", &format!("  option {name}={default}")]));
         }
         analyses.iter().for_each(|def| analysis_table.row([def.name(), def.origin(), def.about()]));
-        targets.iter().for_each(|target| target_table.row([target.name(), target.about()]));
+        for target in &targets {
+            target_table.row([target.name(), target.about()]);
+            for (name, default) in target.options() {
+                target_table.row(["", &format!("  option {name}={default}")]);
+            }
+        }
+        let mut format_table = Table::new("<<");
+        for format in &formats {
+            let extensions: Vec<_> = format.extensions().iter().map(|extension| format!(".{extension}")).collect();
+            format_table.row([format.name(), &extensions.join(" ")]);
+        }
         print(&colour::for_stdout(format!(
-            "Passes\n{pass_table}\nAnalyses\n{analysis_table}\nTargets\n{target_table}\nDefault pipeline\n  {pipeline}\n"
+            "Passes\n{pass_table}\nAnalyses\n{analysis_table}\nTargets\n{target_table}\nFormats\n{format_table}\nDefault pipeline\n  {pipeline}\n"
         )))?;
         Ok(Answer::Yes)
     }

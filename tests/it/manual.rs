@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use crate::common::{Folder, repo};
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let docs = std::fs::read_dir(repo("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let paths = docs.chain(["README.md", "CONTRIBUTING.md"].map(|name| repo(name).into()));
+    let docs = ["docs", "docs/design"].into_iter().flat_map(|folder| std::fs::read_dir(repo(folder)).unwrap());
+    let paths = docs
+        .map(|entry| entry.unwrap().path())
+        .chain(["README.md", "CONTRIBUTING.md", "bench/planners.md"].map(|name| repo(name).into()));
     let pages = paths.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     pages.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap().replace("\r\n", "\n"))).collect()
 }
@@ -16,7 +18,9 @@ mod commands {
     use super::*;
 
     /// Parts of the commands that need more than Rust or would run this test again, and where those run instead.
-    const ELSEWHERE: [(&str, &str); 11] = [
+    const ELSEWHERE: [(&str, &str); 13] = [
+        ("cd wren", "tests/runtimes/test_manual.py"),
+        ("cat plan.h", "tests/runtimes/test_manual.py"),
         ("cargo test", ".ci/run"),
         ("cargo build", "tests/runtimes/run"),
         ("strip.py", "tests/runtimes/test_manual.py"),
@@ -71,7 +75,7 @@ mod commands {
                 let name = paragraph.split('`').skip(1).step_by(2).find(|name| name.ends_with(".ron"));
                 name.map(|name| Step::Save { name, text }).into_iter().collect()
             }
-            "rust" | "toml" | "python" => Vec::new(),
+            "rust" | "toml" | "python" | "text" => Vec::new(),
             _ => panic!("a block of `{language}` could hide commands; make it `sh` or `console`:\n{text}"),
         }
     }

@@ -26,6 +26,11 @@ fn the_guide_shows_the_examples_as_they_are() {
         let block = format!("\n{}```\n", read(&format!("examples/plugins/{file}")));
         assert!(guide.contains(&block), "docs/plugins.md does not show {file} as it is");
     }
+    let guide = read("docs/backends.md");
+    for file in ["target", "ops", "preempt", "listing", "header"] {
+        let block = format!("\n{}```\n", read(&format!("examples/plugins/wren/src/{file}.rs")));
+        assert!(guide.contains(&block), "docs/backends.md does not show {file}.rs as it is");
+    }
 }
 
 #[test]

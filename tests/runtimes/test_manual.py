@@ -14,15 +14,28 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
-def test_the_commands_of_the_guide_to_plugins(tmp_path):
-    shutil.copytree(ROOT / "examples" / "plugins", tmp_path, dirs_exist_ok=True)
-    # The example crate is a member of the workspace, so its binary is built and its tests are run with lowtide's.
-    lines = "".join(blocks("plugins.md", "sh")).replace("cargo run --", "stash").splitlines()
+def follow(page, crate, folder):
+    shutil.copytree(ROOT / "examples" / "plugins", folder, dirs_exist_ok=True)
+    # The example crates are members of the workspace, so their binaries are built and their tests run with lowtide's.
+    lines = "".join(blocks(page, "sh")).replace("cargo run --", crate).splitlines()
     script = "\n".join(line for line in lines if "cargo test" not in line)
     path = f"{Path(os.environ['LOWTIDE_BIN']).parent}{os.pathsep}{os.environ['PATH']}"
-    output = subprocess.check_output(["sh", "-exc", script], cwd=tmp_path, env={**os.environ, "PATH": path}, text=True)
+    return subprocess.check_output(["sh", "-exc", script], cwd=folder, env={**os.environ, "PATH": path}, text=True)
+
+
+def test_the_commands_of_the_guide_to_plugins(tmp_path):
+    output = follow("plugins.md", "stash", tmp_path)
     for claim in ["y: rewritten by log-softmax", "1.25 MiB", "h waits for logits", "stashed"]:
         assert claim in output
+
+
+def test_the_commands_of_the_guide_to_back_ends(tmp_path):
+    output = follow("backends.md", "wren", tmp_path)
+    for claim in ["288 KiB", "in cycles", "1 node repeated", "results are proved the same"]:
+        assert claim in output
+    assert int(re.search(r"WREN_ARENA_BYTES (\d+)", output)[1]) <= 256 * 1024
+    assert re.findall(r'{"(\w+)", \d+, 1}', output) == ["sum", "y"]
+    subprocess.run(["cc", "-fsyntax-only", tmp_path / "wren" / "plan.h"], check=True)
 
 
 def test_graph_files_from_python(tmp_path):

@@ -6,3 +6,4 @@
 pub mod pool;
 pub mod profile;
 pub mod run;
+mod target;

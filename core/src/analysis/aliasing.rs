@@ -1,5 +1,7 @@
 //! Which values share a buffer, and where in it each lies.
 
+use serde_json::{Value, json};
+
 use super::{Analyses, Analysis};
 use crate::ir::{BufferId, Graph, Id, IdMap, Layer, Layout, Origin, Share, ValueId};
 use crate::op::Site;
@@ -34,6 +36,28 @@ pub struct Storage {
     pub offset: Option<u64>,
     /// How its elements lie.
     pub layout: Layout,
+}
+
+/// Where a value lies in the arena.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Address {
+    /// The position of its first element, in bytes.
+    pub offset: u64,
+    /// How its elements lie from there on.
+    pub layout: Layout,
+}
+
+impl Analyses<'_> {
+    /// Where any value of a placed graph lies, also one that is a view or has taken another's bytes.
+    ///
+    /// There is none before placement, for a value that is counted apart, or behind a view that does not say where it is.
+    pub fn address(&self, value: ValueId) -> Option<Address> {
+        let aliasing = self.get::<Aliasing>();
+        let storage = aliasing.storage(value);
+        let base = self.graph().arena()?.offsets.get(&aliasing.buffer_of(value).opener)?;
+        Some(Address { offset: base + storage.offset?, layout: storage.layout.clone() })
+    }
 }
 
 impl Aliasing {
@@ -146,5 +170,28 @@ impl Analysis for Aliasing {
             format!("{name} is in {buffer} at {offset}, {layout:?}\n")
         };
         graph.values().map(line).collect()
+    }
+
+    fn to_json(&self, graph: &Graph) -> Value {
+        let entry = |value| {
+            let Storage { offset, layout, .. } = self.storage(value);
+            let buffer = self.buffer_of(value);
+            let strides = match layout {
+                Layout::Strided(strides) => {
+                    Some(strides.iter().map(|stride| stride.at(graph.sizes())).collect::<Vec<_>>())
+                }
+                _ => None,
+            };
+            json!({
+                "value": graph.name_of(value),
+                "bytes": graph.bytes(value),
+                "buffer": graph.name_of(buffer.opener),
+                "offset": offset,
+                "is_dense": *layout == Layout::Dense,
+                "strides": strides,
+                "is_apart": buffer.is_apart,
+            })
+        };
+        graph.values().map(entry).collect()
     }
 }

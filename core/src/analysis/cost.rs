@@ -1,10 +1,13 @@
 //! The work that a graph does.
 
-use super::{Analyses, Analysis};
-use crate::ir::{Graph, Layer};
+use serde_json::{Value, json};
 
-/// The sum of the nodes' [costs](crate::op::Site::cost).
+use super::{Analyses, Analysis};
+use crate::ir::{Graph, IdMap, Layer, NodeId};
+
+/// The sum of the nodes' [costs](crate::op::Site::cost) on the target.
 pub struct Cost {
+    nodes: IdMap<NodeId, Option<f64>>,
     known: f64,
     unknown_nodes: usize,
     known_nodes: usize,
@@ -29,16 +32,29 @@ impl Analysis for Cost {
 
     fn compute(analyses: &Analyses) -> Self {
         let graph = analyses.graph();
-        let costs: Vec<_> = graph.nodes().map(|(id, _)| graph.site(id).cost()).collect();
-        let known_nodes = costs.iter().flatten().count();
-        let known = costs.iter().flatten().fold(0.0, |sum, cost| sum + cost);
-        Self { known, known_nodes, unknown_nodes: costs.len() - known_nodes }
+        let mut this = Self { nodes: graph.node_map(None), known: 0.0, known_nodes: 0, unknown_nodes: 0 };
+        for (id, _) in graph.nodes() {
+            this.nodes[id] = analyses.cost(id);
+            match this.nodes[id] {
+                Some(cost) => {
+                    this.known += cost;
+                    this.known_nodes += 1;
+                }
+                None => this.unknown_nodes += 1,
+            }
+        }
+        this
     }
 
     fn describe(&self, graph: &Graph) -> String {
         let line =
             |name: &str, cost: Option<f64>| format!("{name}: {}\n", cost.map_or("unknown".into(), |c| c.to_string()));
-        let nodes = graph.nodes().map(|(id, _)| line(graph.label(id), graph.site(id).cost()));
+        let nodes = graph.nodes().map(|(id, _)| line(graph.label(id), self.nodes[id]));
         nodes.chain([line("total", self.total())]).collect()
+    }
+
+    fn to_json(&self, graph: &Graph) -> Value {
+        let steps: Vec<_> = graph.nodes().map(|(id, _)| self.nodes[id]).collect();
+        json!({"steps": steps, "total": self.total()})
     }
 }

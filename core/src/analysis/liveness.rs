@@ -1,5 +1,7 @@
 //! When each buffer is live. Together with the target, this is the memory model.
 
+use serde_json::{Value, json};
+
 use super::{Aliasing, Analyses, Analysis, Timeline};
 use crate::ir::{BufferId, Graph, IdMap, Layer, NodeId, ValueId};
 
@@ -160,5 +162,23 @@ impl Analysis for Liveness {
         let line =
             |b: &LiveBuffer| format!("{}: {} bytes, steps {} to {}\n", b.owner.name(graph), b.bytes, b.first, b.last);
         self.buffers.iter().map(line).collect()
+    }
+
+    fn to_json(&self, graph: &Graph) -> Value {
+        let entry = |buffer: &LiveBuffer| {
+            let (name, is_workspace) = match buffer.owner {
+                Owner::Value(value) => (graph.name_of(value), false),
+                Owner::Workspace(node) => (graph.label(node), true),
+            };
+            json!({
+                "name": name,
+                "is_workspace": is_workspace,
+                "bytes": buffer.bytes,
+                "first": buffer.first,
+                "last": buffer.last,
+                "is_kept": buffer.is_kept,
+            })
+        };
+        self.buffers.iter().map(entry).collect()
     }
 }

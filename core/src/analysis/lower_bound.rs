@@ -5,11 +5,13 @@
 //! *could* share a buffer form a family and count once, at the least that they could take. The bound is on these
 //! nodes: a pass that changes the arithmetic makes a new graph, with a bound of its own.
 
+use petgraph::unionfind::UnionFind;
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde_json::{Value, json};
 
 use super::{Analyses, Analysis};
-use crate::check::number_values;
-use crate::ir::{Graph, IdMap, Layer, Layout, NodeId, Origin, ValueId};
+use crate::ir::{Graph, Id, IdMap, Layer, Layout, NodeId, Origin, ValueId};
+use crate::numbering::number_values;
 
 /// A peak that no plan of these nodes goes below.
 pub struct LowerBound {
@@ -36,15 +38,17 @@ impl LowerBound {
 }
 
 struct Families {
-    /// A union-find forest.
-    parents: IdMap<ValueId, Option<ValueId>>,
+    /// By the index of each value.
+    sets: UnionFind<usize>,
     /// The fewest counted bytes in which each value can live.
     floors: IdMap<ValueId, u64>,
 }
 
 impl Families {
     fn find(graph: &Graph, is_permanent: impl Fn(ValueId) -> bool) -> Self {
-        let mut this = Self { parents: graph.value_map(None), floors: graph.value_map(0) };
+        let floors = graph.value_map(0);
+        let sets = UnionFind::new(floors.iter().len());
+        let mut this = Self { sets, floors };
         let numbers = number_values(graph);
         let mut twins = FxHashMap::default();
         let mut may_be_state = graph.value_map(false);
@@ -85,19 +89,12 @@ impl Families {
         this
     }
 
-    fn root(&mut self, mut value: ValueId) -> ValueId {
-        while let Some(parent) = self.parents[value] {
-            self.parents[value] = self.parents[parent].or(Some(parent));
-            value = parent;
-        }
-        value
+    fn root(&mut self, value: ValueId) -> usize {
+        self.sets.find_mut(value.index())
     }
 
     fn join(&mut self, a: ValueId, b: ValueId) {
-        let (a, b) = (self.root(a), self.root(b));
-        if a != b {
-            self.parents[a.max(b)] = Some(a.min(b));
-        }
+        self.sets.union(a.index(), b.index());
     }
 
     /// The fewest bytes that hold all these values at once.
@@ -144,5 +141,9 @@ impl Analysis for LowerBound {
 
     fn describe(&self, graph: &Graph) -> String {
         format!("{} bytes, for {}\n", self.bytes, self.bottleneck.map_or("the inputs or outputs", |id| graph.label(id)))
+    }
+
+    fn to_json(&self, graph: &Graph) -> Value {
+        json!({"bytes": self.bytes, "bottleneck": self.bottleneck.map(|id| graph.label(id))})
     }
 }

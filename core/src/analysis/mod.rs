@@ -2,8 +2,11 @@
 
 mod aliasing;
 mod cost;
+mod dependencies;
+mod levels;
 mod liveness;
 mod lower_bound;
+mod needed;
 mod timeline;
 mod uses;
 
@@ -11,16 +14,21 @@ use std::any::{Any, TypeId};
 use std::cell::RefCell;
 use std::rc::Rc;
 
-pub use aliasing::{Aliasing, Buffer, Storage};
+pub use aliasing::{Address, Aliasing, Buffer, Storage};
 pub use cost::Cost;
+pub use dependencies::{Dependencies, Dependency, Vertex};
+pub use levels::Levels;
 pub use liveness::{LiveBuffer, Liveness, Owner};
 pub use lower_bound::LowerBound;
+pub use needed::Needed;
 use rustc_hash::FxHashMap;
+use serde_json::Value;
 pub use timeline::Timeline;
 pub use uses::Uses;
 
-use crate::ir::{Graph, Layer, Revisions};
-use crate::{Error, Result, Settings, ensure};
+use crate::ir::{Graph, Layer, NodeId, Revisions};
+use crate::registry::{Registered, Table};
+use crate::{Result, Settings};
 
 /// A fact about a whole graph.
 pub trait Analysis: Any {
@@ -32,6 +40,11 @@ pub trait Analysis: Any {
 
     /// The result as text, for `lowtide report --analysis`.
     fn describe(&self, graph: &Graph) -> String;
+
+    /// The result for programs, with nodes and values by name. Unless it has more to say, that is its text.
+    fn to_json(&self, graph: &Graph) -> Value {
+        self.describe(graph).into()
+    }
 }
 
 /// Computed analyses, each with the state of the graph that it saw.
@@ -64,6 +77,11 @@ impl<'a> Analyses<'a> {
         self.settings
     }
 
+    /// What a node costs on the target.
+    pub fn cost(&self, id: NodeId) -> Option<f64> {
+        self.graph.site(id).on(self.settings.target).cost()
+    }
+
     /// An analysis, from the cache if no edit has reached the layers that it reads.
     pub fn get<A: Analysis>(&self) -> Rc<A> {
         let now = self.graph.revisions();
@@ -83,6 +101,7 @@ pub struct AnalysisDef {
     about: &'static str,
     origin: &'static str,
     describe: fn(&Analyses) -> String,
+    to_json: fn(&Analyses) -> Value,
 }
 
 inventory::collect!(AnalysisDef);
@@ -99,33 +118,44 @@ macro_rules! register_analysis {
     };
 }
 
+impl Registered for AnalysisDef {
+    const KIND: [&str; 2] = ["analysis", "analyses"];
+
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn origin(&self) -> Option<&str> {
+        Some(self.origin)
+    }
+}
+
 impl AnalysisDef {
     #[doc(hidden)]
     pub const fn new<A: Analysis>(name: &'static str, about: &'static str, origin: &'static str) -> Self {
-        Self { name, about, origin, describe: |analyses| analyses.get::<A>().describe(analyses.graph) }
+        Self {
+            name,
+            about,
+            origin,
+            describe: |analyses| analyses.get::<A>().describe(analyses.graph),
+            to_json: |analyses| analyses.get::<A>().to_json(analyses.graph),
+        }
     }
 
     /// Every registered analysis, by name. Two with one name are an error.
     pub fn all() -> Result<Vec<&'static Self>> {
-        let mut all: Vec<_> = inventory::iter::<Self>().collect();
-        all.sort_by_key(|def| (def.name, def.origin));
-        for (a, b) in all.iter().zip(all.iter().skip(1)) {
-            ensure!(
-                a.name != b.name,
-                "two analyses are named `{}`: one from {} and one from {}",
-                a.name,
-                a.origin,
-                b.origin
-            );
-        }
-        Ok(all)
+        let table = Self::table();
+        table.require_distinct()?;
+        Ok(table.iter().copied().collect())
     }
 
     /// The registered analysis of this name.
     pub fn named(name: &str) -> Result<&'static Self> {
-        let all = Self::all()?;
-        let found = all.iter().copied().find(|def| def.name == name);
-        found.ok_or_else(|| Error::unknown("analysis", name, all.iter().map(|def| def.name)))
+        Self::table().get(name).copied()
+    }
+
+    fn table() -> Table<&'static Self> {
+        inventory::iter::<Self>().collect()
     }
 
     /// What `--analysis` calls it.
@@ -146,5 +176,10 @@ impl AnalysisDef {
     /// Runs it, and gives the result as text.
     pub fn describe(&self, analyses: &Analyses) -> String {
         (self.describe)(analyses)
+    }
+
+    /// Runs it, and gives the result for programs.
+    pub fn to_json(&self, analyses: &Analyses) -> Value {
+        (self.to_json)(analyses)
     }
 }

@@ -1,5 +1,7 @@
 //! Live bytes over the steps.
 
+use serde_json::{Value, json};
+
 use super::{Analyses, Analysis, Liveness};
 use crate::ir::{Graph, Layer};
 
@@ -47,5 +49,9 @@ impl Analysis for Timeline {
 
     fn describe(&self, graph: &Graph) -> String {
         graph.nodes().zip(&self.live).map(|((id, _), bytes)| format!("{}: {bytes} bytes\n", graph.label(id))).collect()
+    }
+
+    fn to_json(&self, _: &Graph) -> Value {
+        json!({"live": self.live, "peak": self.peak(), "peak_step": self.peak_step})
     }
 }

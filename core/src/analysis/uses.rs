@@ -1,5 +1,7 @@
 //! Who reads each value.
 
+use serde_json::{Value, json};
+
 use super::{Analyses, Analysis};
 use crate::ir::{Graph, IdMap, Layer, NodeId, ValueId};
 
@@ -38,5 +40,13 @@ impl Analysis for Uses {
             format!("{} is read by [{}]\n", graph.name_of(value), readers.join(", "))
         };
         graph.values().map(line).collect()
+    }
+
+    fn to_json(&self, graph: &Graph) -> Value {
+        let entry = |value| {
+            let readers: Vec<_> = self.readers(value).iter().map(|&node| graph.label(node)).collect();
+            json!({"value": graph.name_of(value), "readers": readers})
+        };
+        graph.values().map(entry).collect()
     }
 }

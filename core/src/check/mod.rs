@@ -1,12 +1,13 @@
 //! The independent checker. It uses none of the planners' liveness or aliasing, and gives two verdicts: whether a
 //! plan's storage is sound, and whether two graphs compute the same.
 
+mod finding;
 mod memory;
 mod places;
 mod results;
 mod storage;
 
-pub(crate) use results::number_values;
+pub use finding::{Finding, FindingId};
 pub use results::{prove_same, same_interface};
 pub use storage::check_storage;
 

@@ -1,5 +1,6 @@
 //! Works out where each value lies relative to the others, and refuses sharing that its op does not allow.
 
+use super::FindingId::IllegalSharing;
 use super::memory::Bytes;
 use crate::ir::{Dim, Graph, Id, IdMap, Layout, Share, ValueId};
 use crate::op::Site;
@@ -41,9 +42,12 @@ pub(super) fn locate(graph: &Graph) -> Result<IdMap<ValueId, Place>> {
                 Some(Share::Overwrite(slot)) => overwrite(&site, index, slot, source(slot), &places[value]),
                 Some(Share::State) => Ok(Place { writer: value, ..places[graph.updates()[&value]].clone() }),
             };
-            places[value] = place.map_err(|error| error.within(format!("`{}`", graph.name_of(value))))?;
+            places[value] = place.map_err(|error| {
+                IllegalSharing.at(id, [value]).saying(error).within(format!("`{}`", graph.name_of(value)))
+            })?;
         }
-        assemble(graph, &site, &mut places).map_err(|error| error.within(format!("`{}`", graph.label(id))))?;
+        assemble(graph, &site, &mut places)
+            .map_err(|error| IllegalSharing.at(id, []).saying(error).within(format!("`{}`", graph.label(id))))?;
     }
     Ok(places)
 }

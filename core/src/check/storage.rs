@@ -3,12 +3,13 @@
 //! First every value gets an address: in the arena if there is one, and otherwise in a space that only its buffer
 //! uses. Then the steps run on a [`Memory`] that tracks who wrote each byte. No lifetime is ever computed.
 
+use super::FindingId::{Clobbered, IllegalSharing, Misplaced};
+use super::finding::demand;
 use super::memory::{Bytes, Memory, overlap};
 use super::places::{Place, locate};
 use crate::analysis::Analyses;
 use crate::ir::{Graph, Id, IdMap, Layout, NodeId, Origin, Share, ValueId};
-use crate::op::Site;
-use crate::{Result, Settings, bail, ensure};
+use crate::{Result, Settings};
 
 /// Checks that every read finds the value it wants, in this graph and in its subgraphs.
 pub fn check_storage(graph: &Graph, settings: &Settings) -> Result<()> {
@@ -29,6 +30,23 @@ pub fn check_storage(graph: &Graph, settings: &Settings) -> Result<()> {
 enum Writer {
     Value(ValueId),
     Workspace(NodeId),
+}
+
+impl Writer {
+    fn value(self) -> Option<ValueId> {
+        if let Self::Value(value) = self { Some(value) } else { None }
+    }
+
+    fn node(self) -> Option<NodeId> {
+        if let Self::Workspace(node) = self { Some(node) } else { None }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Reader {
+    Start,
+    Step(NodeId),
+    Caller,
 }
 
 struct Replay<'a> {
@@ -78,30 +96,30 @@ impl Replay<'_> {
         // An offset for any other value is only a remark, but it must be a true one.
         for (value, offset) in offsets.into_iter().flatten() {
             let is_true = self.address(value).start == i128::from(offset) || self.address(value).is_empty();
-            ensure!(is_true, "{} has no buffer of its own, and is not at the offset {offset}", self.name(value));
+            demand!(
+                is_true,
+                Misplaced.at(None, [value]),
+                "{} has no buffer of its own, and is not at the offset {offset}",
+                self.name(value)
+            );
         }
         Ok(())
     }
 
     fn in_arena(&self, owner: Writer, offset: Option<u64>, size: u64) -> Result<Bytes> {
         let (Some(arena), 1..) = (self.graph.arena(), size) else { return Ok(0..0) };
-        let name = || self.describe(owner);
-        let Some(offset) = offset else { bail!("{} has no offset in the arena", name()) };
-        ensure!(
-            offset.is_multiple_of(arena.alignment),
-            "{} is at {offset}, not a multiple of {}",
-            name(),
-            arena.alignment
-        );
-        let bytes = i128::from(offset)..i128::from(offset) + i128::from(size);
-        ensure!(
-            bytes.end <= arena.bytes.into(),
-            "{} ends at {}, past the arena's {} bytes",
-            name(),
-            bytes.end,
-            arena.bytes
-        );
-        Ok(bytes)
+        let misplaced = |fault: String| {
+            Err(Misplaced.at(owner.node(), owner.value()).saying(format!("{} {fault}", self.describe(owner))))
+        };
+        let Some(offset) = offset else { return misplaced("has no offset in the arena".into()) };
+        if !offset.is_multiple_of(arena.alignment) {
+            return misplaced(format!("is at {offset}, not a multiple of {}", arena.alignment));
+        }
+        let end = i128::from(offset) + i128::from(size);
+        if end > arena.bytes.into() {
+            return misplaced(format!("ends at {end}, past the arena's {} bytes", arena.bytes));
+        }
+        Ok(offset.into()..end)
     }
 
     fn address(&self, value: ValueId) -> Bytes {
@@ -117,13 +135,24 @@ impl Replay<'_> {
         self.memory.write(&self.address(value), Writer::Value(value));
     }
 
-    /// Demands that `value` is intact. `reader` says who needs it.
-    fn read(&self, value: ValueId, reader: impl Fn() -> String) -> Result<()> {
-        let (bytes, wanted) = (self.address(value), self.places[value].writer);
+    /// Demands that `value` is intact.
+    fn read(&self, value: ValueId, reader: Reader) -> Result<()> {
+        let bytes = self.address(value);
+        let wanted = self.places[value].writer;
         let Some((_, found)) = self.memory.runs(&bytes).find(|&(_, found)| !self.stands_for(found, wanted)) else {
             return Ok(());
         };
-        bail!("{} needs {}, but {} has taken its bytes", reader(), self.name(value), self.describe(found))
+        let (node, who) = match reader {
+            Reader::Start => (None, "the first step".into()),
+            Reader::Step(id) => (Some(id), format!("`{}`", self.graph.label(id))),
+            Reader::Caller => (None, "the caller".into()),
+        };
+        let finding = Clobbered.at(node, [value].into_iter().chain(found.value()));
+        Err(finding.saying(format!(
+            "{who} needs {}, but {} has taken its bytes",
+            self.name(value),
+            self.describe(found)
+        )))
     }
 
     fn describe(&self, writer: Writer) -> String {
@@ -147,73 +176,107 @@ impl Replay<'_> {
 
     fn run(&mut self) -> Result<()> {
         let graph = self.graph;
-        let sources = || graph.inputs().iter().chain(graph.weights()).chain(graph.captures()).copied();
-        sources().for_each(|value| self.write(value));
-        sources().try_for_each(|value| self.read(value, || "the first step".into()))?;
-        graph.nodes().try_for_each(|(id, _)| self.step(id))?;
+        let sources = [graph.inputs(), graph.weights(), graph.captures()].concat();
+        for &value in &sources {
+            self.write(value);
+        }
+        for &value in &sources {
+            self.read(value, Reader::Start)?;
+        }
+        for (id, _) in graph.nodes() {
+            self.step(id)?;
+        }
+        for &output in graph.outputs() {
+            self.read(output, Reader::Caller)?;
+        }
+        self.update_state()
+    }
 
-        let at_end = || "the caller".to_string();
-        graph.outputs().iter().try_for_each(|&output| self.read(output, at_end))?;
+    /// Copies each update into its state, unless it is there already. All that the caller gets must survive that.
+    fn update_state(&mut self) -> Result<()> {
+        let graph = self.graph;
         for (&output, &state) in graph.updates() {
             if self.address(output) != self.address(state) {
                 self.memory.write(&self.address(state), Writer::Value(output));
             }
         }
-        let kept_inputs =
-            graph.inputs().iter().filter(|&&input| self.analyses.settings().keep_inputs && !graph.is_state(input));
-        graph.outputs().iter().chain(kept_inputs).try_for_each(|&value| self.read(value, at_end))?;
+        let is_kept = |&&input: &&ValueId| self.analyses.settings().keep_inputs && !graph.is_state(input);
+        for &value in graph.outputs().iter().chain(graph.inputs().iter().filter(is_kept)) {
+            self.read(value, Reader::Caller)?;
+        }
         for (&output, &state) in graph.updates() {
             let holds_update =
                 |(_, found)| found == Writer::Value(output) || found == Writer::Value(self.places[output].writer);
-            ensure!(
-                self.memory.runs(&self.address(state)).all(holds_update),
-                "two states overlap, at {}",
-                self.name(state)
-            );
+            let is_intact = self.memory.runs(&self.address(state)).all(holds_update);
+            demand!(is_intact, Clobbered.at(None, [state]), "two states overlap, at {}", self.name(state));
         }
         Ok(())
     }
 
     /// Writes come first, so that one which lands on an operand shows at the read. Overwrites alone come after.
     fn step(&mut self, id: NodeId) -> Result<()> {
-        let (graph, node) = (self.graph, self.graph.node(id));
-        let who = || format!("`{}`", graph.label(id));
+        let graph = self.graph;
+        let node = graph.node(id);
         let offset = graph.arena().and_then(|arena| arena.workspaces.get(&id).copied());
         let workspace = self.in_arena(Writer::Workspace(id), offset, self.analyses.workspace_room(id))?;
         self.memory.write(&workspace, Writer::Workspace(id));
-        let mut parts = node.assembled().iter().filter_map(|&slot| node.operand(slot));
-        parts.try_for_each(|part| self.read(part, who))?;
+        for part in node.assembled().iter().filter_map(|&slot| node.operand(slot)) {
+            self.read(part, Reader::Step(id))?;
+        }
+
         let writes = || node.results().filter(|&(index, _)| !matches!(node.share(index), Some(Share::View(_))));
         let is_overwrite = |index| matches!(node.share(index), Some(Share::Overwrite(_)));
-        writes().filter(|&(index, _)| !is_overwrite(index)).for_each(|(_, value)| self.write(value));
-        let site = graph.site(id);
-        for (slot, value) in node.reads() {
-            if !node.assembled().contains(&slot) {
-                self.read(value, who)?;
-            }
-            let is_readable = !matches!(self.places[value].layout, Layout::Strided(_)) || site.reads_strided_at(slot);
-            ensure!(is_readable, "{} needs dense operands, but {} is a strided view", who(), self.name(value));
-        }
-        for (index, value) in writes().filter(|&(index, _)| is_overwrite(index)) {
-            self.check_overwrite(&site, index, value)?;
+        for (_, value) in writes().filter(|&(index, _)| !is_overwrite(index)) {
             self.write(value);
         }
-        writes().try_for_each(|(_, value)| self.read(value, who))?;
+        self.read_operands(id)?;
+        for (index, value) in writes().filter(|&(index, _)| is_overwrite(index)) {
+            self.check_overwrite(id, index, value)?;
+            self.write(value);
+        }
+
+        for (_, value) in writes() {
+            self.read(value, Reader::Step(id))?;
+        }
         let is_intact = self.memory.runs(&workspace).all(|(_, found)| found == Writer::Workspace(id));
-        ensure!(is_intact, "an output of {} overlaps its workspace", who());
+        demand!(is_intact, Clobbered.at(id, []), "an output of `{}` overlaps its workspace", graph.label(id));
         Ok(())
     }
 
-    fn check_overwrite(&self, site: &Site, output: usize, value: ValueId) -> Result<()> {
-        let (node, home) = (site.node(), self.places[value].home);
-        let is_writable = !self.is_apart(home) || self.graph.is_state(home);
-        ensure!(is_writable, "{} overwrites {}, which is read-only", self.name(value), self.name(home));
+    fn read_operands(&self, id: NodeId) -> Result<()> {
+        let site = self.graph.site(id);
+        for (slot, value) in site.node().reads() {
+            if !site.node().assembled().contains(&slot) {
+                self.read(value, Reader::Step(id))?;
+            }
+            demand!(
+                !matches!(self.places[value].layout, Layout::Strided(_)) || site.reads_strided_at(slot),
+                IllegalSharing.at(id, [value]),
+                "`{}` needs dense operands, but {} is a strided view",
+                self.graph.label(id),
+                self.name(value)
+            );
+        }
+        Ok(())
+    }
+
+    fn check_overwrite(&self, id: NodeId, output: usize, value: ValueId) -> Result<()> {
+        let site = self.graph.site(id);
+        let node = site.node();
+        let home = self.places[value].home;
+        demand!(
+            !self.is_apart(home) || self.graph.is_state(home),
+            IllegalSharing.at(id, [home, value]),
+            "{} overwrites {}, which is read-only",
+            self.name(value),
+            self.name(home)
+        );
         let taken = if let Some(Share::Overwrite(slot)) = node.share(output) { node.operand(slot) } else { None };
         let bytes = self.address(value);
         for (slot, operand) in node.reads().filter(|&(_, operand)| overlap(&self.address(operand), &bytes)) {
-            let is_safe = Some(operand) == taken && site.may_overwrite(output, slot, &self.places[operand].layout);
-            ensure!(
-                is_safe,
+            demand!(
+                Some(operand) == taken && site.may_overwrite(output, slot, &self.places[operand].layout),
+                IllegalSharing.at(id, [operand, value]),
                 "{} overwrites bytes that its node also reads as {}",
                 self.name(value),
                 self.name(operand)

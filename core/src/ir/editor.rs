@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::graph::{Step, Value};
 use super::{
-    Arena, Dim, Fact, Graph, Known, Layer, Metadata, Node, NodeId, Origin, Share, Sizes, Tensor, Type, ValueId, Weight,
+    Arena, Attr, Dim, Fact, Graph, Known, Layer, Metadata, Node, NodeId, Origin, Share, Sizes, Tensor, Type, ValueId,
+    Weight,
 };
 use crate::op::{OpDef, infer};
 use crate::{Error, Result, ensure};
@@ -28,6 +29,15 @@ pub struct Editor<'a> {
 pub struct Output {
     pub(crate) name: String,
     pub(crate) ty: Option<Type>,
+    pub(super) metadata: Option<Arc<Metadata>>,
+}
+
+impl Output {
+    /// The same output with another type, or with the one that is inferred.
+    #[must_use]
+    pub fn retyped(self, ty: impl Into<Option<Type>>) -> Self {
+        Self { ty: ty.into(), ..self }
+    }
 }
 
 impl From<&str> for Output {
@@ -38,7 +48,7 @@ impl From<&str> for Output {
 
 impl<S: Into<String>, T: Into<Option<Type>>> From<(S, T)> for Output {
     fn from((name, ty): (S, T)) -> Self {
-        Self { name: name.into(), ty: ty.into() }
+        Self { name: name.into(), ty: ty.into(), metadata: None }
     }
 }
 
@@ -57,12 +67,6 @@ impl Graph {
         Editor { graph: self }
     }
 
-    /// The names and types of a node's outputs, for adding a copy of it.
-    pub fn outputs_like(&self, id: NodeId) -> Vec<Output> {
-        let like = |value| (self.name_of(value), self.type_of(value).clone()).into();
-        self.node(id).outputs().iter().map(|output| output.map_or("".into(), like)).collect()
-    }
-
     /// Whether [`Editor::replace_value`] can leave `old` without any use.
     pub fn can_replace(&self, old: ValueId, new: ValueId) -> bool {
         !self.is_output(old) || (self.producer(old).is_some() && self.producer(new).is_some() && !self.is_output(new))
@@ -74,6 +78,11 @@ impl Editor<'_> {
     /// The graph as it stands.
     pub fn graph(&self) -> &Graph {
         self.graph
+    }
+
+    /// An editor of the same graph, for a shorter while.
+    pub fn reborrow(&mut self) -> Editor<'_> {
+        Editor { graph: self.graph }
     }
 
     /// Adds a value that the caller supplies.
@@ -175,7 +184,7 @@ impl Editor<'_> {
             fact.ty.shape = fact.ty.shape.iter().enumerate().map(christen).collect();
         }
         self.graph.facts.push(fact);
-        let value = self.graph.values.push(Value { name: name.clone(), origin });
+        let value = self.graph.values.push(Value { name: name.clone(), origin, metadata: None });
         self.graph.names.insert(name, value);
         value
     }
@@ -195,18 +204,36 @@ impl Editor<'_> {
 impl Editor<'_> {
     /// Adds a node as the last step, and infers its outputs' types.
     pub fn push(&mut self, node: Node, outputs: impl IntoIterator<Item = impl Into<Output>>) -> Result<NodeId> {
-        self.add_node(None, node, outputs.into_iter().map(Into::into).collect())
+        self.add(None, node, outputs)
     }
 
     /// Adds a node just before `anchor`, and infers its outputs' types.
+    ///
+    /// A new node that has no scope and no location gets the anchor's.
     pub fn insert_before(
         &mut self,
         anchor: NodeId,
         node: Node,
         outputs: impl IntoIterator<Item = impl Into<Output>>,
     ) -> Result<NodeId> {
-        ensure!(!self.graph.steps[anchor].is_removed, "`{}` was removed", self.graph.label(anchor));
-        self.add_node(Some(anchor), node, outputs.into_iter().map(Into::into).collect())
+        self.add(Some(anchor), node, outputs)
+    }
+
+    /// [Inserts](Self::insert_before) a node, or without an anchor [pushes](Self::push) it.
+    pub fn add(
+        &mut self,
+        before: Option<NodeId>,
+        mut node: Node,
+        outputs: impl IntoIterator<Item = impl Into<Output>>,
+    ) -> Result<NodeId> {
+        if let Some(anchor) = before {
+            ensure!(!self.graph.steps[anchor].is_removed, "`{}` was removed", self.graph.label(anchor));
+            let is_copy = !node.outputs.is_empty();
+            if !is_copy && node.scope.is_none() && node.location.is_none() {
+                node = node.standing_for([self.graph.node(anchor)]);
+            }
+        }
+        self.add_node(before, node, outputs.into_iter().map(Into::into).collect())
     }
 
     /// Adds a node with one output just before `anchor`, and gives that output.
@@ -226,6 +253,9 @@ impl Editor<'_> {
         for (index, (output, fact)) in outputs.iter().zip(facts).enumerate() {
             let value = fact.map(|fact| self.add_value(&output.name, fact, Origin::Result(id, index)));
             self.node_mut(id).outputs[index] = value;
+            if let Some(value) = value {
+                self.graph.values[value].metadata = output.metadata.clone();
+            }
         }
         if let Some(uses) = &mut self.graph.scratchpad.uses {
             self.graph.steps[id].node.reads().for_each(|(slot, value)| uses.entry(value).or_default().push((id, slot)));
@@ -265,6 +295,52 @@ impl Editor<'_> {
     pub fn set_cost(&mut self, id: NodeId, cost: f64) {
         self.graph.revisions.bump(Layer::Dataflow);
         self.node_mut(id).claims.cost = Some(cost);
+    }
+
+    /// Changes the bytes that a node claims to need while it runs.
+    pub fn set_workspace(&mut self, id: NodeId, bytes: u64) {
+        if self.graph.node(id).claims.workspace != bytes {
+            self.touch_keeping_sharing(Layer::Dataflow);
+            self.node_mut(id).claims.workspace = bytes;
+        }
+    }
+
+    /// Sets or, with `None`, removes an attribute. The types of the node's outputs must stay as they are.
+    pub fn set_attr(&mut self, id: NodeId, name: &str, value: impl Into<Option<Attr>>) {
+        let value = value.into();
+        if self.graph.node(id).attrs.get(name) != value.as_ref() {
+            self.touch(Layer::Dataflow);
+            match value {
+                Some(value) => self.node_mut(id).attrs.insert(name.into(), value),
+                None => self.node_mut(id).attrs.remove(name),
+            };
+        }
+    }
+
+    /// Sets an entry of the text that is carried along with a node.
+    pub fn set_node_metadata(&mut self, id: NodeId, key: &str, text: &str) {
+        self.graph.revisions.bump(Layer::Dataflow);
+        self.node_mut(id).metadata.insert(key.into(), text.into());
+    }
+
+    /// Sets an entry of the text that is carried along with a value.
+    pub fn set_value_metadata(&mut self, value: ValueId, key: &str, text: &str) {
+        self.graph.revisions.bump(Layer::Dataflow);
+        Arc::make_mut(self.graph.values[value].metadata.get_or_insert_default()).insert(key.into(), text.into());
+    }
+
+    /// Sets the [scope](Node::scope) and the [location](Node::location) of a node.
+    pub fn set_source(&mut self, id: NodeId, scope: Option<Arc<str>>, location: Option<Arc<str>>) {
+        self.graph.revisions.bump(Layer::Dataflow);
+        let node = self.node_mut(id);
+        node.scope = scope;
+        node.location = location;
+    }
+
+    /// Says that a node is [recomputed](Node::recomputed).
+    pub fn mark_recomputed(&mut self, id: NodeId) {
+        self.graph.revisions.bump(Layer::Dataflow);
+        self.node_mut(id).recomputed = true;
     }
 
     /// Makes one node read `new` wherever it reads `old`.
@@ -309,7 +385,12 @@ impl Editor<'_> {
     }
 
     /// Replaces every use of `old`, as an operand and as an output. See [`Graph::can_replace`].
+    ///
+    /// If `new` has no metadata, it gets that of `old`.
     pub fn replace_value(&mut self, old: ValueId, new: ValueId) -> Result<()> {
+        if self.graph.values[new].metadata.is_none() {
+            self.graph.values[new].metadata = self.graph.values[old].metadata.clone();
+        }
         self.replace_output(old, new)?;
         self.replace_uses(old, new);
         Ok(())

@@ -65,6 +65,7 @@ impl Arena {
 pub(super) struct Value {
     pub name: Arc<str>,
     pub origin: Origin,
+    pub metadata: Option<Arc<Metadata>>,
 }
 
 /// A node and its neighbours in the order. A removed node keeps its entry, so that its id stays taken.
@@ -251,6 +252,12 @@ impl Graph {
         &self.values[value].name
     }
 
+    /// The text that is carried along with a value.
+    pub fn metadata_of(&self, value: ValueId) -> &Metadata {
+        static NONE: Metadata = Metadata::new();
+        self.values[value].metadata.as_deref().unwrap_or(&NONE)
+    }
+
     /// Where a value comes from.
     pub fn origin(&self, value: ValueId) -> &Origin {
         &self.values[value].origin
@@ -291,7 +298,6 @@ impl Graph {
     }
 
     /// A copy for showing to people, in which the names of values and the labels of nodes are spelled another way.
-    #[doc(hidden)]
     pub fn respelled(&self, spell: impl Fn(&str) -> String) -> Self {
         let mut copy = self.clone();
         for value in self.values() {

@@ -24,6 +24,10 @@ pub struct Node {
     pub claims: Claims,
     /// A label for reports, where the first output's name will not do.
     pub label: Option<String>,
+    /// The layer that it belongs to, as a dotted path: `layer1.0.conv3`.
+    pub scope: Option<Arc<str>>,
+    /// Where it was written: `model.py:15`.
+    pub location: Option<Arc<str>>,
     /// Whether it repeats an earlier node in order to save memory, so that it must not be merged back.
     pub recomputed: bool,
     /// Text that lowtide carries along and never reads.
@@ -77,6 +81,8 @@ impl Node {
             captures: Vec::new(),
             claims: Claims::default(),
             label: None,
+            scope: None,
+            location: None,
             recomputed: false,
             metadata: Metadata::new(),
             def: None,
@@ -90,6 +96,16 @@ impl Node {
     #[must_use]
     pub fn with_attr(mut self, name: &str, value: impl Into<Attr>) -> Self {
         self.attrs.insert(name.into(), value.into());
+        self
+    }
+
+    /// Gives it the innermost scope that holds these nodes, and the first of their locations.
+    #[must_use]
+    pub fn standing_for<'a>(mut self, nodes: impl IntoIterator<Item = &'a Self>) -> Self {
+        let nodes: Vec<_> = nodes.into_iter().collect();
+        self.location = nodes.iter().find_map(|node| node.location.clone());
+        let scopes = nodes.iter().filter_map(|node| node.scope.as_deref());
+        self.scope = scopes.reduce(common_scope).filter(|scope| !scope.is_empty()).map(Arc::from);
         self
     }
 
@@ -137,8 +153,19 @@ impl Node {
         self.claims.views.get(&output).map(|&slot| Share::View(slot)).or_else(|| self.shares.get(&output).copied())
     }
 
+    /// Whose bytes an output shares by a pass's decision alone.
+    pub fn decided_share(&self, output: usize) -> Option<Share> {
+        self.shares.get(&output).copied().filter(|_| !self.claims.views.contains_key(&output))
+    }
+
     /// The slots of the operands that are written where they belong in the first output, and so need no copying.
     pub fn assembled(&self) -> &BTreeSet<usize> {
         &self.assembled
     }
+}
+
+fn common_scope<'a>(a: &'a str, b: &'a str) -> &'a str {
+    let shared = a.split('.').zip(b.split('.')).take_while(|(a, b)| a == b);
+    let length: usize = shared.map(|(part, _)| part.len() + 1).sum();
+    &a[..length.saturating_sub(1)]
 }

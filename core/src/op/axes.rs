@@ -110,7 +110,7 @@ impl Site<'_> {
     }
 
     /// Reads text such as `m k, k n -> m n`: a word for each axis of each operand and output.
-    pub(super) fn spelled_axes<'t>(&self, text: &str, output: impl Fn(usize) -> Option<&'t Type>) -> Result<Vec<Axis>> {
+    pub(crate) fn spelled_axes<'t>(&self, text: &str, output: impl Fn(usize) -> Option<&'t Type>) -> Result<Vec<Axis>> {
         let Some((left, right)) = text.split_once("->") else { bail!("it needs `->` before the outputs") };
         let node = self.node();
         let operands = words(left, "operand", (0..node.inputs.len()).map(|slot| self.input(slot).ok()).collect())?;

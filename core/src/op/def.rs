@@ -1,11 +1,11 @@
 //! Op definitions and their registry.
 
-use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use super::{Axis, DTypes, Formula, Kernel, Site};
+use crate::Result;
 use crate::ir::{Attr, Dim, Fact, Type, Window};
-use crate::{Result, ensure};
+use crate::registry::{Registered, Table};
 
 /// Everything lowtide knows of one op. It is pure, and costs what it reads and writes, unless it says otherwise.
 ///
@@ -16,28 +16,29 @@ use crate::{Result, ensure};
 /// ```
 #[derive(Debug)]
 pub struct OpDef {
-    pub(super) name: &'static str,
-    pub(super) operands: (usize, usize),
-    pub(super) attrs: &'static [(&'static str, AttrKind)],
+    pub(crate) name: &'static str,
+    pub(crate) operands: (usize, usize),
+    pub(crate) attrs: &'static [(&'static str, AttrKind)],
     first_opset: u32,
     operand_types: &'static [DTypes],
     result_types: DTypes,
-    pub(super) requirements: fn(&Site) -> Vec<Dim>,
-    pub(super) infer: fn(&Site) -> Result<Vec<Fact>>,
-    pub(super) is_pure: fn(&Site) -> bool,
-    pub(super) is_copy: fn(&Site) -> bool,
-    pub(super) flops: fn(&Site) -> Option<f64>,
-    pub(super) role: Role,
-    pub(super) overwritable: &'static [usize],
-    pub(super) sampled: &'static [usize],
-    pub(super) reads_strided: bool,
-    pub(super) moves: bool,
-    pub(super) is_random: bool,
-    pub(super) axes: Option<AxisRule>,
-    pub(super) on_dims: Option<DimRule>,
-    pub(super) body_inputs: BodyRule,
-    pub(super) runs_body: fn(&Site, &str) -> bool,
-    pub(super) implementation: Implementation,
+    pub(crate) requirements: fn(&Site) -> Vec<Dim>,
+    pub(crate) infer: fn(&Site) -> Result<Vec<Fact>>,
+    pub(crate) is_pure: fn(&Site) -> bool,
+    pub(crate) is_copy: fn(&Site) -> bool,
+    pub(crate) flops: fn(&Site) -> Option<f64>,
+    pub(crate) is_priced: bool,
+    pub(crate) role: Role,
+    pub(crate) overwritable: &'static [usize],
+    pub(crate) sampled: &'static [usize],
+    pub(crate) reads_strided: bool,
+    pub(crate) moves: bool,
+    pub(crate) is_random: bool,
+    pub(crate) axes: Option<AxisRule>,
+    pub(crate) on_dims: Option<DimRule>,
+    pub(crate) body_inputs: BodyRule,
+    pub(crate) runs_body: fn(&Site, &str) -> bool,
+    pub(crate) implementation: Implementation,
 }
 
 type AxisRule = fn(&Site) -> Result<Vec<Axis>>;
@@ -45,18 +46,18 @@ type DimRule = fn(&Site, &[Dim]) -> Dim;
 type BodyRule = fn(&Site, &str) -> Result<Vec<Type>>;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Implementation {
+pub(crate) enum Implementation {
     /// None, unless its role implies one.
     Implied,
     Formula(fn(&Site) -> Result<Formula>),
     Kernel(fn(&Site) -> Result<Kernel>),
 }
 
-pub(super) type ViewRule = fn(&Site, usize, &[Dim]) -> Option<Window>;
+pub(crate) type ViewRule = fn(&Site, usize, &[Dim]) -> Option<Window>;
 
 /// The kinds of op that passes treat specially.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Role {
+pub(crate) enum Role {
     Plain,
     Elementwise,
     Constant,
@@ -87,7 +88,7 @@ pub enum AttrKind {
 
 impl AttrKind {
     /// What the attribute should be, if it is not that.
-    pub(super) fn objection(self, attr: &Attr) -> Option<&'static str> {
+    pub(crate) fn objection(self, attr: &Attr) -> Option<&'static str> {
         let (fits, wanted) = match self {
             Self::Int => (attr.as_int().is_some(), "an integer"),
             Self::Float => (attr.as_float().is_some(), "a number"),
@@ -111,11 +112,15 @@ macro_rules! register_op {
     ($($def:expr),+ $(,)?) => { $($crate::inventory::submit!($def);)+ };
 }
 
-static REGISTRY: LazyLock<BTreeMap<&str, Vec<&OpDef>>> = LazyLock::new(|| {
-    let mut registry = BTreeMap::<_, Vec<_>>::new();
-    inventory::iter::<OpDef>().for_each(|def| registry.entry(def.name).or_default().push(def));
-    registry
-});
+static REGISTRY: LazyLock<Table<&OpDef>> = LazyLock::new(|| inventory::iter::<OpDef>().collect());
+
+impl Registered for OpDef {
+    const KIND: [&str; 2] = ["op", "ops"];
+
+    fn name(&self) -> &str {
+        self.name
+    }
+}
 
 impl OpDef {
     /// An op that takes this many operands, and whose outputs `infer` derives from them.
@@ -139,6 +144,7 @@ impl OpDef {
             is_pure: |_| true,
             is_copy: |_| false,
             flops: |_| Some(0.0),
+            is_priced: false,
             role: Role::Plain,
             overwritable: &[],
             sampled: &[],
@@ -192,7 +198,12 @@ impl OpDef {
 
     /// Sets the arithmetic that it does besides moving bytes; `None` where that is not known.
     pub const fn flops(self, flops: fn(&Site) -> Option<f64>) -> Self {
-        Self { flops, ..self }
+        Self { flops, is_priced: false, ..self }
+    }
+
+    /// In the place of [`flops`](Self::flops), sets the cost of running its subgraphs, at the site's [prices](Site::prices).
+    pub const fn body_cost(self, cost: fn(&Site) -> Option<f64>) -> Self {
+        Self { flops: cost, is_priced: true, ..self }
     }
 
     /// Says that each output element depends only on the operands' elements at that place, after broadcasting.
@@ -330,14 +341,12 @@ impl OpDef {
 
     /// The definition registered under this name. Two of them are an error.
     pub fn named(name: &str) -> Result<Option<&'static Self>> {
-        let Some(defs) = REGISTRY.get(name) else { return Ok(None) };
-        ensure!(defs.len() == 1, "the op `{name}` is registered {} times", defs.len());
-        Ok(Some(defs[0]))
+        Ok(REGISTRY.find(name)?.copied())
     }
 
     /// Every registered definition, by name.
     pub fn all() -> impl Iterator<Item = &'static Self> {
-        REGISTRY.values().flatten().copied()
+        REGISTRY.iter().copied()
     }
 }
 

@@ -103,7 +103,7 @@ impl Site<'_> {
     }
 
     /// Checks the operands that only ever hold floats, so that a kernel may read them as such.
-    pub(super) fn require_declared_floats(&self) -> Result<()> {
+    pub(crate) fn require_declared_floats(&self) -> Result<()> {
         let Some(def) = self.def() else { return Ok(()) };
         for slot in 0..self.node().inputs.len() {
             if let Ok(ty) = self.input(slot)

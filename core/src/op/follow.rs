@@ -8,7 +8,7 @@ use crate::ir::{DType, Dim, Fact, Known, Output, Tensor, Type};
 const LIMIT: u64 = 1 << 16;
 
 /// Adds to `facts`, which the op's rule gave, whatever follows from the contents of the operands.
-pub(super) fn follow(site: &Site, outputs: &[Output], facts: &mut [Fact]) {
+pub(crate) fn follow(site: &Site, outputs: &[Output], facts: &mut [Fact]) {
     let operands: Vec<_> = (0..site.node().inputs.len()).map(|slot| site.operand(slot)).collect();
     let is_wanted = |(output, fact): (&Output, &Fact)| (!output.name.is_empty()).then(|| fact.ty.clone());
     let is_open = |fact: &Fact| fact.known.is_none() && (fact.is_small() || fact.ty.shape.iter().any(Dim::is_unnamed));

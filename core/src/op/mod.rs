@@ -8,28 +8,21 @@
 //! Ops with subgraphs have kernels too: they steer, and ask their caller to [run a body](RunBody).
 
 mod axes;
-mod call;
-mod def;
+mod cost;
+pub(crate) mod def;
 mod dtypes;
-mod evaluate;
 mod follow;
 mod infer;
-mod instance;
-mod kernel;
-mod lane;
-mod operand;
 mod site;
-mod sweep;
 mod traits;
 
 pub use axes::{Axis, Halo, Part};
-pub use call::{Call, OnTensors, RunBody};
+pub use cost::Prices;
 pub use def::{AttrKind, OpDef};
 pub use dtypes::{DTypes, Repertoire};
 pub(crate) use infer::infer;
-pub use instance::Instance;
-pub use kernel::Kernel;
-pub use lane::{Lane, convert, vectorized};
-pub use operand::{Offsets, Operand, Reader, count};
 pub use site::Site;
-pub use sweep::Formula;
+
+pub use crate::kernel::{
+    Call, Formula, Instance, Kernel, Lane, Offsets, OnTensors, Operand, Reader, RunBody, convert, count, vectorized,
+};

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::OpDef;
-use super::instance::{Actual, NO_SIZES};
-use crate::ir::{Attr, Dim, Fact, Graph, Id, IdMap, Node, Sizes, Type, ValueId};
-use crate::{Error, Result};
+use crate::ir::{Attr, Dim, Fact, Graph, Id, IdMap, Node, NodeId, Sizes, Type, ValueId};
+use crate::kernel::instance::{Actual, NO_SIZES};
+use crate::{Error, Result, Target};
 
 /// How many dimensions of earlier tensors an expression is compared with.
 const MAX_WITNESSES: usize = 64;
@@ -20,24 +20,36 @@ pub struct Site<'a> {
     /// The sizes below which the graph cannot run.
     least_sizes: &'a Sizes,
     /// While the outputs are being inferred, the types that the node declares for them.
-    pub(super) declared: &'a [crate::ir::Output],
+    pub(crate) declared: &'a [crate::ir::Output],
     /// While the node runs, what its operands and outputs really are.
     actual: Option<&'a Actual>,
+    /// Whose prices its cost is in.
+    pub(super) target: Option<&'a Target>,
 }
 
 impl<'a> Site<'a> {
     /// The node, with `facts` as what is known of the values of its graph.
-    #[doc(hidden)]
     pub fn new(node: &'a Node, facts: &'a IdMap<ValueId, Fact>, opset: u32, sizes: &'a Sizes) -> Self {
-        Self { node, facts, opset, sizes, least_sizes: &NO_SIZES, declared: &[], actual: None }
+        Self { node, facts, opset, sizes, least_sizes: &NO_SIZES, declared: &[], actual: None, target: None }
     }
 
     pub(crate) fn with_least_sizes(self, least_sizes: &'a Sizes) -> Self {
         Self { least_sizes, ..self }
     }
 
-    pub(super) fn with_actual(self, actual: &'a Actual, sizes: &'a Sizes) -> Self {
+    pub(crate) fn with_actual(self, actual: &'a Actual, sizes: &'a Sizes) -> Self {
         Self { actual: Some(actual), sizes, ..self }
+    }
+
+    /// The node as this target runs it, which bears on its [cost](Self::cost).
+    #[must_use]
+    pub fn on(self, target: &'a Target) -> Self {
+        Self { target: Some(target), ..self }
+    }
+
+    /// A node of one of its subgraphs, on the same target.
+    pub fn within(&self, body: &'a Graph, id: NodeId) -> Self {
+        Self { target: self.target, ..body.site(id) }
     }
 
     /// The node.
@@ -151,15 +163,15 @@ impl<'a> Site<'a> {
         self.def().is_none_or(|def| (def.runs_body)(self, name))
     }
 
-    pub(super) fn fact(&self, value: ValueId) -> &'a Fact {
+    pub(crate) fn fact(&self, value: ValueId) -> &'a Fact {
         &self.facts[value]
     }
 
-    pub(super) fn def(&self) -> Option<&'static OpDef> {
+    pub(crate) fn def(&self) -> Option<&'static OpDef> {
         self.node.def()
     }
 
-    pub(super) fn bytes(&self, value: ValueId) -> Option<u64> {
+    pub(crate) fn bytes(&self, value: ValueId) -> Option<u64> {
         self.facts[value].ty.bytes_at(self.sizes)
     }
 }

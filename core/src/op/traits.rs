@@ -1,16 +1,11 @@
 //! The questions that passes ask of a node. Where neither the node nor its op has an answer, it is the cautious one.
 
-use std::collections::BTreeSet;
-
 use super::Site;
 use super::def::Role;
-use crate::ir::{Dim, Graph, Layout, Share};
+use crate::ir::{Dim, Graph, Layout, ValueId};
 
 impl<'a> Site<'a> {
-    /// What moving a byte to or from memory costs, in FLOPs: about the ratio of the two rates on one CPU core.
-    pub const FLOPS_PER_BYTE: f64 = 10.0;
-
-    pub(super) fn role(&self) -> Role {
+    pub(crate) fn role(&self) -> Role {
         self.def().map_or(Role::Plain, |def| def.role)
     }
 
@@ -24,14 +19,14 @@ impl<'a> Site<'a> {
         self.has_no_effects() && !self.is_provisional()
     }
 
-    pub(super) fn has_no_effects(&self) -> bool {
+    pub(crate) fn has_no_effects(&self) -> bool {
         let is_pure = |body: &Graph| body.nodes().all(|(id, _)| body.site(id).is_pure());
         self.node().claims.pure.unwrap_or_else(|| self.def().is_some_and(|def| (def.is_pure)(self)))
             && self.node().bodies.values().all(|body| is_pure(body))
     }
 
     /// Whether what is known of an operand or a result is [provisional](crate::ir::Fact::is_provisional).
-    pub(super) fn is_provisional(&self) -> bool {
+    pub(crate) fn is_provisional(&self) -> bool {
         let node = self.node();
         node.reads().chain(node.results()).any(|(_, value)| self.fact(value).is_provisional)
     }
@@ -125,43 +120,26 @@ impl<'a> Site<'a> {
         *layout == Layout::Dense && (is_listed || is_swept())
     }
 
-    /// Its cost: as it claims, or else an estimate in FLOPs of its arithmetic and its memory traffic.
-    pub fn cost(&self) -> Option<f64> {
-        self.node().claims.cost.or_else(|| Some(self.flops()? + Self::FLOPS_PER_BYTE * self.traffic()? as f64))
-    }
-
-    /// The arithmetic that it does besides moving bytes, where its op says.
-    pub fn flops(&self) -> Option<f64> {
-        match self.group() {
-            Some(body) => body.nodes().map(|(id, _)| body.site(id).flops()).sum(),
-            None => (self.def()?.flops)(self),
+    /// The operands, with their slots, whose buffers an output could take if nothing needed them afterwards.
+    ///
+    /// `storage` gives a value's buffer and layout. All operands in one buffer must be one value, in slots that allow it.
+    pub fn takeable_operands<'l, B: Ord + Copy>(
+        &self,
+        output: usize,
+        storage: impl Fn(ValueId) -> (B, &'l Layout),
+    ) -> Vec<(usize, ValueId)> {
+        let buffer = |&(_, value): &(usize, ValueId)| storage(value).0;
+        let mut reads: Vec<_> = self.node().reads().collect();
+        reads.sort_by_key(buffer);
+        let mut takeable = Vec::new();
+        for sharers in reads.chunk_by(|a, b| buffer(a) == buffer(b)) {
+            let (_, first) = sharers[0];
+            if sharers.iter().all(|&(slot, value)| value == first && self.may_overwrite(output, slot, storage(value).1))
+            {
+                takeable.push(sharers[0]);
+            }
         }
-    }
-
-    /// The bytes that it reads of an operand: all of them, unless it only [samples](super::OpDef::samples) it.
-    pub fn bytes_read(&self, slot: usize) -> Option<u64> {
-        let whole = self.bytes(self.node().operand(slot)?)?;
-        if !self.def().is_some_and(|def| def.sampled.contains(&slot)) {
-            return Some(whole);
-        }
-        Some(whole.min(self.node().results().map(|(_, value)| self.bytes(value)).sum::<Option<_>>()?))
-    }
-
-    /// The bytes read and written. Views and assembled operands move none.
-    fn traffic(&self) -> Option<u64> {
-        let node = self.node();
-        let copied = node.results().filter(|&(index, _)| !matches!(node.share(index), Some(Share::View(_))));
-        let written: u64 = copied.map(|(_, value)| self.bytes(value)).sum::<Option<_>>()?;
-        // Merging can leave a value captured twice, which a file cannot say.
-        let mut captured = BTreeSet::new();
-        let distinct = node.reads().filter(|&(slot, value)| slot < node.inputs.len() || captured.insert(value));
-        let unassembled = distinct.filter(|(slot, _)| !node.assembled().contains(slot));
-        let read: u64 = unassembled.map(|(slot, _)| self.bytes_read(slot)).sum::<Option<_>>()?;
-        Some(match self.role() {
-            Role::Constant => 0,
-            Role::View(_) => 2 * written,
-            Role::Assembly(_) => 2 * read,
-            _ => read + written,
-        })
+        takeable.sort_unstable();
+        takeable
     }
 }

@@ -5,10 +5,11 @@ use std::fmt::Display;
 use std::rc::Rc;
 
 use super::pipeline::{Invocation, Pipeline, passes};
-use super::{Figures, Pass, Record, Registry, Remark};
+use super::trial::Trial;
+use super::{Decision, Figures, Options, Pass, PassDef, Record, Registry, Remark, SharingToCome};
 use crate::analysis::{Analyses, Analysis, Cache};
 use crate::ir::{Editor, Graph, NodeId};
-use crate::{Effort, Goal, Result, Settings, Work};
+use crate::{Goal, Result, Settings, Work};
 
 /// A pass's one door to the graph, its analyses and the report.
 pub struct Context<'a> {
@@ -49,7 +50,23 @@ impl Context<'_> {
         Analyses::with_cache(self.graph, self.settings, self.cache.clone())
     }
 
-    /// Whether the pipeline runs the named pass after this one, so that this one may count on its work.
+    /// Whether a later pass of the pipeline makes this decision, so that this one may count on it.
+    pub fn will_decide(&self, decision: Decision) -> bool {
+        self.later_pass(decision).is_some()
+    }
+
+    /// The later pass that decides on sharing, if there is one. Planning with its sharing makes a planner accurate.
+    pub fn sharing_to_come(&self) -> Option<SharingToCome> {
+        let (def, options) = self.later_pass(Decision::Sharing)?;
+        SharingToCome::of(self.registry, &def.name, options).ok()
+    }
+
+    fn later_pass(&self, decision: Decision) -> Option<(&PassDef, &Options)> {
+        let mut later = self.later.iter().filter_map(|&(name, options)| Some((self.registry.get(name).ok()?, options)));
+        later.find(|(def, _)| def.decision == Some(decision))
+    }
+
+    /// Whether the pipeline runs the named pass after this one. [`Self::will_decide`] also knows of its stand-ins.
     pub fn runs_later(&self, pass: &str) -> bool {
         self.later.iter().any(|(name, _)| *name == pass)
     }
@@ -59,25 +76,19 @@ impl Context<'_> {
     ///
     /// It is an estimate: they run at low effort and unchecked, and later passes that may change the arithmetic are left
     /// out.
-    pub fn outlook(&self, mut graph: Graph) -> Result<Figures> {
-        let mut settings = self.settings.clone();
-        (settings.effort, settings.watcher) = (Effort::Low, None);
-        let (record, rewrites_left) = (&self.record.borrow().clone().into(), &u64::MAX.into());
-        let mut cx =
-            Context { graph: &mut graph, cache: Rc::default(), settings: &settings, record, rewrites_left, ..*self };
-        for (index, (name, options)) in self.later.iter().enumerate() {
-            let def = self.registry.get(name)?;
-            if def.keeps_arithmetic {
-                cx.later = &self.later[index + 1..];
-                def.build(options)?.run(&mut cx)?;
+    pub fn outlook(&self, graph: Graph) -> Result<Figures> {
+        let mut trial = Trial::new(graph, self.registry, self.settings, self.goal);
+        trial.retries = self.retries;
+        for (index, &(name, options)) in self.later.iter().enumerate() {
+            if self.registry.get(name)?.keeps_arithmetic {
+                trial.run((name, options), &self.later[index + 1..])?;
             }
         }
-        let lowering: Pipeline = settings.target.lowering().parse()?;
-        for (name, options) in passes(&lowering) {
-            self.registry.get(name)?.build(options)?.run(&mut cx)?;
+        let lowering: Pipeline = self.settings.target.lowering().parse()?;
+        for pass in passes(&lowering) {
+            trial.run(pass, &[])?;
         }
-        settings.target.settle(cx.graph);
-        Ok(Figures::of(&cx.analyses()))
+        Ok(trial.figures())
     }
 
     /// The allowance for a search that takes `units` at default effort. It halves each time that `fit` tries again.

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::pipeline::{Invocation, passes};
+use super::trial::Trial;
 use super::{Context, Figures, Options, PassDef, Pipeline, Record, Registry, Remark, Step};
 use crate::analysis::{Analyses, Cache};
 use crate::check::{Results, check_storage, prove_same, same_interface};
@@ -147,34 +148,19 @@ impl<'a> Manager<'a> {
         Ok(Outcome { graph, before, after, goal, records, results, times: self.times.take() })
     }
 
-    /// The figures that a graph would have after two passes, or `None` if the first changes nothing or one fails.
+    /// The figures that a graph would have after some passes, or `None` if the first changes nothing or one fails.
     ///
-    /// This is for advice. Nothing is checked, which makes it quick, and so no graph comes of it. `then` may be empty.
-    #[doc(hidden)]
-    pub fn try_out(&self, graph: &Graph, pass: &str, then: &str) -> Option<Figures> {
-        let (settings, rewrites_left) = (self.settings, &self.rewrites_left);
-        let (mut trial, cache) = (graph.clone(), Rc::<Cache>::default());
-        let before = Figures::of(&Analyses::with_cache(graph, settings, cache.clone()));
-        let (goal, record) =
-            (settings.goal(before.peak, before.cost.unwrap_or(0.0)), &Record::new(pass, before).into());
-        let registry = self.registry;
-        let mut cx = Context {
-            graph: &mut trial,
-            cache,
-            settings,
-            registry,
-            goal,
-            later: &[(then, &Options::new())],
-            record,
-            rewrites_left,
-            retries: 0,
-        };
-        for name in [pass, then].into_iter().filter(|name| !name.is_empty()) {
-            self.registry.get(name).and_then(|def| def.build(&Options::new())?.run(&mut cx)).ok()?;
-            cx.graph.revisions().lowest_change(graph.revisions())?;
+    /// This is for advice. They run at low effort and nothing is checked, which makes it quick, and so no graph comes of it.
+    pub fn estimate(&self, graph: &Graph, pipeline: &Pipeline) -> Option<Figures> {
+        let before = Figures::of(&Analyses::new(graph, self.settings));
+        let goal = self.settings.goal(before.peak, before.cost.unwrap_or(0.0));
+        let mut trial = Trial::new(graph.clone(), self.registry, self.settings, goal);
+        let passes = passes(pipeline);
+        for (index, &pass) in passes.iter().enumerate() {
+            trial.run(pass, &passes[index + 1..]).ok()?;
+            trial.graph.revisions().lowest_change(graph.revisions())?;
         }
-        settings.target.settle(cx.graph);
-        Some(Figures::of(&cx.analyses()))
+        Some(trial.figures())
     }
 
     pub(super) fn run_steps(&self, state: &mut State, steps: &[Step], goal: Goal, outer_later: &[Invocation]) -> Run {

@@ -1,14 +1,17 @@
 //! Passes, pipelines of them, and the manager that runs those.
 
 mod context;
+mod decision;
 mod fit;
 mod manager;
-mod options;
+pub(crate) mod options;
 mod pipeline;
 mod record;
 mod registry;
+mod trial;
 
 pub use context::Context;
+pub use decision::{Change, Decision, SharingToCome};
 pub use manager::{Failure, Manager, Outcome};
 pub use options::Options;
 pub use pipeline::{Pipeline, Step};
@@ -17,7 +20,8 @@ pub use record::{Figures, Record, Remark};
 pub use registry::Registration;
 pub use registry::{PassDef, Position, Registry};
 
-use crate::Result;
+use crate::ir::Graph;
+use crate::{Result, Settings};
 
 /// A change to a graph. Its fields are its options.
 ///
@@ -26,4 +30,11 @@ use crate::Result;
 pub trait Pass {
     /// Runs it on the graph that `cx` holds.
     fn run(&self, cx: &mut Context) -> Result<()>;
+
+    /// For a pass that decides on sharing, a quick answer to [`SharingToCome::applied_to`].
+    ///
+    /// Without one, earlier passes find out by running it on a copy.
+    fn foresee_sharing(&self, _graph: &Graph, _settings: &Settings, _change: Change) -> Option<Graph> {
+        None
+    }
 }

@@ -1,4 +1,4 @@
-//! A pass's options: text in the pipeline, and the fields of the pass.
+//! The options of a pass or a target: text on the command line, and the fields of its type.
 
 use std::collections::BTreeMap;
 
@@ -19,18 +19,18 @@ fn default_fields<P: Default + Serialize>() -> Map<String, Value> {
     }
 }
 
-pub(super) fn defaults<P: Default + Serialize>() -> Options {
+pub(crate) fn defaults<P: Default + Serialize>() -> Options {
     let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), String::from);
     default_fields::<P>().into_iter().map(|(name, value)| (name, text(value))).collect()
 }
 
 /// The default pass with these options set. Each is read as the kind of value that its default is.
-pub(super) fn configure<P: Default + Serialize + DeserializeOwned>(options: &Options) -> Result<P> {
+pub(crate) fn configure<P: Default + Serialize + DeserializeOwned>(options: &Options) -> Result<P> {
     let (mut pass, mut fields) = (P::default(), default_fields::<P>());
     for (key, text) in options {
         let Some(name) = fields.keys().find(|name| name.replace('-', "_") == key.replace('-', "_")).cloned() else {
             let error = Error::unknown("option", key, fields.keys().map(String::as_str));
-            return Err(if fields.is_empty() { error.with_help("this pass has no options") } else { error });
+            return Err(if fields.is_empty() { error.with_help("it has no options") } else { error });
         };
         let parsed = match &fields[&name] {
             Value::String(_) => None,

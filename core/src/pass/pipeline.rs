@@ -55,7 +55,7 @@ impl Pipeline {
 
     /// Adds a pass beside the first step that `position` names, and says whether there is one.
     pub(super) fn insert(&mut self, name: &str, position: &Position) -> bool {
-        let (Position::Before(anchor) | Position::After(anchor)) = position;
+        let anchor = position.anchor();
         let Some(index) = self.iter().position(|step| step.name() == anchor) else {
             return self.0.iter_mut().filter_map(Step::inner_mut).any(|inner| inner.insert(name, position));
         };

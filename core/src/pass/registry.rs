@@ -1,14 +1,14 @@
 //! The passes that a pipeline can name.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Options, Pass, Pipeline, Step, options};
-use crate::{Error, Result, Target, bail, ensure};
+use super::{Decision, Options, Pass, Pipeline, Step, options};
+use crate::registry::{Registered, Table};
+use crate::{Result, Target, ensure};
 
 /// Registers a [`Pass`](crate::pass::Pass) under a name. Any of [`PassDef`](crate::pass::PassDef)'s builder calls may
 /// follow:
@@ -63,6 +63,10 @@ pub struct PassDef {
     pub options: Options,
     /// The place that it asks for in the default pipeline.
     pub position: Option<Position>,
+    /// The kind of decision that it makes, if it says.
+    pub decision: Option<Decision>,
+    /// What it does, as the subject of a sentence of advice, if `report` is to try it.
+    pub advice: Option<Cow<'static, str>>,
     pub(super) keeps_arithmetic: bool,
     build: Arc<Build>,
 }
@@ -75,6 +79,16 @@ pub enum Position {
     Before(String),
     /// Just after this pass or group.
     After(String),
+    /// In the place of this pass.
+    InsteadOf(String),
+}
+
+impl Position {
+    /// The pass or group that it goes by.
+    pub(super) fn anchor(&self) -> &str {
+        let (Self::Before(anchor) | Self::After(anchor) | Self::InsteadOf(anchor)) = self;
+        anchor
+    }
 }
 
 impl PassDef {
@@ -86,6 +100,8 @@ impl PassDef {
             about: "".into(),
             options: Options::new(),
             position: None,
+            decision: None,
+            advice: None,
             keeps_arithmetic: false,
             build: Arc::new(build),
         }
@@ -115,10 +131,35 @@ impl PassDef {
         Self { position: Some(Position::After(pass.into())), ..self }
     }
 
+    /// Asks for the place of the named pass in the default pipeline.
+    #[must_use]
+    pub fn instead_of(self, pass: &str) -> Self {
+        Self { position: Some(Position::InsteadOf(pass.into())), ..self }
+    }
+
+    /// Says which kind of decision it makes. Earlier passes then count on it, and a target may leave it out.
+    #[must_use]
+    pub fn decides(self, decision: Decision) -> Self {
+        Self { decision: Some(decision), ..self }
+    }
+
+    /// Has reports try it, and say what it would save, in a sentence that starts with these words.
+    #[must_use]
+    pub fn advised_as(self, words: impl Into<Cow<'static, str>>) -> Self {
+        Self { advice: Some(words.into()), ..self }
+    }
+
     /// Promises that the checker can prove its results the same. A run where it cannot is then the pass's failure.
     #[must_use]
     pub fn keeps_arithmetic(self) -> Self {
         Self { keeps_arithmetic: true, ..self }
+    }
+
+    fn require_spellable(&self) -> Result<()> {
+        let Self { name, origin, .. } = self;
+        let is_spellable = matches!(name.parse::<Pipeline>().as_deref(), Ok([Step::Pass(parsed, _)]) if parsed == name);
+        ensure!(is_spellable, "`{name}`, from {origin}, cannot name a pass: use letters, digits, `-`, `_` and `.`");
+        Ok(())
     }
 
     pub(super) fn build(&self, options: &Options) -> Result<Box<dyn Pass>> {
@@ -126,46 +167,51 @@ impl PassDef {
     }
 }
 
+impl Registered for PassDef {
+    const KIND: [&str; 2] = ["pass", "passes"];
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn origin(&self) -> Option<&str> {
+        Some(&self.origin)
+    }
+}
+
 /// The passes that a pipeline can name.
 #[derive(Clone)]
 pub struct Registry {
-    passes: BTreeMap<String, PassDef>,
+    passes: Table<PassDef>,
 }
 
 impl Registry {
     /// Every pass that a linked crate registers.
     pub fn linked() -> Result<Self> {
-        let mut defs: Vec<_> = inventory::iter::<Registration>().map(|registration| registration.0()).collect();
-        // The linker decides the order in which they arrive.
-        defs.sort_by(|a, b| a.origin.cmp(&b.origin));
-        let mut registry = Self { passes: BTreeMap::new() };
-        defs.into_iter().try_for_each(|def| registry.add(def))?;
-        Ok(registry)
+        let passes: Table<_> = inventory::iter::<Registration>().map(|registration| registration.0()).collect();
+        passes.require_distinct()?;
+        for def in passes.iter() {
+            def.require_spellable()?;
+        }
+        Ok(Self { passes })
     }
 
     /// Adds a pass, whose name must be free.
     pub fn add(&mut self, def: PassDef) -> Result<()> {
-        let PassDef { name, origin, .. } = &def;
-        let is_spellable = matches!(name.parse::<Pipeline>().as_deref(), Ok([Step::Pass(parsed, _)]) if parsed == name);
-        ensure!(is_spellable, "`{name}`, from {origin}, cannot name a pass: use letters, digits, `-`, `_` and `.`");
-        if let Some(first) = self.passes.get(name) {
-            bail!("two passes are named `{name}`: one from {} and one from {origin}", first.origin);
-        }
-        self.passes.insert(name.clone(), def);
-        Ok(())
+        def.require_spellable()?;
+        self.passes.add(def)
     }
 
     /// All the passes, by name.
     pub fn passes(&self) -> impl Iterator<Item = &PassDef> {
-        self.passes.values()
+        self.passes.iter()
     }
 
     /// The pass of this name.
     pub fn get(&self, name: &str) -> Result<&PassDef> {
-        self.passes.get(name).ok_or_else(|| {
-            let error = Error::unknown("pass", name, self.passes.keys().map(String::as_str));
-            if error.suggestion().is_none() { error.with_note(UNLINKED) } else { error }
-        })
+        self.passes
+            .get(name)
+            .map_err(|error| if error.suggestion().is_none() { error.with_note(UNLINKED) } else { error })
     }
 
     /// Checks that every pass of a pipeline exists and takes the options given to it.
@@ -177,14 +223,40 @@ impl Registry {
     pub fn default_pipeline(&self, mut base: Pipeline, target: &Target) -> Result<Pipeline> {
         let mut waiting: Vec<_> = self.passes().filter_map(|def| Some((def, def.position.as_ref()?))).collect();
         // One may ask for a place beside another, so each round places those whose neighbour has arrived.
-        while let Some(&(def, Position::Before(anchor) | Position::After(anchor))) = waiting.first() {
-            let count = waiting.len();
-            waiting.retain(|(def, position)| !base.insert(&def.name, position));
-            let stuck =
-                format!("`{}` asks for a place beside `{anchor}`, which is not in the default pipeline", def.name);
-            ensure!(waiting.len() < count, "{stuck}: {base}");
+        while let Some(&(def, position)) = waiting.first() {
+            let mut unplaced = Vec::new();
+            for &(def, position) in &waiting {
+                if !base.insert(&def.name, position) {
+                    unplaced.push((def, position));
+                }
+            }
+            ensure!(
+                unplaced.len() < waiting.len(),
+                "`{}` asks for a place beside `{}`, which is not in the default pipeline: {base}",
+                def.name,
+                position.anchor()
+            );
+            waiting = unplaced;
         }
-        base.retain(&|name| !target.skips(name));
+        // A pass gives way only now, so that others could find their places beside it.
+        base.retain(&|name| self.takes_effect(name, target));
         Ok(base)
+    }
+
+    /// The passes for advice to try: those that ask for it or for a place in the default pipeline, by what they decide.
+    pub fn advised_for(&self, target: &Target) -> Vec<&PassDef> {
+        let is_advised = |def: &&PassDef| def.advice.is_some() || def.position.is_some();
+        let mut advised: Vec<_> =
+            self.passes().filter(is_advised).filter(|def| self.takes_effect(&def.name, target)).collect();
+        advised.sort_by_key(|def| def.decision.map(|decision| decision as u8));
+        advised
+    }
+
+    /// Whether no pass stands in for this one, and the target would not undo its work.
+    fn takes_effect(&self, name: &str, target: &Target) -> bool {
+        let is_replaced =
+            self.passes().any(|def| matches!(&def.position, Some(Position::InsteadOf(other)) if other == name));
+        let decision = self.get(name).ok().and_then(|def| def.decision);
+        !is_replaced && !target.names_as_skipped(name) && decision.is_none_or(|decision| target.honours(decision))
     }
 }

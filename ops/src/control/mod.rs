@@ -12,12 +12,12 @@ register_op!(
         .takes(&[BOOL])
         .body_inputs(|_, _| Ok(Vec::new()))
         .runs_body(may_be_taken)
-        .flops(|site| Some(body_cost(site, BRANCHES[0])?.max(body_cost(site, BRANCHES[1])?)))
+        .body_cost(|site| Some(body_cost(site, BRANCHES[0])?.max(body_cost(site, BRANCHES[1])?)))
         .kernel(|_| Ok(Kernel::new(kernels::run_if))),
     OpDef::new("Loop", 0..=MANY, loop_rule)
         .takes(&[INT64, BOOL, with_narrow(TENSORS.since(16, &[BF16]).since(19, FLOAT8))])
         .body_inputs(loop_inputs)
-        .flops(|site| repeated_cost(site, trips(site).ok()?))
+        .body_cost(|site| repeated_cost(site, trips(site).ok()?))
         .kernel(|_| Ok(Kernel::new(kernels::run_loop))),
     OpDef::new("Scan", 1..=MANY, scan_rule)
         .since(8)
@@ -30,7 +30,7 @@ register_op!(
             ("scan_output_directions", Ints),
         ])
         .body_inputs(scan_inputs)
-        .flops(|site| repeated_cost(site, Scanned::of(site).ok()?.steps))
+        .body_cost(|site| repeated_cost(site, Scanned::of(site).ok()?.steps))
         .kernel(|_| Ok(Kernel::new(kernels::run_scan))),
 );
 
@@ -50,12 +50,12 @@ fn body<'a>(site: &Site<'a>, name: &str, inputs: usize, outputs: usize) -> Resul
 }
 
 fn repeated_cost(site: &Site, count: Dim) -> Option<f64> {
-    Some(Trip::of(site.node().bodies.get("body")?)?.times(work(site, &[count])?))
+    Some(Trip::of(site, site.node().bodies.get("body")?)?.times(work(site, &[count])?, site.prices()))
 }
 
 fn body_cost(site: &Site, name: &str) -> Option<f64> {
     let body = site.node().bodies.get(name)?;
-    body.nodes().map(|(id, _)| body.site(id).cost()).sum()
+    body.nodes().map(|(id, _)| site.within(body, id).cost()).sum()
 }
 
 /// The one element of a condition: 0, 1, an expression of the sizes, or unknown.

@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use lowtide_core::analysis::{Analyses, Timeline};
 use lowtide_core::ir::Graph;
 use lowtide_core::op::Part;
+use lowtide_core::pass::{Change, SharingToCome};
 use lowtide_core::{Result, Settings, Work};
 use lowtide_ops::Chunking;
 
@@ -17,7 +18,6 @@ use super::estimate::Estimate;
 use super::outline::Outline;
 use super::region::{Growth, Region};
 use super::terrain::{Counting, Terrain};
-use crate::in_place::with_sharing;
 
 /// A region goes on growing until it has this many members more than twice those of the best one so far.
 const PATIENCE: usize = 64;
@@ -35,7 +35,7 @@ const CORRECTIONS: usize = 3;
 
 pub(super) struct Descent {
     pub work: Work,
-    pub will_share: bool,
+    pub sharing: Option<SharingToCome>,
     /// The name for the length of a window, which nested regions extend.
     pub dim: String,
     /// Why the last descent that failed did so: the node, and the reason.
@@ -79,8 +79,8 @@ struct Candidate {
 
 impl Descent {
     pub fn survey(&mut self, graph: &Graph, settings: &Settings, counting: Counting) -> Terrain {
-        let planned = if self.will_share {
-            with_sharing(graph, settings, false)
+        let planned = if let Some(sharing) = &self.sharing {
+            sharing.applied_to(graph, settings, Change::Peak)
         } else {
             let mut settled = graph.clone();
             settled.edit().clear_storage();
@@ -194,7 +194,7 @@ impl Descent {
             (is_exact || !settings.exact).then_some(())?;
             let dropped = outline.body().filter(|&step| !outline.fate(step).is_early);
             let excess: u64 = dropped.map(|step| terrain.levels[step].saturating_sub(aim.level)).sum();
-            Some((Estimate::of(terrain, region, &outline, settings.target.joins_chunks())?, excess))
+            Some((Estimate::of(terrain, region, &outline, settings.target)?, excess))
         };
         let (mut best, mut verdict) = (None::<Candidate>, judge(&growth.region));
         loop {
@@ -232,7 +232,7 @@ impl Descent {
             let chunking = Chunking::new(&self.dim, outline.length.clone(), size, outline.halo, parts);
             let mut chunked = graph.clone();
             let result = Emitter { terrain, region: &region, outline, chunking }.emit(&mut chunked.edit())?;
-            crate::dce::remove_dead_nodes(&mut chunked);
+            chunked.edit().remove_dead_nodes();
             let after = self.stage(chunked, settings, aim);
             let level = after.terrain.step_of(result).map_or(0, |step| after.terrain.levels[step]);
             let smaller = estimate

@@ -1,15 +1,14 @@
 //! Replaces a region with one `lowtide.Chunked` node.
 
-use lowtide_core::ir::{Dim, Editor, Graph, Node, Output, Type, ValueId};
+use lowtide_core::ir::{Dim, Editor, Node, Output, Type, ValueId, ValueMap};
 use lowtide_core::{Result, ensure};
-use lowtide_ops::Chunking;
+use lowtide_ops::{Builder, Chunking};
 use rustc_hash::FxHashMap;
 
 use super::member::{Cut, Member};
 use super::outline::Outline;
 use super::region::Region;
 use super::terrain::Terrain;
-use crate::builder::Builder;
 
 pub(super) struct Emitter<'a> {
     pub terrain: &'a Terrain,
@@ -31,26 +30,26 @@ impl Emitter<'_> {
         let (graph, operands) = (&terrain.graph, outline.inputs.iter().map(|&(value, _)| value));
         let names: Vec<_> = outline.outputs.iter().map(|&(value, _)| graph.name_of(value)).collect();
         let mut outer = Builder::new(edit, Some(dropped[0]), names[0], operands.clone().collect());
-        let mut node = self.chunking.node(operands);
+        let mut node = self.chunking.node(operands).standing_for(outline.body().map(|step| terrain.node(step)));
         if self.chunking.length.fixed().is_none() {
             node.inputs.push(Some(outer.size(&self.chunking.length)?));
         }
-        let mut body = Graph::new("", graph.opset(), graph.sizes().clone());
+        let mut body = graph.empty_like("");
         node.captures = self.fill(&mut body.edit(), &mut outer)?;
         body.edit().finish()?;
         node.bodies.insert("body".into(), body.into());
         let results = outer.add(node, names.iter().copied())?;
 
+        let mut replacements = Vec::new();
         for (&(old, _), &new) in outline.outputs.iter().zip(&results) {
             ensure!(
                 edit.graph().type_of(new) == graph.type_of(old),
                 "its chunks do not add up to {}",
                 graph.type_of(old)
             );
-            edit.replace_value(old, new)?;
+            replacements.push((old, new));
         }
-        dropped.into_iter().for_each(|id| edit.remove(id));
-        results.iter().zip(names).for_each(|(&value, name)| edit.rename(value, name));
+        edit.replace_nodes(&dropped, &replacements)?;
         Ok(results[0])
     }
 
@@ -79,13 +78,13 @@ impl Emitter<'_> {
             stand_ins: FxHashMap::default(),
             window: None,
         };
-        let mut results = FxHashMap::default();
+        let mut results = ValueMap::default();
         for step in outline.body() {
             let (original, member) = (terrain.node(step), &region[step]);
             let mut node = original.clone();
             for (slot, value) in original.reads().filter(|&(slot, _)| !member.replaces(slot)) {
                 let operand = match member.cut(slot) {
-                    _ if region.is_inner(terrain, member, slot, value) => results[&value],
+                    _ if region.is_inner(terrain, member, slot, value) => results[value],
                     Some(cut) => inner[&(value, Some(cut))],
                     None => body.capture(value),
                 };
@@ -102,10 +101,11 @@ impl Emitter<'_> {
             for (((_, value), copy), ty) in original.results().zip(copies).zip(&types) {
                 let inferred = body.builder.graph().type_of(copy);
                 ensure!(inferred == ty, "a chunk of `{}` comes out as {inferred}, not {ty}", graph.name_of(value));
+                body.builder.edit.copy_value_metadata(graph, value, copy);
                 results.insert(value, copy);
             }
         }
-        outline.outputs.iter().for_each(|(value, _)| body.builder.edit.add_output(results[value]));
+        outline.outputs.iter().for_each(|(value, _)| body.builder.edit.add_output(results[*value]));
         Ok(body.captures)
     }
 
@@ -125,16 +125,16 @@ impl Emitter<'_> {
     }
 }
 
-struct Body<'a, 'b, 'g, 'c, 'h> {
-    builder: Builder<'a, 'g>,
-    outer: &'b mut Builder<'c, 'h>,
+struct Body<'a, 'outer> {
+    builder: Builder<'a>,
+    outer: &'a mut Builder<'outer>,
     captures: Vec<ValueId>,
     stand_ins: FxHashMap<ValueId, ValueId>,
     /// The window's length, once something has needed it.
     window: Option<ValueId>,
 }
 
-impl Body<'_, '_, '_, '_, '_> {
+impl Body<'_, '_> {
     fn capture(&mut self, value: ValueId) -> ValueId {
         *self.stand_ins.entry(value).or_insert_with(|| {
             self.captures.push(value);

@@ -1,7 +1,8 @@
 //! What a region would save and cost, for any size of chunk.
 
+use lowtide_core::Target;
 use lowtide_core::ir::ValueId;
-use lowtide_core::op::{Part, Site};
+use lowtide_core::op::{Part, Prices};
 use lowtide_ops::Chunking;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -28,13 +29,16 @@ pub(super) struct Estimate {
     whole: u64,
     /// The cost of the members that also run whole, and of cutting and joining.
     outlay: f64,
+    prices: Prices,
 }
 
 impl Estimate {
-    pub fn of(terrain: &Terrain, region: &Region, outline: &Outline, joins_chunks: bool) -> Option<Self> {
+    pub fn of(terrain: &Terrain, region: &Region, outline: &Outline, target: &Target) -> Option<Self> {
         let graph = &terrain.graph;
         let (mut work, mut whole, mut outlay) = (0.0, 0, 0.0);
+        let mut nominal_work = 0.0;
         for step in outline.body() {
+            nominal_work += terrain.nominal_costs[step];
             whole += region[step].whole_bytes;
             work += terrain.costs[step];
             outlay += if outline.fate(step).is_early { terrain.costs[step] } else { 0.0 };
@@ -46,16 +50,18 @@ impl Estimate {
             (bytes(|part| matches!(part, Part::Along(_))), bytes(|part| !matches!(part, Part::Along(_))));
         let cut: u64 = outline.inputs.iter().map(|&(value, _)| terrain.sizes[value]).sum();
         let held = held(terrain, region, outline);
+        let prices = target.prices().in_unit_of(work, nominal_work);
         Some(Self {
             held,
             length: outline.length.at(graph.sizes())?.try_into().ok().filter(|&length| length > 1)?,
             halo: outline.halo,
-            base: terrain.reserved + held + (joined + 2 * accumulated) * (1 + u64::from(joins_chunks)),
+            base: terrain.reserved + held + (joined + 2 * accumulated) * (1 + u64::from(target.joins_chunks())),
             body: body_peak(terrain, region, outline),
             nodes: outline.body().count(),
             work,
             whole: whole + accumulated,
-            outlay: outlay + Site::FLOPS_PER_BYTE * (cut + joined) as f64,
+            outlay: outlay + prices.byte * (cut + joined) as f64,
+            prices,
         })
     }
 
@@ -83,7 +89,7 @@ impl Estimate {
     }
 
     pub fn extra_cost(&self, size: u64) -> f64 {
-        self.outlay + Chunking::overhead(self.length, size, self.halo, self.nodes, self.work, self.whole)
+        self.outlay + Chunking::overhead(self.prices, self.length, size, self.halo, self.nodes, self.work, self.whole)
     }
 }
 

@@ -15,13 +15,11 @@ mod terrain;
 
 use descent::{Aim, Descent};
 use lowtide_core::ir::{DType, Fact, Graph, NodeId};
-use lowtide_core::pass::{Context, Pass};
+use lowtide_core::pass::{Context, Decision, Pass};
 use lowtide_core::{Error, Result, register_pass};
-use lowtide_ops::CHUNKED;
+use lowtide_ops::{Builder, CHUNKED};
 use serde::{Deserialize, Serialize};
 use terrain::Counting;
-
-use crate::builder::{Builder, FIRST_OPSET};
 
 const WORK: u64 = 4_000_000_000;
 
@@ -37,16 +35,17 @@ const ATTEMPTS: usize = 4;
 #[derive(Default, Serialize, Deserialize)]
 struct Chunk;
 
-register_pass!("chunk", Chunk, about("computes the regions around the peak piece by piece"));
+register_pass!("chunk", Chunk, about("computes the regions around the peak piece by piece"), decides(Decision::Tiling));
 
 impl Pass for Chunk {
     fn run(&self, cx: &mut Context) -> Result<()> {
         let has_axes = |graph: &&Graph| graph.nodes().any(|(id, _)| !graph.site(id).axes().is_empty());
         if !cx.graph().with_bodies().iter().any(has_axes) {
             return Ok(());
-        } else if cx.graph().opset() < FIRST_OPSET {
+        } else if cx.graph().opset() < Builder::FIRST_OPSET {
             cx.note(format!(
-                "chunks need opset {FIRST_OPSET} or later, to which `onnx.version_converter` can take a model"
+                "chunks need opset {} or later, to which `onnx.version_converter` can take a model",
+                Builder::FIRST_OPSET
             ));
             return Ok(());
         } else if cx.graph().nodes().count() > MAX_NODES {
@@ -60,7 +59,7 @@ impl Pass for Chunk {
             .chain((2..).map(|n| format!("chunk{n}")))
             .find(is_free)
             .unwrap_or_default();
-        let descent = Descent { work: cx.work(WORK), will_share: cx.runs_later("in-place"), dim, obstacle: None };
+        let descent = Descent { work: cx.work(WORK), sharing: cx.sharing_to_come(), dim, obstacle: None };
         let mut search = Search { cx, descent, base: with_shapes_from_inputs(cx.graph()), refusal: None };
         let mut plans = search.plans()?;
         let Search { descent, refusal, .. } = search;
@@ -70,7 +69,7 @@ impl Pass for Chunk {
             cx.note(format!("the peak is not chunked lower at `{label}`: {reason}"));
         }
 
-        if cx.runs_later("recompute") && !plans.is_empty() {
+        if cx.will_decide(Decision::Recomputation) && !plans.is_empty() {
             let rank =
                 |graph: &Graph| cx.outlook(graph.clone()).map(|end| cx.goal().rank(end.peak, end.cost.unwrap_or(0.0)));
             let mut best = rank(cx.graph())?;
@@ -83,7 +82,7 @@ impl Pass for Chunk {
         }
         let Some(mut plan) = plans.pop() else { return Ok(()) };
         // A runtime warns of each stored shape that the chunks no longer read.
-        crate::dce::remove_dead_weights(&mut plan);
+        plan.edit().remove_dead_code();
         let regions =
             |graph: &Graph| graph.with_bodies().iter().flat_map(|g| g.nodes()).filter(|(_, n)| n.op == CHUNKED).count();
         cx.rewrite_many("regions chunked", regions(&plan).saturating_sub(regions(cx.graph())), |edit| {
@@ -109,7 +108,7 @@ impl Search<'_, '_> {
             return Ok(Vec::new());
         }
         let mut plans = Vec::from_iter(self.lowest(budget, peak)?);
-        let firm = if self.cx.runs_later("recompute") { self.peak(Counting::Firm) } else { peak };
+        let firm = if self.cx.will_decide(Decision::Recomputation) { self.peak(Counting::Firm) } else { peak };
         if firm < peak - peak / 10 {
             // The lower the level, the more room is left for values that need not be recomputed.
             let highest = budget.unwrap_or(firm).min(firm - firm / 8);
@@ -197,7 +196,7 @@ fn with_shapes_from_inputs(graph: &Graph) -> Graph {
             builder.edit.replace_uses(shape, list);
         }
     }
-    crate::dce::remove_dead_nodes(&mut graph);
+    edit.remove_dead_nodes();
     graph
 }
 

@@ -29,6 +29,7 @@ pub(super) struct Terrain {
     uses: Rc<Uses>,
     pub levels: Vec<u64>,
     pub costs: Vec<f64>,
+    pub nominal_costs: Vec<f64>,
     /// The bytes of each value, which are slow to work out from its type.
     pub sizes: IdMap<ValueId, u64>,
     /// The bytes of the outputs, where they are live at every step.
@@ -60,9 +61,18 @@ impl Terrain {
             let operands = node.reads().count();
             breadths.push(breadths[step] + if operands > FEW_OPERANDS { operands as u64 } else { 1 });
         }
+        let mut costs = Vec::new();
+        let mut nominal_costs = Vec::new();
+        for (id, node) in graph.nodes() {
+            let site = graph.site(id).on(settings.target);
+            let cost = site.cost().unwrap_or(0.0);
+            costs.push(cost);
+            nominal_costs.push(node.claims.cost.and_then(|_| site.nominal_cost()).unwrap_or(cost));
+        }
         let mut terrain = Self {
             breadths,
-            costs: graph.nodes().map(|(id, _)| graph.site(id).cost().unwrap_or(0.0)).collect(),
+            costs,
+            nominal_costs,
             sizes: graph.value_map(0),
             reserved: 0,
             homes: graph.value_map(ValueId::from_index(0)),

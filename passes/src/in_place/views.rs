@@ -5,7 +5,7 @@ use lowtide_core::analysis::{Analyses, Uses};
 use lowtide_core::ir::{Graph, Layout, Origin, Share, ValueId};
 
 /// The graph without its decisions on sharing, except that every safe view is made.
-pub(crate) fn with_safe_views(graph: &Graph, settings: &Settings) -> Graph {
+pub(super) fn with_safe_views(graph: &Graph, settings: &Settings) -> Graph {
     let uses = Analyses::new(graph, settings).get::<Uses>();
     let mut viewed = graph.clone();
     viewed.edit().clear_sharing();
@@ -16,9 +16,10 @@ pub(crate) fn with_safe_views(graph: &Graph, settings: &Settings) -> Graph {
         let mut shares = Vec::new();
         for (index, value) in node.results() {
             let declared = node.claims.views.get(&index).copied();
-            let Some(source) = declared.or(site.may_view().then_some(0)).and_then(|slot| node.operand(slot)) else {
+            if declared.is_none() && !site.may_view() {
                 continue;
-            };
+            }
+            let Some(source) = node.operand(declared.unwrap_or(0)) else { continue };
             let (root, source_layout) = views[source].clone().unwrap_or((source, Layout::Dense));
             if declared.is_some() {
                 views[value] = Some((root, Layout::Unknown));
@@ -41,16 +42,19 @@ fn is_apart(graph: &Graph, value: ValueId) -> bool {
 
 /// Whether everyone who uses `value` can take it as a view with this layout.
 pub(super) fn can_be_view(graph: &Graph, uses: &Uses, value: ValueId, layout: &Layout, is_of_state: bool) -> bool {
-    // A node's claims were made for an operand of its own. And state is overwritten before the caller sees an output.
-    let accepts = |&reader| {
-        let claims = &graph.node(reader).claims;
-        let is_read_only = claims.views.is_empty() && claims.may_overwrite.is_empty();
-        let mut reads = graph.node(reader).reads().filter(|&(_, read)| read == value);
-        (*layout == Layout::Dense && !is_of_state)
-            || (is_read_only
-                && (*layout == Layout::Dense || reads.all(|(slot, _)| graph.site(reader).reads_strided_at(slot))))
-    };
-    let suits_caller =
-        !graph.is_output(value) || (*layout == Layout::Dense && !is_of_state && !graph.updates().contains_key(&value));
-    suits_caller && uses.readers(value).iter().all(accepts)
+    let is_dense = *layout == Layout::Dense;
+    if is_dense && !is_of_state {
+        return !graph.updates().contains_key(&value);
+    }
+    // The caller wants its outputs dense, and state is overwritten before it sees them.
+    if graph.is_output(value) {
+        return false;
+    }
+    uses.readers(value).iter().all(|&reader| {
+        let site = graph.site(reader);
+        let node = site.node();
+        // A node's claims were made for an operand of its own.
+        let is_read_only = node.claims.views.is_empty() && node.claims.may_overwrite.is_empty();
+        is_read_only && node.reads().all(|(slot, read)| read != value || is_dense || site.reads_strided_at(slot))
+    })
 }

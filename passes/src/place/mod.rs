@@ -5,7 +5,7 @@ pub mod pack;
 
 use lowtide_core::analysis::{Analyses, LiveBuffer, Liveness, Owner, Timeline};
 use lowtide_core::ir::Arena;
-use lowtide_core::pass::{Context, Pass};
+use lowtide_core::pass::{Context, Decision, Pass};
 use lowtide_core::units::format_bytes;
 use lowtide_core::{Error, Result, register_pass};
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,13 @@ const CLOSE_ENOUGH: u64 = 1000;
 #[derive(Default, Serialize, Deserialize)]
 struct Place;
 
-register_pass!("place", Place, about("gives every buffer an offset in one arena"), keeps_arithmetic());
+register_pass!(
+    "place",
+    Place,
+    about("gives every buffer an offset in one arena"),
+    decides(Decision::Offsets),
+    keeps_arithmetic()
+);
 
 impl Pass for Place {
     fn run(&self, cx: &mut Context) -> Result<()> {

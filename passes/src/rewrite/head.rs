@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use lowtide_core::ir::{Attr, Attrs, Dim, Graph, Metadata, NodeId, Type, ValueId};
 
 use super::rules::value::Value;
-use crate::builder::OPSET_OF_ALLOWZERO;
+use lowtide_ops::Builder;
 
 /// A node without its operands.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -217,9 +217,8 @@ impl Head {
         if let (Some(shape), Some(first)) = (self.result_shape(), operands.first()) {
             let (spelled, allows_zero) = match self.op.as_str() {
                 "Expand" => (spell_expansion(&first.shape, &shape)?, false),
-                _ => {
-                    spell_reshaping(&first.shape, &shape).filter(|spelled| !spelled.1 || opset >= OPSET_OF_ALLOWZERO)?
-                }
+                _ => spell_reshaping(&first.shape, &shape)
+                    .filter(|spelled| !spelled.1 || opset >= Builder::OPSET_OF_ALLOWZERO)?,
             };
             attrs.insert("shape".into(), Value::list(spelled));
             attrs.extend(allows_zero.then(|| ("allowzero".into(), 1.into())));

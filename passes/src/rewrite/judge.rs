@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::catalog::Catalog;
 use super::change::{Change, Splicer, Unread};
 use super::region::Surroundings;
-use crate::in_place::with_sharing;
+use lowtide_core::pass::{Change as Coming, SharingToCome};
 
 /// The most readers of a replaced value that an excerpt shows.
 const MAX_READERS: usize = 4;
@@ -77,12 +77,12 @@ impl Measure {
 pub struct Judge {
     pub settings: Settings,
     /// Whether `in-place` is still to come, so that a graph is worth what that will make of it.
-    pub counts_on_sharing: bool,
+    pub sharing: Option<SharingToCome>,
 }
 
 impl Judge {
     pub fn measure(&self, graph: &Graph) -> Measure {
-        let shared = self.counts_on_sharing.then(|| with_sharing(graph, &self.settings, true));
+        let shared = self.sharing.as_ref().map(|sharing| sharing.applied_to(graph, &self.settings, Coming::Nothing));
         let bare = Analyses::new(graph, &self.settings);
         let shared = shared.as_ref().map(|graph| Analyses::new(graph, &self.settings));
         let analyses = shared.as_ref().unwrap_or(&bare);

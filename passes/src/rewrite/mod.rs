@@ -80,7 +80,7 @@ impl Pass for Rewrite {
         }
         let peak = self.min_gain / 100.0;
         // A runtime that fuses nodes in its own way does not pay the costs that we estimate.
-        let cost = if cx.settings().target.skips("fuse") { 1.0 } else { peak };
+        let cost = if !cx.settings().target.honours(lowtide_core::pass::Decision::Fusion) { 1.0 } else { peak };
         Application { rules: &rules, min_gain: Gain { peak, cost, nodes: false }, explains_misses: false }.run(cx)
     }
 }
@@ -139,7 +139,7 @@ impl Pass for Application<'_> {
         cx.run_on_bodies(self)?;
         let mut rules = self.rules.clone();
         rules.rules.retain(|rule| !(rule.reorders && cx.settings().exact));
-        let judge = Judge { settings: cx.settings().clone(), counts_on_sharing: cx.runs_later("in-place") };
+        let judge = Judge { settings: cx.settings().clone(), sharing: cx.sharing_to_come() };
         let target = cx.settings().target;
         let catalog = Catalog::new(&rules, cx.graph(), Repertoire::of(cx.graph(), target));
         let (applied, refusals) = Default::default();
@@ -336,7 +336,7 @@ impl Search<'_> {
         let applied = space.saturate(limit);
         self.work.spend(WORK_PER_ENODE * space.egraph.total_size() as u64);
         let shares = space.members.iter().any(|member| around.uses.readers(member.value).len() > 1);
-        let policies = Policy::all(shares, self.judge.counts_on_sharing).filter(|_| !applied.is_empty());
+        let policies = Policy::all(shares, self.judge.sharing.is_some()).filter(|_| !applied.is_empty());
         let mut changes: Vec<_> = policies.flat_map(|policy| extract(&space, around, policy)).collect();
         changes.retain(|change| seen.insert(change.clone()));
         self.applied.extend(applied);

@@ -4,7 +4,7 @@
 //! copy of its operands. A floating node runs just before its first reader, and again once its sources are rewritten.
 
 use lowtide_core::Result;
-use lowtide_core::ir::{Editor, Graph, IdMap, NodeId, ValueId};
+use lowtide_core::ir::{Editor, Graph, IdMap, NodeId, ValueId, ValueMap};
 
 use super::problem::{TaskId, VariableId};
 use super::translate::Translation;
@@ -15,7 +15,7 @@ pub fn emit(edit: &mut Editor, translation: &Translation, steps: &[TaskId]) -> R
         original: &original,
         translation,
         order: Vec::new(),
-        latest_copies: original.value_map(None),
+        latest_copies: ValueMap::default(),
         ran_at: original.node_map(None),
         written_at: translation.problem.variables.with_all(0),
     };
@@ -37,7 +37,7 @@ struct PlanEmitter<'a> {
     /// The nodes emitted so far.
     order: Vec<NodeId>,
     /// For each original value that has been computed again, its latest copy.
-    latest_copies: IdMap<ValueId, Option<ValueId>>,
+    latest_copies: ValueMap,
     /// The step in `order` of each original node's latest run.
     ran_at: IdMap<NodeId, Option<usize>>,
     /// The step in `order` of each variable's latest write.
@@ -46,7 +46,7 @@ struct PlanEmitter<'a> {
 
 impl PlanEmitter<'_> {
     fn latest(&self, value: ValueId) -> ValueId {
-        self.latest_copies[value].unwrap_or(value)
+        self.latest_copies.get(value).unwrap_or(value)
     }
 
     fn run_task(&mut self, edit: &mut Editor, task: TaskId) -> Result<()> {
@@ -89,7 +89,7 @@ impl PlanEmitter<'_> {
         let has_run = self.ran_at[id].is_some();
         self.ran_at[id] = Some(self.order.len());
         if has_run {
-            let copy = self.copy_node(edit, id)?;
+            let copy = edit.repeat_node(self.original, id, &mut self.latest_copies, None)?;
             self.order.push(copy);
         } else {
             for (slot, operand) in self.original.node(id).reads() {
@@ -98,20 +98,5 @@ impl PlanEmitter<'_> {
             self.order.push(id);
         }
         Ok(())
-    }
-
-    /// Adds a copy of a node that reads the latest operands, and whose results are the latest from now on.
-    fn copy_node(&mut self, edit: &mut Editor, id: NodeId) -> Result<NodeId> {
-        let node = self.original.node(id);
-        let mut copy = node.clone();
-        copy.recomputed = true;
-        for (slot, operand) in node.reads() {
-            copy.set_operand(slot, self.latest(operand));
-        }
-        let copy = edit.push(copy, self.original.outputs_like(id))?;
-        for (output, result) in node.results() {
-            self.latest_copies[result] = edit.graph().node(copy).output(output);
-        }
-        Ok(copy)
     }
 }

@@ -18,7 +18,7 @@ mod sharing;
 mod tests;
 mod translate;
 
-use lowtide_core::pass::{Context, Pass};
+use lowtide_core::pass::{Context, Decision, Pass};
 use lowtide_core::units::format_bytes;
 use lowtide_core::{Result, Work, register_pass};
 use serde::{Deserialize, Serialize};
@@ -43,14 +43,21 @@ const HEADROOM: u64 = 200;
 #[derive(Default, Serialize, Deserialize)]
 struct Schedule;
 
-register_pass!("schedule", Schedule, about("orders the nodes so that less is live at once"), keeps_arithmetic());
+register_pass!(
+    "schedule",
+    Schedule,
+    about("orders the nodes so that less is live at once"),
+    decides(Decision::Order),
+    advised_as("Running the nodes in another order"),
+    keeps_arithmetic()
+);
 
 impl Pass for Schedule {
     fn run(&self, cx: &mut Context) -> Result<()> {
         cx.run_on_bodies(self)?;
         // Where every node can be ordered exactly, views are too.
         let views = if cx.graph().nodes().count() <= ALWAYS_EXACT { Views::AsTasks } else { Views::Floating };
-        let translation = Translation::new(&cx.analyses(), LaterPasses::of(cx).will_share, views);
+        let translation = Translation::new(&cx.analyses(), cx.sharing_to_come().as_ref(), views);
         let problem = &translation.problem;
 
         let plan = find_order(problem, &mut allowance(cx, problem, SCHEDULE_CAP));
@@ -71,12 +78,14 @@ register_pass!(
     "recompute",
     Recompute,
     about("drops values and computes them again later, to meet the budget or within the overhead"),
+    decides(Decision::Recomputation),
+    advised_as("Recomputing values that idle across the peak"),
     keeps_arithmetic()
 );
 
 impl Pass for Recompute {
     fn run(&self, cx: &mut Context) -> Result<()> {
-        let translation = Translation::new(&cx.analyses(), LaterPasses::of(cx).will_share, Views::Floating);
+        let translation = Translation::new(&cx.analyses(), cx.sharing_to_come().as_ref(), Views::Floating);
         let budget = cx.goal().bytes;
         let meets_budget = |peak| budget.is_some_and(|budget| peak <= budget);
         if meets_budget(translation.given_peak) {
@@ -95,20 +104,6 @@ impl Pass for Recompute {
     }
 }
 
-/// What the rest of the pipeline will still decide.
-struct LaterPasses {
-    /// Which values share a buffer.
-    will_share: bool,
-    /// Where each buffer lies in the arena.
-    will_place: bool,
-}
-
-impl LaterPasses {
-    fn of(cx: &Context) -> Self {
-        Self { will_share: cx.runs_later("in-place"), will_place: cx.runs_later("place") }
-    }
-}
-
 fn allowance(cx: &Context, problem: &Problem, cap: u64) -> Work {
     let tasks = problem.tasks.len() as u64;
     let for_pairs = (WORK_PER_PAIR * tasks).saturating_mul(tasks);
@@ -122,7 +117,7 @@ fn plan_for_goal(cx: &Context, translation: &Translation) -> Plan {
     let search = |tradeoff| rematerialize(problem, tradeoff, &mut allowance(cx, problem, RECOMPUTE_CAP));
     let overhead = cx.goal().cost.map(|cost| (cost - translation.given_cost).max(0.0));
     if let Some(mut budget) = cx.goal().bytes {
-        if problem.tasks.len() > MANY_TASKS && LaterPasses::of(cx).will_place {
+        if problem.tasks.len() > MANY_TASKS && cx.will_decide(Decision::Offsets) {
             budget -= budget / HEADROOM;
         }
         let plan = search(Tradeoff::Budget(budget));

@@ -1,18 +1,17 @@
-//! What the translation foresees of the sharing that `in-place` will decide.
+//! What the translation foresees of the sharing that a later pass will decide.
 //!
-//! That pass makes safe views whatever the order, and lets a result overwrite an operand of its size wherever the
+//! Such a pass makes safe views whatever the order, and lets a result overwrite an operand of its size wherever the
 //! operand dies. A problem can express both. It cannot express a value that goes into part of a larger buffer.
 
 use lowtide_core::Settings;
 use lowtide_core::analysis::Aliasing;
 use lowtide_core::ir::{Graph, Layout, NodeId, ValueId};
-
-use crate::in_place::{takeable, with_settled_sharing};
+use lowtide_core::pass::{Change, SharingToCome};
 
 /// The graph with only the sharing that it will have in every order.
-pub fn with_certain_sharing(graph: &Graph, settings: &Settings, will_share: bool) -> Graph {
-    if will_share {
-        return with_settled_sharing(graph, settings, true);
+pub fn with_certain_sharing(graph: &Graph, settings: &Settings, sharing: Option<&SharingToCome>) -> Graph {
+    if let Some(sharing) = sharing {
+        return sharing.applied_to(graph, settings, Change::Order);
     }
     // A new order drops the decisions made for the old one.
     let mut unshared = graph.clone();
@@ -24,7 +23,7 @@ pub fn with_certain_sharing(graph: &Graph, settings: &Settings, will_share: bool
 pub fn overwritable_operands(graph: &Graph, aliasing: &Aliasing, id: NodeId, output: usize) -> Vec<ValueId> {
     let bytes = graph.node(id).output(output).map(|result| graph.bytes(result));
     let storage = |operand| (aliasing.storage(operand).buffer, &aliasing.storage(operand).layout);
-    let operands = takeable(&graph.site(id), output, storage).into_iter().map(|(_, operand)| operand);
+    let operands = graph.site(id).takeable_operands(output, storage).into_iter().map(|(_, operand)| operand);
     operands.filter(|&operand| Some(aliasing.buffer_of(operand).bytes) == bytes).collect()
 }
 

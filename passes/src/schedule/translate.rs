@@ -7,8 +7,10 @@
 
 use std::rc::Rc;
 
+use lowtide_core::Target;
 use lowtide_core::analysis::{Aliasing, Analyses, Cost, Liveness, Timeline, Uses};
 use lowtide_core::ir::{BufferId, Graph, IdMap, NodeId, Share, ValueId};
+use lowtide_core::pass::SharingToCome;
 
 use super::problem::{Overwrite, Plan, Problem, Task, TaskId, Variable, VariableId};
 use super::sharing::{may_share_in_part, overwritable_operands, with_certain_sharing};
@@ -43,12 +45,13 @@ pub struct Translation {
 }
 
 impl Translation {
-    /// With `will_share`, the problem counts on the sharing that `in-place` is still to decide.
-    pub fn new(given: &Analyses, will_share: bool, views: Views) -> Self {
+    /// The problem counts on the sharing that is still to come, if any is.
+    pub fn new(given: &Analyses, sharing: Option<&SharingToCome>, views: Views) -> Self {
         let settings = given.settings();
         // A target with a planner replaces those decisions with its own.
-        let will_share = will_share && !settings.target.has_planner();
-        let graph = with_certain_sharing(given.graph(), settings, will_share);
+        let sharing = sharing.filter(|_| !settings.target.has_planner());
+        let will_share = sharing.is_some();
+        let graph = with_certain_sharing(given.graph(), settings, sharing);
         let mut translation = Translator::new(&Analyses::new(&graph, settings), will_share, views).translate();
         translation.given_peak =
             if will_share { Plan::given(&translation.problem).peak } else { given.get::<Timeline>().peak() };
@@ -58,6 +61,7 @@ impl Translation {
 
 struct Translator<'a> {
     graph: &'a Graph,
+    target: &'a Target,
     aliasing: Rc<Aliasing>,
     liveness: Rc<Liveness>,
     uses: Rc<Uses>,
@@ -90,6 +94,7 @@ impl<'a> Translator<'a> {
         };
         Self {
             graph,
+            target: settings.target,
             variables: aliasing.buffers().with_all(None),
             aliasing,
             liveness: analyses.get(),
@@ -153,7 +158,7 @@ impl<'a> Translator<'a> {
         (site.is_constant() || self.only_views_one_buffer(id))
             && self.liveness.workspace(id) == 0
             && site.is_pure()
-            && site.cost().is_some()
+            && site.on(self.target).cost().is_some()
             && self.is_used(id)
     }
 
@@ -186,7 +191,7 @@ impl<'a> Translator<'a> {
             }
         }
         // It may have to be repeated whenever one of its sources is, so their writers bear its cost.
-        let cost = self.graph.site(id).cost().unwrap_or(0.0);
+        let cost = self.graph.site(id).on(self.target).cost().unwrap_or(0.0);
         for &read in reads {
             if let Some(writer) = self.writers[read] {
                 self.out.problem.tasks[writer].cost += cost;
@@ -199,7 +204,7 @@ impl<'a> Translator<'a> {
         let task = self.out.problem.tasks.push(Task {
             reads,
             workspace: self.liveness.workspace(id),
-            cost: site.cost().unwrap_or(0.0),
+            cost: site.on(self.target).cost().unwrap_or(0.0),
             is_repeatable: true,
             ..Task::default()
         });
@@ -207,7 +212,7 @@ impl<'a> Translator<'a> {
         self.out.obstacles.push(None);
         if !site.is_pure() {
             self.forbid_repeats(task, "it is not pure");
-        } else if site.cost().is_none() {
+        } else if site.on(self.target).cost().is_none() {
             self.forbid_repeats(task, "its cost is not known");
         }
 

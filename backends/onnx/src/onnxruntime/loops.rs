@@ -14,22 +14,25 @@
 use lowtide_core::ir::{DType, Dim, Editor, Graph, Node, NodeId, Tensor, Type, ValueId};
 use lowtide_core::op::{Part, Site};
 use lowtide_core::{Error, Result, bail};
-use lowtide_ops::Chunking;
-use lowtide_passes::builder::{Builder, OPSET_OF_ALLOWZERO};
+use lowtide_ops::{Builder, Chunking};
 
 /// The bytes in which the runtime collects the results of each trip, before it copies them into one.
 ///
 /// A region is counted as the loop that it will be, which also holds the start of each total and the total so far.
 pub(super) fn scratch(site: &Site) -> u64 {
     let node = site.node();
-    let parts =
-        (node.op == lowtide_ops::CHUNKED).then(|| Chunking::of(site).ok()).flatten().map(|(walk, _)| walk.parts);
-    let copies = |index: usize| match &parts {
-        Some(parts) => 2 - u64::from(matches!(parts[index], Part::Along(_))),
-        None => u64::from(node.op == "Loop" && index + 2 >= node.inputs.len()),
-    };
-    let results = node.results().map(|(index, _)| (index, copies(index))).filter(|&(_, copies)| copies > 0);
-    results.filter_map(|(index, copies)| Some(copies * site.output(index)?.bytes_at(site.sizes())?)).sum()
+    let bytes = |index| site.output(index).and_then(|ty| ty.bytes_at(site.sizes())).unwrap_or(0);
+    if node.op == "Loop" {
+        // The operands are the count, the condition and what is carried. The outputs after those are stacked.
+        let carried = node.inputs.len().saturating_sub(2);
+        return (carried..node.outputs().len()).map(bytes).sum();
+    }
+    if node.op != lowtide_ops::CHUNKED {
+        return 0;
+    }
+    let Ok((chunking, _)) = Chunking::of(site) else { return 0 };
+    let copies = |part: &Part| if matches!(part, Part::Along(_)) { 1 } else { 2 };
+    chunking.parts.iter().enumerate().map(|(index, part)| copies(part) * bytes(index)).sum()
 }
 
 /// Whether a node pools in a way whose windows the specification, ONNX's shape inference and the runtime's kernel do not
@@ -71,9 +74,12 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
     let always = outer.constant(Tensor::from_ints(DType::Bool, Vec::new(), [1])?)?;
     let mut operands = vec![Some(outer.size(&walk.trips)?), Some(always)];
     for (_, part, ty) in &totals {
-        let start =
-            [(Part::Max, f64::NEG_INFINITY), (Part::Min, f64::INFINITY)].into_iter().find(|(kind, _)| kind == part);
-        let start = outer.constant(Tensor::from_floats(ty.dtype, Vec::new(), [start.map_or(0.0, |start| start.1)])?)?;
+        let start = match part {
+            Part::Max => f64::NEG_INFINITY,
+            Part::Min => f64::INFINITY,
+            _ => 0.0,
+        };
+        let start = outer.constant(Tensor::from_floats(ty.dtype, Vec::new(), [start])?)?;
         operands.push(Some(outer.list(&ty.shape).and_then(|shape| outer.op("Expand", [start, shape]))?));
     }
     let mut looped = Node::new("Loop", operands);
@@ -83,15 +89,13 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
     let results = outer.add(looped, vec![name.as_str(); joined.len() + totals.len()])?;
     let looped = outer.graph().producer(results[0]).unwrap_or(id);
 
-    let mut renamed = Vec::new();
+    let mut replacements = Vec::new();
     for ((index, part, ty), result) in totals.into_iter().chain(joined).zip(results) {
         let Some(old) = node.output(index) else { continue };
         let whole = outer.graph().type_of(old).clone();
-        renamed.push((walk.finish(outer, result, part, &ty, &whole)?, outer.graph().name_of(old).to_owned()));
-        outer.edit.replace_value(old, renamed[renamed.len() - 1].0)?;
+        replacements.push((old, walk.finish(outer, result, part, &ty, &whole)?));
     }
-    edit.remove(id);
-    renamed.into_iter().for_each(|(value, name)| edit.rename(value, &name));
+    edit.replace_nodes(&[id], &replacements)?;
     remove_unread_constants(edit, &node.captures);
     Ok(looped)
 }
@@ -153,7 +157,7 @@ impl Walk {
         }
         let mut padded = whole.shape.to_vec();
         padded[axis] = &self.trips * &self.size * self.cut(ty)?.1;
-        if outer.graph().opset() < OPSET_OF_ALLOWZERO {
+        if outer.graph().opset() < Builder::OPSET_OF_ALLOWZERO {
             // A 0 would stand for the number of trips, so an empty axis is asked for as -1.
             padded[axis] = &padded[axis] + self.size.minimum(&1.into()) - 1;
         }

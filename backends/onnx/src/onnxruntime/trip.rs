@@ -1,32 +1,32 @@
 //! One trip of the `Loop` that a chunked region becomes. [`loops`](super::loops) says why it has this form.
 
-use lowtide_core::ir::{DType, Dim, Editor, Graph, IdMap, Node, NodeId, Output, Tensor, Type, ValueId};
+use lowtide_core::ir::{DType, Dim, Editor, Graph, Node, NodeId, Tensor, Type, ValueId, ValueMap};
 use lowtide_core::op::Part;
 use lowtide_core::{Result, ensure};
-use lowtide_passes::builder::Builder;
+use lowtide_ops::Builder;
 
 use super::loops::Walk;
 
 /// The body of the loop that `node` becomes, and the values of `outer` that it captures.
 pub(super) fn body(walk: &Walk, outer: &mut Builder, node: &Node, stem: &str) -> Result<(Graph, Vec<ValueId>)> {
-    let mut body = Graph::new("chunk", outer.graph().opset(), outer.graph().sizes().clone());
+    let mut body = outer.graph().empty_like("chunk");
     let mut edit = body.edit();
     let mut trip = Trip { walk, outer, inner: Builder::new(&mut edit, None, stem, Vec::new()), captures: Vec::new() };
     trip.build(node)?;
     let captures = trip.captures;
-    lowtide_passes::remove_dead_nodes(&mut body);
+    body.edit().remove_dead_nodes();
     body.edit().finish()?;
     Ok((body, captures))
 }
 
-struct Trip<'a, 'b, 'c, 'd, 'e> {
+struct Trip<'a, 'outer> {
     walk: &'a Walk,
-    outer: &'a mut Builder<'b, 'c>,
-    inner: Builder<'d, 'e>,
+    outer: &'a mut Builder<'outer>,
+    inner: Builder<'a>,
     captures: Vec<ValueId>,
 }
 
-impl Trip<'_, '_, '_, '_, '_> {
+impl Trip<'_, '_> {
     fn build(&mut self, node: &Node) -> Result<()> {
         let Walk { chunking, region, window, .. } = self.walk;
         let scalar = |dtype| Type::new(dtype, [0_i64; 0]);
@@ -36,22 +36,20 @@ impl Trip<'_, '_, '_, '_, '_> {
         let so_far: Vec<_> = totals.iter().map(|(_, _, ty)| self.inner.edit.add_input("so_far", ty.clone())).collect();
         let (start, offset) = self.position(trip)?;
 
-        let mut values = region.value_map(None);
+        let mut values = ValueMap::default();
         for (&input, &whole) in region.inputs().iter().zip(node.inputs.iter().flatten()) {
             let ((axis, pace), ty) =
                 (self.walk.cut(region.type_of(input))?, chunking.type_at(region.type_of(input), window));
             let (whole, indices) = (self.outside(whole), self.indices(start, &pace, &ty.shape[axis])?);
-            values[input] = Some(self.inner.gather(whole, axis, indices)?);
+            values.insert(input, self.inner.gather(whole, axis, indices)?);
         }
-        region
-            .captures()
-            .iter()
-            .zip(&node.captures)
-            .for_each(|(&inner, &outer)| values[inner] = Some(self.outside(outer)));
+        for (&inner, &outer) in region.captures().iter().zip(&node.captures) {
+            values.insert(inner, self.outside(outer));
+        }
         let terms = totals.iter().filter(|(_, part, _)| matches!(part, Part::Sum | Part::Mean) && !self.walk.is_even);
         let summing: Vec<_> = terms.filter_map(|&(index, ..)| region.producer(region.outputs()[index])).collect();
         for (id, member) in region.nodes() {
-            let mut operands: Vec<_> = member.reads().map(|(_, value)| values[value].unwrap_or(value)).collect();
+            let mut operands: Vec<_> = member.reads().map(|(_, value)| values[value]).collect();
             if summing.contains(&id) {
                 ensure!(member.results().count() == 1, "`{}` cannot be summed in uneven chunks", region.label(id));
                 for ((_, value), operand) in member.reads().zip(&mut operands) {
@@ -64,14 +62,22 @@ impl Trip<'_, '_, '_, '_, '_> {
                     *operand = self.inner.reshape(*operand, &shape)?;
                 }
             }
-            copy_node(region, id, &operands, self.inner.edit, &|ty| chunking.type_at(ty, window), &mut values)?;
+            let mut copy = member.clone();
+            for ((slot, _), operand) in member.reads().zip(operands) {
+                copy.set_operand(slot, operand);
+            }
+            add_retyped(copy, region, id, &mut self.inner.edit, &|ty| chunking.type_at(ty, window), &mut values)?;
         }
 
         let mut results = vec![self.inner.op("Identity", [goes_on])?];
-        let result = |index: usize| values[region.outputs()[index]].unwrap_or(trip);
+        let result = |index: usize| values[region.outputs()[index]];
         for ((index, part, _), so_far) in totals.into_iter().zip(so_far) {
-            let op = [(Part::Max, "Max"), (Part::Min, "Min")].into_iter().find(|(kind, _)| *kind == part);
-            results.push(self.inner.op(op.map_or("Add", |op| op.1), [so_far, result(index)])?);
+            let op = match part {
+                Part::Max => "Max",
+                Part::Min => "Min",
+                _ => "Add",
+            };
+            results.push(self.inner.op(op, [so_far, result(index)])?);
         }
         for (index, _, ty) in joined {
             results.push(self.cropped(result(index), &ty, offset)?);
@@ -162,37 +168,37 @@ impl Trip<'_, '_, '_, '_, '_> {
     }
 }
 
-/// Adds a copy of a node, with these operands and with every type changed, in its subgraphs too.
-fn copy_node(
+/// Adds `copy`, which is made of a node of `from`, with every type changed, in its subgraphs too.
+fn add_retyped(
+    mut copy: Node,
     from: &Graph,
     id: NodeId,
-    operands: &[ValueId],
     edit: &mut Editor,
     retype: &dyn Fn(&Type) -> Type,
-    values: &mut IdMap<ValueId, Option<ValueId>>,
+    values: &mut ValueMap,
 ) -> Result<()> {
-    let (original, mut node) = (from.node(id), from.node(id).clone());
-    original.reads().zip(operands).for_each(|((slot, _), &operand)| node.set_operand(slot, operand));
+    let original = from.node(id);
     for (name, old) in &original.bodies {
-        let (mut body, mut inner) = (Graph::new(old.name(), old.opset(), old.sizes().clone()), old.value_map(None));
+        let mut body = old.empty_like(old.name());
         let mut body_edit = body.edit();
+        let mut inner = ValueMap::default();
         for &input in old.inputs() {
-            inner[input] = Some(body_edit.add_input(old.name_of(input), retype(old.type_of(input))));
+            inner.insert(input, body_edit.add_input(old.name_of(input), retype(old.type_of(input))));
         }
-        for (&capture, &source) in old.captures().iter().zip(&node.captures) {
-            inner[capture] = Some(body_edit.add_capture(old.name_of(capture), edit.graph().fact(source).clone()));
+        for (&capture, &source) in old.captures().iter().zip(&copy.captures) {
+            inner.insert(capture, body_edit.add_capture(old.name_of(capture), edit.graph().fact(source).clone()));
         }
-        for (member, node) in old.nodes() {
-            let operands: Vec<_> = node.reads().map(|(_, value)| inner[value].unwrap_or(value)).collect();
-            copy_node(old, member, &operands, &mut body_edit, retype, &mut inner)?;
+        for (member, _) in old.nodes() {
+            add_retyped(old.mapped_node(member, &inner)?, old, member, &mut body_edit, retype, &mut inner)?;
         }
-        old.outputs().iter().filter_map(|&output| inner[output]).for_each(|output| body_edit.add_output(output));
-        node.bodies.insert(name.clone(), body.into());
+        for &output in old.outputs() {
+            body_edit.add_output(inner[output]);
+        }
+        copy.bodies.insert(name.clone(), body.into());
     }
-    let declare = |output: &Option<ValueId>| -> Output {
-        output.map_or("".into(), |value| (from.name_of(value), retype(from.type_of(value))).into())
-    };
-    let copy = edit.push(node, original.outputs().iter().map(declare))?;
-    original.results().for_each(|(index, value)| values[value] = edit.graph().node(copy).output(index));
+    let types = original.outputs().iter().map(|output| output.map(|value| retype(from.type_of(value))));
+    let outputs = from.outputs_like(id).into_iter().zip(types).map(|(output, ty)| output.retyped(ty));
+    let added = edit.push(copy, outputs)?;
+    values.insert_results(original, edit.graph().node(added));
     Ok(())
 }

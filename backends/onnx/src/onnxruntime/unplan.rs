@@ -1,7 +1,7 @@
 //! `unplan`: spells our own ops, which ONNX does not have, with standard ones.
 
 use lowtide_core::check::same_interface;
-use lowtide_core::ir::{Editor, Graph, Node, NodeId, Origin, ValueId};
+use lowtide_core::ir::{Editor, Graph, Node, NodeId};
 use lowtide_core::op::Repertoire;
 use lowtide_core::pass::{Context, Pass};
 use lowtide_core::{Result, register_pass};
@@ -51,39 +51,24 @@ pub fn unplan(edit: &mut Editor) -> Result<usize> {
 /// Gives back the members.
 fn ungroup(edit: &mut Editor, id: NodeId, body: &Graph) -> Result<Vec<NodeId>> {
     let group = edit.graph().node(id).clone();
-    let mut outer = body.value_map(None::<ValueId>);
-    body.inputs()
-        .iter()
-        .chain(body.captures())
-        .zip(group.reads())
-        .for_each(|(&inner, (_, read))| outer[inner] = Some(read));
-    for &value in body.weights() {
-        if let Origin::Weight(weight) = body.origin(value) {
-            outer[value] = Some(edit.add_weight(body.name_of(value), body.type_of(value).clone(), (**weight).clone()));
+    let operands: Vec<_> = group.reads().map(|(_, value)| value).collect();
+    let members = edit.inline(body, &operands, Some(id))?;
+    if group.recomputed {
+        for &member in &members.nodes {
+            edit.mark_recomputed(member);
         }
     }
-    let mut members = Vec::new();
-    for (member_id, member) in body.nodes() {
-        let mut copy = member.clone();
-        copy.recomputed |= group.recomputed;
-        member.reads().for_each(|(slot, inner)| copy.set_operand(slot, outer[inner].unwrap_or(inner)));
-        let added = edit.insert_before(id, copy, body.outputs_like(member_id))?;
-        member.results().for_each(|(index, inner)| outer[inner] = edit.graph().node(added).output(index));
-        members.push(added);
+    let mut replacements = Vec::new();
+    for (index, old) in group.results() {
+        let mut new = members.outputs[index];
+        // Each result keeps its name, so it needs a value of its own.
+        let is_own = edit.graph().producer(new).is_some_and(|node| members.nodes.contains(&node));
+        if !is_own || replacements.iter().any(|&(_, taken)| taken == new) {
+            let name = edit.graph().name_of(old).to_owned();
+            new = edit.insert_value(id, Node::new("Identity", [new]), name.as_str())?;
+        }
+        replacements.push((old, new));
     }
-    let mut names = Vec::new();
-    for (old, new) in group.results().filter_map(|(index, old)| Some((old, outer[body.outputs()[index]]?))) {
-        let name = edit.graph().name_of(old).to_owned();
-        let is_own = edit.graph().producer(new).is_some_and(|node| members.contains(&node));
-        let new = if is_own && edit.graph().can_replace(old, new) {
-            new
-        } else {
-            edit.insert_value(id, Node::new("Identity", [new]), name.as_str())?
-        };
-        edit.replace_value(old, new)?;
-        names.push((new, name));
-    }
-    edit.remove(id);
-    names.into_iter().for_each(|(value, name)| edit.rename(value, &name));
-    Ok(members)
+    edit.replace_nodes(&[id], &replacements)?;
+    Ok(members.nodes)
 }

@@ -2,10 +2,10 @@
 
 use lowtide_core::analysis::{Analyses, Liveness, Timeline};
 use lowtide_core::ir::Graph;
+use lowtide_core::pass::{Change, Registry, SharingToCome};
 use lowtide_core::{Settings, Target};
 
 use super::random_graph::random_graph;
-use crate::in_place::with_sharing;
 use crate::schedule::emit::emit;
 use crate::schedule::problem::{Plan, TaskId, simulate};
 use crate::schedule::random::Random;
@@ -19,7 +19,7 @@ static RESERVING: Target = Target::new("reserving", "sets outputs apart, and hon
 struct Case {
     graph: Graph,
     settings: Settings,
-    will_share: bool,
+    sharing: Option<SharingToCome>,
     translation: Translation,
     random: Random,
 }
@@ -36,8 +36,10 @@ impl Case {
         };
         let mut graph = random_graph(seed);
         settings.target.settle(&mut graph);
-        let translation = Translation::new(&Analyses::new(&graph, &settings), will_share, views);
-        Self { graph, settings, will_share, translation, random: Random::new(seed) }
+        let sharing = will_share
+            .then(|| SharingToCome::of(&Registry::linked().unwrap(), "in-place", &Default::default()).unwrap());
+        let translation = Translation::new(&Analyses::new(&graph, &settings), sharing.as_ref(), views);
+        Self { graph, settings, sharing, translation, random: Random::new(seed) }
     }
 
     /// Valid steps that run every task. Before each, an earlier task is repeated with the given probability.
@@ -66,8 +68,8 @@ impl Case {
     fn realize(&self, steps: &[TaskId]) -> Graph {
         let mut graph = self.graph.clone();
         emit(&mut graph.edit(), &self.translation, steps).unwrap();
-        if self.will_share {
-            graph = with_sharing(&graph, &self.settings, true);
+        if let Some(sharing) = &self.sharing {
+            graph = sharing.applied_to(&graph, &self.settings, Change::Nothing);
         }
         self.settings.target.settle(&mut graph);
         graph

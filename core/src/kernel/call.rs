@@ -3,8 +3,9 @@
 use bytemuck::Pod;
 
 use super::operand::{PIECE, byte_count};
-use super::{Lane, Operand, Site};
+use super::{Lane, Operand};
 use crate::ir::{DType, Tensor, Type};
+use crate::op::Site;
 use crate::{Error, Result, bail};
 
 /// Runs a node's subgraphs for its kernel. The executor does so inside the node's workspace.
@@ -38,15 +39,15 @@ impl<F: FnMut(&str, Vec<Tensor>) -> Result<Vec<Tensor>>> RunBody for OnTensors<F
 
 /// One run of one node.
 pub struct Call<'a> {
-    pub(super) site: Site<'a>,
-    pub(super) inputs: &'a [Option<Operand<'a>>],
-    pub(super) outputs: Vec<Option<Destination<'a>>>,
-    pub(super) scratch: &'a mut [u8],
-    pub(super) seed: u64,
-    pub(super) bodies: Option<&'a mut dyn RunBody>,
+    pub(crate) site: Site<'a>,
+    pub(crate) inputs: &'a [Option<Operand<'a>>],
+    pub(crate) outputs: Vec<Option<Destination<'a>>>,
+    pub(crate) scratch: &'a mut [u8],
+    pub(crate) seed: u64,
+    pub(crate) bodies: Option<&'a mut dyn RunBody>,
 }
 
-pub(super) struct Destination<'a> {
+pub(crate) struct Destination<'a> {
     pub dtype: DType,
     pub shape: Vec<usize>,
     /// All the room there is, until the kernel takes it.
@@ -151,7 +152,6 @@ impl<'a> Call<'a> {
     }
 
     /// Takes what runs the node's subgraphs.
-    #[doc(hidden)]
     pub fn bodies(&mut self) -> Result<&'a mut dyn RunBody> {
         self.bodies.take().ok_or_else(|| Error::new("its subgraphs have been taken already"))
     }

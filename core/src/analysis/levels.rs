@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 /// A segment tree that adds to a range of steps, and finds the highest of a range, in logarithmic time.
-pub(crate) struct Levels {
+#[derive(Clone, Debug)]
+pub struct Levels {
     leaves: usize,
     /// For each tree node, the highest step below it, without what was added to its ancestors.
     highest: Vec<i64>,
@@ -12,14 +13,20 @@ pub(crate) struct Levels {
 }
 
 impl Levels {
+    /// The levels of a [`Timeline`](super::Timeline), or any others.
     pub fn new(live: &[u64]) -> Self {
         let leaves = live.len().next_power_of_two();
         let mut highest = vec![0; 2 * leaves];
-        highest[leaves..].iter_mut().zip(live).for_each(|(leaf, &bytes)| *leaf = bytes as i64);
-        (1..leaves).rev().for_each(|node| highest[node] = highest[2 * node].max(highest[2 * node + 1]));
+        for (leaf, &bytes) in highest[leaves..].iter_mut().zip(live) {
+            *leaf = bytes as i64;
+        }
+        for node in (1..leaves).rev() {
+            highest[node] = highest[2 * node].max(highest[2 * node + 1]);
+        }
         Self { leaves, highest, added: vec![0; 2 * leaves] }
     }
 
+    /// Adds bytes to each of these steps, or takes them off.
     pub fn add(&mut self, steps: Range<usize>, bytes: i64) {
         self.add_below(1, 0..self.leaves, &steps, bytes);
     }

@@ -9,7 +9,7 @@ use crate::ir::{DType, Tensor, Type};
 use crate::{Result, ensure};
 
 /// How many elements are converted at a time.
-pub(super) const PIECE: usize = 128;
+pub(crate) const PIECE: usize = 128;
 
 /// The data of an operand while a graph runs. Kernels need its bytes aligned to its elements.
 #[derive(Clone, Debug)]
@@ -36,7 +36,6 @@ impl<'a> Operand<'a> {
     }
 
     /// A dense operand that already lies in the bytes of an output: one that overwrites it, or that it is a part of.
-    #[doc(hidden)]
     pub fn in_output(dtype: DType, shape: Vec<usize>, output: usize) -> Self {
         Self { output: Some(output), ..Self::dense(dtype, shape, &[]) }
     }
@@ -138,7 +137,6 @@ impl<'a> Operand<'a> {
     }
 
     /// Copies its elements out in row-major order, a piece at a time.
-    #[doc(hidden)]
     pub fn reader(&self) -> Reader<'a> {
         let mut runs = self.runs();
         let (length, stride) = runs.pop().unwrap_or((1, 0));
@@ -159,7 +157,7 @@ impl<'a> Operand<'a> {
         if self.is_dense() { target.copy_from_slice(self.elements()) } else { self.reader().fill(target) }
     }
 
-    pub(super) fn is_aligned(&self) -> bool {
+    pub(crate) fn is_aligned(&self) -> bool {
         self.count() == 0 || self.output.is_some() || self.bytes.as_ptr().addr().is_multiple_of(self.width().min(8))
     }
 
@@ -193,7 +191,7 @@ pub fn count(shape: &[usize]) -> usize {
     shape.iter().fold(1, |product, &size| product.saturating_mul(size))
 }
 
-pub(super) fn byte_count(dtype: DType, shape: &[usize]) -> usize {
+pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> usize {
     dtype.bytes(count(shape) as u64).map_or(usize::MAX, |bytes| bytes as usize)
 }
 

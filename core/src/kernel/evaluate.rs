@@ -6,8 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::instance::Actual;
 use super::operand::byte_count;
-use super::{Instance, Kernel, OnTensors, Operand, Site};
+use super::{Instance, Kernel, OnTensors, Operand};
 use crate::ir::{Fact, Graph, Origin, Tensor, Type, ValueId};
+use crate::op::Site;
 use crate::{Error, Result, bail, ensure};
 
 /// Bytes that are aligned for any element.
@@ -37,7 +38,6 @@ impl AsRef<[u8]> for Aligned {
 
 impl Tensor {
     /// The tensor itself if its bytes are aligned to its elements, as kernels need, and otherwise such a copy.
-    #[doc(hidden)]
     pub fn aligned(&self) -> Result<Self> {
         if Operand::from(self).is_aligned() {
             return Ok(self.clone());
@@ -56,7 +56,7 @@ impl Site<'_> {
     }
 
     /// Likewise with these types planned for the outputs. It fails if one of them, or the scratch, is over `limit` bytes.
-    pub(super) fn evaluate_within(
+    pub(crate) fn evaluate_within(
         &self,
         operands: &[Option<Tensor>],
         outputs: Vec<Option<Type>>,

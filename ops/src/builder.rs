@@ -4,14 +4,10 @@ use lowtide_core::ir::{DType, Dim, Editor, Graph, Node, NodeId, Operation, Outpu
 use lowtide_core::{Error, Result, bail};
 use rustc_hash::FxHashMap;
 
-/// The first opset that has every op used here, in the form in which it is used.
-pub(crate) const FIRST_OPSET: u32 = 11;
-
-/// The first opset whose `Reshape` can be told that 0 means 0.
-pub const OPSET_OF_ALLOWZERO: u32 = 14;
-
-pub struct Builder<'a, 'g> {
-    pub edit: &'a mut Editor<'g>,
+/// Adds standard ops to a graph, all in one place, and works out sizes while the graph runs.
+pub struct Builder<'a> {
+    /// The editor of the graph, for other changes.
+    pub edit: Editor<'a>,
     /// The node before which the new ones go; without one they go last.
     anchor: Option<NodeId>,
     /// What the new values are named after.
@@ -22,22 +18,36 @@ pub struct Builder<'a, 'g> {
     lists: FxHashMap<Vec<Dim>, ValueId>,
 }
 
-impl<'a, 'g> Builder<'a, 'g> {
+impl<'a> Builder<'a> {
+    /// The first opset that has every op used here, in the form in which it is used.
+    pub const FIRST_OPSET: u32 = 11;
+
+    /// The first opset whose `Reshape` can be told that 0 means 0.
+    pub const OPSET_OF_ALLOWZERO: u32 = 14;
+
+    /// A builder whose nodes go before `anchor`, or last, and whose values are named after `stem`.
+    ///
     /// Sizes are read off `sources`, and failing that off the graph's inputs and captures.
-    pub fn new(edit: &'a mut Editor<'g>, anchor: Option<NodeId>, stem: &str, mut sources: Vec<ValueId>) -> Self {
+    pub fn new(edit: &'a mut Editor, anchor: Option<NodeId>, stem: &str, mut sources: Vec<ValueId>) -> Self {
         sources.extend(edit.graph().inputs().iter().chain(edit.graph().captures()));
-        Self { edit, anchor, stem: stem.into(), sources, sizes: FxHashMap::default(), lists: FxHashMap::default() }
+        Self {
+            edit: edit.reborrow(),
+            anchor,
+            stem: stem.into(),
+            sources,
+            sizes: FxHashMap::default(),
+            lists: FxHashMap::default(),
+        }
     }
 
+    /// The graph as it stands.
     pub fn graph(&self) -> &Graph {
         self.edit.graph()
     }
 
+    /// Adds a node, and gives its results.
     pub fn add(&mut self, node: Node, outputs: impl IntoIterator<Item = impl Into<Output>>) -> Result<Vec<ValueId>> {
-        let id = match self.anchor {
-            Some(anchor) => self.edit.insert_before(anchor, node, outputs)?,
-            None => self.edit.push(node, outputs)?,
-        };
+        let id = self.edit.add(self.anchor, node, outputs)?;
         Ok(self.graph().node(id).results().map(|(_, value)| value).collect())
     }
 
@@ -47,18 +57,22 @@ impl<'a, 'g> Builder<'a, 'g> {
         Ok(self.add(node, [name.as_str()])?[0])
     }
 
+    /// Adds a node that has one output and no attributes.
     pub fn op<const N: usize>(&mut self, op: &str, operands: [ValueId; N]) -> Result<ValueId> {
         self.value(Node::new(op, operands))
     }
 
+    /// A `Constant` with this tensor in it.
     pub fn constant(&mut self, tensor: Tensor) -> Result<ValueId> {
         self.value(Node::new("Constant", [None; 0]).with_attr("value", tensor))
     }
 
+    /// The elements at these indices along an axis.
     pub fn gather(&mut self, data: ValueId, axis: usize, indices: ValueId) -> Result<ValueId> {
         self.value(Node::new("Gather", [data, indices]).with_attr("axis", axis as i64))
     }
 
+    /// The same elements in another shape.
     pub fn reshape(&mut self, data: ValueId, shape: &[Dim]) -> Result<ValueId> {
         let mut node = Node::new("Reshape", [data, self.list(shape)?]);
         if shape.iter().any(|dim| dim.fixed().is_none()) {
@@ -69,7 +83,7 @@ impl<'a, 'g> Builder<'a, 'g> {
 
     /// Makes a 0 in a computed shape mean an empty axis, where the opset allows.
     pub fn take_zeros_literally(&self, node: &mut Node) {
-        if node.op == "Reshape" && self.graph().opset() >= OPSET_OF_ALLOWZERO {
+        if node.op == "Reshape" && self.graph().opset() >= Self::OPSET_OF_ALLOWZERO {
             node.attrs.insert("allowzero".into(), 1.into());
         }
     }

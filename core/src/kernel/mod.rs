@@ -1,23 +1,31 @@
 //! Kernels: the code that computes a node's outputs on the CPU.
 
-use super::call::Destination;
-use super::def::{Implementation, Role};
-use super::instance::view;
-use super::operand::byte_count;
-use super::{Call, Instance, Lane, Operand, RunBody, Site, convert, count, sweep};
-use crate::ir::{DType, Type};
-use crate::{Error, Result, Target, bail, ensure, register_target};
+mod call;
+mod elementwise;
+mod evaluate;
+pub(crate) mod instance;
+mod lane;
+mod operand;
 
-register_target!(
-    Target::new("cpu", "an arena that also holds the scratch of lowtide's own kernels")
-        .with_scratch(|site| Kernel::of(site).map_or(0, |kernel| kernel.scratch_bytes()))
-);
+use call::Destination;
+pub use call::{Call, OnTensors, RunBody};
+pub use elementwise::Formula;
+pub use instance::Instance;
+use instance::view;
+pub use lane::{Lane, convert, vectorized};
+use operand::byte_count;
+pub use operand::{Offsets, Operand, Reader, count};
+
+use crate::ir::{DType, Type};
+use crate::op::Site;
+use crate::op::def::{Implementation, Role};
+use crate::{Error, Result, bail, ensure};
 
 type Run = dyn Fn(&mut Call) -> Result<()> + Send + Sync;
 
 /// The code for one node, chosen by its types and attributes. It serves any shapes up to those planned for.
 ///
-/// An op that [may overwrite](super::OpDef::may_overwrite) an operand finds that operand in its first output, and must
+/// An op that [may overwrite](crate::op::OpDef::may_overwrite) an operand finds that operand in its first output, and must
 /// read it there. A kernel is not run if all its outputs are empty.
 pub struct Kernel {
     run: Box<Run>,
@@ -67,15 +75,14 @@ impl Kernel {
 }
 
 /// Using one, which is for executors.
-#[doc(hidden)]
 impl Kernel {
     /// The kernel for a node. The error names the op, type or attribute that there is none for.
     pub fn of(site: &Site) -> Result<Self> {
         site.require_declared_floats()?;
         let kernel = match (site.def().map(|def| def.implementation), site.role()) {
             (Some(Implementation::Kernel(choose)), _) => choose(site)?,
-            (Some(Implementation::Formula(_)), _) => sweep::kernel(site)?,
-            (_, Role::Group) if site.is_elementwise() => sweep::kernel(site)?,
+            (Some(Implementation::Formula(_)), _) => elementwise::kernel(site)?,
+            (_, Role::Group) if site.is_elementwise() => elementwise::kernel(site)?,
             (_, Role::Group) => Self::new(run_group),
             (_, Role::View(_)) => Self::new(copy_windows),
             _ => bail!("there is no kernel for the op `{}`", site.node().op),

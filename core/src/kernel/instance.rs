@@ -2,12 +2,13 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Operand, Site};
+use super::Operand;
 use crate::ir::{Fact, Layout, Sizes, Type};
+use crate::op::Site;
 use crate::{Error, Result};
 
 /// Every dimension of an instance is a number, so it has no sizes to look up.
-pub(super) static NO_SIZES: Sizes = Sizes::new();
+pub(crate) static NO_SIZES: Sizes = Sizes::new();
 
 /// A node with the types that its op's rule gives for the operands at hand.
 ///
@@ -20,7 +21,7 @@ pub struct Instance<'a> {
 
 /// What a [`Site`] answers in place of what the graph knows.
 #[derive(Default)]
-pub(super) struct Actual {
+pub(crate) struct Actual {
     pub operands: Vec<Option<Fact>>,
     pub outputs: Vec<Option<Type>>,
 }
@@ -42,7 +43,7 @@ impl<'a> Instance<'a> {
     }
 
     /// The instance for these operands, where `facts` has the types that were planned for the outputs.
-    pub(super) fn of_facts(site: &Site<'a>, facts: Actual) -> Result<Self> {
+    pub(crate) fn of_facts(site: &Site<'a>, facts: Actual) -> Result<Self> {
         let mut this = Self { planned: *site, facts, seed: None };
         let inferred = site.def().map_or(Ok(Vec::new()), |def| (def.infer)(&this.site()))?;
         for (index, output) in this.facts.outputs.iter_mut().enumerate() {
@@ -63,7 +64,7 @@ impl<'a> Instance<'a> {
         Self { seed: Some(seed), ..self }
     }
 
-    pub(super) fn seed(&self) -> u64 {
+    pub(crate) fn seed(&self) -> u64 {
         static RUNS: AtomicU64 = AtomicU64::new(0);
         self.seed.unwrap_or_else(|| RUNS.fetch_add(1, Ordering::Relaxed))
     }
@@ -84,7 +85,7 @@ impl<'a> Instance<'a> {
     }
 }
 
-pub(super) fn view<'a>(site: &Site, output: usize, source: &Operand<'a>) -> Option<Operand<'a>> {
+pub(crate) fn view<'a>(site: &Site, output: usize, source: &Operand<'a>) -> Option<Operand<'a>> {
     let ty = site.output(output)?;
     if ty.elements() == 0 {
         return Some(Operand::dense(ty.dtype, ty.fixed_shape()?, &[]));

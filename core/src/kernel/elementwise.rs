@@ -6,9 +6,10 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::def::Implementation;
-use super::{Call, Kernel, Lane, Operand, Reader, Site, convert, count, vectorized};
+use super::{Call, Kernel, Lane, Operand, Reader, convert, count, vectorized};
 use crate::ir::DType;
+use crate::op::Site;
+use crate::op::def::Implementation;
 use crate::{Error, Result, bail, ensure};
 
 /// What all registers together may take, so that they stay in the fastest cache.
@@ -80,7 +81,7 @@ enum Origin {
     Step(Box<Apply>, Vec<usize>),
 }
 
-pub(super) fn kernel(site: &Site) -> Result<Kernel> {
+pub(crate) fn kernel(site: &Site) -> Result<Kernel> {
     let mut program = Program::default();
     let mut operands = Vec::new();
     for (slot, _) in site.node().reads() {

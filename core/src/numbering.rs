@@ -1,0 +1,224 @@
+//! Value numbering, on which the proof of equal results and the lower bound both rest.
+//!
+//! Values get the same number when they are the same op applied to the same numbers. An impure node's number also
+//! holds its turn among the impure nodes. Groups are numbered as their members, copies as their operands, and small
+//! known values by their contents, so none of fusing, repeating, merging or reordering changes a number. Nor
+//! does folding: stored data gets the number of the old value of its name, once that has been computed and found equal.
+
+use rustc_hash::FxHashMap;
+
+use crate::ir::{Attrs, DType, Graph, IdMap, Known, Node, NodeId, Origin, Tensor, Type, ValueId};
+use crate::op::Site;
+
+pub(crate) type Number = u32;
+
+#[derive(PartialEq, Eq, Hash)]
+enum Key<'a> {
+    Input {
+        depth: usize,
+        position: usize,
+        ty: &'a Type,
+    },
+    Weight {
+        name: &'a str,
+        ty: &'a Type,
+        version: usize,
+    },
+    Known(&'a Type, &'a Known),
+    /// A value without elements, however it was computed.
+    Empty(&'a Type),
+    Step {
+        op: &'a str,
+        attrs: &'a Attrs,
+        operands: Vec<Option<Number>>,
+        bodies: Vec<Number>,
+        outputs: usize,
+        turn: usize,
+    },
+    Result {
+        step: Number,
+        index: usize,
+        ty: &'a Type,
+    },
+    Body {
+        name: &'a str,
+        inputs: usize,
+        trace: Trace,
+    },
+}
+
+/// All that can be seen of a graph from outside.
+#[derive(Default, PartialEq, Eq, Hash)]
+pub(crate) struct Trace {
+    pub outputs: Vec<Number>,
+    pub effects: Vec<Number>,
+}
+
+/// A node as one of the graphs has it, with the numbers of its operands.
+pub(crate) struct Instance<'a> {
+    pub graph: &'a Graph,
+    pub id: NodeId,
+    pub step: Number,
+    pub operands: Vec<Option<Number>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Numbering<'a> {
+    numbers: FxHashMap<Key<'a>, Number>,
+    /// The different data seen under each weight's name.
+    weights: FxHashMap<&'a str, Vec<Option<&'a Tensor>>>,
+    /// The number of each result of a step with a definition, for each type that it was seen with.
+    results: FxHashMap<(Number, usize), Vec<(&'a Type, Number)>>,
+    instances: Vec<Instance<'a>>,
+    /// The graphs and subgraphs numbered so far, and how many of them belong to the old graph.
+    graphs: Vec<(&'a Graph, IdMap<ValueId, Number>)>,
+    old_graphs: usize,
+}
+
+impl<'a> Numbering<'a> {
+    /// Numbers a whole graph, and gives all its nodes. A later graph's stored data is compared with this one's values.
+    pub fn add(&mut self, graph: &'a Graph) -> (Trace, Vec<Instance<'a>>) {
+        let (_, trace) = self.graph(graph, &[], 0);
+        self.old_graphs = self.graphs.len();
+        (trace, std::mem::take(&mut self.instances))
+    }
+
+    fn number(&mut self, key: Key<'a>) -> Number {
+        let next = self.numbers.len() as Number;
+        *self.numbers.entry(key).or_insert(next)
+    }
+
+    fn known(&mut self, graph: &'a Graph, value: ValueId) -> Option<Number> {
+        let ty = graph.type_of(value);
+        if ty.elements() == 0 && ty.dtype != DType::Opaque {
+            return Some(self.number(Key::Empty(ty)));
+        }
+        let folded = graph.fact(value).data().and_then(|data| {
+            self.graphs[..self.old_graphs].iter().find_map(|(old, numbers)| {
+                let namesake = old.find(graph.name_of(value)).filter(|&other| old.fact(other).data().is_none())?;
+                (old.constant(namesake)? == *data).then_some(numbers[namesake])
+            })
+        });
+        folded.or_else(|| graph.fact(value).settled().map(|known| self.number(Key::Known(ty, known))))
+    }
+
+    fn weight(&mut self, graph: &'a Graph, value: ValueId) -> Number {
+        let name = graph.name_of(value);
+        let data = if let Origin::Weight(weight) = graph.origin(value) { weight.data.as_ref() } else { None };
+        let versions = self.weights.entry(name).or_default();
+        let version = versions.iter().position(|&seen| seen == data).unwrap_or_else(|| {
+            versions.push(data);
+            versions.len() - 1
+        });
+        self.number(Key::Weight { name, ty: graph.type_of(value), version })
+    }
+
+    /// Numbers a graph whose inputs are its own, and whose captures have these numbers.
+    fn graph(&mut self, graph: &'a Graph, captures: &[Number], depth: usize) -> (IdMap<ValueId, Number>, Trace) {
+        let inputs = graph.inputs().iter().enumerate();
+        let inputs: Vec<_> = inputs
+            .map(|(position, &input)| self.number(Key::Input { depth, position, ty: graph.type_of(input) }))
+            .collect();
+        let mut effects = Vec::new();
+        let numbers = self.values(graph, &[&inputs, captures].concat(), depth, &mut effects);
+        let outputs = graph.outputs().iter().map(|&output| numbers[output]).collect();
+        self.graphs.push((graph, numbers.clone()));
+        (numbers, Trace { outputs, effects })
+    }
+
+    fn values(
+        &mut self,
+        graph: &'a Graph,
+        given: &[Number],
+        depth: usize,
+        effects: &mut Vec<Number>,
+    ) -> IdMap<ValueId, Number> {
+        let mut numbers = graph.value_map(Number::MAX);
+        graph.inputs().iter().chain(graph.captures()).zip(given).for_each(|(&value, &number)| numbers[value] = number);
+        for &weight in graph.weights() {
+            numbers[weight] = self.known(graph, weight).unwrap_or_else(|| self.weight(graph, weight));
+        }
+        for (id, node) in graph.nodes() {
+            let site = graph.site(id);
+            let read: Vec<_> = node.reads().map(|(_, value)| numbers[value]).collect();
+            let mut operands: Vec<_> = node.inputs.iter().map(|input| input.map(|value| numbers[value])).collect();
+            while operands.last() == Some(&None) {
+                operands.pop();
+            }
+            let (step, members) = match site.group() {
+                Some(body) => {
+                    let inner = self.values(body, &read, depth, effects);
+                    (Number::MAX, body.outputs().iter().map(|&output| inner[output]).collect())
+                }
+                None => {
+                    let turn = if site.is_pure() { 0 } else { effects.len() + 1 };
+                    let step =
+                        self.step(node, operands.clone(), &read[read.len() - node.captures.len()..], turn, depth);
+                    effects.extend((turn > 0).then_some(step));
+                    (step, if site.is_copy() { read[..1].to_vec() } else { Vec::new() })
+                }
+            };
+            for (index, value) in node.results() {
+                numbers[value] = self.result(graph, value, (step, index), members.get(index).copied());
+            }
+
+            self.instances.push(Instance { graph, id, step, operands });
+        }
+        numbers
+    }
+
+    /// The number of a step's result. `member` is that of the value which it stands for, if it only stands for one.
+    ///
+    /// How much is known of a result, and the form of its type, can differ between two graphs that compute it alike. So
+    /// it keeps the number that it got first.
+    fn result(&mut self, graph: &'a Graph, value: ValueId, result: (Number, usize), member: Option<Number>) -> Number {
+        let ty = graph.type_of(value);
+        let (step, index) = result;
+        let is_group = step == Number::MAX;
+        let mut earlier = self.results.get(&result).into_iter().flatten();
+        if let Some(&(_, number)) = earlier.find(|(other, _)| other.agrees_with(ty, graph.sizes())) {
+            return number;
+        }
+        let number = self.known(graph, value).or(member);
+        let number = number.unwrap_or_else(|| self.number(Key::Result { step, index, ty }));
+        if !is_group && graph.producer(value).is_some_and(|id| is_computed(&graph.site(id))) {
+            self.results.entry(result).or_default().push((ty, number));
+        }
+        number
+    }
+
+    fn step(
+        &mut self,
+        node: &'a Node,
+        operands: Vec<Option<Number>>,
+        captures: &[Number],
+        turn: usize,
+        depth: usize,
+    ) -> Number {
+        let body = |(name, body): (&'a String, &'a std::sync::Arc<Graph>)| {
+            let (_, trace) = self.graph(body, captures, depth + 1);
+            self.number(Key::Body { name, inputs: body.inputs().len(), trace })
+        };
+        let bodies = node.bodies.iter().map(body).collect();
+        self.number(Key::Step {
+            op: &node.op,
+            attrs: &node.attrs,
+            operands,
+            bodies,
+            outputs: node.outputs().len(),
+            turn,
+        })
+    }
+}
+
+/// Whether the op settles what a node gives. A constant may stand for a folded value, which its name tells.
+fn is_computed(site: &Site) -> bool {
+    site.node().def().is_some() && !site.is_constant()
+}
+
+/// Numbers that two values share only if they are always equal.
+pub(crate) fn number_values(graph: &Graph) -> IdMap<ValueId, Number> {
+    let mut numbering = Numbering::default();
+    let captures: Vec<_> = graph.captures().iter().map(|&capture| numbering.weight(graph, capture)).collect();
+    numbering.graph(graph, &captures, 0).0
+}

@@ -1,0 +1,50 @@
+//! Runs passes on a copy of a graph to see what comes of them: at low effort, unchecked and off the record.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use super::pipeline::Invocation;
+use super::{Context, Figures, Record, Registry};
+use crate::analysis::Analyses;
+use crate::ir::Graph;
+use crate::{Effort, Goal, Result, Settings};
+
+pub(super) struct Trial<'a> {
+    pub graph: Graph,
+    registry: &'a Registry,
+    settings: Settings,
+    goal: Goal,
+    /// How many attempts of `fit` came before the one that asks.
+    pub retries: u32,
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(graph: Graph, registry: &'a Registry, settings: &Settings, goal: Goal) -> Self {
+        let mut settings = settings.clone();
+        settings.effort = Effort::Low;
+        settings.watcher = None;
+        Self { graph, registry, settings, goal, retries: 0 }
+    }
+
+    /// Runs one pass, which may count on the `later` ones.
+    pub fn run(&mut self, (name, options): Invocation, later: &[Invocation]) -> Result<()> {
+        let pass = self.registry.get(name)?.build(options)?;
+        pass.run(&mut Context {
+            graph: &mut self.graph,
+            cache: Rc::default(),
+            settings: &self.settings,
+            registry: self.registry,
+            goal: self.goal,
+            later,
+            record: &RefCell::new(Record::new(name, Figures { peak: 0, arena: None, cost: None })),
+            rewrites_left: &u64::MAX.into(),
+            retries: self.retries,
+        })
+    }
+
+    /// What the graph comes to on the target.
+    pub fn figures(mut self) -> Figures {
+        self.settings.target.settle(&mut self.graph);
+        Figures::of(&Analyses::new(&self.graph, &self.settings))
+    }
+}

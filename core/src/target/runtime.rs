@@ -1,0 +1,77 @@
+//! What a target says of its runtime.
+
+use std::panic::RefUnwindSafe;
+
+use crate::ir::{DType, Editor};
+use crate::op::{Prices, Site};
+use crate::pass::Decision;
+
+/// The rules of a runtime. Its fields are the target's options, as those of a [pass](crate::pass::Pass) are.
+///
+/// By default it is an arena that honours every decision, has every kernel, and counts in FLOPs.
+pub trait Runtime: Send + Sync + RefUnwindSafe + 'static {
+    /// Whether a kind of decision takes effect. The default pipeline leaves out the passes that make any other.
+    fn honours(&self, _decision: Decision) -> bool {
+        true
+    }
+
+    /// Whether it has a kernel for an op whose operand in a slot has this element type. No pass adds any other node.
+    fn has_kernel(&self, _op: &str, _slot: usize, _dtype: DType) -> bool {
+        true
+    }
+
+    /// The bytes that its kernel for a node needs besides the node's own workspace.
+    fn scratch(&self, _site: &Site) -> u64 {
+        0
+    }
+
+    /// The prices from which costs are estimated: of the graph that goes in, of new nodes, and of a loop's trips.
+    fn prices(&self) -> Prices {
+        Prices::FLOPS
+    }
+
+    /// The cost of a node that claims none, in the unit of the prices, where the estimate will not do.
+    fn cost(&self, _site: &Site) -> Option<f64> {
+        None
+    }
+
+    /// What offsets must be multiples of, unless the user says otherwise.
+    fn alignment(&self) -> u64 {
+        64
+    }
+
+    /// The memory to fit into, where the user names neither a budget nor an overhead.
+    fn budget(&self) -> Option<u64> {
+        None
+    }
+
+    /// Where it decides on storage by itself, puts what it would decide in the place of the graph's own decisions.
+    ///
+    /// The manager calls this before the first pass and after each, so no figure counts on anything else.
+    fn settle(&self, _edit: &mut Editor) {}
+
+    /// Whether no other value ever uses the memory of an output, so that outputs count from the first step.
+    fn reserves_outputs(&self) -> bool {
+        false
+    }
+
+    /// Whether it keeps the chunks of a result and joins them at the end, rather than write each into its place.
+    fn joins_chunks(&self) -> bool {
+        false
+    }
+
+    /// The share of the temporaries that a change must save to show in its real memory.
+    fn least_gain(&self) -> f64 {
+        0.1
+    }
+
+    /// The pipeline that runs last, before the checker, to put a graph into the form that it needs.
+    fn lowering(&self) -> &'static str {
+        ""
+    }
+
+    /// What every report for it should tell its reader.
+    fn notes(&self) -> &'static [&'static str] {
+        &[]
+    }
+}

@@ -1,0 +1,53 @@
+//! `.wren` files: a line for each input, weight, step and output.
+
+use lowtide::format::{FormatDef, Reading, Writing};
+use lowtide::prelude::*;
+
+lowtide::register_format!(FormatDef::new("wren", &["wren"], read, write).with_default_target("wren"));
+
+fn read(reading: &mut Reading) -> Result<Graph> {
+    let mut graph = Graph::new("wren", Graph::DEFAULT_OPSET, reading.sizes.clone());
+    for (index, line) in str::from_utf8(reading.bytes).map_err(Error::new)?.lines().enumerate() {
+        read_line(&mut graph.edit(), line).map_err(|error| error.within(format!("line {}", index + 1)))?;
+    }
+    Ok(graph)
+}
+
+fn read_line(edit: &mut Editor, line: &str) -> Result<()> {
+    let find = |name| edit.graph().find(name).ok_or_else(|| Error::new(format!("`{name}` is not defined")));
+    match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [] => {}
+        ["input", name, ref ty @ ..] => {
+            edit.add_input(name, ty.concat().parse()?);
+        }
+        ["weight", name, ref ty @ ..] => {
+            edit.add_weight(name, ty.concat().parse()?, Default::default());
+        }
+        [name, "=", op, ref operands @ ..] => {
+            let operands = operands.iter().map(|name| find(name)).collect::<Result<Vec<_>>>()?;
+            edit.push(Node::new(op, operands), [name])?;
+        }
+        ["output", name] => edit.add_output(find(name)?),
+        _ => bail!("expected `input`, `weight`, `output` or `NAME = OP OPERANDS`"),
+    }
+    Ok(())
+}
+
+fn write(graph: &Graph, writing: &mut Writing) -> Result<()> {
+    for (kind, values) in [("input", graph.inputs()), ("weight", graph.weights())] {
+        for &value in values {
+            writing.push(format!("{kind} {} {}\n", graph.name_of(value), graph.type_of(value)));
+        }
+    }
+    for (id, node) in graph.nodes() {
+        let (&[Some(result)], true) = (node.outputs(), node.attrs.is_empty() && node.bodies.is_empty()) else {
+            bail!("`{}` is no step of Wren's", graph.label(id));
+        };
+        let operands: Vec<_> = node.reads().map(|(_, value)| graph.name_of(value)).collect();
+        writing.push(format!("{} = {} {}\n", graph.name_of(result), node.op, operands.join(" ")));
+    }
+    for &value in graph.outputs() {
+        writing.push(format!("output {}\n", graph.name_of(value)));
+    }
+    Ok(())
+}
