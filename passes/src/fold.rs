@@ -173,10 +173,11 @@ impl Readers {
                     Origin::Weight(weight) if is_unread(value) && !weight.overridable => {
                         losses.push(Loss::Weight(value))
                     }
-                    &Origin::Result(node, _) if graph.node(node).results().all(|(_, value)| is_unread(value)) => {
-                        if graph.site(node).is_pure() {
-                            pending.push(node);
-                        }
+                    &Origin::Result(node, _)
+                        if graph.site(node).is_pure()
+                            && graph.node(node).results().all(|(_, value)| is_unread(value)) =>
+                    {
+                        pending.push(node);
                     }
                     _ => {}
                 }
