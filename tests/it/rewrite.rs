@@ -338,6 +338,23 @@ fn a_standard_op_keeps_its_workspace_and_the_unit_of_its_cost() {
 }
 
 #[test]
+fn a_new_node_has_the_scope_and_location_of_the_node_with_its_op() {
+    let mut old = graph(
+        r#"(inputs: [(name: "x", type: "f32[256, 64]")], outputs: ["y"], nodes: [
+            (op: "Relu", in: ["x"], out: ["r"]),
+            (op: "Slice", in: ["r"], out: ["y"], attrs: {"starts": [0], "ends": [64]}),
+        ])"#,
+    );
+    for (id, (scope, location)) in old.order().into_iter().zip([("act", "model.py:1"), ("head", "model.py:2")]) {
+        old.edit().set_source(id, Some(scope.into()), Some(location.into()));
+    }
+    let new = optimize(&old, "rewrite", &Settings::default()).graph;
+    let sources: Vec<_> =
+        new.nodes().map(|(_, node)| (&*node.op, node.scope.as_deref(), node.location.as_deref())).collect();
+    assert_eq!(sources, [("Slice", Some("head"), Some("model.py:2")), ("Relu", Some("act"), Some("model.py:1"))]);
+}
+
+#[test]
 fn forced_rules_apply_in_their_order_even_if_the_plan_gets_worse() {
     let rules = r#"
         (name: "pair", from: "Abs(Abs(?x))", to: "npu.pair(?x) {workspace=65536}", force: true),

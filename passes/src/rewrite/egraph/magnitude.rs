@@ -9,7 +9,7 @@
 use lowtide_core::ir::{DType, Fact, Graph, IdMap, Tensor, ValueId};
 use lowtide_core::op::Site;
 
-use super::head::{is_bounded, is_product, may_make_a_mask};
+use crate::rewrite::op_forms::{is_bounded, is_product, may_make_a_mask};
 
 /// A constant from here up is taken for a mask. A product of three smaller numbers is within the range of `f32`.
 const MASK_THRESHOLD: f64 = 1e12;
@@ -41,7 +41,7 @@ impl Magnitude {
     }
 }
 
-/// How the magnitude of a node's result follows from those of its operands.
+/// A transfer function: how the magnitude of a node's result follows from those of its operands.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Transfer {
     /// The operands do not matter.
@@ -58,7 +58,9 @@ impl Transfer {
         if result.ty.dtype.is_integer() || result.ty.dtype == DType::Bool || is_bounded(&node.op) {
             return Self::Always(Magnitude::Ordinary);
         }
-        if let Some(data) = result.data().filter(|_| result.is_small()) {
+        if result.is_small()
+            && let Some(data) = result.data()
+        {
             return Self::Always(Magnitude::of_data(data));
         }
         if is_product(&node.op) {
@@ -92,8 +94,10 @@ pub fn magnitudes(graph: &Graph, ordinary_inputs: &[ValueId]) -> Magnitudes {
         magnitudes[input] = Magnitude::Ordinary;
     }
     let is_worth_reading = worth_reading(graph);
-    let is_float = |value| graph.type_of(value).dtype.is_float();
-    let readable_data = |value| graph.fact(value).data().filter(|_| is_worth_reading[value] && is_float(value));
+    let readable_data = |value| {
+        let is_float = graph.type_of(value).dtype.is_float();
+        if is_worth_reading[value] && is_float { graph.fact(value).data() } else { None }
+    };
     for value in graph.values() {
         let dtype = graph.type_of(value).dtype;
         if dtype.is_integer() || dtype == DType::Bool {
@@ -103,7 +107,10 @@ pub fn magnitudes(graph: &Graph, ordinary_inputs: &[ValueId]) -> Magnitudes {
         }
     }
     for (id, node) in graph.nodes() {
-        for (_, result) in node.results().filter(|&(_, result)| readable_data(result).is_none()) {
+        for (_, result) in node.results() {
+            if readable_data(result).is_some() {
+                continue;
+            }
             let operands = node.reads().map(|(_, operand)| magnitudes[operand]);
             magnitudes[result] = Transfer::of(graph.site(id), graph.fact(result)).apply(operands);
         }
@@ -116,7 +123,10 @@ pub fn magnitudes(graph: &Graph, ordinary_inputs: &[ValueId]) -> Magnitudes {
 fn worth_reading(graph: &Graph) -> IdMap<ValueId, bool> {
     let mut is_worth_reading = graph.value_map(false);
     for (id, node) in graph.nodes() {
-        for (_, value) in node.reads().filter(|&(_, value)| graph.fact(value).data().is_some()) {
+        for (_, value) in node.reads() {
+            if graph.fact(value).data().is_none() {
+                continue;
+            }
             let limit = if graph.site(id).is_elementwise() { MAX_ELEMENTS_READ } else { Fact::SMALL as u64 };
             let elements = graph.type_of(value).elements_at(graph.sizes());
             is_worth_reading[value] |= elements.is_some_and(|elements| elements <= limit);

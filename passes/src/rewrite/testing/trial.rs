@@ -1,8 +1,9 @@
 //! The data that both sides of a rule are run on, and what their results are held to.
 
-use lowtide_core::ir::{DType, Tensor, Type};
+use lowtide_core::ir::{DType, Tensor, Type, ValueId};
 use lowtide_core::{Error, Result, bail, ensure};
-use oorandom::Rand32;
+
+use super::dice::Dice;
 
 /// What the floats of an input are multiplied by in a [`Trial::Large`].
 ///
@@ -14,8 +15,8 @@ const LONG_SUM_SCALES: [f64; 2] = [1.0 / 1024.0, 28000.0];
 
 const RANGE_HELP: &str = "if that is overflow, give the rule a condition such as `has_headroom(?x)`";
 
-/// A kind of data.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// One run of a case, by its kind of data.
+#[derive(PartialEq, Eq)]
 pub enum Trial {
     /// Floats near 1, to see that the two sides compute the same.
     Plain,
@@ -23,16 +24,8 @@ pub enum Trial {
     Large,
     /// Numbers so large that an axis of a few elements stands for one of thousands.
     LongSums,
-    /// Some inputs hold the lowest float or -inf, and some only 0 and 1.
-    Masked,
-}
-
-fn one_of<T: Copy>(choices: &[T], random: &mut Rand32) -> T {
-    choices[random.rand_range(0..choices.len() as u32) as usize]
-}
-
-fn is_heads(random: &mut Rand32) -> bool {
-    one_of(&[true, false], random)
+    /// These inputs hold the lowest float or -inf, and some others only 0 and 1.
+    Masked(Vec<ValueId>),
 }
 
 /// The greatest finite number of a floating-point type.
@@ -46,56 +39,51 @@ fn greatest(dtype: DType) -> f64 {
 }
 
 impl Trial {
-    fn scales(self) -> Option<&'static [f64]> {
-        match self {
-            Self::Large => Some(&SCALES),
-            Self::LongSums => Some(&LONG_SUM_SCALES),
-            Self::Plain | Self::Masked => None,
-        }
-    }
-
     /// The data of one input.
-    pub fn tensor(self, ty: &Type, is_mask: bool, random: &mut Rand32) -> Result<Tensor> {
+    pub fn data(&self, input: ValueId, ty: &Type, dice: &mut Dice) -> Result<Tensor> {
         let Some(shape) = ty.fixed_shape() else { bail!("{ty} has no fixed size") };
         let count = shape.iter().product();
         if !ty.dtype.is_float() {
-            return Tensor::from_ints(ty.dtype, shape, small_integers(ty.dtype, count, random));
+            return Tensor::from_ints(ty.dtype, shape, small_integers(ty.dtype, count, dice));
         }
-        let mut numbers = floats_near_one(count, random);
-        if let Some(scales) = self.scales() {
-            let scale = one_of(scales, random);
-            for number in &mut numbers {
-                *number *= scale;
+        let mut numbers = floats_near_one(count, dice);
+        match self {
+            Self::Plain => {}
+            Self::Large => scale(&mut numbers, dice.one_of(&SCALES)),
+            Self::LongSums => scale(&mut numbers, dice.one_of(&LONG_SUM_SCALES)),
+            Self::Masked(masks) if masks.contains(&input) => {
+                let fill = dice.one_of(&[-greatest(ty.dtype), f64::NEG_INFINITY]);
+                for number in &mut numbers {
+                    *number = dice.one_of(&[*number, fill]);
+                }
             }
-        } else if is_mask {
-            let fill = one_of(&[-greatest(ty.dtype), f64::NEG_INFINITY], random);
-            for number in &mut numbers {
-                *number = one_of(&[*number, fill], random);
-            }
-        } else if self == Self::Masked && is_heads(random) {
-            for number in &mut numbers {
-                *number = one_of(&[0.0, 1.0], random);
+            Self::Masked(_) => {
+                if dice.one_in(2) {
+                    numbers.fill_with(|| dice.one_of(&[0.0, 1.0]));
+                }
             }
         }
         Tensor::from_floats(ty.dtype, shape, numbers)
     }
 
     /// Fails if the new result is not what a rule may make of the old.
-    pub fn compare(self, old: &Tensor, new: &Tensor, reorders: bool) -> Result<()> {
+    pub fn compare(&self, old: &Tensor, new: &Tensor, reorders: bool) -> Result<()> {
         ensure!(old.ty() == new.ty(), "the result is {} on one side and {} on the other", old.ty(), new.ty());
         if old == new {
             return Ok(());
         }
         let (Some(olds), Some(news)) = (numbers(old), numbers(new)) else { bail!("the results differ") };
         let pairs: Vec<_> = olds.into_iter().zip(news).collect();
+        let is_plain = *self == Self::Plain;
 
         // Close to the end of the range, rounding alone can cross it.
-        let limit = if self.scales().is_some() && reorders { greatest(old.dtype()) / 2.0 } else { f64::MAX };
+        let is_scaled = matches!(self, Self::Large | Self::LongSums);
+        let limit = if is_scaled && reorders { greatest(old.dtype()) / 2.0 } else { f64::MAX };
         if let Some((old, new)) = pairs.iter().find(|(old, new)| old.abs() <= limit && !new.is_finite()) {
             return Err(Error::new(format!("a finite element, {old:?}, became {new}")).with_help(RANGE_HELP));
         }
         // Among numbers of very different sizes, another order can change any digit.
-        if self != Self::Plain && reorders {
+        if !is_plain && reorders {
             return Ok(());
         }
 
@@ -106,7 +94,7 @@ impl Trial {
             return Err(difference(pair));
         }
         // Only the other trials have zeros, whose sign is let pass.
-        let is_same = |a: f64, b: f64| a.to_bits() == b.to_bits() || a.is_nan() || (self != Self::Plain && a == b);
+        let is_same = |a: f64, b: f64| a.to_bits() == b.to_bits() || a.is_nan() || (!is_plain && a == b);
         if !reorders && let Some(&pair) = pairs.iter().find(|&&(old, new)| !is_same(old, new)) {
             return Err(difference(pair).with_help("if that is only rounding, give the rule `reorders: true`"));
         }
@@ -115,19 +103,30 @@ impl Trial {
 }
 
 /// Of both signs, and clear of 0.
-fn floats_near_one(count: usize, random: &mut Rand32) -> Vec<f64> {
-    (0..count).map(|_| (0.25 + 2.0 * f64::from(random.rand_float())) * one_of(&[1.0, -1.0], random)).collect()
+fn floats_near_one(count: usize, dice: &mut Dice) -> Vec<f64> {
+    let mut numbers = Vec::new();
+    for _ in 0..count {
+        let size = 0.25 + 2.0 * dice.fraction();
+        let sign = dice.one_of(&[1.0, -1.0]);
+        numbers.push(size * sign);
+    }
+    numbers
+}
+
+fn scale(numbers: &mut [f64], factor: f64) {
+    for number in numbers {
+        *number *= factor;
+    }
 }
 
 /// Small, so that they are often valid indices.
-fn small_integers(dtype: DType, count: usize, random: &mut Rand32) -> Vec<i128> {
+fn small_integers(dtype: DType, count: usize, dice: &mut Dice) -> Vec<i128> {
     let choices: &[i128] = match dtype {
         DType::Bool => &[0, 1],
         DType::U8 => &[1, 2, 3, 7],
-        _ if is_heads(random) => &[-1, 0, 1],
-        _ => &[-7, -2, 1, 2, 3, 5],
+        _ => dice.one_of(&[&[-1, 0, 1][..], &[-7, -2, 1, 2, 3, 5]]),
     };
-    (0..count).map(|_| one_of(choices, random)).collect()
+    (0..count).map(|_| dice.one_of(choices)).collect()
 }
 
 fn numbers(tensor: &Tensor) -> Option<Vec<f64>> {
