@@ -261,8 +261,13 @@ pub mod format {
     //! assert_eq!(std::fs::read(&new)?, std::fs::read(&old)?);
     //! # Ok::<(), Box<dyn std::error::Error>>(())
     //! ```
+    //!
+    //! A format whose files name their values can go through a [`Document`](document::Document) instead, as the built-in
+    //! ones do: [`load()`] builds its graph, [`dump()`] describes a graph as one, and [`weights`] finds its weights a place.
 
+    pub use bytes::Bytes;
     pub use lowtide_core::format::*;
+    pub use lowtide_formats::*;
 }
 
 pub mod units {

@@ -59,13 +59,11 @@ mod tests {
 
     #[test]
     fn every_kind_of_fault_is_found() {
-        let buffer = |id: &str, lifetime, size, pinned| Buffer {
-            id: id.into(),
-            lifetime,
-            size,
-            alignment: 2,
-            hint: None,
-            pinned,
+        let buffer = |id: &str, lifetime, size, pinned| {
+            let mut buffer = Buffer::new(id, lifetime, size);
+            buffer.alignment = 2;
+            buffer.pinned = pinned;
+            buffer
         };
         let buffers = [buffer("a", 0..2, 8, None), buffer("b", 1..3, 2, None), buffer("c", 2..3, 4, Some(2))];
         let verdict = |offsets: &[u64]| match check(&buffers, offsets) {

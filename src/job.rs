@@ -9,7 +9,8 @@ use lowtide_core::ir::{Graph, Sizes};
 use lowtide_core::pass::{Manager, Outcome, Pipeline, Registry};
 use lowtide_core::units::parse_bytes;
 use lowtide_core::{Budget, Effort, Error, Result, Settings, Target, bail, ensure};
-use lowtide_formats::{Format, GraphFile, read_bytes};
+use lowtide_formats::files::read_bytes;
+use lowtide_formats::{Format, GraphFile};
 
 /// Far above any page size, and low enough that padding cannot overflow a sum of sizes.
 const MAX_ALIGNMENT: u64 = 1 << 30;

@@ -29,7 +29,7 @@ mod plugin;
 mod snapshot;
 
 pub use api::{analysis, check, format, ir, op, ops, pass, pool, prelude, profile, run, units};
-pub use cli::main;
+pub use cli::{main, main_with};
 pub use job::optimize;
 pub use lowtide_core::*;
 pub use lowtide_formats::{Format, GraphFile, to_text, write_graph};

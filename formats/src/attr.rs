@@ -3,14 +3,15 @@
 //! Two shapes of map have a meaning: `{"type": ..., "data": ...}` is a tensor, and `{"float": "inf"}` is a number that
 //! JSON cannot spell. Data is a list of elements, or a string of hexadecimal bytes where a list would not be exact.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use lowtide_core::ir::{Attr, DType, Tensor, Type};
 use lowtide_core::{Error, Result, bail, ensure};
-use serde::de::{self, MapAccess, SeqAccess, Visitor};
+use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::document::Map;
+use super::document::distinct_entries;
+use super::text::serde_error;
 
 /// An attribute as graph files spell it.
 #[derive(Clone)]
@@ -62,27 +63,16 @@ fn encode(tensor: &Tensor) -> Attr {
     let int = |number| if tensor.dtype() == DType::Bool { Attr::Bool(number != 0) } else { Attr::Int(number) };
     let ints = tensor.ints().map(|numbers| numbers.into_iter().map(int).collect());
     let list = ints.or_else(|| Some(tensor.floats()?.into_iter().map(float).collect())).map(Attr::List);
-    list.filter(|list| decode(&tensor.ty(), list).as_ref() == Ok(tensor))
-        .unwrap_or_else(|| to_hex(tensor.bytes()).into())
+    list.filter(|list| decode_tensor(&tensor.ty(), list).as_ref() == Ok(tensor))
+        .unwrap_or_else(|| hex::encode(tensor.bytes()).into())
 }
 
-/// Two hexadecimal digits for each byte.
-pub fn to_hex(bytes: &[u8]) -> String {
-    let mut hex = String::new();
-    bytes.iter().for_each(|byte| _ = write!(hex, "{byte:02x}"));
-    hex
+fn from_hex(text: &str) -> Result<Vec<u8>> {
+    hex::decode(text).map_err(|_| Error::new("data in a string must be pairs of hexadecimal digits"))
 }
 
-/// The inverse of [`to_hex`].
-pub fn from_hex(hex: &str) -> Result<Vec<u8>> {
-    let byte =
-        |pair: &[u8]| Some((char::from(pair[0]).to_digit(16)? * 16 + char::from(*pair.get(1)?).to_digit(16)?) as u8);
-    let bytes = hex.as_bytes().chunks(2).map(byte).collect::<Option<_>>();
-    bytes.ok_or_else(|| Error::new("data in a string must be pairs of hexadecimal digits"))
-}
-
-/// The tensor of this type that `data` spells.
-pub fn decode(ty: &Type, data: &Attr) -> Result<Tensor> {
+/// The tensor of this type that `data` spells: as a list of elements, as hexadecimal bytes, or as a tensor.
+pub fn decode_tensor(ty: &Type, data: &Attr) -> Result<Tensor> {
     let Some(shape) = ty.fixed_shape() else { bail!("data needs a type of fixed size, not {ty}") };
     let mut elements = Vec::new();
     match data {
@@ -173,7 +163,7 @@ impl<'de> Visitor<'de> for AnyAttr {
 
     fn visit_map<A: MapAccess<'de>>(self, access: A) -> Result<Attr, A::Error> {
         let entries: lowtide_core::ir::Attrs =
-            Map::collect(access)?.0.into_iter().map(|(key, AttrValue(attr))| (key, attr)).collect();
+            distinct_entries(access)?.into_iter().map(|(key, AttrValue(attr))| (key, attr)).collect();
         let text = |key| entries.get(key).and_then(Attr::as_text);
         match (
             entries.len(),
@@ -182,7 +172,7 @@ impl<'de> Visitor<'de> for AnyAttr {
             text("float").and_then(|text| text.parse::<f64>().ok()),
         ) {
             (2, Some(ty), Some(data), _) => {
-                ty.parse().and_then(|ty| decode(&ty, data)).map(Attr::Tensor).map_err(de::Error::custom)
+                ty.parse().and_then(|ty| decode_tensor(&ty, data)).map(Attr::Tensor).map_err(serde_error)
             }
             (1, _, _, Some(number)) if !number.is_finite() => Ok(number.into()),
             _ => Ok(Attr::Map(entries)),

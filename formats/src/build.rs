@@ -1,17 +1,19 @@
 //! Builds a graph from a document.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use lowtide_core::ir::{
-    Arena, Claims, Fact, FileRange, Graph, Node, NodeId, Output, Share, Sizes, Type, ValueId, Weight,
+    Arena, Fact, FileRange, Graph, Node, NodeId, Origin, Output, Share, Sizes, Type, ValueId, Weight,
 };
-use lowtide_core::op::OpDef;
 use lowtide_core::{Error, Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::attr::decode;
+use super::attr::decode_tensor;
+use super::claims::{claims, position_of, slot_of, slots_named, views};
 use super::document::{ArenaEntry, At, Document, Fault, NodeEntry, TypeText, route};
 use super::hints;
+use super::op_entry::Declarations;
 
 /// The graph of a document, planned at its `dims` except where `sizes` says otherwise.
 pub fn build(document: &Document, sizes: &Sizes, notes: &mut Vec<String>) -> Result<Graph, Fault> {
@@ -19,11 +21,12 @@ pub fn build(document: &Document, sizes: &Sizes, notes: &mut Vec<String>) -> Res
         return Err(Error::new("there is no opset 0")).at(route!["opset"]);
     }
     let sizes: Sizes = document.dims.0.clone().into_iter().chain(sizes.clone()).collect();
+    let ops = Declarations::of(document)?;
     let build = |least_sizes: Sizes, notes: &mut Vec<String>| {
         let mut graph = Graph::new(&document.name, document.opset.unwrap_or(Graph::DEFAULT_OPSET), sizes.clone());
         graph.edit().set_least_sizes(least_sizes);
         let progress = hints::Progress::default();
-        Builder { document, graph, values: FxHashMap::default(), notes, written_sizes: &document.dims.0, progress }
+        Builder { document, ops, graph, values: FxHashMap::default(), notes, written_sizes: &document.dims.0, progress }
             .build(&[], &[])
     };
     let mut graph = build(Sizes::new(), notes)?;
@@ -39,6 +42,7 @@ type Capture<'a> = (&'a str, Option<Fact>);
 
 struct Builder<'a, 'n> {
     document: &'a Document,
+    ops: Declarations<'a>,
     graph: Graph,
     values: FxHashMap<&'a str, ValueId>,
     notes: &'n mut Vec<String>,
@@ -61,7 +65,7 @@ impl<'a> Builder<'a, '_> {
             let capture = self.graph.edit().add_capture(name, fact);
             self.values.entry(name).or_insert(capture);
         }
-        let order = document.sorted_nodes(&definitions)?;
+        let order = document.sorted_nodes(&definitions, self.ops)?;
         if !order.is_sorted() {
             self.notes.push("the nodes were listed out of order, and have been sorted".into());
         }
@@ -81,7 +85,12 @@ impl<'a> Builder<'a, '_> {
         for (&index, id) in order.iter().zip(ids) {
             self.add_decisions(id, &document.nodes[index]).at(route!["nodes", index])?;
         }
-        document.arena.iter().try_for_each(|arena| self.add_arena(arena)).at(route!["arena"])?;
+        for name in document.value_metadata.0.keys() {
+            self.add_value_metadata(name).at(route!["value_metadata", name.as_str()])?;
+        }
+        if let Some(arena) = &document.arena {
+            self.add_arena(arena).at(route!["arena"])?;
+        }
         self.graph.edit().set_metadata(document.metadata.0.clone());
         // All else that the verifier could object to has been refused above, in its place.
         self.graph.verify().at(document.updates.0.keys().take(1).map(|_| "updates".into()))?;
@@ -103,6 +112,21 @@ impl<'a> Builder<'a, '_> {
         })
     }
 
+    fn add_value_metadata(&mut self, name: &str) -> Result<()> {
+        let value = self.value(name).and_then(|value| {
+            ensure!(*self.graph.origin(value) != Origin::Capture, "`{name}` belongs to a graph around this one");
+            Ok(value)
+        });
+        if value.is_err() && self.document.types_are_hints {
+            return Ok(());
+        }
+        let value = value?;
+        for (key, text) in &self.document.value_metadata.0[name].0 {
+            self.graph.edit().set_value_metadata(value, key, text);
+        }
+        Ok(())
+    }
+
     fn add_sources(&mut self, input_types: &[Option<Type>]) -> Result<(), Fault> {
         for (index, input) in self.document.inputs.iter().enumerate() {
             let ty = input_types
@@ -120,7 +144,7 @@ impl<'a> Builder<'a, '_> {
             weight.data = entry
                 .data
                 .as_ref()
-                .map(|data| decode(&ty, &data.0))
+                .map(|data| decode_tensor(&ty, &data.0))
                 .transpose()
                 .at(route!["weights", index, "data"])?;
             if let Some(path) = &entry.file {
@@ -136,33 +160,52 @@ impl<'a> Builder<'a, '_> {
     }
 
     fn add_node(&mut self, entry: &'a NodeEntry) -> Result<NodeId, Fault> {
+        if entry.op.is_empty() {
+            return Err(Error::new("the op has no name")).at(route!["op"]);
+        }
+        self.ops.require_known(&entry.op).at(route!["op"])?;
         let operand = |(slot, name): (usize, &String)| {
             (!name.is_empty()).then(|| self.value(name)).transpose().at(route!["in", slot])
         };
         let mut node =
             Node::new(&entry.op, entry.inputs.iter().enumerate().map(operand).collect::<Result<Vec<_>, _>>()?);
         node.attrs = entry.attrs.0.iter().map(|(name, attr)| (name.clone(), attr.0.clone())).collect();
-        node.claims = claims(entry)?;
-        (node.label, node.recomputed, node.metadata) = (entry.name.clone(), entry.recomputed, entry.metadata.0.clone());
+        node.claims = claims(entry, self.ops.get(&entry.op))?;
+        node.label.clone_from(&entry.name);
+        node.scope = entry.scope.as_deref().map(Arc::from);
+        node.location = entry.location.as_deref().map(Arc::from);
+        node.recomputed = entry.recomputed;
+        node.metadata.clone_from(&entry.metadata.0);
         self.add_bodies(entry, &mut node)?;
 
-        let types = entry.types.as_deref().unwrap_or_default();
-        if entry.types.is_some() && types.len() != entry.outputs.len() {
-            let error = Error::new(format!("`types` has {}, but `out` has {}", types.len(), entry.outputs.len()));
-            return Err(error.with_help("give one type for each output, and \"\" for an omitted one"))
-                .at(route!["types"]);
-        }
-        let output =
-            |(index, name): (usize, &String)| Output::from((name, types.get(index).and_then(|ty| ty.0.clone())));
+        let outputs = self.outputs(entry, &node)?;
         let pushed = if self.document.types_are_hints {
             hints::push(&mut self.graph, node, entry, &mut self.progress)
         } else {
-            push(&mut self.graph, node, entry.outputs.iter().enumerate().map(output).collect())
+            push(&mut self.graph, node, outputs)
         };
-
         let id = pushed.map_err(|error| error.within(&entry.op))?;
         self.values.extend(self.graph.node(id).results().map(|(index, value)| (entry.outputs[index].as_str(), value)));
         Ok(id)
+    }
+
+    /// A node's outputs, with the types that it declares, or else those that its op does.
+    fn outputs(&self, entry: &NodeEntry, node: &Node) -> Result<Vec<Output>, Fault> {
+        if let Some(types) = &entry.types {
+            if types.len() != entry.outputs.len() {
+                let error = Error::new(format!("`types` has {}, but `out` has {}", types.len(), entry.outputs.len()));
+                return Err(error.with_help("give one type for each output, and \"\" for an omitted one"))
+                    .at(route!["types"]);
+            }
+            return Ok(entry.outputs.iter().zip(types).map(|(name, ty)| (name, ty.0.clone()).into()).collect());
+        }
+        let mut outputs = Vec::new();
+        for (index, name) in entry.outputs.iter().enumerate() {
+            let rule = self.ops.get(&entry.op).types.get(index).filter(|_| !name.is_empty());
+            let ty = rule.map(|rule| rule.apply(&self.graph, node)).transpose().at(route!["in"])?;
+            outputs.push((name, ty).into());
+        }
+        Ok(outputs)
     }
 
     fn add_bodies(&mut self, entry: &'a NodeEntry, node: &mut Node) -> Result<(), Fault> {
@@ -170,12 +213,17 @@ impl<'a> Builder<'a, '_> {
         node.captures = names.iter().filter_map(|name| self.values.get(name).copied()).collect();
         let capture = |name: &'a str| (name, self.values.get(name).map(|&value| self.graph.fact(value).clone()));
         let captures: Vec<_> = names.into_iter().map(capture).collect();
+        let ops = self.ops;
         for (name, document) in &entry.bodies.0 {
+            if document.ops.is_some() {
+                let error = Error::new("a subgraph cannot declare ops").with_help("move them to the top of the file");
+                return Err(error).at(route!["bodies", name.as_str(), "ops"]);
+            }
             let mut build = |input_types: &[Option<Type>]| {
                 let graph = Graph::new(&document.name, self.graph.opset(), self.graph.sizes().clone());
                 let (values, notes, written_sizes) = (FxHashMap::default(), &mut *self.notes, self.written_sizes);
                 let progress = hints::Progress { is_nested: true, fault: None };
-                Builder { document, graph, values, notes, written_sizes, progress }.build(&captures, input_types)
+                Builder { document, ops, graph, values, notes, written_sizes, progress }.build(&captures, input_types)
             };
             let body = match document.types_are_hints {
                 true => hints::build_body(&self.graph, node, (name, document), build),
@@ -188,15 +236,17 @@ impl<'a> Builder<'a, '_> {
 
     fn add_decisions(&mut self, id: NodeId, entry: &NodeEntry) -> Result<(), Fault> {
         let mut shares = BTreeMap::new();
+        let views = views(entry, self.ops.get(&entry.op))?;
         if self.graph.node(id).def().is_some() {
-            shares.extend(views(entry)?.into_iter().map(|(output, slot)| (output, Share::View(slot))));
+            shares.extend(views.iter().map(|(&output, &slot)| (output, Share::View(slot))));
         }
         for (output, source) in &entry.overwrites.0 {
             let mut add = || {
-                ensure!(!entry.views.0.contains_key(output), "`{output}` cannot both be a view and overwrite");
+                let index = position_of(entry, output)?;
+                ensure!(!views.contains_key(&index), "`{output}` cannot both be a view and overwrite");
                 let is_update = self.document.updates.0.get(output) == Some(source) && !entry.inputs.contains(source);
                 let share = if is_update { Share::State } else { Share::Overwrite(slot_of(entry, source)?) };
-                shares.insert(position_of(entry, output)?, share);
+                shares.insert(index, share);
                 Ok::<_, Error>(())
             };
             add().at(route!["overwrites", output.as_str()])?;
@@ -242,66 +292,4 @@ fn push(graph: &mut Graph, mut node: Node, outputs: Vec<Output>) -> Result<NodeI
         node.op.insert_str(0, hints::UNREAD);
         graph.edit().push(node, outputs).or(Err(error))
     })
-}
-
-fn claims(entry: &NodeEntry) -> Result<Claims, Fault> {
-    let refuse = |field: &str, cause: &str| Err(Error::new(cause)).at(route![field]);
-    let has_first_output = entry.outputs.first().is_some_and(|name| !name.is_empty());
-    if entry.op.is_empty() {
-        return refuse("op", "the op has no name");
-    } else if entry.cost.is_some_and(|cost| !(0.0..1e100).contains(&cost)) {
-        return refuse("cost", "a cost must be at least 0, and below 1e100");
-    } else if entry.workspace > 0 && entry.outputs.iter().all(String::is_empty) {
-        return refuse("workspace", "a node with a workspace needs an output to name it by");
-    } else if !has_first_output && entry.may_overwrite.len() + entry.assembles.len() > 0 {
-        return refuse("out", "the node has no first output to take its operands' bytes");
-    }
-    let mut claims = Claims::default();
-    (claims.pure, claims.cost, claims.workspace) = (entry.pure, entry.cost, entry.workspace);
-    claims.axes.clone_from(&entry.axes);
-    claims.may_overwrite.extend(slots_named(entry, &entry.may_overwrite).at(route!["may_overwrite"])?);
-    if OpDef::named(&entry.op)?.is_none() {
-        claims.pure = claims.pure.filter(|&is_pure| is_pure);
-        claims.views = views(entry)?;
-        // An author who has an op of their own run in place vouches that it can.
-        let taken = entry
-            .outputs
-            .first()
-            .and_then(|first| entry.overwrites.0.get(first))
-            .filter(|_| entry.may_overwrite.is_empty());
-        claims
-            .may_overwrite
-            .extend((0..entry.inputs.len()).filter(|&slot| has_first_output && Some(&entry.inputs[slot]) == taken));
-    }
-    Ok(claims)
-}
-
-fn views(entry: &NodeEntry) -> Result<BTreeMap<usize, usize>, Fault> {
-    let view = |(output, source): (&String, &String)| {
-        let pair = position_of(entry, output).and_then(|index| Ok((index, slot_of(entry, source)?)));
-        pair.at(route!["views", output.as_str()])
-    };
-    entry.views.0.iter().map(view).collect()
-}
-
-fn find_name(what: &str, names: &[String], name: &str) -> Result<usize> {
-    let found = names.iter().position(|other| other == name && !name.is_empty());
-    found.ok_or_else(|| Error::unknown(what, name, names.iter().map(String::as_str)))
-}
-
-fn position_of(entry: &NodeEntry, output: &str) -> Result<usize> {
-    find_name("output of this node", &entry.outputs, output)
-}
-
-fn slot_of(entry: &NodeEntry, operand: &str) -> Result<usize> {
-    find_name("operand of this node", &entry.inputs, operand)
-}
-
-/// Every slot that holds one of `names`, all of which must be operands.
-fn slots_named(entry: &NodeEntry, names: &[String]) -> Result<Vec<usize>> {
-    let mut is_found: BTreeMap<_, _> = names.iter().map(|name| (name, false)).collect();
-    let mut is_named = |name: &String| !name.is_empty() && is_found.get_mut(name).map(|found| *found = true).is_some();
-    let slots = (0..entry.inputs.len()).filter(|&slot| is_named(&entry.inputs[slot])).collect();
-    is_found.into_iter().filter(|(_, found)| !found).try_for_each(|(name, _)| slot_of(entry, name).map(drop))?;
-    Ok(slots)
 }

@@ -2,9 +2,9 @@
 
 use lowtide_core::ir::Attr;
 
-use super::Map;
+use super::document::Map;
 
-/// The key of an attribute that is the bytes of an ONNX message.
+/// The key that marks an attribute as a map which only the file's own runtime can read.
 pub const CARRIED: &str = "onnx";
 
 /// Whether only the runtime can read the attribute.

@@ -1,4 +1,7 @@
-//! The schema of graph files, which `docs/graph-format.md` describes.
+//! A graph as a file describes it, with names for values. `docs/graph-format.md` has the schema.
+//!
+//! A format that reads into a [`Document`] and calls [`load`](crate::load()) gets its nodes sorted, its weights mapped,
+//! its subgraphs' captures resolved and the [limits](crate::limits) checked.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -8,11 +11,14 @@ use std::path::PathBuf;
 
 use lowtide_core::Error;
 use lowtide_core::ir::{Tensor, Type};
+use lowtide_core::units::parse_bytes;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::attr::{AttrValue, serialize_data};
-use super::text::Segment;
+use super::attr::serialize_data;
+pub use super::attr::{AttrValue, decode_tensor};
+use super::op_entry::OpEntry;
+use super::text::{Segment, serde_error, serialize_cost};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -21,6 +27,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 /// A graph or subgraph as a file describes it. Nothing in it has been checked.
 #[derive(Default, Deserialize)]
 #[serde(rename = "Graph", deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Document {
     /// Of the schema.
     pub version: Option<u32>,
@@ -35,6 +42,8 @@ pub struct Document {
     /// Text that is carried along unread.
     #[serde(default)]
     pub metadata: Map<String>,
+    /// What the nodes of each custom op claim. With this, every op must be either here or registered.
+    pub(crate) ops: Option<Map<OpEntry>>,
     /// What the caller gives.
     #[serde(default)]
     pub inputs: Vec<InputEntry>,
@@ -49,6 +58,9 @@ pub struct Document {
     /// Each output that is new state, with the input or weight whose bytes it must end up in.
     #[serde(default)]
     pub updates: Map<String>,
+    /// Text that is carried along with inputs, weights and results, by their names.
+    #[serde(default)]
+    pub value_metadata: Map<Map<String>>,
     /// The offsets, if they are decided.
     pub arena: Option<ArenaEntry>,
     /// Whether the nodes' types count only where none can be inferred, as [`super::hints`] describes.
@@ -56,12 +68,13 @@ pub struct Document {
     pub types_are_hints: bool,
     /// The types that a subgraph's inputs came to when it was last built.
     #[serde(skip)]
-    pub settled_inputs: RefCell<Vec<Option<Type>>>,
+    pub(crate) settled_inputs: RefCell<Vec<Option<Type>>>,
 }
 
 /// An input of a [`Document`].
 #[derive(Serialize, Deserialize)]
 #[serde(rename = "Input", deny_unknown_fields)]
+#[non_exhaustive]
 pub struct InputEntry {
     /// The value's name.
     pub name: String,
@@ -70,9 +83,17 @@ pub struct InputEntry {
     pub ty: TypeText,
 }
 
+impl InputEntry {
+    /// An input of this type.
+    pub fn new(name: impl Into<String>, ty: Type) -> Self {
+        Self { name: name.into(), ty: TypeText(Some(ty)) }
+    }
+}
+
 /// A weight of a [`Document`].
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename = "Weight", deny_unknown_fields)]
+#[non_exhaustive]
 pub struct WeightEntry {
     /// The value's name.
     pub name: String,
@@ -93,12 +114,20 @@ pub struct WeightEntry {
     pub offset: u64,
     /// Where `file` was found, and the data in it.
     #[serde(skip)]
-    pub mapped: Option<(PathBuf, Tensor)>,
+    pub(crate) mapped: Option<(PathBuf, Tensor)>,
+}
+
+impl WeightEntry {
+    /// A weight of this type, as yet without data.
+    pub fn new(name: impl Into<String>, ty: Type) -> Self {
+        Self { name: name.into(), ty: TypeText(Some(ty)), ..Self::default() }
+    }
 }
 
 /// A node of a [`Document`].
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename = "Node", deny_unknown_fields)]
+#[non_exhaustive]
 pub struct NodeEntry {
     /// The name of its op.
     pub op: String,
@@ -123,15 +152,15 @@ pub struct NodeEntry {
     /// What running it costs, where the node says so.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "serialize_cost", default)]
     pub cost: Option<f64>,
-    /// The bytes that it needs while it runs.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub workspace: u64,
+    /// The bytes that it needs while it runs, where the node says so.
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "deserialize_bytes", default)]
+    pub workspace: Option<u64>,
     /// Each result that is a view, with the operand that it is a view of.
-    #[serde(default, skip_serializing_if = "Map::is_empty")]
-    pub views: Map<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub views: Option<Map<String>>,
     /// The operands whose bytes a result may take.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub may_overwrite: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub may_overwrite: Option<Vec<String>>,
     /// How the axes of its operands and results correspond.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub axes: Option<String>,
@@ -144,10 +173,16 @@ pub struct NodeEntry {
     /// Whether it repeats an earlier node on purpose.
     #[serde(default, skip_serializing_if = "is_default")]
     pub recomputed: bool,
+    /// The layer that it belongs to, as a dotted path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
+    /// Where it was written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
     /// Text that is carried along unread.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub metadata: Map<String>,
-    /// The printer writes these itself, on lines of their own.
+    /// Its subgraphs. They are not serialized: the printer writes them on lines of their own.
     #[serde(default, skip_serializing)]
     pub bodies: Map<Document>,
 }
@@ -155,6 +190,7 @@ pub struct NodeEntry {
 /// The offsets of a [`Document`].
 #[derive(Deserialize)]
 #[serde(rename = "Arena", deny_unknown_fields)]
+#[non_exhaustive]
 pub struct ArenaEntry {
     /// The size of the arena.
     pub bytes: u64,
@@ -170,11 +206,19 @@ pub struct ArenaEntry {
     pub workspaces: Map<u64>,
 }
 
-/// Writes a whole cost without a decimal point.
-pub fn serialize_cost<S: Serializer>(cost: &Option<f64>, serializer: S) -> Result<S::Ok, S::Error> {
-    match *cost {
-        Some(cost) if cost as u64 as f64 == cost && cost < u64::MAX as f64 => serializer.serialize_u64(cost as u64),
-        _ => cost.serialize(serializer),
+/// Reads a number of bytes, or a size such as `"4KiB"`.
+pub(crate) fn deserialize_bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a whole number of bytes, or a size such as \"4KiB\"")]
+    enum Size {
+        Number(u64),
+        Text(String),
+    }
+
+    match Option::deserialize(deserializer)? {
+        Some(Size::Number(bytes)) => Ok(Some(bytes)),
+        Some(Size::Text(text)) => parse_bytes(&text).map(Some).map_err(serde_error),
+        None => Ok(None),
     }
 }
 
@@ -191,38 +235,46 @@ impl Serialize for TypeText {
 impl<'de> Deserialize<'de> for TypeText {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)?;
-        let ty = (!text.is_empty()).then(|| text.parse()).transpose();
-        ty.map(Self).map_err(|error: Error| de::Error::custom(error.within(format!("in the type `{text}`"))))
+        if text.is_empty() {
+            return Ok(Self(None));
+        }
+        parse_type(&text).map(|ty| Self(Some(ty))).map_err(serde_error)
     }
+}
+
+pub(crate) fn parse_type(text: &str) -> Result<Type, Error> {
+    text.parse().map_err(|error: Error| error.within(format!("in the type `{text}`")))
 }
 
 /// A map in which a repeated key is an error, where serde's own would let the last one win.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(transparent)]
-pub struct Map<V>(pub BTreeMap<String, V>);
+pub struct Map<V, K = String>(pub BTreeMap<K, V>);
 
 impl<V> Map<V> {
     /// Whether it has no entry.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
-
-    pub(crate) fn collect<'de, A: MapAccess<'de>>(mut access: A) -> Result<Self, A::Error>
-    where
-        V: Deserialize<'de>,
-    {
-        let mut map = BTreeMap::new();
-        while let Some(key) = access.next_key::<String>()? {
-            if map.contains_key(&key) {
-                return Err(de::Error::custom(format!("the key `{key}` is repeated")));
-            }
-            map.insert(key, access.next_value()?);
-        }
-        Ok(Self(map))
-    }
 }
 
-impl<V> Default for Map<V> {
+pub(crate) fn distinct_entries<'de, K, V, A>(mut access: A) -> Result<BTreeMap<K, V>, A::Error>
+where
+    K: Deserialize<'de> + Ord + fmt::Display,
+    V: Deserialize<'de>,
+    A: MapAccess<'de>,
+{
+    let mut map = BTreeMap::new();
+    while let Some(key) = access.next_key()? {
+        if map.contains_key(&key) {
+            return Err(de::Error::custom(format!("the key `{key}` is repeated")));
+        }
+        map.insert(key, access.next_value()?);
+    }
+    Ok(map)
+}
+
+impl<V, K> Default for Map<V, K> {
     fn default() -> Self {
         Self(BTreeMap::new())
     }
@@ -234,19 +286,19 @@ impl<K: Into<String>, V> FromIterator<(K, V)> for Map<V> {
     }
 }
 
-impl<'de, V: Deserialize<'de>> Deserialize<'de> for Map<V> {
+impl<'de, V: Deserialize<'de>, K: Deserialize<'de> + Ord + fmt::Display> Deserialize<'de> for Map<V, K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Entries<V>(PhantomData<V>);
+        struct Entries<V, K>(PhantomData<(V, K)>);
 
-        impl<'de, V: Deserialize<'de>> Visitor<'de> for Entries<V> {
-            type Value = Map<V>;
+        impl<'de, V: Deserialize<'de>, K: Deserialize<'de> + Ord + fmt::Display> Visitor<'de> for Entries<V, K> {
+            type Value = Map<V, K>;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
                 f.write_str("a map")
             }
 
-            fn visit_map<A: MapAccess<'de>>(self, access: A) -> Result<Map<V>, A::Error> {
-                Map::collect(access)
+            fn visit_map<A: MapAccess<'de>>(self, access: A) -> Result<Map<V, K>, A::Error> {
+                distinct_entries(access).map(Map)
             }
         }
 
@@ -255,6 +307,7 @@ impl<'de, V: Deserialize<'de>> Deserialize<'de> for Map<V> {
 }
 
 /// An error, and the way from the top of the document to what caused it.
+#[non_exhaustive]
 pub struct Fault {
     /// The fields, keys and positions on the way.
     pub path: Vec<Segment>,

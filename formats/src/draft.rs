@@ -101,7 +101,7 @@ fn hidden_beside<T>(path: &Path, make: impl FnMut(&Path) -> io::Result<T>) -> io
 }
 
 fn unwritable(path: &Path, error: io::Error) -> Error {
-    Error::new(error).within(format!("cannot write {}", path.display()))
+    Error::from(error).within(format!("cannot write {}", path.display()))
 }
 
 #[cfg(target_os = "linux")]

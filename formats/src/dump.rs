@@ -80,9 +80,21 @@ impl<'a> Scope<'a> {
             nodes: graph.nodes().map(|(id, node)| self.node(id, node)).collect(),
             outputs: graph.outputs().iter().map(|&output| self.name(output)).collect(),
             updates: graph.updates().iter().map(|(&output, &state)| (self.name(output), self.name(state))).collect(),
+            value_metadata: self.value_metadata(),
             arena: self.arena(),
             ..Document::default()
         }
+    }
+
+    fn value_metadata(&self) -> Map<Map<String>> {
+        let mut all = Map::default();
+        for value in self.graph.values() {
+            let metadata = self.graph.metadata_of(value);
+            if !metadata.is_empty() && *self.graph.origin(value) != Origin::Capture {
+                all.0.insert(self.name(value), Map(metadata.clone()));
+            }
+        }
+        all
     }
 
     fn weight(&self, value: ValueId) -> WeightEntry {
@@ -101,7 +113,8 @@ impl<'a> Scope<'a> {
 
     fn node(&self, id: NodeId, node: &Node) -> NodeEntry {
         let operand = |slot: usize| self.optional_name(node.operand(slot));
-        let (mut views, mut overwrites) = (Map::default(), Map::default());
+        let mut views: Map<String> = Map::default();
+        let mut overwrites: Map<String> = Map::default();
         for (index, value) in node.results() {
             match node.share(index) {
                 Some(Share::View(slot)) => views.0.insert(self.name(value), operand(slot)),
@@ -110,10 +123,6 @@ impl<'a> Scope<'a> {
                 None => None,
             };
         }
-        // A name in `may_overwrite` vouches for every slot that holds it, so one that is also in another is left out.
-        let (listed, unlisted): (Vec<_>, Vec<_>) =
-            node.reads().partition(|(slot, _)| node.claims.may_overwrite.contains(slot));
-        let mut excluded: FxHashSet<_> = unlisted.into_iter().map(|(_, value)| value).collect();
         // A group captures nothing, so its members can keep the names that they had outside.
         let outer = Some(self).filter(|_| self.graph.site(id).group().is_none() || !node.captures.is_empty());
         NodeEntry {
@@ -125,17 +134,15 @@ impl<'a> Scope<'a> {
             attrs: node.attrs.iter().map(|(name, attr)| (name, AttrValue(attr.clone()))).collect(),
             pure: node.claims.pure,
             cost: node.claims.cost,
-            workspace: node.claims.workspace,
-            views,
-            may_overwrite: listed
-                .into_iter()
-                .filter(|&(_, value)| excluded.insert(value))
-                .map(|(slot, _)| operand(slot))
-                .collect(),
+            workspace: Some(node.claims.workspace).filter(|&bytes| bytes > 0),
+            views: Some(views).filter(|views| !views.is_empty()),
+            may_overwrite: Some(self.overwritable(node)).filter(|names| !names.is_empty()),
             axes: node.claims.axes.clone(),
             overwrites,
             assembles: node.assembled().iter().map(|&slot| operand(slot)).collect(),
             recomputed: node.recomputed,
+            scope: node.scope.as_deref().map(String::from),
+            location: node.location.as_deref().map(String::from),
             metadata: Map(node.metadata.clone()),
             bodies: node
                 .bodies
@@ -143,6 +150,21 @@ impl<'a> Scope<'a> {
                 .map(|(name, body)| (name, Scope::new(body, outer, &node.captures, self.sizes).document()))
                 .collect(),
         }
+    }
+
+    /// A name in `may_overwrite` vouches for every slot that holds it, so one that is also in another is left out.
+    fn overwritable(&self, node: &Node) -> Vec<String> {
+        let (listed, unlisted): (Vec<_>, Vec<_>) =
+            node.reads().partition(|(slot, _)| node.claims.may_overwrite.contains(slot));
+        let mut excluded: FxHashSet<_> = unlisted.into_iter().map(|(_, value)| value).collect();
+        let mut names = Vec::new();
+        for (_, value) in listed {
+            if !excluded.contains(&value) {
+                excluded.insert(value);
+                names.push(self.name(value));
+            }
+        }
+        names
     }
 
     fn arena(&self) -> Option<ArenaEntry> {

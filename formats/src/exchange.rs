@@ -6,12 +6,14 @@ use std::path::Path;
 use lowtide_core::Result;
 use lowtide_core::ir::{Fact, Graph, Sizes};
 use lowtide_core::op::OpDef;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::document::{Document, NodeEntry, WeightEntry};
 use super::text::Text;
 use super::{Format, build, dump, print};
 
-/// A graph that has been sent to a program, whose reply is awaited.
+/// A graph that has been sent to a program as JSON, whose reply is awaited. Large weights stay behind.
+#[non_exhaustive]
 pub struct Exchange {
     /// What the program gets.
     pub request: String,
@@ -25,7 +27,9 @@ fn weights<'a>(document: &'a mut Document, scope: &[&str]) -> BTreeMap<Vec<Strin
     let mut all: BTreeMap<_, _> = document.weights.iter_mut().map(|weight| (path(&weight.name), weight)).collect();
     for node in &mut document.nodes {
         let owner = node.outputs.concat();
-        node.bodies.0.iter_mut().for_each(|(name, body)| all.extend(weights(body, &[scope, &[&owner, name]].concat())));
+        for (name, body) in &mut node.bodies.0 {
+            all.extend(weights(body, &[scope, &[&owner, name]].concat()));
+        }
     }
     all
 }
@@ -45,10 +49,11 @@ impl Exchange {
     pub fn reply(mut self, bytes: &[u8]) -> Result<Option<Graph>> {
         let text = Text::decode(Path::new("<its output>"), bytes)?;
         let mut document: Document = text.parse(Format::Json)?;
-        if print::print(&document, Format::Json)? == self.request {
+        if document.ops.is_none() && print::print(&document, Format::Json)? == self.request {
             return Ok(None);
         }
         drop_stale_plan(&mut document, &self.original);
+        carry_notes(&mut document, &self.original);
         let mut originals = weights(&mut self.original, &[]);
         for (path, weight) in weights(&mut document, &[]).into_iter().filter(|(_, weight)| weight.data.is_none()) {
             if let Some(original) = originals.remove(&path).filter(|original| original.ty.0 == weight.ty.0) {
@@ -61,6 +66,27 @@ impl Exchange {
     }
 }
 
+/// Does as the editor would have: a node in another's place keeps its source, and a removed value loses its metadata.
+fn carry_notes(document: &mut Document, original: &Document) {
+    // A name that is defined twice is refused when the graph is built.
+    let defined: FxHashSet<_> = document.definitions().unwrap_or_default().into_keys().map(String::from).collect();
+    document.value_metadata.0.retain(|name, _| defined.contains(name) || !original.value_metadata.0.contains_key(name));
+
+    let by_outputs: FxHashMap<_, _> = original.nodes.iter().map(|node| (&node.outputs, node)).collect();
+    for node in &mut document.nodes {
+        let Some(old) = by_outputs.get(&node.outputs) else { continue };
+        if node.scope.is_none() && node.location.is_none() && !node.outputs.is_empty() {
+            node.scope.clone_from(&old.scope);
+            node.location.clone_from(&old.location);
+        }
+        for (name, body) in &mut node.bodies.0 {
+            if let Some(old_body) = old.bodies.0.get(name) {
+                carry_notes(body, old_body);
+            }
+        }
+    }
+}
+
 /// Drops the decisions on storage that were made before the program changed the steps, as the editor would have.
 fn drop_stale_plan(document: &mut Document, original: &Document) {
     let is_same = |(a, b): (&NodeEntry, &NodeEntry)| (&a.op, &a.inputs, &a.outputs) == (&b.op, &b.inputs, &b.outputs);
@@ -69,7 +95,7 @@ fn drop_stale_plan(document: &mut Document, original: &Document) {
     // The views of an op with no definition are its author's claims.
     let decides_views = |node: &NodeEntry| matches!(OpDef::named(&node.op), Ok(Some(_)));
     let is_planned = |node: &NodeEntry| {
-        !node.overwrites.is_empty() || !node.assembles.is_empty() || (!node.views.is_empty() && decides_views(node))
+        !node.overwrites.is_empty() || !node.assembles.is_empty() || (node.views.is_some() && decides_views(node))
     };
     if keeps_steps || (original.arena.is_none() && !original.nodes.iter().any(is_planned)) {
         return;
@@ -79,7 +105,7 @@ fn drop_stale_plan(document: &mut Document, original: &Document) {
         node.overwrites.0.clear();
         node.assembles.clear();
         if decides_views(node) {
-            node.views.0.clear();
+            node.views = None;
         }
     }
 }

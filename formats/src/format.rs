@@ -27,9 +27,14 @@ impl Format {
         Ok(Some(def.map_err(|error| error.within(path.display()))?.into()))
     }
 
-    /// The first format by name that recognizes these bytes, or else RON.
-    pub(crate) fn recognized(bytes: &[u8]) -> Self {
-        FormatDef::all().into_iter().find(|def| def.recognizes(bytes)).map_or(Self::Ron, Self::from)
+    /// The format of the file that was at `path`: by its extension, else by its bytes, else RON.
+    pub fn of_file(path: &Path, bytes: &[u8]) -> Self {
+        if let Ok(Some(format)) = Self::of(path) {
+            return format;
+        }
+        let candidates = FormatDef::all().into_iter().filter(|def| def.recognizes(bytes)).map(Self::from);
+        // Ours takes all JSON, some of which other formats may know as theirs.
+        candidates.min_by_key(|&format| format == Self::Json).unwrap_or(Self::Ron)
     }
 
     /// What is registered for it.

@@ -4,7 +4,8 @@ use lowtide_core::ir::{Graph, Sizes};
 
 use super::build::build;
 use super::document::Document;
-use super::{UNREAD, carried, dump};
+use super::hints::UNREAD;
+use super::{carried, dump};
 
 /// The graph with numbers for the dimensions that its caller chooses. Those that depend on data stay as they are.
 pub fn frozen(graph: &Graph) -> Document {
@@ -29,7 +30,9 @@ fn pin(document: &mut Document, pinned: &Sizes) {
     // More can be inferred now, and goes before the old types.
     document.types_are_hints = true;
     let planned_at = document.arena.iter_mut().flat_map(|arena| &mut arena.dims);
-    planned_at.chain([&mut document.dims]).for_each(|dims| dims.0.retain(|name, _| !pinned.contains_key(name)));
+    for dims in planned_at.chain([&mut document.dims]) {
+        dims.0.retain(|name, _| !pinned.contains_key(name));
+    }
     let sources = document.inputs.iter_mut().map(|input| &mut input.ty);
     let sources = sources.chain(document.weights.iter_mut().map(|weight| &mut weight.ty));
     let results = document.nodes.iter_mut().flat_map(|node| node.types.iter_mut().flatten());

@@ -1,12 +1,13 @@
 //! Builds from a document whose types are only hints, as those of an ONNX model are: partial, and often stale.
 //!
 //! Inference goes first, and the hints fill in what it leaves open. A value that neither gives a type is [`untyped`].
+//! Metadata for a value that the graph does not have is dropped.
 
 use lowtide_core::ir::{DType, Dim, Fact, Graph, Node, NodeId, Output, Type};
 use lowtide_core::op::OpDef;
 use lowtide_core::{Error, Result};
 
-use super::carried::is_carried;
+pub use super::carried::{CARRIED, is_carried};
 use super::document::{Document, Fault, InputEntry, NodeEntry};
 
 /// Put before the name of an op whose definition cannot read the node, so that it passes through as an unknown one.

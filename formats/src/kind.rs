@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use super::Format;
 use super::text::Text;
 
-/// What a file holds.
+/// What a file of lowtide's own holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Kind {
     /// A field at the top, which tells it from the kinds that follow it in [`Kind::ALL`].
@@ -24,7 +24,7 @@ impl Kind {
     /// Rewrite rules.
     pub const RULES: Self = Self::new("rules", "a rule file");
 
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 11] = [
         Self::GRAPH,
         Self::RULES,
         Self::new("points", "a report of `sweep`"),
@@ -36,7 +36,6 @@ impl Kind {
         Self::new("at_peak", "a report of `diff`"),
         Self::new("arena_lower_bound", "a report of `place`"),
         Self::new("check", "a report of `verify`"),
-        Self::new("default_pipeline", "a list of passes"),
     ];
 
     const fn new(field: &'static str, words: &'static str) -> Self {

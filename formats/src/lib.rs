@@ -3,17 +3,17 @@
 //! The built-in formats go through one [`Document`](document::Document), in which values are names: [`load()`] builds
 //! its graph, and [`dump()`] describes a graph as one.
 //!
-//! Depend on the `lowtide` crate: only what that re-exports is kept stable.
+//! Depend on the `lowtide` crate, which has all of this in `lowtide::format`.
 
 pub mod arrays;
-pub mod attr;
+mod attr;
 pub mod buffers;
 mod build;
-pub mod carried;
+mod carried;
+mod claims;
 pub mod document;
 mod draft;
 mod dump;
-mod encoding;
 mod exchange;
 mod format;
 mod freeze;
@@ -21,9 +21,10 @@ pub mod hints;
 mod kind;
 pub mod limits;
 mod load;
-pub mod machine;
-pub mod mapping;
+mod machine;
+mod mapping;
 mod native;
+mod op_entry;
 mod order;
 mod print;
 mod read;
@@ -34,16 +35,20 @@ mod write;
 
 use std::path::Path;
 
-pub use document::{Map, serialize_cost};
-pub use draft::{require_distinct, require_writable, resolved, write_whole};
 pub use dump::dump;
 pub use exchange::Exchange;
 pub use format::Format;
-pub use hints::UNREAD;
-pub use kind::Kind;
 pub use load::load;
-pub use read::{GraphFile, read_bytes};
+pub use read::GraphFile;
 pub use write::{to_text, write_graph};
+
+pub mod files {
+    //! Reads files without loading them, and writes them whole or not at all.
+
+    pub use crate::draft::{require_distinct, require_writable, resolved, write_whole};
+    pub use crate::mapping::release_pages;
+    pub use crate::read::read_bytes;
+}
 
 fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))

@@ -4,6 +4,7 @@ use lowtide_core::{Error, Result, ensure};
 use lowtide_ops::{CHUNKED, FUSED};
 
 use super::document::{At, Document, Fault, route};
+pub use super::machine::require_available;
 
 /// The most bytes in a file other than one of weights or arrays. It is also the most that protobuf's readers take.
 pub const MAX_FILE_BYTES: u64 = i32::MAX as u64;

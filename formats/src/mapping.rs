@@ -1,20 +1,18 @@
 //! Files mapped into memory, and ways to pass over them that leave little resident.
-//!
-//! Touching one byte may bring in the 2 MiB around it, so even the headers between a model's weights would add up.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use lowtide_core::units::format_bytes;
 use memmap2::Mmap;
 
 /// How far a pass over a map gets before it gives the pages back.
 const STRIDE: usize = 8 << 20;
-/// Fields up to this size are copied out, since shape inference may come back for them.
-const MAX_COPIED: usize = 4096;
+/// Pieces up to this size are not worth giving back.
+const PAGE: usize = 4096;
 
 static MAPS: Mutex<Vec<Weak<Mmap>>> = Mutex::new(Vec::new());
 
@@ -58,69 +56,28 @@ fn require_within(length: u64, limit: u64) -> io::Result<()> {
     }
 }
 
-/// Gives back the pages of the map that these bytes lie in, if they lie in one.
-#[cfg(unix)]
+/// Gives back the pages of the mapped file that these bytes lie in, if they lie in one.
+///
+/// A reader that passes over a large model calls this now and then, so that little of it stays resident.
 #[allow(unsafe_code)]
-fn release(bytes: &[u8]) {
+pub fn release_pages(bytes: &[u8]) {
     let maps = MAPS.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(map) = maps.iter().filter_map(Weak::upgrade).find(|map| map.as_ptr_range().contains(&bytes.as_ptr())) {
+    let map = maps.iter().filter_map(Weak::upgrade).find(|map| map.as_ptr_range().contains(&bytes.as_ptr()));
+    #[cfg(unix)]
+    if let Some(map) = &map {
         // SAFETY: a shared, read-only map gets the same bytes from its file again when it is next touched.
         _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
     }
+    drop(map);
 }
-
-#[cfg(not(unix))]
-fn release(_: &[u8]) {}
 
 /// Writes bytes that may lie in a map.
 pub(crate) fn write_mapped(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
     bytes.chunks(STRIDE).try_for_each(|chunk| {
         out.write_all(chunk)?;
-        if chunk.len() > MAX_COPIED {
-            release(chunk);
+        if chunk.len() > PAGE {
+            release_pages(chunk);
         }
         Ok(())
     })
-}
-
-/// Bytes for a decoder, which keeps the large fields as slices and need not touch them.
-pub struct Skimmed {
-    rest: Bytes,
-    skipped: usize,
-}
-
-impl Skimmed {
-    /// Starts at the first of these bytes.
-    pub fn new(bytes: &Bytes) -> Self {
-        Self { rest: bytes.clone(), skipped: 0 }
-    }
-
-    fn will_pass(&mut self, length: usize) {
-        self.skipped += length;
-        if self.skipped >= STRIDE {
-            self.skipped = 0;
-            release(&self.rest);
-        }
-    }
-}
-
-impl Buf for Skimmed {
-    fn remaining(&self) -> usize {
-        self.rest.len()
-    }
-
-    fn chunk(&self) -> &[u8] {
-        &self.rest
-    }
-
-    fn advance(&mut self, count: usize) {
-        self.will_pass(count);
-        self.rest.advance(count);
-    }
-
-    fn copy_to_bytes(&mut self, length: usize) -> Bytes {
-        self.will_pass(length);
-        let field = self.rest.split_to(length);
-        if length <= MAX_COPIED { Bytes::copy_from_slice(&field) } else { field }
-    }
 }

@@ -7,9 +7,9 @@ use lowtide_core::ir::Graph;
 use lowtide_core::{Result, register_format};
 
 use super::document::Document;
-use super::text::Text;
+use super::text::{Kind, Text};
 use super::weights::{Embedding, place_weights};
-use super::{Format, Kind, dump, limits, load, print};
+use super::{Format, dump, limits, load, print};
 
 register_format!(
     FormatDef::new("ron", &["ron"], |file| read(file, Format::Ron), |graph, out| write(graph, out, Format::Ron))

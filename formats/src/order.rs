@@ -2,9 +2,15 @@
 
 use lowtide_core::Error;
 use lowtide_core::op::OpDef;
+use lowtide_core::petgraph::graph::{DiGraph, NodeIndex};
+use lowtide_core::petgraph::visit::DfsPostOrder;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::document::{At, Document, Fault, NodeEntry, route};
+use super::op_entry::Declarations;
+
+/// The most nodes of a cycle that its error names.
+const MAX_NAMED: usize = 8;
 
 impl NodeEntry {
     /// The names that its subgraphs use without defining them, in the order of first use.
@@ -59,46 +65,98 @@ impl Document {
     }
 
     /// The positions of the nodes in an order in which they can run, as near to the listed one as can be.
-    pub(crate) fn sorted_nodes(&self, definitions: &FxHashMap<&str, Option<usize>>) -> Result<Vec<usize>, Fault> {
+    pub(crate) fn sorted_nodes(
+        &self,
+        definitions: &FxHashMap<&str, Option<usize>>,
+        ops: Declarations,
+    ) -> Result<Vec<usize>, Fault> {
         let producers =
             |node: &NodeEntry| node.used_names().into_iter().filter_map(|name| *definitions.get(name)?).collect();
         let needs: Vec<Vec<usize>> = self.nodes.iter().map(producers).collect();
         // Nodes that may have effects keep their listed order, if the dataflow lets them.
-        let (mut with_effects, mut last_effect) = (needs.clone(), None);
+        let mut with_effects = needs.clone();
+        let mut last_effect = None;
         for (index, node) in self.nodes.iter().enumerate() {
-            if !node.pure.unwrap_or_else(|| matches!(OpDef::named(&node.op), Ok(Some(_))) && !node.inputs.is_empty()) {
-                with_effects[index].extend(last_effect.replace(index));
+            let is_standard = || matches!(OpDef::named(&node.op), Ok(Some(_))) && !node.inputs.is_empty();
+            if !node.pure.or(ops.get(&node.op).pure).unwrap_or_else(is_standard) {
+                with_effects[index].extend(last_effect);
+                last_effect = Some(index);
             }
         }
-        sort(&with_effects).or_else(|_| sort(&needs)).or_else(|cycle| {
-            let name = |&index: &usize| format!("`{}`", self.nodes[index].output_names().next().unwrap_or_default());
-            let mut names: Vec<_> = cycle.iter().take(8).map(name).collect();
-            names.extend((cycle.len() > 8).then(|| "...".into()).into_iter().chain([name(&cycle[0])]));
-            Err(Error::new(format!("the graph has a cycle: {}", names.join(" needs "))))
-                .at(route!["nodes", cycle[0], "in"])
-        })
+        sort(&with_effects).or_else(|_| sort(&needs)).or_else(|cycle| self.refuse(&cycle))
+    }
+
+    fn refuse<T>(&self, cycle: &[usize]) -> Result<T, Fault> {
+        let name = |&index: &usize| format!("`{}`", self.nodes[index].output_names().next().unwrap_or_default());
+        let mut names: Vec<_> = cycle.iter().take(MAX_NAMED).map(name).collect();
+        if cycle.len() > MAX_NAMED {
+            names.push("...".into());
+        }
+        names.push(name(&cycle[0]));
+        Err(Error::new(format!("the graph has a cycle: {}", names.join(" needs ")))).at(route!["nodes", cycle[0], "in"])
     }
 }
 
 /// Each node in turn, after whatever it needs and is still missing; or else a cycle.
 fn sort(needs: &[Vec<usize>]) -> Result<Vec<usize>, Vec<usize>> {
-    let (mut order, mut is_seen, mut is_done) = (Vec::new(), vec![false; needs.len()], vec![false; needs.len()]);
-    for start in 0..needs.len() {
-        let mut stack =
-            Vec::from_iter((!std::mem::replace(&mut is_seen[start], true)).then(|| (start, needs[start].iter())));
-        while let Some((node, rest)) = stack.last_mut() {
-            match rest.find(|&&needed| !is_done[needed]) {
-                Some(&needed) if std::mem::replace(&mut is_seen[needed], true) => {
-                    return Err(stack.into_iter().map(|(node, _)| node).skip_while(|&node| node != needed).collect());
-                }
-                Some(&needed) => stack.push((needed, needs[needed].iter())),
-                None => {
-                    is_done[*node] = true;
-                    order.push(*node);
-                    stack.pop();
-                }
+    let mut graph = DiGraph::<(), ()>::new();
+    let vertices: Vec<NodeIndex> = needs.iter().map(|_| graph.add_node(())).collect();
+    for (node, needed) in needs.iter().enumerate() {
+        graph.extend_with_edges(needed.iter().map(|&other| (vertices[node], vertices[other])));
+    }
+    let mut order = Vec::new();
+    let mut is_placed = vec![false; needs.len()];
+    let mut search = DfsPostOrder::empty(&graph);
+    for &start in &vertices {
+        search.move_to(start);
+        while let Some(vertex) = search.next(&graph) {
+            let node = vertex.index();
+            if needs[node].iter().all(|&other| is_placed[other]) {
+                is_placed[node] = true;
+                order.push(node);
             }
+        }
+        if !is_placed[start.index()] {
+            return Err(cycle_from(start.index(), needs, &is_placed));
         }
     }
     Ok(order)
+}
+
+/// A node that could not be placed needs another such node, so following those leads into a cycle.
+fn cycle_from(start: usize, needs: &[Vec<usize>], is_placed: &[bool]) -> Vec<usize> {
+    let mut path = Vec::new();
+    let mut position_in_path = vec![None; needs.len()];
+    let mut node = start;
+    loop {
+        if let Some(position) = position_in_path[node] {
+            return path.split_off(position);
+        }
+        position_in_path[node] = Some(path.len());
+        path.push(node);
+        node = needs[node].iter().copied().find(|&other| !is_placed[other]).unwrap_or(node);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_node_needs_comes_before_it_in_the_order_of_its_operands() {
+        assert_eq!(sort(&[vec![3, 1, 3], vec![4], vec![], vec![4], vec![]]), Ok(vec![4, 3, 1, 0, 2]));
+    }
+
+    #[test]
+    fn a_cycle_is_named_without_the_way_to_it() {
+        assert_eq!(sort(&[vec![], vec![0, 3], vec![0, 3], vec![2]]), Err(vec![3, 2]));
+    }
+
+    #[test]
+    fn a_long_chain_may_be_listed_backwards() {
+        let length = 200_000;
+        let mut needs: Vec<_> = (1..length).map(|next| vec![next]).collect();
+        needs.push(Vec::new());
+        assert_eq!(sort(&needs), Ok((0..length).rev().collect()));
+    }
 }

@@ -33,6 +33,7 @@ impl Printer {
             ("nodes", Some(self.block("[", nodes, "]"))),
             ("outputs", Some(self.inline(outputs)?)),
             ("updates", self.map(updates)?),
+            ("value_metadata", self.map(&document.value_metadata)?),
             ("arena", arena.as_ref().map(|arena| self.arena(arena)).transpose()?),
         ];
         Ok(self.record("Graph", fields))

@@ -47,11 +47,9 @@ impl GraphFile {
     }
 
     /// Reads the bytes that were at `path`.
-    #[doc(hidden)]
     pub fn from_bytes(path: &Path, bytes: &Bytes, sizes: &Sizes) -> Result<Self> {
         refuse_lfs_pointer(bytes).map_err(|error| error.within(path.display()))?;
-        let format = Format::of(path).unwrap_or(None).unwrap_or_else(|| Format::recognized(bytes));
-        Self::in_format(format.def()?, Reading::new(path, bytes, sizes))
+        Self::in_format(Format::of_file(path, bytes).def()?, Reading::new(path, bytes, sizes))
     }
 
     /// Reads a graph from RON or JSON text. `name` stands for the file in error messages.
@@ -76,7 +74,6 @@ impl GraphFile {
     }
 
     /// Checks that a report or other by-product at `path` would not replace this graph or its weights.
-    #[doc(hidden)]
     pub fn require_spared(&self, path: &Path) -> Result<()> {
         let target = resolved(path);
         let is_source = target == self.path || self.weight_files.contains(&target);
@@ -85,7 +82,6 @@ impl GraphFile {
     }
 
     /// Like [`write_graph`](crate::write_graph) for a graph made from this one, whose weights stay intact even if `graph` has lost them.
-    #[doc(hidden)]
     pub fn write_successor(&self, graph: &Graph, path: &Path) -> Result<()> {
         write::write_sparing(graph, path, &self.weight_files)
     }
@@ -103,7 +99,7 @@ pub fn read_bytes(path: &Path) -> Result<Bytes> {
 
 pub(crate) fn read_up_to(path: &Path, limit: u64) -> Result<Bytes> {
     let bytes = if path == Path::new("-") { mapping::read(std::io::stdin(), limit) } else { mapping::map(path, limit) };
-    bytes.map_err(|error| Error::new(error).within(format!("cannot read {}", path.display())))
+    bytes.map_err(|error| Error::from(error).within(format!("cannot read {}", path.display())))
 }
 
 /// Says what to do about the stand-in that Git leaves for a large file.

@@ -7,15 +7,17 @@ use std::path::Path;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use lowtide_core::{Error, Result};
 use ron::extensions::Extensions;
-use serde::de::DeserializeOwned;
+use serde::de::{self, DeserializeOwned};
+use serde::{Serialize, Serializer};
 
 use super::Format;
-use super::encoding::{self, Decoded};
+pub use super::kind::Kind;
 use super::limits::too_deep;
 use super::tokens::Tokens;
 
 /// One step of a path into a document.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Segment {
     /// A field's name or a map's key.
     Key(String),
@@ -44,8 +46,37 @@ pub const VERSION: u32 = 1;
 const RON_RECURSION: usize = 320;
 
 /// RON in which an optional field needs no `Some`.
-pub fn ron_options() -> ron::Options {
+pub(crate) fn ron_options() -> ron::Options {
     ron::Options::default().with_default_extension(Extensions::IMPLICIT_SOME).with_recursion_limit(RON_RECURSION)
+}
+
+/// An error for a `Deserialize` to return. serde keeps only a sentence, so the advice becomes part of that.
+pub fn serde_error<E: de::Error>(error: Error) -> E {
+    match error.help() {
+        Some(help) => E::custom(format!("{}; {help}", error.message())),
+        None => E::custom(error.message()),
+    }
+}
+
+/// Writes a whole cost without a decimal point.
+pub fn serialize_cost<S: Serializer>(cost: &Option<f64>, serializer: S) -> Result<S::Ok, S::Error> {
+    match *cost {
+        Some(cost) if cost as u64 as f64 == cost && cost < u64::MAX as f64 => serializer.serialize_u64(cost as u64),
+        _ => cost.serialize(serializer),
+    }
+}
+
+/// The cause that serde_json gives. It has no type for its causes, nor a way to get one without its place.
+fn json_cause(error: &serde_json::Error) -> Error {
+    let message = error.to_string();
+    let cause = message.strip_suffix(&format!(" at line {} column {}", error.line(), error.column()));
+    let cause = cause.unwrap_or(&message);
+    let mut quoted = cause.split('`').skip(1).step_by(2);
+    match quoted.next() {
+        Some(field) if cause.starts_with("unknown field") => Error::unknown("field", field, quoted),
+        _ if cause == "recursion limit exceeded" => too_deep(),
+        _ => Error::new(cause),
+    }
 }
 
 /// A file's text, and its name for messages.
@@ -62,23 +93,20 @@ impl<'a> Text<'a> {
     }
 
     /// Likewise, for text that may be empty or need not be RON or JSON.
-    pub fn decode_plain(path: &Path, bytes: &'a [u8]) -> Result<Self> {
+    pub(crate) fn decode_plain(path: &Path, bytes: &'a [u8]) -> Result<Self> {
         let name = if path == Path::new("-") { "<stdin>".into() } else { path.display().to_string() };
-        let Decoded { text, encoding, is_malformed } = encoding::decode(bytes);
+        let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        if is_malformed {
+            let error = Error::new(format!("the file is not {} text", encoding.name()));
+            return Err(error.with_help("save it as UTF-8").within(name));
+        }
         // Some spreadsheets and old editors end lines with a carriage return alone.
         let text = if text.contains('\n') { text } else { text.replace('\r', "\n").into() };
-        let this = Self { name, text };
-        match this.text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_malformed) {
-            Some(at) => {
-                let error = Error::new(format!("the file is not {encoding} text")).with_help("save it as UTF-8");
-                Err(this.point(at..at, &error))
-            }
-            None => Ok(this),
-        }
+        Ok(Self { name, text })
     }
 
     /// The decoded text.
-    pub fn as_str(&self) -> &str {
+    pub(crate) fn as_str(&self) -> &str {
         &self.text
     }
 
@@ -115,12 +143,10 @@ impl<'a> Text<'a> {
         self.require_version()?;
         if format == Format::Json {
             return serde_json::from_str(&self.text).map_err(|error| {
-                let message = error.to_string();
-                let message = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
                 let line: usize =
                     self.text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
                 // serde_json stops at the last byte that it read.
-                self.point_at_token(line + error.column().saturating_sub(1), message)
+                self.point_at_token(line + error.column().saturating_sub(1), &json_cause(&error))
             });
         }
         let parsed = ron_options().from_str(&self.text).map_err(|error| {
@@ -133,12 +159,13 @@ impl<'a> Text<'a> {
                 }
                 ron::Error::ExceededRecursionLimit => self.point(self.token_at(at), &too_deep()),
                 ron::Error::MissingStructField { field, .. } => {
-                    self.point_at_token(at, &format!("missing field `{field}`"))
+                    self.point_at_token(at, &Error::new(format!("missing field `{field}`")))
                 }
                 ron::Error::SuggestRawIdentifier(name) => {
-                    self.point_at_token(at, &format!("`{name}` is no name of a field\nhelp: words are joined by `_`"))
+                    let error = Error::new(format!("`{name}` is no name of a field"));
+                    self.point_at_token(at, &error.with_help("words are joined by `_`"))
                 }
-                cause => self.point_at_token(at, &cause.to_string().replacen("Expected", "expected", 1)),
+                cause => self.point_at_token(at, &Error::new(cause.to_string().replacen("Expected", "expected", 1))),
             }
         })?;
         self.refuse_bare_words().map(|()| parsed)
@@ -169,19 +196,12 @@ impl<'a> Text<'a> {
         self.tokens().find(|token| token.end > at).unwrap_or(end..end)
     }
 
-    /// Shows an error that has been through serde, which keeps only its text.
-    fn point_at_token(&self, at: usize, message: &str) -> Error {
-        if let Some((span, error)) = self.stray_character(at) {
-            return self.point(span, &error);
+    /// Shows a parser's error, unless the character that it stopped at says more.
+    fn point_at_token(&self, at: usize, error: &Error) -> Error {
+        match self.stray_character(at) {
+            Some((span, stray)) => self.point(span, &stray),
+            None => self.point(self.token_at(at), error),
         }
-        let (cause, help) = message.split_once("\nhelp: ").map_or((message, None), |(cause, help)| (cause, Some(help)));
-        let mut quoted = cause.split('`').skip(1).step_by(2);
-        let error = match quoted.next().filter(|_| cause.starts_with("unknown field")) {
-            Some(field) => Error::unknown("field", field, quoted),
-            None if cause == "recursion limit exceeded" => too_deep(),
-            None => help.into_iter().fold(Error::new(cause), Error::with_help),
-        };
-        self.point(self.token_at(at), &error)
     }
 
     /// What a parser stopped at, if that is easy to overlook or belongs to another language.
@@ -236,7 +256,7 @@ impl<'a> Text<'a> {
     }
 
     /// The error with the file, the line, and carets under the part of `span` that is on that line.
-    pub fn point(&self, span: Range<usize>, error: &Error) -> Error {
+    pub(crate) fn point(&self, span: Range<usize>, error: &Error) -> Error {
         let start = self.text[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
         let line = self.text[start..].lines().next().unwrap_or_default();
         let within = |at: usize| (at - start).min(line.len());

@@ -25,7 +25,7 @@ const SHAPE_BYTES: u64 = 8 * Type::MAX_RANK as u64;
 const PAGE: u64 = 4096;
 
 /// The files beside a graph.
-pub struct Neighbours {
+pub(crate) struct Neighbours {
     folder: PathBuf,
     /// Where links may lead: the graph's folder, and that of the file it links to, as in a model hub's cache.
     allowed: Vec<PathBuf>,
@@ -55,7 +55,7 @@ impl Neighbours {
     }
 
     /// Maps a weight, if it names a file that is there.
-    pub fn attach_one(&mut self, weight: &mut WeightEntry) -> Result<()> {
+    fn attach_one(&mut self, weight: &mut WeightEntry) -> Result<()> {
         let (Some(name), Some(ty)) = (&weight.file, &weight.ty.0) else { return Ok(()) };
         ensure!(weight.data.is_none(), "a weight cannot have both `data` and a `file`");
         let (Some(shape), Some(length)) = (ty.fixed_shape(), ty.bytes_at(&Sizes::new())) else {
@@ -81,13 +81,13 @@ impl Neighbours {
         }
         let path = match self.folder.join(name).canonicalize() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            path => path.map_err(Error::new)?,
+            path => path?,
         };
         if !self.allowed.iter().any(|folder| path.starts_with(folder)) {
             return Err(outside());
         }
         ensure!(path.is_file(), "it is not a file");
-        let bytes = map(&path, u64::MAX).map_err(Error::new)?;
+        let bytes = map(&path, u64::MAX)?;
         refuse_lfs_pointer(&bytes).map(|()| Some((path, bytes)))
     }
 
@@ -109,6 +109,15 @@ impl WeightEntry {
         self.data.as_ref()?.0.as_tensor()
     }
 
+    /// The data in its `file`, beside the graph at this path, unless it names none or that is missing.
+    ///
+    /// [`load`](crate::load()) does this for every weight of a document.
+    pub fn map_file(&self, graph: &Path) -> Result<Option<Tensor>> {
+        let mut weight = self.clone();
+        Neighbours::of(graph).attach_one(&mut weight)?;
+        Ok(weight.mapped.map(|(_, data)| data))
+    }
+
     fn bytes(&self) -> u64 {
         self.ty.0.as_ref().and_then(|ty| ty.bytes_at(&Sizes::new())).unwrap_or(0)
     }
@@ -125,6 +134,7 @@ impl Document {
 
 /// How a format holds weights within the graph's own file.
 #[derive(Clone, Copy, PartialEq)]
+#[non_exhaustive]
 pub enum Embedding {
     /// Spelled out, which suits only small ones.
     Text,
@@ -139,7 +149,7 @@ pub enum Embedding {
 pub fn place_weights(document: &mut Document, writing: &mut Writing, embedding: Embedding) -> Result<()> {
     let Writing { path, spared, .. } = *writing;
     let is_binary = embedding == Embedding::Binary;
-    let folder = folder_of(path).canonicalize().map_err(Error::new)?;
+    let folder = folder_of(path).canonicalize()?;
     let mut weights = document.all_weights();
     let place = |weight: &WeightEntry| match &weight.mapped {
         Some((source, _)) => Some(source.clone()),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use lowtide_core::analysis::{Aliasing, Analyses, Cost, LiveBuffer, Liveness, LowerBound, Owner, Timeline};
 use lowtide_core::ir::{Dim, Graph, Type, ValueId};
-use lowtide_formats::serialize_cost;
+use lowtide_formats::text::serialize_cost;
 use serde::{Deserialize, Serialize};
 
 use super::advice::Saving;

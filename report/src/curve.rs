@@ -3,7 +3,7 @@
 use lowtide_core::check::Results;
 use lowtide_core::pass::{Outcome, Pipeline};
 use lowtide_core::units::format_bytes;
-use lowtide_formats::serialize_cost;
+use lowtide_formats::text::serialize_cost;
 use serde::Serialize;
 
 use super::{Check, Markdown, Report, Table, format_cost, printable, screen, section};

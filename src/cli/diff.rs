@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use lowtide_core::{Budget, Error, Result};
-use lowtide_formats::text::Text;
-use lowtide_formats::{Format, Kind, read_bytes};
+use lowtide_formats::Format;
+use lowtide_formats::files::read_bytes;
+use lowtide_formats::text::{Kind, Text};
 use lowtide_report::Report;
 
 use super::output::{json, print};
@@ -69,10 +70,10 @@ impl Diff {
     }
 
     fn read(&self, path: &Path, names: &mut Names) -> Result<Side> {
-        let (format, bytes) = (Format::of(path)?, read_bytes(path)?);
-        let text = matches!(format, None | Some(Format::Ron | Format::Json))
-            .then(|| Text::decode(path, &bytes).ok())
-            .flatten();
+        Format::of(path)?;
+        let bytes = read_bytes(path)?;
+        let is_ours = matches!(Format::of_file(path, &bytes), Format::Ron | Format::Json);
+        let text = if is_ours { Text::decode(path, &bytes).ok() } else { None };
         let has_figures = |text: &Text| text.has(&["before".into(), "peak_memory_usage".into()]);
         match text.filter(Text::looks_like_json).and_then(|text| Some((Kind::of(&text)?, text))) {
             Some((Kind::REPORT, text)) if has_figures(&text) => text.parse(Format::Json).map(Side::Report),

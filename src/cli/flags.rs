@@ -20,7 +20,7 @@ struct AssumptionFlags {
     /// Pin the inputs to those sizes, so that the graph is no longer dynamic and more of it folds
     #[arg(long)]
     freeze: bool,
-    /// The runtime whose rules apply, as NAME or "NAME{key=value}"; `lowtide passes` lists them [default: arena, or onnxruntime for -o *.onnx]
+    /// The runtime whose rules apply, as NAME or "NAME{key=value}"; `lowtide passes` lists them [default: arena, or that of -o's format, such as onnxruntime]
     #[arg(long, value_name = "NAME", value_parser = Target::named)]
     target: Option<&'static Target>,
     /// Keep the inputs intact, rather than reuse their bytes after their last reader

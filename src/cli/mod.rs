@@ -104,9 +104,14 @@ impl From<Error> for Stop {
 /// Where the last panic was. The pass manager catches panics, but sees only their messages.
 static PANIC_PLACE: Mutex<Option<String>> = Mutex::new(None);
 
-/// The whole `lowtide` command line, with every pass, analysis, op and target that the calling binary links.
+/// The whole `lowtide` command line, with every pass, analysis, op, target and format that the calling binary links.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    main_with(std::env::args_os())
+}
+
+/// Like [`main`], with these arguments in the place of the process's. The first is the name of the program.
+pub fn main_with(args: impl IntoIterator<Item = impl Into<std::ffi::OsString> + Clone>) -> ExitCode {
+    let cli = Cli::parse_from(args);
     if std::env::var_os("RUST_BACKTRACE").is_none_or(|setting| setting == "0") {
         std::panic::set_hook(Box::new(|panic| {
             if let (Ok(mut place), Some(location)) = (PANIC_PLACE.lock(), panic.location()) {

@@ -7,7 +7,8 @@ use lowtide_core::ir::Graph;
 use lowtide_core::pass::Record;
 use lowtide_core::{Result, Target};
 use lowtide_cpu::profile::ExecutionProfile;
-use lowtide_formats::{Format, GraphFile, read_bytes, require_distinct, require_writable, to_text};
+use lowtide_formats::files::{read_bytes, require_distinct, require_writable};
+use lowtide_formats::{Format, GraphFile, to_text};
 use lowtide_report::Report;
 
 use super::debug::{Debugging, reproduce};

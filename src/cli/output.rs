@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use lowtide_core::analysis::Analyses;
 use lowtide_core::ir::Graph;
 use lowtide_core::{Error, Result, Settings};
-use lowtide_formats::{require_writable, write_whole};
+use lowtide_formats::files::{require_writable, write_whole};
 use lowtide_report::{Page, Report, printable, to_dot};
 use serde::Serialize;
 

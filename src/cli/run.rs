@@ -12,8 +12,8 @@ use lowtide_cpu::pool::{AdaptiveStrategy, MemoryEvictionPolicy, PoolConfig};
 use lowtide_cpu::profile::{ExecutionProfile, Measurement, ModelProfile, to_trace};
 use lowtide_cpu::run::{Executor, Options};
 use lowtide_formats::arrays::write_npz;
+use lowtide_formats::files::{require_distinct, require_writable, write_whole};
 use lowtide_formats::text::VERSION;
-use lowtide_formats::{require_distinct, require_writable, write_whole};
 use lowtide_report::{Page, RunReport, to_dot};
 
 use super::output::{ReportForm, json, print};

@@ -7,7 +7,7 @@ use lowtide_core::ir::Graph;
 use lowtide_core::{Error, Result, ensure};
 use lowtide_cpu::run::Reference;
 use lowtide_formats::arrays::{Arrays, read_arrays};
-use lowtide_formats::resolved;
+use lowtide_formats::files::resolved;
 
 use super::output::note;
 

@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
+use lowtide_core::analysis::AnalysisDef;
 use lowtide_core::pass::{Context, Options, Pass, PassDef};
 use lowtide_core::{Error, Result, bail};
-use lowtide_formats::{Exchange, read_bytes};
+use lowtide_formats::Exchange;
+use lowtide_formats::files::read_bytes;
 use serde::Deserialize;
 
-use super::Manifest;
+use super::{Manifest, request};
 
 /// What stands before the manifest, anywhere in the file. A program is described without being run.
 const MARKER: &[u8] = b"lowtide-plugin:";
@@ -36,16 +38,23 @@ pub(super) fn define(path: &Path) -> Result<PassDef> {
         return Err(error.with_help(format!("if it is a program, run: chmod +x {}", path.display())));
     }
     // A bare name would be looked up on the PATH.
-    let program = std::path::absolute(path).map_err(|error| Error::new(error).within(path.display()))?;
+    let program = std::path::absolute(path).map_err(|error| Error::from(error).within(path.display()))?;
     let takes_any = manifest.is_none();
-    manifest.unwrap_or_default().define(path, TIMEOUT, takes_any, move |mut options| {
+    let manifest = manifest.unwrap_or_default();
+    let analyses = manifest.analyses.as_deref().map(find_analyses).transpose();
+    let analyses = analyses.map_err(|error| error.within(path.display()))?;
+    manifest.define(path, TIMEOUT, takes_any, move |mut options| {
         let seconds = options.remove(TIMEOUT.0).unwrap_or_default();
         let timeout = seconds.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let Some(timeout) = timeout.filter(|timeout| !timeout.is_zero()) else {
             bail!("the option `timeout` must be a positive number of seconds, not `{seconds}`");
         };
-        Ok(Box::new(Executable { program: program.clone(), options, timeout }))
+        Ok(Box::new(Executable { program: program.clone(), options, timeout, analyses: analyses.clone() }))
     })
+}
+
+fn find_analyses(names: &[String]) -> Result<Vec<&'static AnalysisDef>> {
+    names.iter().map(|name| AnalysisDef::named(name)).collect()
 }
 
 fn manifest_in(bytes: &[u8]) -> Result<Option<Manifest>> {
@@ -70,6 +79,8 @@ struct Executable {
     program: PathBuf,
     options: Options,
     timeout: Duration,
+    /// `None` for a program that takes the bare graph.
+    analyses: Option<Vec<&'static AnalysisDef>>,
 }
 
 /// A program's standard streams. They are files, which unlike pipes cannot fill up or be held open by its children.
@@ -98,15 +109,19 @@ fn tail(mut file: &File, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let start = file.metadata().map(|metadata| metadata.len().saturating_sub(limit));
     let read = start.and_then(|start| file.seek(SeekFrom::Start(start))).and_then(|_| file.read_to_end(&mut bytes));
-    read.map(|_| bytes).map_err(|error| Error::new(error).within("cannot read its output"))
+    read.map(|_| bytes).map_err(|error| Error::from(error).within("cannot read its output"))
 }
 
 impl Pass for Executable {
     fn run(&self, cx: &mut Context) -> Result<()> {
         let exchange = Exchange::new(cx.graph())?;
-        let streams = Streams::new(&exchange.request).map_err(|error| Error::new(error).within("no temporary file"))?;
+        let streams = match &self.analyses {
+            Some(wanted) => Streams::new(&request::with_facts(&exchange.request, wanted, cx)?),
+            None => Streams::new(&exchange.request),
+        };
+        let streams = streams.map_err(|error| Error::from(error).within("no temporary file"))?;
         let mut child = self.start(cx, &streams).map_err(|error| {
-            let error = Error::new(error).within(format!("cannot run {}", self.program.display()));
+            let error = Error::from(error).within(format!("cannot run {}", self.program.display()));
             error.with_help(
                 "a script must start with a line like #!/usr/bin/env python3, for an interpreter that exists",
             )
@@ -118,7 +133,9 @@ impl Pass for Executable {
         let messages = String::from_utf8_lossy(&tail(&streams.error, MAX_ERROR_BYTES)?).into_owned();
         let graph = reply.map_err(|error| self.failure(&error, &messages))?;
 
-        messages.lines().filter(|line| !line.trim().is_empty()).for_each(|line| relay(cx, line));
+        for line in messages.lines().filter(|line| !line.trim().is_empty()) {
+            relay(cx, line);
+        }
         if let Some(graph) = graph {
             cx.rewrite("", |edit| {
                 edit.replace_graph(graph);
@@ -160,7 +177,7 @@ impl Executable {
             match child.try_wait() {
                 Ok(Some(status)) if status.success() => return Ok(()),
                 Ok(Some(status)) => bail!("ended with {status}"),
-                Err(error) => break Error::new(error).within("cannot be waited for"),
+                Err(error) => break Error::from(error).within("cannot be waited for"),
                 Ok(None) if streams.is_flooded() => break Error::new("printed over 1 GiB too much, and was stopped"),
                 Ok(None) if started.elapsed() > self.timeout => {
                     let error = Error::new(format!("did not finish within {:?}, and was stopped", self.timeout));

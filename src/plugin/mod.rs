@@ -3,13 +3,14 @@
 //! Only `--plugin` loads them. Neither a graph nor a `lowtide.ron` can, so opening someone's files never runs a program.
 
 mod executable;
+mod request;
 mod rule_file;
 
 use std::path::{Path, PathBuf};
 
-use lowtide_core::pass::{Options, Pass, PassDef, Pipeline, Registry};
+use lowtide_core::pass::{Decision, Options, Pass, PassDef, Pipeline, Registry};
 use lowtide_core::{Error, Result, bail};
-use lowtide_formats::Map;
+use lowtide_formats::document::Map;
 pub use rule_file::RuleFile;
 use serde::Deserialize;
 
@@ -52,6 +53,11 @@ struct Manifest {
     about: String,
     before: Option<String>,
     after: Option<String>,
+    instead_of: Option<String>,
+    decides: Option<Decision>,
+    advised_as: Option<String>,
+    /// What a program wants to know. With this, even if it is empty, it gets more than the bare graph.
+    analyses: Option<Vec<String>>,
     options: Map<DefaultValue>,
 }
 
@@ -101,13 +107,15 @@ impl Manifest {
             build(options)
         });
         def.options = listed;
-        Ok(match (def.about(self.about.clone()), &self.before, &self.after) {
-            (_, Some(_), Some(_)) => {
-                bail!("{}: a pass can ask for a place `before` or `after`, not both", path.display())
-            }
-            (def, Some(pass), _) => def.before(pass),
-            (def, _, Some(pass)) => def.after(pass),
-            (def, ..) => def,
+        def.about = self.about.clone().into();
+        def.decision = self.decides;
+        def.advice = self.advised_as.clone().map(Into::into);
+        Ok(match (&self.before, &self.after, &self.instead_of) {
+            (None, None, None) => def,
+            (Some(pass), None, None) => def.before(pass),
+            (None, Some(pass), None) => def.after(pass),
+            (None, None, Some(pass)) => def.instead_of(pass),
+            _ => bail!("{}: a pass can ask for only one place: `before`, `after` or `instead_of`", path.display()),
         })
     }
 }

@@ -4,8 +4,10 @@ use std::path::Path;
 
 use lowtide_core::Result;
 use lowtide_core::pass::{Options, PassDef};
-use lowtide_formats::text::{Segment, Text};
-use lowtide_formats::{Format, Kind, Map, read_bytes};
+use lowtide_formats::Format;
+use lowtide_formats::document::Map;
+use lowtide_formats::files::read_bytes;
+use lowtide_formats::text::{Kind, Segment, Text};
 use lowtide_passes::{RuleFault, RuleText, Rules};
 use serde::Deserialize;
 
@@ -48,7 +50,7 @@ impl RuleFile {
         let text = Text::decode(path, bytes)?;
         let Document { about, before, after, options, groups, rules: texts, .. } =
             Kind::RULES.parse(&text, Format::Ron)?;
-        let manifest = Manifest { about, before, after, options };
+        let manifest = Manifest { about, before, after, options, ..Manifest::default() };
         let rules = Rules::new(&texts, &groups.0, &manifest.defaults()).map_err(
             |RuleFault { rule, field, item, error, .. }| {
                 let route = ["rules".into(), rule.into(), field.into()].into_iter().chain(item.map(Segment::from));

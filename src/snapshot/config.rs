@@ -8,9 +8,11 @@ use lowtide_core::ir::Sizes;
 use lowtide_core::pass::Pipeline;
 use lowtide_core::units::parse_percent;
 use lowtide_core::{Budget, Effort, Error, Result, Target};
-use lowtide_formats::text::Text;
-use lowtide_formats::{Format, Map, read_bytes};
-use serde::{Deserialize, Deserializer, de};
+use lowtide_formats::Format;
+use lowtide_formats::document::Map;
+use lowtide_formats::files::read_bytes;
+use lowtide_formats::text::{Text, serde_error};
+use serde::{Deserialize, Deserializer};
 
 use super::is_graph;
 use crate::job::{Aims, Assumptions, parse_alignment};
@@ -62,7 +64,7 @@ fn through<'de, D: Deserializer<'de>, T>(deserializer: D, parse: fn(&str) -> Res
         Some(Flag::Number(number)) => number.to_string(),
         None => return Ok(None),
     };
-    parse(&text).map(Some).map_err(de::Error::custom)
+    parse(&text).map(Some).map_err(serde_error)
 }
 
 fn parsed<'de, D: Deserializer<'de>, T: std::str::FromStr<Err = Error>>(from: D) -> Result<Option<T>, D::Error> {

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use config::{CONFIG_FILE, Case, Config};
 use lowtide_core::pass::{Pipeline, Registry};
 use lowtide_core::{Error, Result, Settings};
-use lowtide_formats::text::Text;
-use lowtide_formats::{Kind, read_bytes};
+use lowtide_formats::files::read_bytes;
+use lowtide_formats::text::{Kind, Text};
 use lowtide_report::Report;
 pub(crate) use store::{Slot, Store, normalized};
 
@@ -77,7 +77,7 @@ pub(crate) fn find_graphs(folder: &Path, excluded: &[PathBuf]) -> Result<Vec<Sub
     let (mut subjects, mut folders) = (Vec::new(), vec![(folder.to_owned(), String::new(), Case::default())]);
     let mut sized_folders = Vec::new();
     while let Some((folder, prefix, inherited)) = folders.pop() {
-        let unreadable = |error| Error::new(error).within(format!("cannot read {}", folder.display()));
+        let unreadable = |error: std::io::Error| Error::from(error).within(format!("cannot read {}", folder.display()));
         let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(unreadable)?;
         let config = Config::read(&folder, inherited)?;
         sized_folders.push((folder.clone(), config.shared.job().0));
@@ -146,12 +146,21 @@ impl Subject {
     }
 
     fn read(&self, names: &mut Names) -> Result<GraphFile> {
-        const STRAY: &str = "each .ron, .json and .onnx file is taken for a graph; move any other out of the folder";
-        self.case.reading().read_among(&self.path, names).map_err(|error| {
-            let bytes = read_bytes(&self.path).unwrap_or_default();
-            let is_stray = Text::decode(&self.path, &bytes).is_ok_and(|text| Kind::of(&text) != Some(Kind::GRAPH));
-            if is_stray { error.with_note(STRAY) } else { error }
+        self.case.reading().read_among(&self.path, names).map_err(|error| match self.stray_note() {
+            Some(note) => error.with_note(note),
+            None => error,
         })
+    }
+
+    /// What to say if the file is RON or JSON that holds something other than a graph.
+    fn stray_note(&self) -> Option<String> {
+        let bytes = read_bytes(&self.path).ok()?;
+        let is_ours = matches!(Format::of_file(&self.path, &bytes), Format::Ron | Format::Json);
+        if !is_ours || Kind::of(&Text::decode(&self.path, &bytes).ok()?) == Some(Kind::GRAPH) {
+            return None;
+        }
+        let extension = self.path.extension()?.display();
+        Some(format!("each .{extension} file is taken for a graph; move any other out of the folder"))
     }
 }
 

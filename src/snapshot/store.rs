@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use lowtide_core::{Error, Result};
-use lowtide_formats::write_whole;
+use lowtide_formats::files::write_whole;
 
 use super::{Snapshot, is_graph};
 
@@ -47,7 +47,8 @@ impl Store {
     pub fn read(&self, name: &str) -> Result<Option<String>> {
         let path = self.path(name, Slot::Accepted);
         let Some(bytes) = if_found(std::fs::read(&path), "read", &path)? else { return Ok(None) };
-        let text = normalized(&String::from_utf8_lossy(&bytes));
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let text = normalized(&text);
         let body = text.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---\n"));
         Ok(Some(body.map_or(&*text, |(_header, body)| body).into()))
     }
@@ -69,7 +70,7 @@ impl Store {
 
 /// Text as insta compares it, to which line endings and blanks at the end make no difference.
 pub fn normalized(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').trim_end().replace("\r\n", "\n") + "\n"
+    text.trim_end().replace("\r\n", "\n") + "\n"
 }
 
 fn if_found<T>(result: std::io::Result<T>, verb: &str, path: &Path) -> Result<Option<T>> {
@@ -80,5 +81,5 @@ fn if_found<T>(result: std::io::Result<T>, verb: &str, path: &Path) -> Result<Op
 }
 
 fn failed(error: std::io::Error, verb: &str, path: &Path) -> Error {
-    Error::new(error).within(format!("cannot {verb} {}", path.display()))
+    Error::from(error).within(format!("cannot {verb} {}", path.display()))
 }

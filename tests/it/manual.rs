@@ -18,11 +18,12 @@ mod commands {
     use super::*;
 
     /// Parts of the commands that need more than Rust or would run this test again, and where those run instead.
-    const ELSEWHERE: [(&str, &str); 13] = [
+    const ELSEWHERE: [(&str, &str); 14] = [
         ("cd wren", "tests/runtimes/test_manual.py"),
         ("cat plan.h", "tests/runtimes/test_manual.py"),
         ("cargo test", ".ci/run"),
         ("cargo build", "tests/runtimes/run"),
+        ("linger.py", "tests/runtimes/test_manual.py"),
         ("strip.py", "tests/runtimes/test_manual.py"),
         ("cd stash", "tests/runtimes/test_manual.py"),
         ("cargo run -- ", "tests/runtimes/test_manual.py"),

@@ -22,7 +22,7 @@ fn the_guide_shows_the_examples_as_they_are() {
     let guide = read("docs/plugins.md");
     let in_crate =
         ["Cargo.toml", "src/lib.rs", "src/main.rs", "tests/snapshots.rs"].map(|file| format!("stash/{file}"));
-    for file in in_crate.iter().map(String::as_str).chain(["model.ron", "kernels.ron", "strip.py"]) {
+    for file in in_crate.iter().map(String::as_str).chain(["model.ron", "kernels.ron", "strip.py", "linger.py"]) {
         let block = format!("\n{}```\n", read(&format!("examples/plugins/{file}")));
         assert!(guide.contains(&block), "docs/plugins.md does not show {file} as it is");
     }
@@ -112,6 +112,65 @@ mod programs {
         assert!(folder.read("out.ron").contains("Neg"));
         opt(&folder, "plug{other=1}").exits(2).says("unknown option `other`");
         opt(&folder, "plug{timeout=soon}").exits(2).says("positive number of seconds");
+    }
+
+    #[test]
+    fn a_program_that_asks_gets_analyses_and_settings() {
+        let folder = with_script(
+            r#"# lowtide-plugin: {"analyses": ["liveness"]}
+            cat > request; cat reply.json"#,
+        );
+        folder.run(&["opt", "g.ron", "-p", "", "-o", "reply.json"]).exits(0);
+        let flags = ["--budget", "1MiB", "--align", "16", "--keep-inputs", "--effort", "low"];
+        folder.run(&[&["opt", "g.ron", "--plugin", "plug", "-p", "plug"], &flags[..]].concat()).exits(0);
+        let [request, graph] =
+            ["request", "reply.json"].map(|name| folder.read(name).parse::<serde_json::Value>().unwrap());
+        assert_eq!(request["graph"], graph);
+        let settings = serde_json::json!({
+            "target": {"name": "arena", "options": {}},
+            "alignment": 16,
+            "keep_inputs": true,
+            "exact": false,
+            "effort": "low",
+            "goal": {"bytes": 1 << 20, "cost": null},
+        });
+        assert_eq!(request["settings"], settings);
+        let buffers = request["analyses"]["liveness"].as_array().unwrap();
+        let b = buffers.iter().find(|buffer| buffer["name"] == "b").unwrap();
+        assert_eq!([&b["bytes"], &b["first"], &b["last"]], [1024, 1, 2]);
+
+        let folder = with_script(r#"# lowtide-plugin: {"analyses": ["livenes"]}"#);
+        folder.run(&["passes", "--plugin", "plug"]).exits(2).says("did you mean `liveness`?");
+    }
+
+    #[test]
+    fn a_program_stands_in_for_a_built_in_unless_the_target_would_undo_its_work() {
+        let folder = with_script(
+            r#"# lowtide-plugin: {"instead_of": "place", "decides": "offsets"}
+            echo placed >> runs; cat"#,
+        );
+        let opt = |target| folder.run(&["opt", "g.ron", "--plugin", "plug", "--target", target, "--format=json"]);
+        opt("onnxruntime").exits(0);
+        assert!(!folder.path("runs").exists());
+        assert!(opt("arena").exits(0).json()["after"]["arena_bytes"].is_null());
+        assert!(folder.path("runs").exists());
+
+        let folder = with_script(r#"# lowtide-plugin: {"instead_of": "place", "after": "dce"}"#);
+        folder.run(&["passes", "--plugin", "plug"]).exits(2).says("only one place");
+    }
+
+    #[test]
+    fn sources_and_metadata_follow_the_edits_of_a_program() {
+        let folder = with_script(r#"sed 's/, "scope": "head"//; /"value_metadata"/,$!s/"a"/"renamed"/'"#);
+        let graph = GRAPH.replace(r#"out: ["y"]"#, r#"out: ["y"], scope: "head""#);
+        folder.write(
+            "g.ron",
+            graph.replace("outputs:", r#"value_metadata: {"a": {"k": "1"}, "b": {"k": "2"}}, outputs:"#),
+        );
+        opt(&folder, "plug").exits(0);
+        let written = folder.read("out.ron");
+        assert!(written.contains(r#"scope: "head""#) && written.contains(r#""b": {"k": "2"}"#), "{written}");
+        assert!(written.contains("renamed") && !written.contains(r#""k": "1""#), "{written}");
     }
 
     #[test]

@@ -25,7 +25,7 @@ def follow(page, crate, folder):
 
 def test_the_commands_of_the_guide_to_plugins(tmp_path):
     output = follow("plugins.md", "stash", tmp_path)
-    for claim in ["y: rewritten by log-softmax", "1.25 MiB", "h waits for logits", "stashed"]:
+    for claim in ["y: rewritten by log-softmax", "1.25 MiB", "h: holds 262144 bytes", "h waits for logits", "stashed"]:
         assert claim in output
 
 

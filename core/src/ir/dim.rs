@@ -393,7 +393,7 @@ impl Dim {
         if varying.is_empty() {
             return Some(whole);
         }
-        let common = varying.iter().fold(divisor, |common, term| gcd(common, term.coefficient));
+        let common = varying.iter().fold(divisor, |common, term| num_integer::gcd(common, term.coefficient));
         let (rest, divisor) = (part(&rest, &|term| term.coefficient.div_euclid(common)), divisor / common);
         let constant = rest.terms()?.iter().find(|term| term.factors.is_empty()).map_or(0, |term| term.coefficient);
         Some(match (&rest - constant).atom() {
@@ -453,13 +453,6 @@ fn broadcast_numbers(a: i64, b: i64) -> i64 {
 fn floor_div(a: i64, b: i64) -> Option<i64> {
     let quotient = a.checked_div(b)?;
     Some(quotient - i64::from(a % b != 0 && (a < 0) != (b < 0)))
-}
-
-fn gcd(positive: i64, other: i64) -> i64 {
-    match other.rem_euclid(positive) {
-        0 => positive,
-        rest => gcd(rest, positive),
-    }
 }
 
 impl From<i64> for Dim {

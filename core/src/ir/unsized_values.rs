@@ -51,13 +51,24 @@ impl Graph {
             names.push(format!("and {} more", asked.len() - MAX_EXPLAINED));
         }
         let noun = if asked.len() == 1 { "dimension" } else { "dimensions" };
-        let flags: Vec<_> = asked.iter().map(|name| dim_flag(name)).collect();
         let mut error = Error::new(format!("unbound {noun} {}: there is no size to plan for", names.join(", ")))
-            .with_help(format!("add {}", flags.join(" ")));
+            .with_help(self.how_to_bind(&asked));
         for meaning in self.explain_dimensions(asked).into_iter().take(MAX_EXPLAINED) {
             error = error.with_note(meaning);
         }
         Some(error)
+    }
+
+    fn how_to_bind(&self, names: &BTreeSet<String>) -> String {
+        let size = if names.contains("N") { "SIZE" } else { "N" };
+        let flags: Vec<_> = names.iter().map(|name| dim_flag(name, size)).collect();
+        let advice = format!("add {}", flags.join(" "));
+        for name in names {
+            if let Some(bound) = self.sizes.keys().find(|bound| bound.eq_ignore_ascii_case(name)) {
+                return format!("did you mean `{bound}` for `{name}`? If not, {advice}");
+            }
+        }
+        advice
     }
 
     /// The unbound dimensions, without those that may well follow from the others.
@@ -128,10 +139,10 @@ impl Graph {
 }
 
 /// The flag that gives a dimension its size, as a shell takes it.
-fn dim_flag(name: &str) -> String {
+fn dim_flag(name: &str, size: &str) -> String {
     if Dim::named(name).to_string() == name {
-        format!("--dim {name}=N")
+        format!("--dim {name}={size}")
     } else {
-        format!("--dim '{}=N'", name.replace('\'', r"'\''"))
+        format!("--dim '{}={size}'", name.replace('\'', r"'\''"))
     }
 }

@@ -8,7 +8,8 @@ use crate::ir::{Graph, Share};
 use crate::{Goal, Result, Settings};
 
 /// Something that a pass [decides](super::PassDef::decides), and that a target may or may not [honour](crate::Runtime::honours).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Decision {
     /// Which nodes that compute the same become one.

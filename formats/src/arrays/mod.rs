@@ -13,9 +13,9 @@ pub use npy::decode as decode_npy;
 use safetensors::{Dtype, SafeTensors};
 use zip::write::SimpleFileOptions;
 
+use crate::draft::write_whole;
 use crate::machine::{available, require_available};
 use crate::read::read_up_to;
-use crate::write_whole;
 
 /// Data by the name of the value that it is for.
 pub type Arrays = BTreeMap<String, Tensor>;
@@ -44,7 +44,8 @@ pub fn write_npz(path: impl AsRef<Path>, arrays: &Arrays) -> Result<()> {
         let (header, data) = npy::encode(tensor);
         let options = SimpleFileOptions::DEFAULT.compression_method(zip::CompressionMethod::Stored);
         archive.start_file(format!("{name}.npy"), options.large_file(data.len() >= 1 << 31)).map_err(Error::new)?;
-        archive.write_all(&header).and_then(|()| archive.write_all(&data)).map_err(Error::new)?;
+        archive.write_all(&header)?;
+        archive.write_all(&data)?;
     }
     write_whole(path.as_ref(), archive.finish().map_err(Error::new)?.get_ref())
 }

@@ -8,8 +8,11 @@ use bytes::Bytes;
 use lowtide_core::ir::{DType, Tensor};
 use lowtide_core::op::{Operand, count};
 use lowtide_core::{Error, Result, bail, ensure};
+use py_literal::Value;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
+/// The parser recurses and backtracks on brackets, of which the header of a plain array has two.
+const MAX_BRACKETS: usize = 8;
 const CODES: [(&str, DType); 14] = [
     ("f8", DType::F64),
     ("f4", DType::F32),
@@ -50,7 +53,7 @@ pub fn encode(tensor: &Tensor) -> (Vec<u8>, Cow<'_, [u8]>) {
     (header, if bits < 8 { (0..count(tensor.shape())).map(unpack).collect() } else { bytes.into() })
 }
 
-/// Raw bytes are taken to be of the `wanted` type.
+/// Reads the bytes of an `.npy` file. Raw bytes in it are taken to be of the `wanted` type.
 pub fn decode(file: Bytes, wanted: Option<DType>) -> Result<Tensor> {
     let (header, start) = Header::parse(&file).ok_or_else(|| Error::new("this is not a NumPy array"))?;
     let Header { descr, is_fortran, is_from_numpy, mut shape } = header;
@@ -89,30 +92,35 @@ pub fn decode(file: Bytes, wanted: Option<DType>) -> Result<Tensor> {
     Tensor::new(dtype, tensor.shape().to_vec(), tensor.bytes().chunks(8 / bits).map(pack).collect::<Vec<u8>>())
 }
 
-struct Header<'a> {
-    descr: &'a str,
+struct Header {
+    descr: String,
     is_fortran: bool,
     /// NumPy ends its fields with a comma, and lowtide does not.
     is_from_numpy: bool,
     shape: Vec<usize>,
 }
 
-impl<'a> Header<'a> {
+impl Header {
     /// The header, and where the data starts.
-    fn parse(file: &'a [u8]) -> Option<(Self, usize)> {
+    fn parse(file: &[u8]) -> Option<(Self, usize)> {
         let (start, length) = match *file.strip_prefix(MAGIC)? {
             [1, _, a, b, ..] => (10, u32::from_le_bytes([a, b, 0, 0]) as usize),
             [2 | 3, _, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]) as usize),
             _ => return None,
         };
         let text = std::str::from_utf8(file.get(start..start + length)?).ok()?;
-        let field = |key: &str| Some(text.split_once(key)?.1.split_once(':')?.1.trim_start());
-        let sizes = field("shape")?.strip_prefix('(')?.split_once(')')?.0.split(',').map(str::trim);
+        if text.matches(['(', '[', '{']).count() > MAX_BRACKETS {
+            return None;
+        }
+        let literal: Value = text.trim().parse().ok()?;
+        let fields = literal.as_dict()?;
+        let field = |name: &str| fields.iter().find(|(key, _)| key.as_string().is_some_and(|key| key == name));
+        let size = |size: &Value| size.as_integer()?.try_into().ok();
         let header = Self {
-            descr: field("descr")?.strip_prefix(['\'', '"'])?.split(['\'', '"']).next()?,
-            is_fortran: field("fortran_order")?.starts_with("True"),
+            descr: field("descr")?.1.as_string()?.clone(),
+            is_fortran: field("fortran_order")?.1.as_boolean()?,
             is_from_numpy: text.trim_end().ends_with(", }"),
-            shape: sizes.filter(|size| !size.is_empty()).map(|size| size.parse().ok()).collect::<Option<_>>()?,
+            shape: field("shape")?.1.as_tuple()?.iter().map(size).collect::<Option<_>>()?,
         };
         Some((header, start + length))
     }

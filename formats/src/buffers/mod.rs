@@ -8,6 +8,7 @@ use lowtide_core::{Error, Result};
 pub use read::from_bytes;
 
 /// One row of the file.
+#[non_exhaustive]
 pub struct Buffer {
     /// Its name.
     pub id: String,
@@ -21,6 +22,13 @@ pub struct Buffer {
     pub hint: Option<i64>,
     /// The offset that it must have, if one is given.
     pub pinned: Option<u64>,
+}
+
+impl Buffer {
+    /// A buffer that may lie anywhere.
+    pub fn new(id: impl Into<String>, lifetime: Range<i64>, size: u64) -> Self {
+        Self { id: id.into(), lifetime, size, alignment: 1, hint: None, pinned: None }
+    }
 }
 
 /// The buffers with their offsets. An optional column is written only if some buffer needs it.

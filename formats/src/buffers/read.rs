@@ -134,11 +134,13 @@ impl<'a> Header<'a> {
 
         let own_alignment: u64 = self.optional(row, "alignment")?.unwrap_or(1);
         ensure!(own_alignment > 0, "`alignment` must be at least 1");
+        // One that is beyond 64 bits saturates, and the search refuses it as too large.
+        let alignment = num_integer::lcm(u128::from(own_alignment), u128::from(least_alignment));
         Ok(Buffer {
             id: self.cell(row, "id").into(),
             lifetime: lower..end,
             size: self.required(row, "size")?,
-            alignment: least_common_multiple(own_alignment, least_alignment),
+            alignment: alignment.try_into().unwrap_or(u64::MAX),
             hint: self.optional(row, "hint")?.filter(|&hint| hint >= 0),
             pinned: self
                 .optional(row, "offset")
@@ -166,13 +168,4 @@ impl<'a> Header<'a> {
             .map_err(|_| fault("not a plain whole number").with_help("write digits only, as in 1048576"))?;
         T::try_from(number).map(Some).map_err(|_| fault(if number < 0 { "negative" } else { "too large" }))
     }
-}
-
-/// Saturates, which the search then refuses as too large.
-fn least_common_multiple(a: u64, b: u64) -> u64 {
-    let (mut divisor, mut rest) = (a, b);
-    while rest != 0 {
-        (divisor, rest) = (rest, divisor % rest);
-    }
-    (a / divisor).saturating_mul(b)
 }

@@ -144,15 +144,11 @@ impl<'a> Growth<'a> {
         self.terrain.ways(step).iter().find_map(|way| {
             let own = cut_by(step, way).into_iter().find(|cut| cut.axis == wanted.axis)?.pace;
             let factor = match (own.fixed(), wanted.pace.fixed()) {
-                (Some(own), Some(wanted)) => (own / greatest_common_divisor(own, wanted)).into(),
+                (Some(own), Some(wanted)) => (own / num_integer::gcd(own, wanted)).into(),
                 _ if exact_quotient(&wanted.pace, &own).is_some() => 1.into(),
                 _ => exact_quotient(&own, &wanted.pace).unwrap_or(own.clone()),
             };
             Some((way.scaled(&exact_quotient(&(&wanted.pace * &factor), &own)?), factor))
         })
     }
-}
-
-fn greatest_common_divisor(a: i64, b: i64) -> i64 {
-    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }

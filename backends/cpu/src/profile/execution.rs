@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use lowtide_core::ir::{Graph, NodeId};
 use lowtide_core::{Error, Result};
-use lowtide_formats::text::{Text, VERSION};
-use lowtide_formats::{Format, Kind};
+use lowtide_formats::Format;
+use lowtide_formats::text::{Kind, Text, VERSION};
 use serde::{Deserialize, Serialize};
 
 use super::{GraphIdentity, Measurement};

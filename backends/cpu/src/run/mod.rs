@@ -22,7 +22,7 @@ use lowtide_core::ir::{Graph, Tensor};
 use lowtide_core::op::Operand;
 use lowtide_core::{Error, Result, Settings, Target};
 use lowtide_formats::arrays::Arrays;
-use lowtide_formats::machine::require_available;
+use lowtide_formats::limits::require_available;
 use memory::{Block, Memory};
 use program::{Program, require_kernels};
 use supply::{supply, supply_weights};

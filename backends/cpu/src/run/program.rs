@@ -8,7 +8,7 @@ use lowtide_core::analysis::{Aliasing, Analyses, LiveBuffer, Liveness, Owner};
 use lowtide_core::ir::{Graph, IdMap, NodeId, Origin, Tensor, ValueId};
 use lowtide_core::op::{Kernel, OpDef};
 use lowtide_core::{Error, Result, Settings};
-use lowtide_formats::UNREAD;
+use lowtide_formats::hints::UNREAD;
 
 use crate::pool::Traffic;
 

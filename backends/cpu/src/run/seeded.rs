@@ -7,7 +7,7 @@ use lowtide_core::analysis::{Analyses, Uses};
 use lowtide_core::ir::{DType, Graph, Tensor, ValueId};
 use lowtide_core::op::{Lane, Site};
 use lowtide_core::{Result, Settings};
-use lowtide_formats::machine::require_available;
+use lowtide_formats::limits::require_available;
 use oorandom::Rand32;
 
 use super::memory::Block;

@@ -6,8 +6,8 @@
 use lowtide_core::ir::Attr;
 use lowtide_core::op::AttrKind;
 use lowtide_core::{Error, Result, ensure};
-use lowtide_formats::attr::AttrValue;
-use lowtide_formats::carried::{CARRIED, is_carried};
+use lowtide_formats::document::AttrValue;
+use lowtide_formats::hints::{CARRIED, is_carried};
 
 use super::carried::{pack, unpack};
 use super::proto::Attribute;

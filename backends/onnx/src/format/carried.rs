@@ -7,7 +7,6 @@ use std::path::Path;
 
 use lowtide_core::{Error, Result};
 use lowtide_formats::Format;
-use lowtide_formats::attr::{from_hex, to_hex};
 use lowtide_formats::document::Map;
 use lowtide_formats::text::Text;
 use prost::Message;
@@ -19,11 +18,11 @@ use super::proto::Entry;
 const OURS: &str = "lowtide";
 
 pub fn pack(message: &impl Message) -> String {
-    to_hex(&message.encode_to_vec())
+    hex::encode(message.encode_to_vec())
 }
 
-pub fn unpack<M: Message + Default>(hex: &str) -> Result<M> {
-    M::decode(from_hex(hex)?.as_slice()).map_err(Error::new)
+pub fn unpack<M: Message + Default>(text: &str) -> Result<M> {
+    M::decode(hex::decode(text).map_err(Error::new)?.as_slice()).map_err(Error::new)
 }
 
 /// Metadata on its way into ONNX, or out of it.

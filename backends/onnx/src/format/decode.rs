@@ -3,25 +3,10 @@
 use bytes::{Buf, Bytes};
 use lowtide_core::{Error, Result};
 use lowtide_formats::limits::{require_nodes, too_deep};
-use lowtide_formats::mapping::Skimmed;
 use prost::Message;
 
 use super::proto::Model;
-
-/// Files that get mistaken for models, each with the place and the bytes that give it away.
-const FOREIGN: [(usize, &[u8], &str); 11] = [
-    (0, b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint"),
-    (0, b"\x80\x02", "a Python pickle"),
-    (0, b"\x80\x04", "a Python pickle"),
-    (0, b"\x80\x05", "a Python pickle"),
-    (0, b"\x1f\x8b", "a gzip archive"),
-    (0, b"\x89HDF", "an HDF5 file, such as a Keras model"),
-    (0, b"\x93NUMPY", "a NumPy array"),
-    (0, b"GGUF", "a GGUF model"),
-    (4, b"TFL3", "a TensorFlow Lite model"),
-    (4, b"ORTM", "a model in ONNX Runtime's own format"),
-    (6, b"\0\0{\"", "a safetensors file"),
-];
+use super::skimmed::Skimmed;
 
 /// Whether the bytes start as every writer starts a model, with its `ir_version`. No text does.
 pub fn looks_like_onnx(bytes: &[u8]) -> bool {
@@ -56,6 +41,7 @@ pub fn decode(bytes: &Bytes) -> Result<Model> {
         _ if bytes.is_empty() => Error::new("the file is empty"),
         _ if bytes != &b"\x08"[..] && !looks_like_onnx(bytes) => Error::new(foreign(bytes)),
         Ok(model) => lacks(if model.graph.is_some() { "opset imports" } else { "graph" }),
+        // prost keeps the kinds of its errors to itself.
         Err(error) if error.to_string().ends_with("recursion limit reached") => too_deep(),
         Err(error) => match promised_length(bytes) {
             Some(length) if length > bytes.len() as u64 => {
@@ -66,17 +52,14 @@ pub fn decode(bytes: &Bytes) -> Result<Model> {
     })
 }
 
-fn foreign(bytes: &[u8]) -> String {
-    let start = &bytes[..bytes.len().min(256)];
-    let is_text = start.iter().all(|&byte| byte >= b' ' || byte.is_ascii_whitespace());
-    let known = FOREIGN.iter().find(|(at, magic, _)| bytes.get(*at..).is_some_and(|rest| rest.starts_with(magic)));
-    let kind = match known {
-        Some((.., kind)) => kind,
-        None if start.trim_ascii_start().starts_with(b"<") => "a web page",
-        None if is_text => "text",
-        None => return "this is not an ONNX model".into(),
-    };
-    format!("this is not an ONNX model, but {kind}")
+/// The files that are most often mistaken for a model are called what they are.
+fn foreign(bytes: &[u8]) -> &'static str {
+    match bytes {
+        [b'P', b'K', 3, 4, ..] => "this is not an ONNX model, but a zip archive, such as a PyTorch checkpoint",
+        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => "this is not an ONNX model, but a TensorFlow Lite model",
+        _ if bytes.trim_ascii_start().starts_with(b"<") => "this is not an ONNX model, but a web page",
+        _ => "this is not an ONNX model",
+    }
 }
 
 /// The length that the outermost fields add up to, unless they make no sense.

@@ -97,8 +97,17 @@ impl Exporter {
             ["graph", "value", "weight", "tensor", "position", "type"].map(|family| metadata.take_all(family));
         props.keep_ours(&GraphExtras { dims: document.dims, updates: document.updates })?;
         out.metadata_props = props.into_props();
-        let info = |name: &str, ty: &Type| -> Result<ValueInfo> {
+        let value_metadata = &document.value_metadata.0;
+        let bare_info = |name: &str| -> Result<ValueInfo> {
             let mut info = ValueInfo { name: name.into(), ..infos.message(name)? };
+            if let Some(own) = value_metadata.get(name) {
+                info.metadata_props.retain(|entry| !own.0.contains_key(&entry.key));
+                info.metadata_props.extend(own.clone().into_props());
+            }
+            Ok(info)
+        };
+        let info = |name: &str, ty: &Type| -> Result<ValueInfo> {
+            let mut info = bare_info(name)?;
             write_type(&mut info, ty);
             Ok(info)
         };
@@ -114,6 +123,8 @@ impl Exporter {
             }
             if weight.overridable || self.lists_weights {
                 out.input.push(info(&weight.name, graph.type_of(value))?);
+            } else if value_metadata.contains_key(&weight.name) {
+                out.value_info.push(info(&weight.name, graph.type_of(value))?);
             }
         }
         for (_, holder) in carried.0.iter().filter(|(name, _)| graph.find(name).is_some()) {
@@ -134,8 +145,8 @@ impl Exporter {
                     out.value_info.push(info(name, &declared)?);
                 } else if ty.dtype != DType::Opaque && !graph.fact(value).is_provisional && !graph.infers_types(id) {
                     out.value_info.push(info(name, ty)?);
-                } else if let Some(shapeless) = infos.0.get(name) {
-                    out.value_info.push(ValueInfo { name: name.clone(), ..unpack(shapeless)? });
+                } else if infos.0.contains_key(name) || value_metadata.contains_key(name) {
+                    out.value_info.push(bare_info(name)?);
                 }
             }
             let within = |error: Error| error.within(format!("{} `{}`", node.op, graph.label(id)));
@@ -148,9 +159,7 @@ impl Exporter {
             let mut output = match declared(name)? {
                 Some(declared) => info(name, &declared)?,
                 // A runtime would take the shape to hold at every size.
-                None if graph.fact(value).is_provisional && !is_main => {
-                    ValueInfo { name: name.clone(), ..infos.message(name)? }
-                }
+                None if graph.fact(value).is_provisional && !is_main => bare_info(name)?,
                 None => info(name, graph.type_of(value))?,
             };
             // Runtimes want each output of a subgraph from a node of its own.
@@ -205,7 +214,8 @@ impl Exporter {
             body.metadata_props.extend(metadata.into_props());
             node.attribute.push(Attribute { name, kind: Attribute::GRAPH, g: Some(body.into()), ..Default::default() });
         }
-        metadata.keep_ours(&NodeEntry { types: None, ..entry })?;
+        entry.types = None;
+        metadata.keep_ours(&entry)?;
         node.metadata_props = metadata.into_props();
         out.node.push(node);
         Ok(())

@@ -1,14 +1,14 @@
 //! Describes an ONNX model as a document.
 
 use std::mem::take;
+use std::path::Path;
 
 use lowtide_core::ir::{DType, Dim, Graph, Sizes, Type};
 use lowtide_core::op::OpDef;
 use lowtide_core::{Error, Result, bail, ensure};
-use lowtide_formats::attr::AttrValue;
-use lowtide_formats::document::{Document, InputEntry, Map, NodeEntry, TypeText, WeightEntry};
+use lowtide_formats::document::{AttrValue, Document, InputEntry, Map, NodeEntry, TypeText, WeightEntry};
 use lowtide_formats::hints::untyped;
-use lowtide_formats::weights::{MAX_BYTES_IN_TEXT, Neighbours};
+use lowtide_formats::weights::MAX_BYTES_IN_TEXT;
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -18,13 +18,13 @@ use super::proto::{self, ValueInfo};
 use super::types::{fixed_type, numeric, read_type, read_weight, write_tensor};
 use super::{FIRST_IR_WITH_DEFAULTS, split_op};
 
-/// `sizes` are those that the user gave.
-pub fn import(mut model: proto::Model, sizes: &Sizes, neighbours: &mut Neighbours) -> Result<Document> {
+/// `sizes` are those that the user gave, and `path` is where the model is.
+pub fn import(mut model: proto::Model, sizes: &Sizes, path: &Path) -> Result<Document> {
     let graph = model.graph.take().unwrap_or_default();
     let input_types = graph.input.iter().filter_map(|input| read_type(input, &Sizes::new()));
     let names = |ty: Type| ty.shape.iter().filter_map(|dim| Some((dim.name()?.to_owned(), 1))).collect::<Vec<_>>();
     let input_dims = input_types.flat_map(names).collect();
-    let mut importer = Importer { ir_version: model.ir_version, input_dims, neighbours };
+    let importer = Importer { ir_version: model.ir_version, input_dims, path };
     let mut document = importer.graph(graph, true)?;
     derive_sizes(&mut document.dims.0, sizes, importer.input_dims.keys());
 
@@ -81,18 +81,23 @@ pub fn keep_declared_types(graph: &mut Graph, document: &Document) {
 
 struct Importer<'a> {
     ir_version: i64,
-    neighbours: &'a mut Neighbours,
+    path: &'a Path,
     /// The names of the inputs' dimensions, each at some size.
     input_dims: Sizes,
 }
 
 impl Importer<'_> {
-    fn graph(&mut self, mut graph: proto::Graph, is_main: bool) -> Result<Document> {
+    fn graph(&self, mut graph: proto::Graph, is_main: bool) -> Result<Document> {
         let mut props = Map::from_props(take(&mut graph.metadata_props));
         let GraphExtras { dims, updates } = props.take_ours()?;
-        let mut document = Document { name: take(&mut graph.name), dims, updates, ..Document::default() };
+        let mut document = Document::default();
+        document.name = take(&mut graph.name);
+        document.dims = dims;
+        document.updates = updates;
         document.types_are_hints = true;
-        props.0.into_iter().for_each(|(key, value)| document.metadata.keep(&format!("graph.{key}"), value));
+        for (key, value) in props.0 {
+            document.metadata.keep(&format!("graph.{key}"), value);
+        }
         if self.ir_version >= FIRST_IR_WITH_DEFAULTS {
             carry_resizable_defaults(&mut graph, &mut document);
         }
@@ -103,6 +108,10 @@ impl Importer<'_> {
         for info in others.iter().chain(&inputs).chain(&outputs) {
             let ty = read_type(info, &self.input_dims);
             document.metadata.keep(&format!("value.{}", info.name), pack(&remainder(info, ty.is_some())));
+            if !info.metadata_props.is_empty() {
+                let metadata = document.value_metadata.0.entry(info.name.clone()).or_default();
+                metadata.0.extend(Map::from_props(info.metadata_props.clone()).0);
+            }
             types.extend(ty.map(|ty| (info.name.as_str(), ty)));
         }
         self.add_inputs(&inputs, &mut document, is_main);
@@ -130,8 +139,7 @@ impl Importer<'_> {
         }
         let known = if is_main { &Sizes::new() } else { &self.input_dims };
         for input in inputs.iter().filter(|input| !stored.contains(&input.name)) {
-            let ty = TypeText(Some(read_type(input, known).unwrap_or_else(untyped)));
-            document.inputs.push(InputEntry { name: input.name.clone(), ty });
+            document.inputs.push(InputEntry::new(&input.name, read_type(input, known).unwrap_or_else(untyped)));
         }
         // The writer lists weights after the true inputs, unless it is told otherwise.
         for (position, input) in inputs.iter().enumerate().filter(|_| !stored.is_empty()) {
@@ -142,17 +150,16 @@ impl Importer<'_> {
     }
 
     /// Brings a tensor from a file into its message, since an attribute cannot stay on disk as a weight can.
-    fn internalize(&mut self, tensor: &mut proto::Tensor) -> Result<()> {
-        let mut weight = read_weight(String::new(), tensor)?;
-        self.neighbours.attach_one(&mut weight)?;
-        let Some((_, data)) = weight.mapped else {
+    fn internalize(&self, tensor: &mut proto::Tensor) -> Result<()> {
+        let weight = read_weight(String::new(), tensor)?;
+        let Some(data) = weight.map_file(self.path)? else {
             bail!("its data is in the file `{}`, which is missing", weight.file.unwrap_or_default());
         };
         *tensor = write_tensor(&data)?;
         Ok(())
     }
 
-    fn node(&mut self, mut node: proto::Node, types: &FxHashMap<&str, Type>) -> Result<NodeEntry> {
+    fn node(&self, mut node: proto::Node, types: &FxHashMap<&str, Type>) -> Result<NodeEntry> {
         let mut metadata = Map::from_props(take(&mut node.metadata_props));
         let mut entry: NodeEntry = metadata.take_ours()?;
         let op_type = take(&mut node.op_type);
@@ -184,7 +191,8 @@ impl Importer<'_> {
         }
         metadata.keep("doc_string", take(&mut node.doc_string));
         metadata.keep("node", pack(&node));
-        Ok(NodeEntry { metadata, ..entry })
+        entry.metadata = metadata;
+        Ok(entry)
     }
 }
 
@@ -208,7 +216,7 @@ fn carry_resizable_defaults(graph: &mut proto::Graph, document: &mut Document) {
 fn add_weights(graph: &mut proto::Graph, document: &mut Document) -> Result<()> {
     let carry = |document: &mut Document, name: String, ty: Type, holder: proto::Graph| {
         document.metadata.keep(&format!("weight.{name}"), pack(&holder));
-        document.weights.push(WeightEntry { name, ty: TypeText(Some(ty)), ..WeightEntry::default() });
+        document.weights.push(WeightEntry::new(name, ty));
     };
     for tensor in take(&mut graph.initializer) {
         let name = tensor.name.clone();
@@ -246,11 +254,12 @@ fn large_constant(node: &proto::Node) -> Option<&proto::Tensor> {
         .filter(|tensor| numeric(tensor.data_type).is_some() && (tensor.is_external || is_large(tensor)))
 }
 
-/// What a value's description says besides its name and, if `is_typed`, its type.
+/// What a value's description says besides its name, its metadata and, if `is_typed`, its type.
 fn remainder(info: &ValueInfo, is_typed: bool) -> ValueInfo {
     let has_denotation = |ty: &proto::Type| {
         let mut dims = ty.tensor.iter().flat_map(|tensor| &tensor.shape).flat_map(|shape| &shape.dim);
         !ty.denotation.is_empty() || dims.any(|dim| !dim.denotation.is_empty())
     };
-    ValueInfo { name: String::new(), ty: info.ty.clone().filter(|ty| !is_typed || has_denotation(ty)), ..info.clone() }
+    let ty = info.ty.clone().filter(|ty| !is_typed || has_denotation(ty));
+    ValueInfo { ty, doc_string: info.doc_string.clone(), ..ValueInfo::default() }
 }

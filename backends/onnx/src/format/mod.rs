@@ -8,6 +8,7 @@ mod import;
 mod inline;
 mod proto;
 mod shorthand;
+mod skimmed;
 mod types;
 
 use std::mem::take;
@@ -16,10 +17,10 @@ use bytes::Bytes;
 use lowtide_core::format::{FormatDef, Reading, Writing};
 use lowtide_core::ir::Graph;
 use lowtide_core::{Error, Result, ensure, register_format};
-use lowtide_formats::document::{Document, Fault};
+use lowtide_formats::document::Document;
 use lowtide_formats::limits::MAX_FILE_BYTES;
 use lowtide_formats::text::Segment;
-use lowtide_formats::weights::{Embedding, Neighbours, place_weights};
+use lowtide_formats::weights::{Embedding, place_weights};
 use lowtide_formats::{dump, load};
 use prost::Message;
 
@@ -43,8 +44,8 @@ fn split_op(op: &str) -> (&str, &str) {
 fn read(reading: &mut Reading) -> Result<Graph> {
     let mut model = decode::decode(reading.bytes)?;
     inline::inline_functions(&mut model)?;
-    let mut document = import::import(model, reading.sizes, &mut Neighbours::of(reading.path))?;
-    let mut graph = load(&mut document, reading, blame)?;
+    let mut document = import::import(model, reading.sizes, reading.path)?;
+    let mut graph = load(&mut document, reading, |document, fault| blame(document, &fault.path, fault.error))?;
     import::keep_declared_types(&mut graph, &document);
     Ok(graph)
 }
@@ -91,7 +92,7 @@ fn field(number: u8, mut pieces: Vec<Bytes>) -> Vec<Bytes> {
 }
 
 /// The error, with the nodes and weights on the way to it. They stand in for the lines of a text file.
-fn blame(document: &Document, Fault { path, error }: Fault) -> Error {
+fn blame(document: &Document, path: &[Segment], error: Error) -> Error {
     let Some((Segment::Key(list), [Segment::Index(index), rest @ ..])) = path.split_first() else { return error };
     match (list.as_str(), rest) {
         ("weights", _) => error.within(format!("the initializer `{}`", document.weights[*index].name)),
@@ -99,7 +100,7 @@ fn blame(document: &Document, Fault { path, error }: Fault) -> Error {
             let node = &document.nodes[*index];
             let error = match rest {
                 [Segment::Key(_), Segment::Key(body), path @ ..] if node.bodies.0.contains_key(body) => {
-                    blame(&node.bodies.0[body], Fault { path: path.into(), error }).within(body)
+                    blame(&node.bodies.0[body], path, error).within(body)
                 }
                 _ => error,
             };

@@ -3,8 +3,7 @@
 use lowtide_core::Result;
 use lowtide_core::ir::{Attr, DType, Dim, Tensor, Type};
 use lowtide_core::op::OpDef;
-use lowtide_formats::attr::{AttrValue, decode};
-use lowtide_formats::document::NodeEntry;
+use lowtide_formats::document::{AttrValue, NodeEntry, decode_tensor};
 use lowtide_ops::dtype_to_onnx;
 
 /// The settings that are operands from some opset on: the op, that opset, the first slot, and the names by slot.
@@ -62,7 +61,7 @@ pub fn spell_out(entry: &mut NodeEntry, opset: u32) -> Result<Vec<(usize, &'stat
             "axis" | "k" if entry.op != "TopK" => (DType::I64, &[]),
             _ => (DType::I64, &list),
         };
-        operands.push((slot, name, decode(&Type::new(dtype, shape.iter().copied()), &attr)?));
+        operands.push((slot, name, decode_tensor(&Type::new(dtype, shape.iter().copied()), &attr)?));
     }
     // `roi` may be omitted only from opset 13 on.
     if entry.op == "Resize" && (11..13).contains(&opset) && entry.inputs.get(1).is_none_or(String::is_empty) {
@@ -103,8 +102,10 @@ pub fn spell_constant(entry: &mut NodeEntry, data: Option<&Tensor>) -> Result<()
     *value = Attr::Tensor(match (entry.op.as_str(), data) {
         _ if value.as_tensor().is_some() => return Ok(()),
         ("Constant", Some(data)) => data.clone(),
-        ("Constant", None) => decode(ty, &vec![value.clone(); ty.elements().fixed().unwrap_or(0) as usize].into())?,
-        ("ConstantOfShape", _) => decode(&Type::new(ty.dtype, [1]), value)?,
+        ("Constant", None) => {
+            decode_tensor(ty, &vec![value.clone(); ty.elements().fixed().unwrap_or(0) as usize].into())?
+        }
+        ("ConstantOfShape", _) => decode_tensor(&Type::new(ty.dtype, [1]), value)?,
         _ => return Ok(()),
     });
     Ok(())

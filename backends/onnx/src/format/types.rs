@@ -3,8 +3,7 @@
 use bytes::Bytes;
 use lowtide_core::ir::{DType, Dim, Sizes, Tensor, Type};
 use lowtide_core::{Error, Result, bail, ensure};
-use lowtide_formats::attr::AttrValue;
-use lowtide_formats::document::{TypeText, WeightEntry};
+use lowtide_formats::document::{AttrValue, WeightEntry};
 use lowtide_ops::{dtype_from_onnx, dtype_to_onnx};
 
 use super::proto;
@@ -89,7 +88,7 @@ pub fn write_tensor(tensor: &Tensor) -> Result<proto::Tensor> {
 
 pub fn read_weight(name: String, tensor: &proto::Tensor) -> Result<WeightEntry> {
     let ty = fixed_type(tensor.data_type, &tensor.dims)?;
-    let mut weight = WeightEntry { name, ty: TypeText(Some(ty.clone())), ..WeightEntry::default() };
+    let mut weight = WeightEntry::new(name, ty.clone());
     if !tensor.is_external {
         weight.data = Some(AttrValue(read_tensor(tensor)?.into()));
         return Ok(weight);
