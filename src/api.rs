@@ -270,6 +270,54 @@ pub mod format {
     pub use lowtide_formats::*;
 }
 
+pub mod report {
+    //! What a pipeline did, in each form that the command line prints, and the difference between two such reports.
+    //!
+    //! ```
+    //! use lowtide::report::{Diff, Report};
+    //! use lowtide::{GraphFile, Settings};
+    //!
+    //! let text = r#"(
+    //!     name: "tiny",
+    //!     inputs: [(name: "x", type: "f32[256]")],
+    //!     nodes: [(op: "Relu", in: ["x"], out: ["a"]), (op: "Exp", in: ["a"], out: ["y"])],
+    //!     outputs: ["y"],
+    //! )"#;
+    //! let graph = GraphFile::parse("example", text, &Default::default())?.graph;
+    //! let settings = Settings::default();
+    //! let outcome = lowtide::optimize(&graph, &settings)?;
+    //!
+    //! let planned = Report::of_outcome(&graph, &outcome, &settings)?;
+    //! assert!(planned.to_markdown().starts_with("### `tiny`: peak 2 KiB → 1 KiB (-50.0%)"));
+    //! assert!(planned.to_snapshot().contains("peak: 2048 -> 1024"));
+    //!
+    //! let diff = Diff::new(&planned, &Report::of_graph(&graph, &settings)?, Some("2%".parse()?));
+    //! assert!(diff.to_text().starts_with("tiny: the peak grew by 1 KiB"));
+    //! assert!(!diff.passed());
+    //! # Ok::<(), lowtide::Error>(())
+    //! ```
+
+    pub use lowtide_report::{Diff, Report};
+}
+
+pub mod pack {
+    //! The packer behind the `place` pass and `lowtide place`: offsets for blocks with lifetimes, without any graph.
+    //!
+    //! ```
+    //! use lowtide::Work;
+    //! use lowtide::pack::{Block, pack};
+    //!
+    //! // The first and the last are never live together, so they can share their bytes.
+    //! let blocks = [Block::new(0..2, 64, 1), Block::new(1..3, 32, 1), Block::new(2..4, 64, 1)];
+    //! let packing = pack(&blocks, None, &mut Work::new(1_000_000))?;
+    //! assert_eq!(packing.height, 96);
+    //! assert_eq!(packing.offsets[0], packing.offsets[2]);
+    //! # Ok::<(), lowtide::pack::PackError>(())
+    //! ```
+
+    pub use lowtide_passes::{Block, PackError, Packing, pack};
+}
+
 pub mod units {
     //! Bytes, as people type and read them.
 

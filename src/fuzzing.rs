@@ -6,7 +6,7 @@ use bytes::Bytes;
 use lowtide_core::check::{Results, check_storage};
 use lowtide_core::ir::{DType, Graph, Sizes};
 use lowtide_core::pass::{Manager, Pipeline, Registry};
-use lowtide_core::{Budget, Effort, Error, Result, Settings, Target};
+use lowtide_core::{Budget, Effort, Error, ErrorKind, Result, Settings, Target};
 use lowtide_cpu::profile::ExecutionProfile;
 use lowtide_cpu::run::Reference;
 use lowtide_formats::arrays::{Arrays, arrays_from_bytes, decode_npy};
@@ -81,7 +81,7 @@ fn graph(extension: &str, bytes: &[u8]) -> Result<()> {
     assert_reads_back(&file.graph, "ron", Format::Ron);
     assert_reads_back(&file.graph, "json", Format::Json);
     Assumptions::default().admit(&mut file, Path::new("graph"))?;
-    Report::of_graph(&file.graph, &quick(), file.notes).to_text(true);
+    Report::of_graph(&file.graph, &quick())?.with_notes(file.notes).to_text();
     Ok(())
 }
 
@@ -129,7 +129,7 @@ fn pipeline(bytes: &[u8]) -> Result<()> {
     assert_eq!(printed.parse().map(|again: Pipeline| again.to_string()), Ok(printed));
     registry.check(&pipeline)?;
     Manager::new(&registry, &quick()).run(&subject(), &pipeline).map(drop).map_err(|failure| {
-        assert!(!failure.error.message().contains("panicked"), "{}", failure.error);
+        assert_ne!(failure.error.kind(), &ErrorKind::Panic, "{}", failure.error);
         failure.error
     })
 }

@@ -26,6 +26,14 @@ pub fn optimize(graph: &Graph, settings: &Settings) -> Result<Outcome> {
     aims.manager(&registry, settings).run(graph, &pipeline).map_err(|failure| failure.error)
 }
 
+/// The pipeline that runs when the user names none.
+///
+/// It has every pass of `registry` that asks for a place in it, and none whose work `target` would undo. To run it as
+/// [`optimize`] does, use a manager that is [never worse](Manager::never_worse).
+pub fn default_pipeline(registry: &Registry, target: &Target) -> Result<Pipeline> {
+    registry.default_pipeline(lowtide_passes::DEFAULT_PIPELINE.parse()?, target)
+}
+
 /// The names of the dimensions of some graphs.
 pub type Names = BTreeSet<String>;
 
@@ -139,7 +147,7 @@ impl Aims {
     pub fn pipeline(&self, registry: &Registry, target: &Target) -> Result<Pipeline> {
         let mut pipeline = match &self.passes {
             Some(pipeline) => pipeline.clone(),
-            None => registry.default_pipeline(lowtide_passes::DEFAULT_PIPELINE.parse()?, target)?,
+            None => default_pipeline(registry, target)?,
         };
         self.skip.iter().try_for_each(|name| registry.get(name).map(drop))?;
         pipeline.retain(&|name| !self.skip.iter().any(|skipped| skipped == name));

@@ -17,7 +17,7 @@
 //! ```
 //!
 //! To build or change a graph, see [`ir`]; to write a pass, [`pass`]; to define an op, [`op`]; to run a graph, [`run`];
-//! to bring a kind of file, [`mod@format`].
+//! to bring a kind of file, [`mod@format`]; to show what a pipeline did, [`report`].
 
 mod api;
 mod buffers;
@@ -28,12 +28,13 @@ mod job;
 mod plugin;
 mod snapshot;
 
-pub use api::{analysis, check, format, ir, op, ops, pass, pool, prelude, profile, run, units};
+pub use api::{analysis, check, format, ir, op, ops, pack, pass, pool, prelude, profile, report, run, units};
 pub use cli::{main, main_with};
-pub use job::optimize;
+pub use job::{default_pipeline, optimize};
 pub use lowtide_core::*;
 pub use lowtide_formats::{Format, GraphFile, to_text, write_graph};
 pub use lowtide_report::{Holder, LiveValue, MemoryAnalysis, MemoryAnalyzer, MemoryHotspot, MemoryUsageReport, Saving};
+pub use plugin::load_plugin;
 pub use snapshot::{Snapshot, snapshots_of};
 
 // Rust links only the crates that are named, and these are here for what they register.

@@ -139,6 +139,16 @@ impl Error {
         self.0.help.as_deref()
     }
 
+    /// The lines that stand under the cause.
+    pub fn details(&self) -> &[String] {
+        &self.0.details
+    }
+
+    /// The lines that come last.
+    pub fn notes(&self) -> &[String] {
+        &self.0.notes
+    }
+
     /// The name that was probably meant, where the error is about an unknown one.
     pub fn suggestion(&self) -> Option<&str> {
         self.0.suggestion.as_deref()

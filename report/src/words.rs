@@ -1,5 +1,6 @@
 //! Names and figures as every form of report shows them.
 
+use lowtide_core::ir::{Dim, Graph, Type, ValueId};
 use lowtide_core::units::{format_bytes, format_count};
 
 /// Text with its control characters escaped, so that a name in a graph cannot steer the terminal or forge a line.
@@ -10,7 +11,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// Text that is not markup in HTML or XML.
-pub(super) fn escape_xml(text: &str) -> String {
+pub fn escape_xml(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
@@ -20,19 +21,56 @@ pub fn title_of(name: &str) -> &str {
 }
 
 /// Such as `1 node` or `1,024 nodes`.
-pub(super) fn counted(count: usize, noun: &str) -> String {
+pub fn counted(count: usize, noun: &str) -> String {
     format!("{} {noun}{}", format_count(count as u64), if count == 1 { "" } else { "s" })
 }
 
-pub(crate) fn signed_bytes(change: i64) -> String {
-    let sign = ["-", "", "+"][(change.signum() + 1) as usize];
+/// A pass's statistic, which the pass names in the plural: `2 copies dropped`, or `1 copy dropped`.
+pub fn statistic(count: u64, name: &str, show: fn(u64) -> String) -> String {
+    match name.split_once(' ') {
+        Some((things, verb)) if count == 1 => format!("1 {} {verb}", singular(things)),
+        _ => format!("{} {name}", show(count)),
+    }
+}
+
+fn singular(plural: &str) -> String {
+    match plural.strip_suffix("ies") {
+        Some(stem) => format!("{stem}y"),
+        None => plural.strip_suffix('s').unwrap_or(plural).into(),
+    }
+}
+
+/// A size that cannot be mistaken for a near one.
+pub fn exact_bytes(bytes: u64) -> String {
+    let short = format_bytes(bytes);
+    if bytes < 1024 { short } else { format!("{short} ({} bytes)", format_count(bytes)) }
+}
+
+pub fn signed_bytes(change: i64) -> String {
+    let sign = match change {
+        ..0 => "-",
+        0 => "",
+        1.. => "+",
+    };
     format!("{sign}{}", format_bytes(change.unsigned_abs()))
 }
 
-pub(crate) fn percent_change(before: f64, after: f64) -> String {
+/// Nothing, where there is no change or no base for one.
+pub fn percent_change(before: f64, after: f64) -> String {
     if before == after || before == 0.0 { String::new() } else { format!("{:+.1}%", 100.0 * (after / before - 1.0)) }
 }
 
-pub(crate) fn format_cost(cost: f64) -> String {
+pub fn format_cost(cost: f64) -> String {
     if cost < 1e6 { ((cost * 1e3).round() / 1e3).to_string() } else { format!("{cost:.2e}") }
+}
+
+/// A value's type. A dimension too long to read, as chains of bounds and strides make them, is shown at its planned size.
+pub fn type_text(graph: &Graph, value: ValueId) -> String {
+    const LONGEST: usize = 48;
+    let shown = |dim: &Dim| match dim.at(graph.sizes()) {
+        Some(size) if dim.to_string().len() > LONGEST => size.into(),
+        _ => dim.clone(),
+    };
+    let ty = graph.type_of(value);
+    Type::new(ty.dtype, ty.shape.iter().map(shown)).to_string()
 }

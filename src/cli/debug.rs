@@ -6,7 +6,8 @@ use clap::Args;
 use lowtide_core::ir::Graph;
 use lowtide_core::pass::{Failure, Outcome, Record, Registry};
 use lowtide_core::{Error, Result, Settings};
-use lowtide_report::Table;
+use lowtide_report::Ink;
+use lowtide_report::document::{Column, Document, Section, Table};
 
 use super::flags::quoted;
 use super::output::tell;
@@ -44,14 +45,16 @@ impl Debugging {
     }
 
     pub fn show_times(&self, outcome: &Outcome) {
-        let mut table = Table::new("<>");
+        if !self.time_passes {
+            return;
+        }
+        let mut table = Table::new([Column::text(""), Column::figures("")]);
         let total = outcome.times.values().sum();
         for (name, time) in outcome.times.iter().map(|(name, time)| (name.as_str(), time)).chain([("total", &total)]) {
             table.row([name, &format!("{:.1} ms", time.as_secs_f64() * 1e3)]);
         }
-        if self.time_passes {
-            tell(format!("Time in each pass, with its checks\n{table}"));
-        }
+        let document = Document::from(Section::table("Time in each pass, with its checks", table));
+        tell(document.to_text(Ink::Plain));
     }
 }
 

@@ -8,9 +8,10 @@ use lowtide_formats::Format;
 use lowtide_formats::files::read_bytes;
 use lowtide_formats::text::{Kind, Text};
 use lowtide_report::Report;
+use lowtide_report::document::Document;
 
-use super::output::{json, print};
-use super::{Answer, Stop, colour};
+use super::output::{print, print_json, print_text};
+use super::{Answer, Stop};
 use crate::GraphFile;
 use crate::job::{Assumptions, Names};
 
@@ -61,11 +62,11 @@ impl Diff {
         self.assumptions.require_dims(&names)?;
         let diff =
             lowtide_report::Diff::new(&self.report(old, &self.old)?, &self.report(new, &self.new)?, self.fail_above);
-        print(&match self.format {
-            Form::Text => colour::for_stdout(diff.to_text()),
-            Form::Json => json(&diff)?,
-            Form::Markdown => diff.to_markdown(),
-        })?;
+        match self.format {
+            Form::Text => print_text(&Document::from(&diff))?,
+            Form::Json => print_json(&diff)?,
+            Form::Markdown => print(&diff.to_markdown())?,
+        }
         Ok(diff.passed().into())
     }
 
@@ -89,7 +90,7 @@ impl Diff {
             Side::Report(report) => Ok(*report),
             Side::Graph(mut file) => {
                 self.assumptions.admit(&mut file, path)?;
-                Ok(Report::of_graph(&file.graph, &self.assumptions.settings(), file.notes))
+                Ok(Report::of_graph(&file.graph, &self.assumptions.settings())?.with_notes(file.notes))
             }
         }
     }

@@ -1,6 +1,5 @@
 //! The command line.
 
-mod colour;
 mod completions;
 mod debug;
 mod diff;

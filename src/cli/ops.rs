@@ -5,10 +5,10 @@ use lowtide_core::Target;
 use lowtide_core::ir::{DType, Graph};
 use lowtide_core::op::{DTypes, OpDef};
 use lowtide_formats::text::VERSION;
-use lowtide_report::Table;
+use lowtide_report::document::{Section, Table};
 use serde::Serialize;
 
-use super::output::{Form, json, print};
+use super::output::{Form, print_json, print_text};
 use super::{Answer, Stop};
 
 #[derive(Args)]
@@ -41,17 +41,17 @@ impl Ops {
         let defs = OpDef::all().filter(|def| def.first_opset() <= self.opset);
         let entries: Vec<_> = defs.map(|def| self.entry(def)).collect();
         if self.format == Form::Json {
-            print(&json(&serde_json::json!({"version": VERSION, "opset": self.opset, "ops": entries}))?)?;
+            print_json(&serde_json::json!({"version": VERSION, "opset": self.opset, "ops": entries}))?;
             return Ok(Answer::Yes);
         }
-        let mut table = Table::new("<<");
+        let mut table = Table::of_text(2);
         for entry in entries {
             let words = |dtypes: &Option<Vec<&str>>| dtypes.as_ref().map_or("any".into(), |dtypes| dtypes.join(" "));
             let operands: Vec<_> = entry.operands.iter().map(words).collect();
             let result = entry.result.map(|dtypes| format!(" -> {}", dtypes.join(" "))).unwrap_or_default();
             table.row([entry.name, &(operands.join(", ") + &result)]);
         }
-        print(&table.to_string())?;
+        print_text(&Section::table("", table).into())?;
         Ok(Answer::Yes)
     }
 

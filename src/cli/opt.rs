@@ -3,16 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
+use lowtide_core::analysis::Analyses;
 use lowtide_core::ir::Graph;
 use lowtide_core::pass::Record;
 use lowtide_core::{Result, Target};
 use lowtide_cpu::profile::ExecutionProfile;
 use lowtide_formats::files::{read_bytes, require_distinct, require_writable};
 use lowtide_formats::{Format, GraphFile, to_text};
-use lowtide_report::Report;
+use lowtide_report::document::Document;
+use lowtide_report::{Ink, Report};
 
 use super::debug::{Debugging, reproduce};
-use super::output::{ReportFile, ReportForm, note, print, tell};
+use super::output::{GraphReport, ReportFile, ReportForm, note, print, tell};
 use super::values::Numeric;
 use super::watch::Patience;
 use super::{Answer, Stop};
@@ -122,18 +124,22 @@ impl Opt {
         }
         self.write(&outcome.graph, &file)?;
 
+        let mut figures = Report::of_outcome(&file.graph, &outcome, &settings)?
+            .with_pipeline(&pipeline)
+            .with_notes(file.notes)
+            .with_remarks(self.remarks)
+            .with_advice(&registry);
         // Advice takes time, and only JSON shows that for the graph before.
-        let mut forms = self.save_report.iter().map(|file| file.form).chain([self.format]);
-        let advised_before = forms.any(|form| form == ReportForm::Json).then_some(&file.graph);
-        let report = Report::of_graph(&file.graph, &settings, file.notes).with_outcome(&pipeline, &outcome, &settings);
-        let report = report.with_advice(advised_before, Some(&outcome.graph), &settings);
-        let render = |form: ReportForm| form.render(&report, &[&file.graph, &outcome.graph], &settings, self.remarks);
-        self.save_report.iter().try_for_each(|file| file.write(render))?;
-        let text = render(self.format)?;
+        if self.format == ReportForm::Json || self.save_report.iter().any(|file| file.form == ReportForm::Json) {
+            figures = figures.with_advice_before(&registry);
+        }
+        let analyses = Analyses::new(&outcome.graph, &settings);
+        let report = GraphReport { figures: &figures, document: Document::from(&figures), analyses: &analyses };
+        report.save(&self.save_report)?;
         if self.writes_to_stdout() {
-            tell(text.trim_end())
+            tell(report.render(self.format, Ink::Plain)?.trim_end());
         } else {
-            self.format.print(text)?
+            report.print(self.format)?;
         }
         Ok(outcome.fits().into())
     }

@@ -4,15 +4,14 @@ use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 
+use anstream::{AutoStream, ColorChoice};
 use clap::ValueEnum;
 use lowtide_core::analysis::Analyses;
-use lowtide_core::ir::Graph;
-use lowtide_core::{Error, Result, Settings};
+use lowtide_core::{Error, Result};
 use lowtide_formats::files::{require_writable, write_whole};
-use lowtide_report::{Page, Report, printable, to_dot};
+use lowtide_report::document::{Document, Line, Tone};
+use lowtide_report::{Ink, to_dot, to_json};
 use serde::Serialize;
-
-use super::colour;
 
 /// The form of an answer: for people, or for programs.
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -38,21 +37,34 @@ pub enum ReportForm {
     Dot,
 }
 
-impl ReportForm {
-    /// `graphs` has the graph before, and the graph after if the report has one.
-    pub fn render(self, report: &Report, graphs: &[&Graph], settings: &Settings, with_remarks: bool) -> Result<String> {
-        Ok(match self {
-            Self::Text => report.to_text(with_remarks),
-            Self::Json => json(report)?,
-            Self::Markdown => report.to_markdown(with_remarks),
-            Self::Html => Page::of(report, graphs, settings, with_remarks).to_html(),
-            Self::Dot => graphs.last().map(|graph| to_dot(&Analyses::new(graph, settings))).unwrap_or_default(),
+/// A report on a graph, with what each form is made from.
+pub struct GraphReport<'a, Figures> {
+    pub figures: &'a Figures,
+    pub document: Document,
+    /// Those of the graph to draw.
+    pub analyses: &'a Analyses<'a>,
+}
+
+impl<Figures: Serialize> GraphReport<'_, Figures> {
+    pub fn render(&self, form: ReportForm, ink: Ink) -> Result<String> {
+        Ok(match form {
+            ReportForm::Text => self.document.to_text(ink),
+            ReportForm::Json => to_json(self.figures)?,
+            ReportForm::Markdown => self.document.to_markdown(),
+            ReportForm::Html => self.document.to_html(),
+            ReportForm::Dot => to_dot(self.analyses),
         })
     }
 
-    /// Prints a report of this form.
-    pub fn print(self, report: String) -> Result<()> {
-        print(&if self == Self::Text { colour::for_stdout(report) } else { report })
+    pub fn print(&self, form: ReportForm) -> Result<()> {
+        print(&self.render(form, stdout_ink())?)
+    }
+
+    pub fn save(&self, files: &[ReportFile]) -> Result<()> {
+        for file in files {
+            write_whole(&file.path, self.render(file.form, Ink::Plain)?.as_bytes())?;
+        }
+        Ok(())
     }
 }
 
@@ -76,10 +88,6 @@ impl ReportFile {
         };
         require_writable(&path).map(|()| Self { path, form })
     }
-
-    pub fn write(&self, render: impl Fn(ReportForm) -> Result<String>) -> Result<()> {
-        write_whole(&self.path, render(self.form)?.as_bytes())
-    }
 }
 
 /// Writes to standard output. A reader that has gone away is no fault.
@@ -93,6 +101,20 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
+/// Writes a document to standard output, as text.
+pub fn print_text(document: &Document) -> Result<()> {
+    print(&document.to_text(stdout_ink()))
+}
+
+pub fn print_lines(lines: &[Line]) -> Result<()> {
+    let ink = stdout_ink();
+    print(&lines.iter().map(|line| line.to_text(ink) + "\n").collect::<String>())
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print(&to_json(value)?)
+}
+
 /// Writes a line to standard error.
 pub fn tell(line: impl Display) {
     _ = writeln!(std::io::stderr(), "{line}");
@@ -100,15 +122,31 @@ pub fn tell(line: impl Display) {
 
 /// Writes an error to standard error.
 pub fn complain(error: &Error) {
-    let lines: Vec<_> = error.lines().iter().map(|line| printable(line)).collect();
-    tell(colour::for_stderr(format!("error: {}", lines.join("\n"))));
+    let mut lines = vec![Line::labelled(Tone::Bad, "error", error.message())];
+    lines.extend(error.details().iter().map(Line::from));
+    if let Some(help) = error.help() {
+        lines.push(Line::labelled(Tone::Aside, "help", help));
+    }
+    lines.extend(error.notes().iter().map(|text| Line::labelled(Tone::Aside, "note", text)));
+    for line in lines {
+        tell(line.to_text(stderr_ink()));
+    }
 }
 
 /// Writes a note to standard error.
 pub fn note(text: &str) {
-    tell(colour::for_stderr(format!("note: {}", printable(text))));
+    tell(Line::labelled(Tone::Aside, "note", text).to_text(stderr_ink()));
 }
 
-pub fn json(value: &impl Serialize) -> Result<String> {
-    serde_json::to_string_pretty(value).map(|text| text + "\n").map_err(Error::new)
+fn stdout_ink() -> Ink {
+    ink_for(AutoStream::auto(std::io::stdout()).current_choice())
+}
+
+fn stderr_ink() -> Ink {
+    ink_for(AutoStream::auto(std::io::stderr()).current_choice())
+}
+
+/// `anstream` knows the conventions: a terminal, `NO_COLOR`, `CLICOLOR_FORCE` and `TERM`.
+fn ink_for(choice: ColorChoice) -> Ink {
+    if choice == ColorChoice::AlwaysAnsi { Ink::Colour } else { Ink::Plain }
 }

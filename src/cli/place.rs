@@ -3,18 +3,19 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use lowtide_core::units::{format_bytes, format_count, parse_bytes};
+use lowtide_core::units::{format_count, parse_bytes};
 use lowtide_core::{Effort, Error, Result, Settings};
 use lowtide_formats::buffers::{self, Buffer};
 use lowtide_formats::files::{read_bytes, require_writable, write_whole};
 use lowtide_formats::text::VERSION;
 use lowtide_passes::{PackError, pack};
-use lowtide_report::{Table, printable};
+use lowtide_report::document::{Cell, Column, Document, Section, Table};
+use lowtide_report::{Ink, counted, to_json};
 use serde::Serialize;
 
-use super::output::{Form, json, note, print, tell};
+use super::output::{Form, note, print, print_json, print_text, tell};
 use super::watch::Patience;
-use super::{Answer, Stop, colour};
+use super::{Answer, Stop};
 use crate::buffers::{check, to_block};
 use crate::job::parse_alignment;
 
@@ -120,11 +121,11 @@ impl Place {
         notes.extend(cut_short);
         let (buffers, capacity) = (buffers.len(), self.capacity);
         let report = Report { version: VERSION, buffers, capacity, status, summary, figures, notes };
-        let text = if self.format == Form::Json { json(&report)? } else { report.to_text() };
-        if self.writes_to_stdout() {
-            tell(text.trim_end())
-        } else {
-            print(&if self.format == Form::Text { colour::for_stdout(text) } else { text })?
+        match self.format {
+            Form::Text if self.writes_to_stdout() => tell(report.to_document().to_text(Ink::Plain).trim_end()),
+            Form::Json if self.writes_to_stdout() => tell(to_json(&report)?.trim_end()),
+            Form::Text => print_text(&report.to_document())?,
+            Form::Json => print_json(&report)?,
         }
         Ok(matches!(status, Status::Optimal | Status::Placed).into())
     }
@@ -177,18 +178,22 @@ fn exact(bytes: u64) -> String {
 }
 
 impl Report {
-    fn to_text(&self) -> String {
-        let summary = printable(&self.summary);
-        let Some(figures) = self.figures else { return format!("{summary}\n") };
-        let mut table = Table::new("<>><");
-        let mut row =
-            |name: &str, bytes, remark: &str| table.row([name, &format_count(bytes), &format_bytes(bytes), remark]);
+    fn to_document(&self) -> Document {
+        let Some(figures) = self.figures else { return Section::paragraph([&self.summary]).into() };
+        let mut table = Table::new([Column::text(""), Column::figures(""), Column::figures(""), Column::text("")]);
+        let row =
+            |title: &str, bytes, comment: &str| [title.into(), Cell::Count(bytes), Cell::Bytes(bytes), comment.into()];
         let fragmentation = format!("{:.2}% fragmentation", 100.0 * figures.fragmentation_ratio);
-        row("peak", figures.peak_memory_usage, "");
-        row("lower bound", figures.arena_lower_bound, "");
-        row("arena", figures.arena_bytes, &fragmentation);
-        self.capacity.into_iter().for_each(|capacity| row("capacity", capacity, ""));
-        let count = format!("{} buffer{}", format_count(self.buffers as u64), if self.buffers == 1 { "" } else { "s" });
-        format!("{count}\n\n{table}\n{summary}\nChecked: no two live buffers overlap.\n")
+        table.row(row("peak", figures.peak_memory_usage, ""));
+        table.row(row("lower bound", figures.arena_lower_bound, ""));
+        table.row(row("arena", figures.arena_bytes, &fragmentation));
+        if let Some(capacity) = self.capacity {
+            table.row(row("capacity", capacity, ""));
+        }
+        let mut document = Document::default();
+        document.add(Section::paragraph([counted(self.buffers, "buffer")]));
+        document.add(Section::table("", table));
+        document.add(Section::paragraph([&self.summary, "Checked: no two live buffers overlap."]));
+        document
     }
 }

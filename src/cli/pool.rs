@@ -8,11 +8,11 @@ use lowtide_core::units::parse_bytes;
 use lowtide_core::{Budget, Target};
 use lowtide_cpu::pool::Traffic;
 use lowtide_cpu::run::plan;
-use lowtide_report::{Comparison, printable, title_of};
+use lowtide_report::Comparison;
 
-use super::output::{Form, json, note, print};
+use super::output::{Form, note, print_json, print_text};
 use super::run::DEFAULT_RUNS;
-use super::{Answer, Stop, colour};
+use super::{Answer, Stop};
 use crate::job::Assumptions;
 
 #[derive(Args)]
@@ -54,16 +54,10 @@ impl Pool {
         let caps: Vec<_> = self.caps.iter().map(|&cap| cap as usize).collect();
         let arena = graph.arena().map(|arena| arena.bytes);
         let comparison = Comparison::new(&Traffic::of(&analyses), self.runs, &caps, arena, budget);
-        let name = title_of(graph.name());
-        print(&match self.format {
-            Form::Text => colour::for_stdout(format!(
-                "{}: target {}, {}",
-                printable(name),
-                settings.target.name(),
-                comparison.to_text()
-            )),
-            Form::Json => json(&comparison)?,
-        })?;
+        match self.format {
+            Form::Text => print_text(&comparison.to_document(graph.name(), settings.target))?,
+            Form::Json => print_json(&comparison)?,
+        }
         Ok(comparison.fits.into())
     }
 }

@@ -4,11 +4,17 @@ use std::path::PathBuf;
 
 use clap::Args;
 use lowtide_core::analysis::{Analyses, AnalysisDef};
+use lowtide_core::ir::Graph;
+use lowtide_core::{Result, Settings, ensure};
+use lowtide_formats::text::VERSION;
+use lowtide_report::document::{Document, Line};
 use lowtide_report::printable;
+use serde_json::json;
 
-use super::output::{ReportFile, ReportForm, note, print};
+use super::output::{GraphReport, ReportFile, ReportForm, note, print_json, print_lines};
 use super::{Answer, Stop};
 use crate::job::Assumptions;
+use crate::plugin::Plugins;
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -25,33 +31,57 @@ pub struct Report {
     /// Also write the report to a .txt, .json, .md, .html or .dot file
     #[arg(long, value_name = "FILE", value_parser = ReportFile::parse, conflicts_with = "analysis")]
     save_report: Vec<ReportFile>,
-    /// Print this analysis instead of the report; `lowtide passes` lists them
-    #[arg(long, value_name = "NAME", value_parser = AnalysisDef::named, conflicts_with = "format")]
-    analysis: Option<&'static AnalysisDef>,
+    /// Print these analyses instead of the report, as text or JSON; `lowtide passes` lists them
+    #[arg(long, value_name = "NAME", value_parser = AnalysisDef::named, value_delimiter = ',')]
+    analysis: Vec<&'static AnalysisDef>,
     #[command(flatten)]
     assumptions: Assumptions,
+    #[command(flatten)]
+    plugins: Plugins,
 }
 
 impl Report {
     pub(super) fn run(self) -> Result<Answer, Stop> {
+        let has_form = self.analysis.is_empty() || matches!(self.format, ReportForm::Text | ReportForm::Json);
+        ensure!(has_form, "with --analysis, the --format is text or json");
+        let registry = self.plugins.registry()?;
         let mut file = self.assumptions.read(&self.file)?;
-        self.save_report.iter().try_for_each(|report| file.require_spared(&report.path))?;
+        for report in &self.save_report {
+            file.require_spared(&report.path)?;
+        }
         self.assumptions.admit(&mut file, &self.file)?;
-        file.notes.iter().for_each(|text| note(text));
-        let (graph, settings) = (&file.graph, self.assumptions.settings());
-        if let Some(def) = self.analysis {
-            let text = def.describe(&Analyses::new(&graph.respelled(printable), &settings));
-            print(&text.lines().map(|line| printable(line) + "\n").collect::<String>())?;
+        for text in &file.notes {
+            note(text);
+        }
+        let settings = self.assumptions.settings();
+        if !self.analysis.is_empty() {
+            self.print_analyses(&file.graph, &settings)?;
             return Ok(Answer::Yes);
         }
-        let report = lowtide_report::Report::of_graph(graph, &settings, file.notes.clone()).with_advice(
-            Some(graph),
-            None,
-            &settings,
-        );
-        let render = |form: ReportForm| form.render(&report, &[graph], &settings, false);
-        self.save_report.iter().try_for_each(|file| file.write(render))?;
-        self.format.print(render(self.format)?)?;
+
+        let figures =
+            lowtide_report::Report::of_graph(&file.graph, &settings)?.with_notes(file.notes).with_advice(&registry);
+        let analyses = Analyses::new(&file.graph, &settings);
+        let report = GraphReport { figures: &figures, document: Document::from(&figures), analyses: &analyses };
+        report.save(&self.save_report)?;
+        report.print(self.format)?;
         Ok(Answer::Yes)
+    }
+
+    fn print_analyses(&self, graph: &Graph, settings: &Settings) -> Result<()> {
+        if self.format == ReportForm::Json {
+            let analyses = Analyses::new(graph, settings);
+            let mut object = json!({"version": VERSION});
+            for def in &self.analysis {
+                ensure!(def.name() != "version", "an analysis called `version` has no key of its own in JSON");
+                object[def.name()] = def.to_json(&analyses);
+            }
+            return print_json(&object);
+        }
+        // A line break in a name must not pass for one of the analysis's own.
+        let graph = graph.respelled(printable);
+        let analyses = Analyses::new(&graph, settings);
+        let texts: Vec<_> = self.analysis.iter().map(|def| def.describe(&analyses)).collect();
+        print_lines(&texts.join("\n").lines().map(Line::from).collect::<Vec<_>>())
     }
 }

@@ -14,12 +14,12 @@ use lowtide_cpu::run::{Executor, Options};
 use lowtide_formats::arrays::write_npz;
 use lowtide_formats::files::{require_distinct, require_writable, write_whole};
 use lowtide_formats::text::VERSION;
-use lowtide_report::{Page, RunReport, to_dot};
+use lowtide_report::RunReport;
 
-use super::output::{ReportForm, json, print};
+use super::output::{GraphReport, ReportForm};
 use super::progress::Progress;
 use super::values::Values;
-use super::{Answer, Stop, colour};
+use super::{Answer, Stop};
 use crate::job::Assumptions;
 
 /// The runs to warm up and the runs to measure, unless only the outputs are asked for.
@@ -127,7 +127,7 @@ impl Run {
             write_whole(path, (ExecutionProfile::of(graph, measured).to_json()? + "\n").as_bytes())?;
         }
         self.trace.iter().try_for_each(|path| write_whole(path, to_trace(graph, measured).as_bytes()))?;
-        let report = RunReport {
+        let figures = RunReport {
             version: VERSION,
             dims: graph.sizes().clone(),
             warmup_runs: warmup,
@@ -138,13 +138,8 @@ impl Run {
             model: ModelProfile::of(graph, measured),
         };
         let analyses = Analyses::new(graph, executor.settings());
-        print(&match self.format {
-            ReportForm::Text => colour::for_stdout(report.to_text()),
-            ReportForm::Json => json(&report)?,
-            ReportForm::Markdown => report.to_markdown(),
-            ReportForm::Html => Page::of_run(&report, &analyses).to_html(),
-            ReportForm::Dot => to_dot(&analyses),
-        })?;
+        let report = GraphReport { figures: &figures, document: figures.to_document(&analyses), analyses: &analyses };
+        report.print(self.format)?;
         Ok(Answer::Yes)
     }
 

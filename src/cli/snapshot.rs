@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use clap::Args;
 use lowtide_core::{Error, Result};
-use lowtide_report::printable;
-use similar::TextDiff;
+use lowtide_report::document::{Line, Tone};
+use similar::{ChangeTag, TextDiff};
 
-use super::output::{complain, note, print};
-use super::{Answer, Stop, colour};
+use super::output::{complain, note, print, print_lines};
+use super::{Answer, Stop};
 use crate::plugin::Plugins;
 use crate::snapshot::{Slot, Snapshot, Store, find_graphs, normalized};
 
@@ -62,7 +62,7 @@ impl Snapshots {
             match subject.prepare(&registry).and_then(|job| job.run().inspect_err(|_| has_pass_failed = true)) {
                 Ok(snapshot) => findings.push(self.compare(&snapshot, &store)?),
                 Err(error) => {
-                    findings.push(self.announce(Finding::Failed, &subject.name, "")?);
+                    findings.push(self.announce(Finding::Failed, &subject.name)?);
                     errors.push(error);
                 }
             }
@@ -71,7 +71,7 @@ impl Snapshots {
             if self.update {
                 store.remove(name, Slot::Accepted)?;
             }
-            findings.push(self.announce(Finding::Stale, name, "")?);
+            findings.push(self.announce(Finding::Stale, name)?);
         }
         store.names(Slot::Pending)?.difference(&names).try_for_each(|name| store.remove(name, Slot::Pending))?;
 
@@ -97,20 +97,23 @@ impl Snapshots {
         } else if let Some(Err(error)) = (!is_ci()).then(|| store.write(snapshot, Slot::Pending)) {
             note(error.message());
         }
-        let Some(old) = old else { return self.announce(Finding::Missing, name, "") };
-        let diff = TextDiff::from_lines(&old, &new).unified_diff().context_radius(2).to_string();
-        let diff: String = diff.lines().map(|line| format!("  {}\n", printable(line.trim_end()))).collect();
-        self.announce(Finding::Changed, name, &(colour::diff_for_stdout(diff) + "\n"))
+        let Some(old) = old else { return self.announce(Finding::Missing, name) };
+        let finding = self.announce(Finding::Changed, name)?;
+        print_lines(&unified_diff(&old, &new))?;
+        print("\n")?;
+        Ok(finding)
     }
 
-    fn announce(&self, finding: Finding, name: &str, details: &str) -> Result<Finding> {
+    fn announce(&self, finding: Finding, name: &str) -> Result<Finding> {
         let why = match finding {
             Finding::Missing if !self.update => " has no snapshot",
             Finding::Stale => " has a snapshot, but no graph",
             _ => "",
         };
-        let headline = colour::for_stdout(format!("{}: {}{why}\n", self.word(finding), printable(name)));
-        print(&(headline + details)).map(|()| finding)
+        let is_mended = self.update && finding != Finding::Failed;
+        let tone = if is_mended { Tone::Plain } else { Tone::Bad };
+        print_lines(&[Line::labelled(tone, self.word(finding), format!("{name}{why}"))])?;
+        Ok(finding)
     }
 
     fn word(&self, finding: Finding) -> &'static str {
@@ -126,13 +129,33 @@ impl Snapshots {
 
     fn tally(&self, findings: &[Finding]) -> String {
         let mut counts = BTreeMap::<_, usize>::new();
-        findings.iter().for_each(|&finding| *counts.entry(finding).or_default() += 1);
+        for &finding in findings {
+            *counts.entry(finding).or_default() += 1;
+        }
         counts
             .into_iter()
             .map(|(finding, count)| format!("{count} {}", self.word(finding)))
             .collect::<Vec<_>>()
             .join(", ")
     }
+}
+
+fn unified_diff(old: &str, new: &str) -> Vec<Line> {
+    let indented = |tone, text: String| Line::from("  ").toned(tone, text.trim_end());
+    let mut lines = Vec::new();
+    let diff = TextDiff::from_lines(old, new);
+    for hunk in diff.unified_diff().context_radius(2).iter_hunks() {
+        lines.push(indented(Tone::Aside, hunk.header().to_string()));
+        for change in hunk.iter_changes() {
+            let tone = match change.tag() {
+                ChangeTag::Equal => Tone::Plain,
+                ChangeTag::Delete => Tone::Bad,
+                ChangeTag::Insert => Tone::Good,
+            };
+            lines.push(indented(tone, format!("{}{}", change.tag(), change.value())));
+        }
+    }
+    lines
 }
 
 /// As insta has it: where nobody can review them, no pending snapshots are written.

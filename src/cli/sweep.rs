@@ -8,12 +8,13 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use lowtide_core::Budget;
-use lowtide_report::{Curve, Page, Point, Report};
+use lowtide_report::document::Document;
+use lowtide_report::{Curve, Point, Report};
 
 use super::debug::reproduce;
-use super::output::{json, print};
+use super::output::{print, print_json, print_text};
 use super::watch::Patience;
-use super::{Answer, Stop, colour};
+use super::{Answer, Stop};
 use crate::job::{Aims, Assumptions};
 use crate::plugin::Plugins;
 
@@ -97,14 +98,18 @@ impl Sweep {
         }
 
         file.notes.extend(watch.finish());
-        file.notes.extend((!fits).then(|| "no plan met the budget; `opt` says what stands in the way".into()));
-        let curve = Curve::new(Report::of_graph(&file.graph, &settings, file.notes), &pipeline, points);
-        print(&match self.format {
-            CurveForm::Text => colour::for_stdout(curve.to_text()),
-            CurveForm::Json => json(&curve)?,
-            CurveForm::Markdown => curve.to_markdown(),
-            CurveForm::Html => Page::of_curve(&curve).to_html(),
-        })?;
+        if !fits {
+            file.notes.push("no plan met the budget; `opt` says what stands in the way".into());
+        }
+        let report = Report::of_graph(&file.graph, &settings)?.with_pipeline(&pipeline).with_notes(file.notes);
+        let curve = Curve::new(report, points);
+        let document = Document::from(&curve);
+        match self.format {
+            CurveForm::Text => print_text(&document)?,
+            CurveForm::Json => print_json(&curve)?,
+            CurveForm::Markdown => print(&document.to_markdown())?,
+            CurveForm::Html => print(&document.to_html())?,
+        }
         Ok(fits.into())
     }
 }

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use clap::Args;
 use lowtide_core::check::{Results, check_storage, prove_same, same_interface};
 use lowtide_core::ir::Graph;
+use lowtide_core::{Error, ErrorKind};
 use lowtide_formats::text::VERSION;
 use lowtide_report::Check;
 
-use super::output::{Form, json, note, print};
+use super::output::{Form, note, print_json, print_text};
 use super::values::Numeric;
-use super::{Answer, Stop, colour};
+use super::{Answer, Stop};
 use crate::job::{Assumptions, Names};
 
 #[derive(Args)]
@@ -51,21 +52,34 @@ impl Verify {
         after.notes.iter().for_each(|text| note(text));
         let storage = check_storage(&after.graph, &self.assumptions.settings());
         let reference = self.test.reference(&before.graph, &self.before, self.numeric, "--numeric")?;
+        let mut gap_in_proof = None;
         let results = match reference.filter(|_| storage.is_ok()) {
             Some(reference) => reference.test(&after.graph).map_err(|error| error.within(self.after.display()))?,
-            None => {
-                same_interface(&before.graph, &after.graph).map(|()| match prove_same(&before.graph, &after.graph) {
-                    Ok(()) => Results::Proved,
-                    Err(gap) => Results::Unchecked(gap.to_string()),
-                })
-            }
+            None => match same_interface(&before.graph, &after.graph) {
+                Ok(()) => {
+                    gap_in_proof = prove_same(&before.graph, &after.graph).err();
+                    Ok(gap_in_proof.as_ref().map_or(Results::Proved, |gap| Results::Unchecked(gap.to_string())))
+                }
+                Err(difference) => Err(difference),
+            },
         };
         let check = Check::new(&storage, &results);
-        print(&match self.format {
-            Form::Text => colour::for_stdout(check.to_text("", "--numeric")),
-            Form::Json => json(&serde_json::json!({"version": VERSION, "check": check}))?,
-        })?;
+        match self.format {
+            Form::Text => print_text(&check.to_document("--numeric"))?,
+            Form::Json => {
+                let objections = [storage.as_ref().err(), results.as_ref().err(), gap_in_proof.as_ref()];
+                let findings: Vec<_> = objections.into_iter().flatten().filter_map(finding_id).collect();
+                print_json(&serde_json::json!({"version": VERSION, "check": check, "findings": findings}))?;
+            }
+        }
         Ok((storage.is_ok() && matches!(results, Ok(Results::Proved | Results::Tested { .. }))).into())
+    }
+}
+
+fn finding_id(error: &Error) -> Option<String> {
+    match error.kind() {
+        ErrorKind::Finding(finding) => Some(finding.id.to_string()),
+        _ => None,
     }
 }
 

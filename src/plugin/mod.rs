@@ -1,6 +1,7 @@
 //! Passes that come from files: rule files and executables.
 //!
-//! Only `--plugin` loads them. Neither a graph nor a `lowtide.ron` can, so opening someone's files never runs a program.
+//! Only `--plugin` and [`load_plugin`] load them. Neither a graph nor a `lowtide.ron` can, so opening someone's files
+//! never runs a program.
 
 mod executable;
 mod request;
@@ -16,6 +17,17 @@ use serde::Deserialize;
 
 use crate::job::Aims;
 
+/// Adds a file to `registry` as a pass, named by the file's stem, as `--plugin` does.
+///
+/// A `.ron` file holds rewrite rules, and any other is a program. Loading does not run it, but a pipeline or a report's
+/// advice will, so load only what you trust.
+pub fn load_plugin(registry: &mut Registry, path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref();
+    let is_rule_file = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ron"));
+    let def = if is_rule_file { RuleFile::read(path)?.define(path)? } else { executable::define(path)? };
+    registry.add(def)
+}
+
 /// The rule files and executables to load.
 #[derive(Clone, Default)]
 pub struct Plugins {
@@ -27,8 +39,7 @@ impl Plugins {
     pub fn registry(&self) -> Result<Registry> {
         let mut registry = Registry::linked()?;
         for path in &self.paths {
-            let is_rule_file = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ron"));
-            registry.add(if is_rule_file { RuleFile::read(path)?.define(path)? } else { executable::define(path)? })?;
+            load_plugin(&mut registry, path)?;
         }
         Ok(registry)
     }

@@ -169,12 +169,14 @@ impl Job<'_> {
         let Self { subject, registry, aims, settings, pipeline, file } = self;
         let outcome = aims.manager(registry, &settings).run(&file.graph, &pipeline);
         let outcome = outcome.map_err(|failure| failure.error.within(subject.path.display()))?;
-        let mut report =
-            Report::of_graph(&file.graph, &settings, file.notes).with_outcome(&pipeline, &outcome, &settings);
-        // A release that adds to the default pipeline must change only the snapshots of the graphs that it acts on.
-        report.pipeline.take_if(|_| aims.passes.is_none());
         let is_detailed = subject.case.details.unwrap_or(false);
-        let mut text = report.to_stable_text(is_detailed);
+        let mut report =
+            Report::of_outcome(&file.graph, &outcome, &settings)?.with_notes(file.notes).with_remarks(is_detailed);
+        // A release that adds to the default pipeline must change only the snapshots of the graphs that it acts on.
+        if aims.passes.is_some() {
+            report = report.with_pipeline(&pipeline);
+        }
+        let mut text = report.to_snapshot();
         if is_detailed {
             text += &format!("\n{}", to_text(&outcome.graph, Format::Ron)?);
         }

@@ -8,6 +8,7 @@ mod formats;
 mod framework;
 mod fuzzing;
 mod layout;
+mod library;
 mod limits;
 mod manager;
 mod manual;

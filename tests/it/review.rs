@@ -329,13 +329,13 @@ fn markdown_has_the_figures_first_and_folds_the_details() {
 
     <details><summary>Details</summary>
 
-    **Passes**
+    **Change per pass**
 
-    | pass | peak | change |  |
+    | pass | peak | change | what it did |
     | :-- | --: | --: | :-- |
     | `place` | 4 KiB | 0 B | 6 buffers placed |
 
-    **Largest at the peak (`wide`)**
+    **Live at the peak (`wide`)**
 
     | size | buffer | type | held |
     | --: | :-- | :-- | :-- |

@@ -1,4 +1,4 @@
-// Draws the sections in the page's data, which `section.rs` describes.
+// Draws the sections in the page's data, which `panel.rs` describes.
 
 function drawCard({ title, value, was, badge, isGood, comment }) {
   const tone = isGood === null ? "" : isGood ? "good" : "bad";

@@ -3,10 +3,12 @@
 use lowtide_core::Settings;
 use lowtide_core::analysis::Analyses;
 use lowtide_core::ir::Graph;
+use lowtide_core::pass::Registry;
 use lowtide_core::units::format_bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Holder, LiveValue, MemoryAnalysis, advice};
+use super::advice;
+use crate::{Holder, LiveValue, MemoryAnalysis};
 
 /// Reports on the memory of graphs.
 ///
@@ -69,7 +71,8 @@ impl MemoryAnalyzer {
     /// Reports on a graph under these settings. It panics as [`Self::analyze_memory_usage`] does.
     pub fn analyze_with(graph: &Graph, settings: &Settings) -> MemoryUsageReport {
         let analyses = Analyses::new(graph, settings);
-        let analysis = MemoryAnalysis::measure(&analyses).with_savings(advice::savings(&analyses));
+        let mut analysis = MemoryAnalysis::measure(&analyses);
+        analysis.set_savings(advice::savings(&analyses, Registry::linked().ok().as_ref()));
         let hotspot = |value: &LiveValue| MemoryHotspot {
             location: value.name.clone(),
             size_bytes: value.bytes,
@@ -94,7 +97,9 @@ impl MemoryAnalyzer {
 }
 
 fn remedy(value: &LiveValue) -> Option<String> {
-    let (until, op, size) = (value.until.as_ref()?, value.op.as_ref()?, format_bytes(value.bytes));
+    let until = value.until.as_ref()?;
+    let op = value.op.as_ref()?;
+    let size = format_bytes(value.bytes);
     let condition = match value.holder {
         Holder::Idle => String::new(),
         Holder::Impure => format!("If {op} is pure, say so on its node. "),

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use lowtide_core::analysis::{Aliasing, Analyses, Cost, LiveBuffer, Liveness, LowerBound, Owner, Timeline};
-use lowtide_core::ir::{Dim, Graph, Type, ValueId};
+use lowtide_core::ir::{Graph, ValueId};
 use lowtide_formats::text::serialize_cost;
 use serde::{Deserialize, Serialize};
 
-use super::advice::Saving;
+use crate::Saving;
+use crate::words::type_text;
 
 const HOTSPOTS: usize = 10;
 
@@ -75,12 +76,6 @@ pub struct LiveValue {
     pub holder: Holder,
 }
 
-impl LiveValue {
-    pub(crate) fn until_words(&self) -> String {
-        self.until.as_ref().map_or("until the end".into(), |node| format!("until `{node}`"))
-    }
-}
-
 /// Why a buffer is live at the peak.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -114,19 +109,18 @@ impl Holder {
 }
 
 impl MemoryAnalysis {
-    /// Measures a graph. The suggestions take more time, and are left for [`Self::with_savings`].
+    /// Measures a graph. The suggestions take more time, and are left for [`Self::set_savings`].
     pub(crate) fn measure(analyses: &Analyses) -> Self {
-        let (graph, liveness) = (analyses.graph(), analyses.get::<Liveness>());
-        let (timeline, cost) = (analyses.get::<Timeline>(), analyses.get::<Cost>());
+        let graph = analyses.graph();
+        let liveness = analyses.get::<Liveness>();
+        let timeline = analyses.get::<Timeline>();
+        let cost = analyses.get::<Cost>();
         let mut memory_by_operation = BTreeMap::new();
         for buffer in liveness.buffers() {
             *memory_by_operation.entry(op_of(graph, buffer).unwrap_or("(input)")).or_default() += buffer.bytes;
         }
         let live_at_peak = live_at_peak(analyses);
         let arena_bytes = graph.arena().map(|arena| arena.bytes);
-        let (live, points) = (timeline.live(), timeline.live().len().min(TIMELINE_POINTS));
-        let stretch =
-            |point: usize| live[point * live.len() / points..(point + 1) * live.len() / points].iter().copied().max();
         Self {
             nodes: liveness.order().len(),
             total_memory_usage: memory_by_operation.values().sum(),
@@ -151,13 +145,21 @@ impl MemoryAnalysis {
             savings: Vec::new(),
             peak_node: liveness.order().get(timeline.peak_step()).map(|&id| graph.label(id).into()),
             live_at_peak,
-            timeline: (0..points).filter_map(stretch).collect(),
+            timeline: stretches(timeline.live()),
         }
     }
 
-    pub(crate) fn with_savings(self, savings: Vec<Saving>) -> Self {
-        Self { optimization_suggestions: savings.iter().map(|saving| saving.advice.clone()).collect(), savings, ..self }
+    pub(crate) fn set_savings(&mut self, savings: Vec<Saving>) {
+        self.optimization_suggestions = savings.iter().map(|saving| saving.advice.clone()).collect();
+        self.savings = savings;
     }
+}
+
+/// The highest live bytes in each of some equal stretches of the steps.
+fn stretches(live: &[u64]) -> Vec<u64> {
+    let count = live.len().min(TIMELINE_POINTS);
+    let start = |stretch: usize| stretch * live.len() / count;
+    (0..count).filter_map(|stretch| live[start(stretch)..start(stretch + 1)].iter().copied().max()).collect()
 }
 
 fn weight_bytes(graph: &Graph) -> u64 {
@@ -174,11 +176,16 @@ fn op_of<'a>(graph: &'a Graph, buffer: &LiveBuffer) -> Option<&'a str> {
 }
 
 fn live_at_peak(analyses: &Analyses) -> Vec<LiveValue> {
-    let (graph, aliasing, liveness) = (analyses.graph(), analyses.get::<Aliasing>(), analyses.get::<Liveness>());
+    let graph = analyses.graph();
+    let aliasing = analyses.get::<Aliasing>();
+    let liveness = analyses.get::<Liveness>();
     let step = analyses.get::<Timeline>().peak_step();
     let mut is_in_use = aliasing.buffers().with_all(false);
-    for node in liveness.order().get(step).map(|&id| graph.node(id)).iter() {
-        node.reads().chain(node.results()).for_each(|(_, value)| is_in_use[aliasing.storage(value).buffer] = true);
+    if let Some(&id) = liveness.order().get(step) {
+        let node = graph.node(id);
+        for (_, value) in node.reads().chain(node.results()) {
+            is_in_use[aliasing.storage(value).buffer] = true;
+        }
     }
     let holder = |value: ValueId, is_kept| match graph.producer(value).map(|id| graph.site(id)) {
         _ if is_in_use[aliasing.storage(value).buffer] => Holder::PeakNode,
@@ -203,15 +210,4 @@ fn live_at_peak(analyses: &Analyses) -> Vec<LiveValue> {
     let mut live: Vec<_> = liveness.buffers().iter().filter(is_live).map(describe).collect();
     live.sort_by(|a, b| b.bytes.cmp(&a.bytes).then_with(|| a.name.cmp(&b.name)));
     live
-}
-
-/// A value's type. A dimension too long to read, as chains of bounds and strides make them, is shown at its planned size.
-pub(super) fn type_text(graph: &Graph, value: ValueId) -> String {
-    const LONGEST: usize = 48;
-    let shown = |dim: &Dim| match dim.at(graph.sizes()) {
-        Some(size) if dim.to_string().len() > LONGEST => size.into(),
-        _ => dim.clone(),
-    };
-    let ty = graph.type_of(value);
-    Type::new(ty.dtype, ty.shape.iter().map(shown)).to_string()
 }

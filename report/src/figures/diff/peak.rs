@@ -25,7 +25,8 @@ pub struct Match {
 impl PeakChanges {
     /// Both lists have their largest buffers first.
     pub fn between(old: &[LiveValue], new: &[LiveValue]) -> Self {
-        let (mut left, mut entered) = (old.to_vec(), new.to_vec());
+        let mut left = old.to_vec();
+        let mut entered = new.to_vec();
         take_matches(&mut left, &mut entered, |value| (value.name.clone(), value.bytes));
         let renamed = take_matches(&mut left, &mut entered, |value| (value.op.clone(), value.ty.clone(), value.bytes));
         let mut resized = take_matches(&mut left, &mut entered, |value| value.name.clone());
@@ -37,7 +38,9 @@ impl PeakChanges {
 /// Takes the buffers with equal keys out of both lists, in pairs.
 fn take_matches<K: Ord>(old: &mut Vec<LiveValue>, new: &mut Vec<LiveValue>, key: fn(&LiveValue) -> K) -> Vec<Match> {
     let mut waiting = BTreeMap::<_, VecDeque<_>>::new();
-    old.iter().enumerate().for_each(|(index, value)| waiting.entry(key(value)).or_default().push_back(index));
+    for (index, value) in old.iter().enumerate() {
+        waiting.entry(key(value)).or_default().push_back(index);
+    }
     let mut unmatched: Vec<_> = old.drain(..).map(Some).collect();
     let mut matches = Vec::new();
     for value in std::mem::take(new) {

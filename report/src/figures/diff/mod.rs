@@ -1,50 +1,52 @@
 //! What a change did to memory, and why: the buffers that entered or left the peak.
 
 mod peak;
-mod show;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use lowtide_core::Budget;
-use peak::PeakChanges;
+use lowtide_formats::text::VERSION;
+pub use peak::{Match, PeakChanges};
 use serde::Serialize;
 
-use crate::{MemoryAnalysis, Report, VERSION};
+use crate::words::exact_bytes;
+use crate::{MemoryAnalysis, Report};
 
 /// Two reports compared, each by the graph that it ends with. Its JSON form is this structure.
 #[derive(Serialize)]
+#[non_exhaustive]
 pub struct Diff {
     version: u32,
-    name: String,
-    peak_memory_usage: Change,
-    arena_bytes: Change,
-    weight_bytes: Change,
-    nodes: Change,
-    cost: Pair<f64>,
-    peak_node: Pair<String>,
-    at_peak: PeakChanges,
+    pub(crate) name: String,
+    pub(crate) peak_memory_usage: Change,
+    pub(crate) arena_bytes: Change,
+    pub(crate) weight_bytes: Change,
+    pub(crate) nodes: Change,
+    pub(crate) cost: Pair<f64>,
+    pub(crate) peak_node: Pair<String>,
+    pub(crate) at_peak: PeakChanges,
     /// The passes whose effect on the peak is not the same.
-    passes: BTreeMap<String, Pair<i64>>,
+    pub(crate) passes: BTreeMap<String, Pair<i64>>,
     /// The ops that allocate more or less, over the whole graph.
-    memory_by_operation: BTreeMap<String, Change>,
+    pub(crate) memory_by_operation: BTreeMap<String, Change>,
     /// What else differs, and may explain the figures.
-    notes: Vec<String>,
-    gate: Option<Gate>,
+    pub(crate) notes: Vec<String>,
+    pub(crate) gate: Option<Gate>,
 }
 
 /// One thing on both sides. It is `None` on a side that does not have it.
 #[derive(Clone, Copy, Serialize)]
-struct Pair<T> {
-    old: Option<T>,
-    new: Option<T>,
+pub struct Pair<T> {
+    pub old: Option<T>,
+    pub new: Option<T>,
 }
 
 /// A size or count on both sides, and `new - old` where there are both.
 #[derive(Clone, Copy, Serialize)]
-struct Change {
-    old: Option<u64>,
-    new: Option<u64>,
-    change: Option<i64>,
+pub struct Change {
+    pub old: Option<u64>,
+    pub new: Option<u64>,
+    pub change: Option<i64>,
 }
 
 impl Change {
@@ -53,18 +55,18 @@ impl Change {
     }
 }
 
-fn difference(old: u64, new: u64) -> i64 {
+pub fn difference(old: u64, new: u64) -> i64 {
     (i128::from(new) - i128::from(old)).clamp(-i128::from(i64::MAX), i64::MAX.into()) as i64
 }
 
 /// The verdict of `--fail-above`.
 #[derive(Serialize)]
-struct Gate {
+pub struct Gate {
     /// A percentage, or a number of bytes.
     limit: String,
-    passed: bool,
+    pub passed: bool,
     /// The verdict in words.
-    summary: String,
+    pub summary: String,
 }
 
 impl Diff {
@@ -92,6 +94,11 @@ impl Diff {
         }
     }
 
+    /// By how many bytes the peak grew. It is negative if the peak shrank.
+    pub fn peak_change(&self) -> i64 {
+        self.peak_memory_usage.change.unwrap_or(0)
+    }
+
     /// Whether memory grew by no more than the limit, if there is one.
     pub fn passed(&self) -> bool {
         self.gate.as_ref().is_none_or(|gate| gate.passed)
@@ -104,10 +111,10 @@ impl Gate {
             let (old, new) = figure.old.zip(figure.new)?;
             new.checked_sub(old).filter(|&growth| growth > limit.bytes(old)).map(|growth| (title, growth))
         });
-        let allowed = show::limit(limit);
+        let allowed = if let Budget::Bytes(bytes) = limit { exact_bytes(bytes) } else { limit.to_string() };
         let summary = match exceeded {
             Some((title, growth)) => {
-                format!("FAILED: the {title} grew by {}, which is more than {allowed}.", show::exact_bytes(growth))
+                format!("FAILED: the {title} grew by {}, which is more than {allowed}.", exact_bytes(growth))
             }
             None => format!("Passed: memory grew by no more than {allowed}."),
         };
@@ -136,24 +143,33 @@ fn effects(report: &Report) -> BTreeMap<String, i64> {
 }
 
 fn notes(old: &Report, new: &Report) -> Vec<String> {
-    let circumstances = |report: &Report| -> BTreeMap<String, String> {
-        let assumed = &report.assumptions;
-        let mut all = vec![
-            ("the target".into(), assumed.target.clone()),
-            ("the alignment".into(), assumed.alignment.to_string()),
-            ("the inputs".into(), if assumed.keep_inputs { "kept" } else { "reusable" }.into()),
-        ];
-        all.extend(assumed.dims.iter().map(|(name, size)| (format!("dimension `{name}`"), size.to_string())));
-        all.extend(report.pipeline.iter().map(|pipeline| ("the pipeline".into(), format!("`{pipeline}`"))));
-        all.extend(report.budget.iter().map(|budget| {
-            let verdict = if budget.met { "met" } else { "MISSED" };
-            ("the budget".into(), format!("{}, {verdict}", show::exact_bytes(budget.bytes)))
-        }));
-        all.extend(report.check.iter().map(|check| ("the check of the results".into(), check.results.clone())));
-        all.into_iter().collect()
-    };
-    let note = |(what, Pair { old, new }): (String, Pair<String>)| {
-        format!("{what}: {} → {}", old.unwrap_or("none".into()), new.unwrap_or("none".into()))
-    };
-    unequal(&circumstances(old), &circumstances(new)).map(note).collect()
+    let mut notes = Vec::new();
+    for (what, Pair { old, new }) in unequal(&circumstances(old), &circumstances(new)) {
+        notes.push(format!("{what}: {} → {}", old.as_deref().unwrap_or("none"), new.as_deref().unwrap_or("none")));
+    }
+    notes
+}
+
+/// What a report's figures depend on besides the graph, by what it is called.
+fn circumstances(report: &Report) -> BTreeMap<String, String> {
+    let assumed = &report.assumptions;
+    let mut all = BTreeMap::from([
+        ("the target".into(), assumed.target.clone()),
+        ("the alignment".into(), assumed.alignment.to_string()),
+        ("the inputs".into(), if assumed.keep_inputs { "kept" } else { "reusable" }.into()),
+    ]);
+    for (name, size) in &assumed.dims {
+        all.insert(format!("dimension `{name}`"), size.to_string());
+    }
+    if let Some(pipeline) = &report.pipeline {
+        all.insert("the pipeline".into(), format!("`{pipeline}`"));
+    }
+    if let Some(budget) = &report.budget {
+        let verdict = if budget.met { "met" } else { "MISSED" };
+        all.insert("the budget".into(), format!("{}, {verdict}", exact_bytes(budget.bytes)));
+    }
+    if let Some(check) = &report.check {
+        all.insert("the check of the results".into(), check.results.name().into());
+    }
+    all
 }

@@ -3,8 +3,7 @@
 use lowtide_core::analysis::{Aliasing, Analyses, LiveBuffer, Liveness, Owner, Timeline};
 use serde::Serialize;
 
-use crate::analysis::type_text;
-use crate::printable;
+use crate::words::{printable, type_text};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

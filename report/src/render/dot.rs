@@ -4,8 +4,7 @@ use lowtide_core::analysis::{Aliasing, Analyses, Liveness, Timeline};
 use lowtide_core::ir::{Graph, Id, NodeId, Share, ValueId};
 use lowtide_core::units::format_bytes;
 
-use super::analysis::type_text;
-use super::{escape_xml, printable, title_of};
+use crate::words::{escape_xml, printable, title_of, type_text};
 
 const APART: &str = "0.000 0.00 0.93";
 const PEAK: &str = "#d1242f";
@@ -29,7 +28,8 @@ pub fn to_dot(analyses: &Analyses) -> String {
     }
     for (step, (id, node)) in graph.nodes().enumerate() {
         let peak = (step == timeline.peak_step()).then_some(timeline.peak());
-        let (name, results) = (format!("n{step}"), node.results().map(|(_, value)| value));
+        let name = format!("n{step}");
+        let results = node.results().map(|(_, value)| value);
         lines.push(drawing.boxed(&name, &drawing.heading(id, peak), peak.map_or(INK, |_| PEAK), results));
         for (slot, value) in node.reads() {
             let style = if slot < node.inputs.len() { "" } else { " [style=dashed]" };
@@ -84,9 +84,15 @@ impl Drawing<'_> {
                 if ops.len() > 6 { format!("{} nodes", ops.len()) } else { ops.join(", ") }
             ));
         }
-        notes.extend(node.recomputed.then(|| "recomputed".into()));
-        notes.extend((workspace > 0).then(|| format!("workspace {}", format_bytes(workspace))));
-        notes.extend(peak.map(|bytes| format!("the peak, {}", format_bytes(bytes))));
+        if node.recomputed {
+            notes.push("recomputed".into());
+        }
+        if workspace > 0 {
+            notes.push(format!("workspace {}", format_bytes(workspace)));
+        }
+        if let Some(bytes) = peak {
+            notes.push(format!("the peak, {}", format_bytes(bytes)));
+        }
         let notes: String = notes.iter().filter(|note| !note.is_empty()).map(|note| small(&text(note))).collect();
         format!("<b>{}</b>{notes}", text(&node.op))
     }

@@ -1,0 +1,7 @@
+//! From the figures of each kind of report to its [`Document`](crate::document::Document): what is said, in which order.
+
+mod curve;
+mod diff;
+mod pool;
+mod report;
+mod run;

@@ -1,0 +1,93 @@
+//! The checker's verdicts, as reports hold them.
+
+use lowtide_core::Result;
+use lowtide_core::check::Results;
+use serde::{Deserialize, Serialize};
+
+use crate::document::{Assurance, Document, Line, Tone};
+
+/// The checker's two verdicts.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Check {
+    storage: Storage,
+    pub(crate) results: Agreement,
+    /// Both verdicts in words, with the reasons.
+    pub(crate) summary: Line,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Storage {
+    Sound,
+    Unsound,
+}
+
+/// What is known of two graphs' results.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Agreement {
+    Proved,
+    Tested,
+    Different,
+    Unchecked,
+}
+
+impl Agreement {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Proved => "proved",
+            Self::Tested => "tested",
+            Self::Different => "different",
+            Self::Unchecked => "unchecked",
+        }
+    }
+}
+
+impl Check {
+    /// `results` is an error where the graphs are known to differ.
+    pub fn new(storage: &Result<()>, results: &Result<Results>) -> Self {
+        let (storage, storage_words) = judge_storage(storage);
+        let (results, results_words) = judge_results(results);
+        Self { storage, results, summary: Line::join([storage_words, results_words], "; ") }
+    }
+
+    /// The verdicts alone. `flag` is the one that would test results which are not proved.
+    pub fn to_document(&self, flag: &str) -> Document {
+        Document { assurance: Some(self.assurance(flag)), ..Document::default() }
+    }
+
+    pub(crate) fn assurance(&self, flag: &str) -> Assurance {
+        let is_open = self.results == Agreement::Unchecked;
+        let hint = is_open.then(|| format!("{flag} runs both graphs and compares them."));
+        Assurance { title: "Checked", findings: self.summary.clone(), hint }
+    }
+}
+
+fn judge_storage(storage: &Result<()>) -> (Storage, Line) {
+    let subject = Line::from("storage ");
+    match storage {
+        Ok(()) => (Storage::Sound, subject.toned(Tone::Good, "is sound")),
+        Err(fault) => (Storage::Unsound, subject.toned(Tone::Bad, "is NOT sound").words(format!(": {fault}"))),
+    }
+}
+
+fn judge_results(results: &Result<Results>) -> (Agreement, Line) {
+    let subject = Line::from("results ");
+    match results {
+        Ok(Results::Proved) => (Agreement::Proved, subject.toned(Tone::Good, "are proved the same")),
+        Ok(Results::Tested { tolerance: None, .. }) => {
+            (Agreement::Tested, subject.toned(Tone::Good, "are proved the same").words(", and tested bit for bit"))
+        }
+        Ok(Results::Tested { error, tolerance: Some(tolerance) }) => {
+            let margin = format!(", to {error:.1e} of the largest ({tolerance:e} allowed)");
+            (Agreement::Tested, subject.toned(Tone::Good, "are tested the same").words(margin))
+        }
+        Ok(Results::Unchecked(reason)) => {
+            (Agreement::Unchecked, subject.toned(Tone::Bad, "are NOT proved the same").words(format!(": {reason}")))
+        }
+        Ok(other) => (Agreement::Unchecked, subject.words(format!("are {other:?}"))),
+        Err(difference) => {
+            (Agreement::Different, subject.toned(Tone::Bad, "are NOT the same").words(format!(": {difference}")))
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! What each kind of report measures.
+
+pub mod advice;
+pub mod analysis;
+pub mod analyzer;
+pub mod check;
+pub mod curve;
+pub mod diff;
+pub mod pool;
+pub mod report;
+pub mod run;
