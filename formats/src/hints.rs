@@ -58,7 +58,7 @@ pub(crate) fn push(graph: &mut Graph, mut node: Node, entry: &NodeEntry, progres
     graph.edit().push(node, types)
 }
 
-fn is_never(fact: &Fact) -> bool {
+pub(crate) fn is_never(fact: &Fact) -> bool {
     fact.ty == Type::never() && fact.known.is_none()
 }
 

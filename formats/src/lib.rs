@@ -7,6 +7,8 @@
 
 pub mod arrays;
 mod attr;
+#[doc(hidden)]
+pub mod branches;
 pub mod buffers;
 mod build;
 mod carried;

@@ -69,6 +69,10 @@ impl GraphFile {
     pub fn freeze(&mut self) -> Result<()> {
         let document = freeze::frozen(&self.graph);
         self.graph = build::build(&document, &Sizes::new(), &mut self.notes).map_err(|fault| fault.error)?;
+        if self.graph.given_sizes().is_empty() {
+            crate::branches::replace_avoidable_faults(&mut self.graph.edit());
+            self.graph.edit().finish()?;
+        }
         self.unsized_because = self.graph.require_sizes().err().map(|(_, error)| error);
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! Adds standard ops to a graph, among them those that work out a [`Dim`] while the graph runs.
 
+use std::collections::BTreeSet;
+
 use lowtide_core::ir::{DType, Dim, Editor, Graph, Node, NodeId, Operation, Output, Tensor, ValueId};
 use lowtide_core::{Error, Result, bail};
 use rustc_hash::FxHashMap;
@@ -72,6 +74,12 @@ impl<'a> Builder<'a> {
         self.value(Node::new("Gather", [data, indices]).with_attr("axis", axis as i64))
     }
 
+    /// The same numbers in another element type.
+    pub fn cast(&mut self, data: ValueId, dtype: DType) -> Result<ValueId> {
+        let Some(number) = crate::dtype_to_onnx(dtype) else { bail!("ONNX has no {dtype}") };
+        self.value(Node::new("Cast", [data]).with_attr("to", i64::from(number)))
+    }
+
     /// The same elements in another shape.
     pub fn reshape(&mut self, data: ValueId, shape: &[Dim]) -> Result<ValueId> {
         let mut node = Node::new("Reshape", [data, self.list(shape)?]);
@@ -110,13 +118,16 @@ impl<'a> Builder<'a> {
         if let Some(&value) = self.sizes.get(dim) {
             return Ok(value);
         }
-        let holder =
-            |&source: &ValueId| Some((source, self.graph().type_of(source).shape.iter().position(|d| d == dim)?));
-        let value = match (dim.fixed(), self.sources.iter().find_map(holder), dim.operation()) {
-            (Some(number), ..) => self.constant(Tensor::from_ints(DType::I64, Vec::new(), [number.into()])?)?,
-            (_, Some((source, axis)), _) => self.length(source, axis)?,
-            (.., Some((operation, a, b))) => self.apply(operation, &a, &b)?,
-            _ => self.solve(dim)?,
+        let value = if let Some(number) = dim.fixed() {
+            self.constant(Tensor::from_ints(DType::I64, Vec::new(), [number.into()])?)?
+        } else if let Some((source, axis)) = self.holder(dim) {
+            self.length(source, axis)?
+        } else if let Some(line) = self.line(dim) {
+            self.solve(&line)?
+        } else if let Some((operation, a, b)) = dim.operation() {
+            self.apply(operation, &a, &b)?
+        } else {
+            bail!("no input has the size {dim}");
         };
         self.remember(dim.clone(), value);
         Ok(value)
@@ -146,37 +157,84 @@ impl<'a> Builder<'a> {
         self.gather(shape, 0, axis)
     }
 
-    /// Works a named size back from a length that is a multiple of it, give or take a number.
-    fn solve(&mut self, dim: &Dim) -> Result<ValueId> {
-        let line = |length: &Dim| {
-            let [offset, next] = [0, 1].map(|size| length.substitute(&|_| Some(size.into())).fixed());
-            let (offset, slope) = (offset?, next?.checked_sub(offset?)?);
-            (slope > 0 && dim * slope + offset == *length).then(|| (length.clone(), offset, slope))
-        };
-        let mut lengths = self.sources.iter().flat_map(|&source| self.graph().type_of(source).shape.iter());
-        let Some((length, offset, slope)) = lengths.find_map(line) else { bail!("no input has the size {dim}") };
-        let [length, offset, slope] = [length, offset.into(), slope.into()].map(|dim| self.size(&dim));
-        let multiple = self.op("Sub", [length?, offset?])?;
-        self.op("Div", [multiple, slope?])
+    /// A source that has this length, and the axis along which it does.
+    fn holder(&self, dim: &Dim) -> Option<(ValueId, usize)> {
+        self.sources.iter().find_map(|&source| {
+            let axis = self.graph().type_of(source).shape.iter().position(|length| length == dim)?;
+            Some((source, axis))
+        })
+    }
+
+    /// A length at hand to work a size back from, if the size cannot be put together from its names.
+    fn line(&self, dim: &Dim) -> Option<Line> {
+        let has_parts = dim.operation().is_some();
+        if has_parts && dim.names().iter().all(|name| self.holder(&Dim::named(name)).is_some()) {
+            return None;
+        }
+        let lengths = self.sources.iter().flat_map(|&source| self.graph().type_of(source).shape.iter());
+        let computed: BTreeSet<_> = self.sizes.keys().collect();
+        lengths.chain(computed).find_map(|length| Line::through(dim, length))
+    }
+
+    fn solve(&mut self, line: &Line) -> Result<ValueId> {
+        let length = self.size(&line.length)?;
+        let offset = self.size(&line.offset.into())?;
+        let slope = self.size(&line.slope.into())?;
+        let multiple = self.op("Sub", [length, offset])?;
+        self.op("Div", [multiple, slope])
     }
 
     fn apply(&mut self, operation: Operation, a: &Dim, b: &Dim) -> Result<ValueId> {
         let op = match operation {
             Operation::Add => "Add",
             Operation::Mul => "Mul",
-            Operation::Div => "Div",
+            Operation::Div if a.is_at_least(&0.into()) => "Div",
+            Operation::Div => return self.floor_quotient(a, b),
             Operation::Min if self.graph().opset() >= 12 => "Min",
             Operation::Max if self.graph().opset() >= 12 => "Max",
-            // Before opset 12, `Min` and `Max` take floats only. The length of a slice is a minimum too.
-            Operation::Min => {
-                let (ones, shape) = (self.list(&[1.into()])?, self.list(std::slice::from_ref(a))?);
-                let shorter = self.op("Expand", [ones, shape]).and_then(|longer| self.prefix(longer, 0, b))?;
-                return self.length(shorter, 0);
-            }
-            Operation::Max => return self.size(&(a + b - a.minimum(b))),
+            Operation::Min => return self.in_floats("Min", a, b),
+            Operation::Max => return self.in_floats("Max", a, b),
             _ => return Err(Error::new(format!("no op computes {operation:?}"))),
         };
         let operands = [self.size(a)?, self.size(b)?];
         self.op(op, operands)
+    }
+
+    /// `Div` rounds towards zero, so it is given a multiple of the divisor.
+    fn floor_quotient(&mut self, a: &Dim, b: &Dim) -> Result<ValueId> {
+        let dividend = self.size(a)?;
+        let divisor = self.size(b)?;
+        let remainder = self.op("Mod", [dividend, divisor])?;
+        let multiple = self.op("Sub", [dividend, remainder])?;
+        self.op("Div", [multiple, divisor])
+    }
+
+    /// Before opset 12, `Min` and `Max` take floats only. An `f64` holds every size exactly.
+    fn in_floats(&mut self, op: &str, a: &Dim, b: &Dim) -> Result<ValueId> {
+        let a = self.size(a)?;
+        let b = self.size(b)?;
+        let operands = [self.cast(a, DType::F64)?, self.cast(b, DType::F64)?];
+        let result = self.op(op, operands)?;
+        self.cast(result, DType::I64)
+    }
+}
+
+/// A length that is `slope` times some size, plus `offset`.
+struct Line {
+    length: Dim,
+    slope: i64,
+    offset: i64,
+}
+
+impl Line {
+    /// A size for every name, so large that no quotient in a shape is still 0.
+    const FAR: i64 = 1 << 12;
+
+    fn through(size: &Dim, length: &Dim) -> Option<Self> {
+        let at = |dim: &Dim, point: i64| dim.substitute(&|_| Some(point.into())).fixed();
+        let growth = |dim: &Dim| at(dim, Self::FAR)?.checked_sub(at(dim, 0)?);
+        let slope = growth(length)?.checked_div(growth(size)?)?;
+        let offset = (length - size * slope).fixed()?;
+        (slope > 0).then(|| Self { length: length.clone(), slope, offset })
     }
 }

@@ -37,7 +37,7 @@ pub(crate) fn pooled(site: &Site, shape: &[Dim]) -> Result<Vec<Dim>> {
 }
 
 fn slides(site: &Site, shape: &[Dim]) -> Result<Vec<Slide>> {
-    Slide::forward(site, &shape[2..], &kernel_shape(site, shape.len() - 2)?)
+    Slide::pooling(site, &shape[2..], &kernel_shape(site, shape.len() - 2)?)
 }
 
 fn pool_rule(site: &Site) -> Facts {

@@ -42,11 +42,24 @@ pub(crate) fn kernel_shape(site: &Site, rank: usize) -> Result<Vec<Dim>> {
 }
 
 impl Slide {
-    /// The windows of a convolution or a pooling over `input`.
+    /// The windows of a convolution over `input`.
     pub fn forward(site: &Site, input: &[Dim], taps: &[Dim]) -> Result<Vec<Self>> {
+        Self::counted(site, input, taps, |_, slide| slide.room() / slide.stride + 1)
+    }
+
+    /// The windows of a pooling over `input`.
+    pub fn pooling(site: &Site, input: &[Dim], taps: &[Dim]) -> Result<Vec<Self>> {
+        Self::counted(site, input, taps, |axis, slide| {
+            let declared = site.output(0).and_then(|ty| ty.shape.get(2 + axis));
+            slide.pooled(site, declared)
+        })
+    }
+
+    /// `count` gives the output along an axis, unless `auto_pad` or `ceil_mode` does.
+    fn counted(site: &Site, input: &[Dim], taps: &[Dim], count: impl Fn(usize, &Self) -> Dim) -> Result<Vec<Self>> {
         let (mut slides, auto_pad) = Self::read(site, input, taps)?;
-        for (slide, size) in slides.iter_mut().zip(input) {
-            let room = size + &slide.padding[0] + &slide.padding[1] - slide.span();
+        for (axis, (slide, size)) in slides.iter_mut().zip(input).enumerate() {
+            let room = slide.room();
             if auto_pad.starts_with("SAME") {
                 slide.output = ceil_div(size, slide.stride);
                 slide.share_padding(((&slide.output - 1) * slide.stride - room).maximum(&0.into()), auto_pad);
@@ -55,7 +68,7 @@ impl Slide {
                 let starts = ceil_div(size + &slide.padding[0], slide.stride);
                 slide.output = (ceil_div(room, slide.stride) + 1).minimum(&starts);
             } else {
-                slide.output = room / slide.stride + 1;
+                slide.output = count(axis, slide);
             }
             let fits = slide.output.fixed().is_none_or(|output| output > 0 || (output == 0 && *size == 0));
             ensure!(fits, "shape mismatch: a window of {taps:?} does not fit in {input:?}");
@@ -124,6 +137,35 @@ impl Slide {
         } else {
             plain.with_halo(stride as u64, growth as u64, reach.map(|reach| reach as u64))
         }
+    }
+
+    /// The number of a pool's windows. ONNX Runtime rounds towards zero, so an input that is short of the window by
+    /// less than the stride still gives one.
+    fn pooled(&self, site: &Site, declared: Option<&Dim>) -> Dim {
+        let room = self.room();
+        let fitting = &room / self.stride + 1;
+        // The runtime pools no empty axis.
+        let least_room = (&room - &self.input + 1).fixed().filter(|_| self.input != 0);
+        if self.stride == 1 || least_room.is_some_and(|least| least >= 0) || site.is_nonnegative(&room) {
+            return fitting;
+        }
+        // A chunk is short only where the whole axis is, which its own length does not show.
+        if let Some(declared) = declared
+            && declared.depends_on_data()
+            && declared.at(site.sizes()) == fitting.at(site.sizes())
+        {
+            return declared.clone();
+        }
+        if least_room.is_some_and(|least| least > -self.stride) {
+            fitting.maximum(&1.into())
+        } else {
+            fitting.maximum(&(ceil_div(room, self.stride) + 1).minimum(&1.into()))
+        }
+    }
+
+    /// By how much the padded input is longer than the window.
+    fn room(&self) -> Dim {
+        &self.input + &self.padding[0] + &self.padding[1] - self.span()
     }
 
     fn span(&self) -> Dim {

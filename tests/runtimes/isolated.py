@@ -5,6 +5,7 @@ import pickle
 import resource
 import signal
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import onnx
@@ -65,12 +66,21 @@ def run_session(path, feeds, optimized):
     # By default, the runtime's fused kernels for quantized weights give up precision that the model asks for.
     options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
     options.add_session_config_entry("session.x64quantprecision", "1")
-    session = ort.InferenceSession(path, options)
+    # So does the pass that quantizes the float weights between two quantizers.
+    session = ort.InferenceSession(path, options, disabled_optimizers=["WeightBiasQuantization"])
     return [attempt(session.run, None, {name: as_operand(array) for name, array in feed.items()}) for feed in feeds]
+
+
+@cache
+def warm_up():
+    """The runtime's first session costs more than most runs, so children inherit what it sets up."""
+    model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]> g (float x) => (float y) { y = Neg(x) }')
+    run_session(model.SerializeToString(), [{"x": np.array(1, np.float32)}], optimized=True)
 
 
 def in_runtime(path, feeds, optimized):
     """For each feed, the outputs or a `Failure`."""
+    warm_up()
     results = in_child(run_session, path, feeds, optimized)
     if not isinstance(results, Failure):
         return results

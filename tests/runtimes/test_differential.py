@@ -35,6 +35,7 @@ SHAKE_MARGIN = 4
 # An output that rounding can move by more than this share is too loosely held to count as compared.
 LOOSEST = 0.1
 OVERFLOW_TOPIC = "near_overflow"
+SPARSELY_SERVED = {onnx.TensorProto.BFLOAT16, onnx.TensorProto.FLOAT8E4M3FN, onnx.TensorProto.FLOAT8E5M2}
 
 # What a seed must come to on average. Each bound leaves room for chance in a run of `SEEDS` seeds.
 LEAST_PER_SEED = {
@@ -79,8 +80,8 @@ def draw_flags(choices, case):
     # ONNX's evaluator, which must see this result, gets loops wrong.
     if case.topic == OVERFLOW_TOPIC:
         shares["--skip=chunk"] = 1
-    # Only the runtime's own target knows which pools it cannot take in a loop. For another, writing them is refused.
-    if any(op.endswith("Pool") for op in count_ops(case.model)):
+    # Only the runtime's own target knows which pools and types it cannot take in a loop.
+    if any(op.endswith("Pool") for op in count_ops(case.model)) or element_types(case.model) & SPARSELY_SERVED:
         shares["--target=arena"] = 0
     for flag, share in shares.items():
         if choices.random() < share:
@@ -97,6 +98,16 @@ def all_nodes(graph):
 
 def count_ops(model):
     return Counter(node.op_type for graph in [model.graph, *model.functions] for node in all_nodes(graph))
+
+
+def element_types(model):
+    """Those of the inputs, weights and constants, and of what is cast to."""
+    types = {value.type.tensor_type.elem_type for value in model.graph.input}
+    types.update(tensor.data_type for tensor in model.graph.initializer)
+    for graph in [model.graph, *model.functions]:
+        for node in all_nodes(graph):
+            types.update(attr.i if attr.name == "to" else attr.t.data_type for attr in node.attribute)
+    return types
 
 
 def largest(array):

@@ -125,6 +125,14 @@ def test_a_shape_that_may_be_overridden_is_planned_at_its_default(save, same):
     assert report["before"]["peak_memory_usage"] == 3 * x.nbytes
 
 
+def test_shapes_that_were_inferred_from_a_default_are_not_built_on(save, same):
+    text = """(float[256,8] x, int64[3] to = {0,-1,2}) => (float[256,8] y) {
+        h = MatMul(x, up)  r = Reshape(h, to)  s = Softmax<axis=2>(r)  f = Flatten(s)  y = MatMul(f, down) }"""
+    source = save(text, **mlp_weights())
+    onnx.save(onnx.shape_inference.infer_shapes(onnx.load(source)), source)
+    same(source, "--max-overhead=500%", {"x": normal(256, 8), "to": ints(0, -1, 4)})
+
+
 def test_a_size_without_an_expression_is_derived_anew_for_other_sizes(save, lowtide):
     text = """(float[n] x) => (float[?] y) {
         s = Shape(x)  f = Cast<to=1>(s)  r = Sqrt(f)  k = Cast<to=7>(r)  y = ConstantOfShape(k) }"""
@@ -176,3 +184,126 @@ def test_an_array_of_another_narrow_float_is_refused(save, lowtide, tmp_path, gi
     for kind, status in [(wanted, 0), (given, 2)]:
         np.savez(tmp_path / "x.npz", x=normal(4, dtype=getattr(ml_dtypes, f"float8_{kind}")))
         lowtide("run", source, "--inputs", tmp_path / "x.npz", status=status)
+
+
+def mlp(x, y):
+    """Nodes that are worth chunking, for the weights of `mlp_weights`."""
+    return f"wide = MatMul({x}, up)  bent = Tanh(wide)  {y} = MatMul(bent, down)"
+
+
+def mlp_weights():
+    return {"up": normal(8, 256), "down": normal(256, 8)}
+
+
+def is_chunked(source):
+    return any(node.op_type == "Loop" for node in onnx.load(source.with_name("once.onnx")).graph.node)
+
+
+def test_a_weight_that_is_an_output_keeps_its_declared_type(save, same):
+    source = save("(float[3] x) => (float[3] y, float[?,?] w) { y = Neg(x) }", w=normal(2, 2))
+    same(source, "", {"x": normal(3)})
+    assert onnx.load(source.with_name("twice.onnx")).graph.output == onnx.load(source).graph.output
+
+
+def test_a_transposed_weight_may_be_read_by_a_chunked_convolution(save, same):
+    text = """(float[1,4,n] x) => (float[1,4,n] y) {
+        k = Transpose(w)  a = Conv(x, k)  b = Tanh(a)  y = Conv(b, v) }"""
+    source = save(text, w=normal(1, 4, 64), v=normal(4, 64, 1))
+    same(source, "--dim=n=400 --budget=40% --skip=fold", {"x": normal(1, 4, 333)})
+    assert is_chunked(source)
+
+
+def test_a_size_that_is_rounded_up_is_computed_so(save, same):
+    text = f"""(float[n,8] x) => (float[?,8] y) {{
+        s = Shape<end=1>(x)  m = Neg(s)  more = Mod(m, eight)  pads = Concat<axis=0>(zero, zero, more, zero)
+        p = Pad(x, pads)  {mlp("p", "q")}  t = Shape(q)  y = Reshape(q, t) }}"""
+    source = save(text, eight=ints(8), zero=ints(0), **mlp_weights())
+    same(source, "--dim=n=256 --budget=30%", *({"x": normal(n, 8)} for n in (1, 61, 256)))
+    assert is_chunked(source)
+
+
+@pytest.mark.parametrize("opset", [11, 13, 18])
+def test_a_loop_takes_any_axis_empty_or_short(save, same, opset):
+    text = f"""(float[b,n,8] x) => (float[?,?,8] y) {{ last = Slice(x, start, end, zero)  {mlp("last", "y")} }}"""
+    source = save(text, opset, 8, start=ints(-30), end=ints(2**31), zero=ints(0), **mlp_weights())
+    feeds = [{"x": normal(b, n, 8)} for b, n in [(2, 0), (0, 2), (1, 5), (33, 3)]]
+    same(source, "--dim=b=40 --dim=n=2 --budget=30%", *feeds)
+    assert is_chunked(source)
+
+
+def test_the_mean_of_nothing_is_what_the_runtime_gives(save, same):
+    text = "(float[n,8] x) => (float[1,1] y) { wide = MatMul(x, up)  bent = Tanh(wide)  y = ReduceMean(bent) }"
+    source = save(text, up=normal(8, 16))
+    same(source, "--dim=n=4096 --budget=45%", {"x": normal(0, 8)})
+    assert is_chunked(source)
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(2, 2), (3, 2), (5, 3)])
+def test_a_pool_on_an_input_shorter_than_its_window_gives_what_the_runtime_does(save, same, kernel, stride):
+    text = f"""(float[1,1,n] x) => (float[1,1,?] y) {{
+        a = Conv<pads=[1,1]>(x, up)  p = MaxPool<kernel_shape=[{kernel}], strides=[{stride}]>(a)
+        y = ReduceMax<axes=[1]>(p) }}"""
+    source = save(text, 17, up=normal(8, 1, 3))
+    feeds = [{"x": normal(1, 1, n)} for n in [*range(kernel - stride + 1, 9), 4001]]
+    same(source, "--dim=n=4000 --budget=30%", *feeds)
+    assert is_chunked(source)
+
+
+def test_a_fixed_input_may_be_shorter_than_the_window_of_a_pool(save, same):
+    source = save("(float[1,2,1] x) => (float[1,2,1] y) { y = MaxPool<kernel_shape=[2], strides=[2]>(x) }")
+    same(source, "", {"x": normal(1, 2, 1)})
+
+
+def test_a_loop_may_read_what_was_dequantized_and_reshaped(save, same):
+    text = f"""(int8[4,64,8] x) => (float[256,8] y, float[256,8] rows) {{
+        d = DequantizeLinear(x, scale, zero)  r = Reshape(d, shape)  rows = Softmax<axis=0>(r)  {mlp("r", "y")} }}"""
+    source = save(text, scale=np.float32(0.1), zero=np.int8(0), shape=ints(256, 8), **mlp_weights())
+    same(source, "--budget=30%", {"x": (9 * normal(4, 64, 8)).astype(np.int8)})
+    assert is_chunked(source)
+
+
+@pytest.mark.parametrize("condition", ["d = Gather(s, one)  c = Equal(d, one)", "c = Identity(flag)"])
+def test_a_frozen_model_loads_though_a_branch_is_for_other_sizes(save, lowtide, condition):
+    text = f"""(float[2,n] x, bool flag) => (float[?] y) {{ s = Shape(x)  {condition}
+        y = If(c) <then_branch = a () => (float[?] p) {{ p = Squeeze(x, axes) }},
+                   else_branch = b () => (float[?] q) {{ q = ReduceSum<keepdims=0>(x, axes) }}> }}"""
+    source = save(text, one=np.int64(1), axes=ints(1))
+    lowtide("opt", source, "--dim=n=5", "--freeze", "-o", source.with_name("frozen.onnx"))
+    feed = {"x": np.ones((2, 5), np.float32), "flag": np.array(False)}
+    assert ort.InferenceSession(source.with_name("frozen.onnx")).run(None, feed)[0].tolist() == [5, 5]
+
+
+def test_a_state_that_keeps_its_size_needs_no_flag(save, same):
+    text = """(float[n] x) => (float[?] y) {
+        y = Loop(trips, "", x) <body = b (int64 i, bool go, float[?] state) => (bool on, float[?] next) {
+            on = Identity(go)  pairs = Reshape(state, by_two)  next = Reshape(pairs, flat) }> }"""
+    source = save(text, trips=np.int64(3), by_two=ints(-1, 2), flat=ints(-1))
+    same(source, "--dim=n=6", {"x": normal(10)})
+
+
+def test_a_state_that_grows_needs_its_bound(save, lowtide):
+    text = """(float[n] x) => (float[?] y) {
+        y = Loop(trips, "", x) <body = b (int64 i, bool go, float[?] state) => (bool on, float[?] next) {
+            on = Identity(go)  next = Concat<axis=0>(state, x) }> }"""
+    assert "--dim state.0=N" in lowtide("report", save(text, trips=np.int64(3)), "--dim=n=6", status=2).stderr
+
+
+def test_the_width_of_what_attention_attends_to_is_written(save, same):
+    text = f"""(float[1,n,8] x) => (float[1,n,3] y) {{ {mlp("x", "v")}
+        a = Attention<q_num_heads=1, kv_num_heads=1>(x, x, v)  y = MatMul(a, w) }}"""
+    source = save(text, 23, 11, w=normal(8, 3), **mlp_weights())
+    same(source, "--dim=n=64 --budget=40%", {"x": normal(1, 9, 8)})
+    onnx.checker.check_model(source.with_name("once.onnx"), full_check=True)
+    assert is_chunked(source)
+
+
+def test_a_plan_for_another_target_is_not_written_with_types_that_onnx_lacks(save, lowtide):
+    text = "(float[4,64] x) => (float[4,8192] y) { t = DequantizeLinear(w, s)  y = MatMul(x, t) }"
+    source = save(text, w=normal(64, 8192, dtype=F8), s=np.float32(0.5))
+    done = lowtide("opt", source, "--target=arena", "--budget=30%", "-o", source.with_name("out.onnx"), status=2)
+    assert "--target onnxruntime" in done.stderr
+
+
+def test_the_bytes_of_strings_are_asked_for_as_such(save, lowtide):
+    source = save("(string[4] x) => (string[4] y) { y = Identity(x) }")
+    assert "the size in bytes of `x`, which holds strings" in lowtide("report", source, status=2).stderr

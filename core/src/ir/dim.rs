@@ -120,7 +120,8 @@ impl Dim {
     }
 
     /// Whether a size in it is known only by an upper bound, as those of [`Self::at_most`] are.
-    pub(crate) fn depends_on_data(&self) -> bool {
+    #[doc(hidden)]
+    pub fn depends_on_data(&self) -> bool {
         let Form::Sum(terms) = &self.0 else { return false };
         let mut atoms = terms.iter().flat_map(|term| &term.factors);
         atoms.any(|atom| matches!(atom, Atom::AtMost(..)) || atom.parts().any(Self::depends_on_data))
@@ -376,8 +377,18 @@ impl Dim {
             (Some(a), Some(b)) => floor_div(a, b).map(Self::from),
             (_, Some(0)) => None,
             (_, Some(b @ 1..)) => self.over_number(b),
-            _ => self.over_exactly(divisor).or_else(|| Some(Atom::Quotient(self.clone(), divisor.clone()).into())),
+            _ => self
+                .over_exactly(divisor)
+                .or_else(|| self.over_product(divisor))
+                .or_else(|| Some(Atom::Quotient(self.clone(), divisor.clone()).into())),
         }
+    }
+
+    /// Cancels the names in a divisor that is one product, so that the quotient has a value where they are 0.
+    fn over_product(&self, divisor: &Self) -> Option<Self> {
+        let [Term { factors, coefficient: number @ 1.. }] = &divisor.terms()?[..] else { return None };
+        let names = Self::normalized(vec![Term { factors: factors.clone(), coefficient: 1 }]);
+        self.over_exactly(&names)?.over(&(*number).into())
     }
 
     /// Takes whole multiples out of the quotient, reduces what is left and merges a quotient of a quotient.
@@ -537,6 +548,7 @@ mod tests {
             ("b*a + a*b", "2*a*b"),
             ("(768*batch*seq)/(12*batch)", "64*seq"),
             ("(batch*past + batch*seq)/(past + seq)", "batch"),
+            ("(16*batch*seq)/(32*batch)", "seq/2"),
             ("((h + 1)/2 + 1)/2", "(h + 3)/4"),
             ("(h + 2 - 3)/2 + 1", "(h + 1)/2"),
             ("(4*h + 2)/8", "h/2"),

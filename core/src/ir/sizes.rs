@@ -123,7 +123,10 @@ impl Graph {
                     body.facts[inner] = self.facts[outer].clone();
                 }
             }
+            let guesses = self.guess_input_sizes(id, name, sizes);
             body.pin(sizes);
+            Arc::make_mut(&mut self.steps[id].node).bodies.insert(name.clone(), body.clone().into());
+            self.retract_wrong_guesses(id, name, &guesses, sizes);
             if !self.site(id).runs_body(name) {
                 let outer: BTreeSet<_> = body
                     .captures
@@ -135,9 +138,45 @@ impl Graph {
                     sizes.entry(own).or_insert(0);
                 }
             }
-            Arc::make_mut(&mut self.steps[id].node).bodies.insert(name.clone(), body.into());
         }
     }
+
+    /// Gives the unbound dimensions of a subgraph's inputs the sizes that they have on the first trip.
+    fn guess_input_sizes(&self, id: NodeId, name: &str, sizes: &mut Sizes) -> Vec<Guess> {
+        let mut node = self.node(id).clone();
+        let Some(body) = std::mem::take(&mut node.bodies).remove(name) else { return Vec::new() };
+        let first_trip = self.body_inputs(&node, name).ok().flatten().unwrap_or_default();
+        let mut guesses = Vec::new();
+        for (input, (&value, first)) in body.inputs.iter().zip(&first_trip).enumerate() {
+            for (axis, (dim, found)) in body.type_of(value).shape.iter().zip(first.shape.iter()).enumerate() {
+                if let (Some(name), None) = (dim.name(), dim.at(sizes))
+                    && let Some(size @ 0..) = found.at(sizes)
+                {
+                    sizes.insert(name.into(), size as u64);
+                    guesses.push(Guess { name: name.into(), input, axis });
+                }
+            }
+        }
+        guesses
+    }
+
+    /// Leaves a dimension unbound again if a trip changes it.
+    fn retract_wrong_guesses(&self, id: NodeId, name: &str, guesses: &[Guess], sizes: &mut Sizes) {
+        let every_trip = self.body_inputs(self.node(id), name).ok().flatten().unwrap_or_default();
+        for guess in guesses {
+            let dim = every_trip.get(guess.input).and_then(|ty| ty.shape.get(guess.axis));
+            if dim.is_none_or(Dim::is_unnamed) {
+                sizes.remove(&guess.name);
+            }
+        }
+    }
+}
+
+/// A dimension of a subgraph's input that is taken to keep its size from trip to trip.
+struct Guess {
+    name: String,
+    input: usize,
+    axis: usize,
 }
 
 fn pinned(ty: &Type, sizes: &Sizes) -> Type {

@@ -110,7 +110,7 @@ impl Graph {
         if ty.dtype == DType::Opaque {
             let from = op.map(|op| format!(" (from {op})")).unwrap_or_default();
             return Some(format!(
-                "the size in bytes of `{name}`{from}, which the file does not type as an array of numbers"
+                "the size in bytes of `{name}`{from}, which holds strings or a map, or has no type in the file"
             ));
         }
         let cause = match (op, self.deciding_input(value)) {

@@ -2,7 +2,7 @@
 
 use std::mem::take;
 
-use lowtide_core::ir::{DType, Graph, Type};
+use lowtide_core::ir::{DType, Dim, Graph, Type, ValueId};
 use lowtide_core::op::OpDef;
 use lowtide_core::{Error, Result};
 use lowtide_formats::document::{Document, Map, NodeEntry};
@@ -82,6 +82,22 @@ fn allows(declared: &Type, inferred: &Type) -> bool {
         && dims.all(|(declared, inferred)| declared.fixed().is_none() || declared == inferred)
 }
 
+/// The `V` operands of `Attention`, here or in a subgraph. Where ONNX cannot infer the width of one, it takes it for 0.
+fn attended_values(graph: &Graph) -> FxHashSet<ValueId> {
+    let mut attended = FxHashSet::default();
+    for (_, node) in graph.nodes() {
+        if node.op == "Attention" {
+            attended.extend(node.operand(2));
+        }
+        for body in node.bodies.values() {
+            let inner = attended_values(body);
+            let captures = body.captures().iter().zip(&node.captures);
+            attended.extend(captures.filter(|(capture, _)| inner.contains(capture)).map(|(_, &outer)| outer));
+        }
+    }
+    attended
+}
+
 impl Exporter {
     /// Takes from `metadata` what belongs to the graph, and leaves the rest.
     fn graph(
@@ -137,6 +153,7 @@ impl Exporter {
             out.input.insert(position.min(out.input.len()), info(&input.name, graph.type_of(value))?);
         }
 
+        let attended = attended_values(graph);
         for (mut entry, (id, node)) in document.nodes.into_iter().zip(graph.nodes()) {
             // Types that follow from the op are left for the runtime to infer, since it would trust ours at every size.
             for (index, value) in node.results().filter(|&(_, value)| !graph.is_output(value)) {
@@ -145,6 +162,9 @@ impl Exporter {
                     out.value_info.push(info(name, &declared)?);
                 } else if ty.dtype != DType::Opaque && !graph.fact(value).is_provisional && !graph.infers_types(id) {
                     out.value_info.push(info(name, ty)?);
+                } else if attended.contains(&value) && ty.rank() == 3 && !graph.fact(value).is_provisional {
+                    let fixed = ty.shape.iter().map(|dim| dim.fixed().map_or(Dim::UNKNOWN, Dim::from));
+                    out.value_info.push(info(name, &Type::new(ty.dtype, fixed))?);
                 } else if infos.0.contains_key(name) || value_metadata.contains_key(name) {
                     out.value_info.push(bare_info(name)?);
                 }

@@ -116,7 +116,13 @@ impl Importer<'_> {
         }
         self.add_inputs(&inputs, &mut document, is_main);
         document.outputs = outputs.iter().map(|output| output.name.clone()).collect();
+        for weight in document.weights.iter().filter(|weight| is_main && document.outputs.contains(&weight.name)) {
+            if let Some(declared) = types.get(weight.name.as_str()).filter(|ty| ty.fixed_shape().is_none()) {
+                document.metadata.keep(&format!("type.{}", weight.name), declared.to_string());
+            }
+        }
 
+        forget_default_shapes(&graph, &document, &mut types)?;
         for node in take(&mut graph.node) {
             let label = node.output.iter().chain([&node.name]).find(|name| !name.is_empty()).cloned();
             let place = format!("{} `{}`", node.op_type, label.unwrap_or_default());
@@ -194,6 +200,28 @@ impl Importer<'_> {
         entry.metadata = metadata;
         Ok(entry)
     }
+}
+
+/// Drops the sizes of results that follow from a list which callers may override. Tools infer them from its default.
+fn forget_default_shapes(graph: &proto::Graph, document: &Document, types: &mut FxHashMap<&str, Type>) -> Result<()> {
+    let is_list = |ty: &Type| ty.dtype.is_integer() && ty.rank() <= 1;
+    let overridable = document.weights.iter().filter(|weight| weight.overridable).map(|weight| weight.name.as_str());
+    let mut lists: FxHashSet<&str> = overridable.filter(|name| types.get(name).is_some_and(is_list)).collect();
+    for node in &graph.node {
+        let reads_list = node.input.iter().any(|name| lists.contains(name.as_str()));
+        // An unknown op has nothing else to go by.
+        if !reads_list || !node.domain.is_empty() || OpDef::named(&node.op_type)?.is_none() {
+            continue;
+        }
+        for name in node.output.iter().filter(|name| !document.outputs.contains(name)) {
+            let Some(ty) = types.get_mut(name.as_str()) else { continue };
+            if is_list(ty) {
+                lists.insert(name);
+            }
+            *ty = Type::new(ty.dtype, vec![Dim::UNKNOWN; ty.rank()]);
+        }
+    }
+    Ok(())
 }
 
 /// A default that callers may replace with data of another shape is no weight. It only gives its input a size to plan for.

@@ -16,7 +16,9 @@ use std::mem::take;
 use bytes::Bytes;
 use lowtide_core::format::{FormatDef, Reading, Writing};
 use lowtide_core::ir::Graph;
-use lowtide_core::{Error, Result, ensure, register_format};
+use lowtide_core::op::Repertoire;
+use lowtide_core::{Error, Result, Target, ensure, register_format};
+use lowtide_formats::branches::replace_untaken_faults;
 use lowtide_formats::document::Document;
 use lowtide_formats::limits::MAX_FILE_BYTES;
 use lowtide_formats::text::Segment;
@@ -51,13 +53,23 @@ fn read(reading: &mut Reading) -> Result<Graph> {
 }
 
 fn write(graph: &Graph, writing: &mut Writing) -> Result<()> {
-    let mut graph = graph.clone();
-    unplan(&mut graph.edit())?;
-    graph.edit().clear_storage();
+    let graph = lowered(graph)?;
     let mut document = dump(&graph);
     place_weights(&mut document, writing, Embedding::Binary)?;
     writing.pieces = encode(document, &graph)?;
     Ok(())
+}
+
+/// The graph in the ops that ONNX has. That can fail for a plan that was made for another target.
+fn lowered(graph: &Graph) -> Result<Graph> {
+    let advise = |error: Error| error.with_help("plan with `--target onnxruntime`, which knows what ONNX can take");
+    let mut lowered = graph.clone();
+    if unplan(&mut lowered.edit()).map_err(advise)? > 0 {
+        Repertoire::of(graph, Target::arena()).require_all(&lowered).map_err(advise)?;
+    }
+    replace_untaken_faults(&mut lowered.edit());
+    lowered.edit().clear_storage();
+    Ok(lowered)
 }
 
 /// The model in pieces, so that its weights need not be copied. `graph` is the one that the document describes.

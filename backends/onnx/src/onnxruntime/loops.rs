@@ -10,6 +10,8 @@
 //! - **Weights stay outside the body.** The runtime keeps a second copy of a subgraph's own weights.
 //! - **A convolution reads its weights through a `Reshape` to the same shape.** It gets the runtime's fast blocked
 //!   layout only if they belong to the graph that it is in, and they do once the runtime has folded the `Reshape`.
+//! - **A value that was dequantized and then moved is copied before the body reads it.** The runtime would put a
+//!   quantizer between the two, and aborts since a capture is no operand.
 
 use lowtide_core::ir::{DType, Dim, Editor, Graph, Node, NodeId, Tensor, Type, ValueId};
 use lowtide_core::op::{Part, Site};
@@ -51,9 +53,27 @@ fn has_disputed_shape(site: &Site) -> bool {
     site.node().op.ends_with("Pool") && (disputes_last || disputes_padding)
 }
 
+/// Whether a value comes from a `DequantizeLinear` by way of ops that the runtime carries quantization through.
+fn is_moved_dequantized(graph: &Graph, mut value: ValueId) -> bool {
+    const MOVES: [&str; 6] = ["MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"];
+    let mut is_moved = false;
+    while let Some(id) = graph.producer(value) {
+        let node = graph.node(id);
+        if MOVES.contains(&node.op.as_str()) {
+            is_moved = true;
+        } else if !graph.site(id).is_copy() {
+            return is_moved && node.op == "DequantizeLinear";
+        }
+        let Some(source) = node.operand(0) else { break };
+        value = source;
+    }
+    false
+}
+
 /// Gives the loop that takes the node's place.
 pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
-    let (graph, node) = (edit.graph(), edit.graph().node(id).clone());
+    let graph = edit.graph();
+    let mut node = graph.node(id).clone();
     for graph in graph.with_bodies() {
         if let Some((pool, _)) = graph.nodes().find(|&(id, _)| has_disputed_shape(&graph.site(id))) {
             bail!("ONNX Runtime may infer another shape for `{}` than it computes", graph.label(pool));
@@ -63,6 +83,11 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
     let stem = graph.label(id).to_owned();
 
     let outer = &mut Builder::new(edit, Some(id), &stem, node.inputs.iter().flatten().copied().collect());
+    for (slot, value) in node.reads().collect::<Vec<_>>() {
+        if is_moved_dequantized(outer.graph(), value) {
+            node.set_operand(slot, outer.op("Sum", [value])?);
+        }
+    }
     let (window, size) = (chunking.longest_window(), chunking.length.minimum(&(chunking.size as i64).into()));
     let trips = ((&chunking.length - 1) / chunking.size as i64 + 1).maximum(&1.into());
     let is_even = &trips * &size == chunking.length && window == size;
@@ -72,7 +97,7 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
     let (joined, totals) = walk.outputs();
     // The runtime cannot inline a branch that holds a loop without a condition.
     let always = outer.constant(Tensor::from_ints(DType::Bool, Vec::new(), [1])?)?;
-    let mut operands = vec![Some(outer.size(&walk.trips)?), Some(always)];
+    let mut operands = vec![Some(walk.count_trips(outer)?), Some(always)];
     for (_, part, ty) in &totals {
         let start = match part {
             Part::Max => f64::NEG_INFINITY,
@@ -134,6 +159,18 @@ impl Walk {
             .partition(|(_, part, _)| matches!(part, Part::Along(_)))
     }
 
+    /// The number of trips. Within a subgraph, the length may be at hand where the names in it are not.
+    fn count_trips(&self, outer: &mut Builder) -> Result<ValueId> {
+        outer.size(&self.trips).or_else(|_| {
+            let size = self.chunking.size as i64;
+            let dividend = outer.size(&(&self.chunking.length + (size - 1)))?;
+            let divisor = outer.size(&size.into())?;
+            let count = outer.op("Div", [dividend, divisor])?;
+            outer.remember((&self.chunking.length - 1) / size + 1, count);
+            outer.size(&self.trips)
+        })
+    }
+
     pub fn cut(&self, ty: &Type) -> Result<(usize, Dim)> {
         self.chunking.cut(ty).ok_or_else(|| Error::new(format!("{ty} is no chunk")))
     }
@@ -141,11 +178,11 @@ impl Walk {
     /// Makes an output, of type `whole`, of what the loop gives for it.
     fn finish(&self, outer: &mut Builder, mut result: ValueId, part: Part, ty: &Type, whole: &Type) -> Result<ValueId> {
         if part == Part::Mean {
-            let mut float = |dim| {
-                let cast = Node::new("Cast", [outer.size(dim)?]).with_attr("to", onnx_number(whole.dtype)?);
-                outer.value(cast)
-            };
-            let [window, length] = [float(&self.window)?, float(&self.chunking.length)?];
+            let window = outer.size(&self.window)?;
+            let window = outer.cast(window, whole.dtype)?;
+            // The runtime gives 0 for the mean of nothing.
+            let length = outer.size(&self.chunking.length.maximum(&1.into()))?;
+            let length = outer.cast(length, whole.dtype)?;
             return outer.op("Div", [window, length]).and_then(|share| outer.op("Mul", [result, share]));
         }
         let Part::Along(axis) = part else { return Ok(result) };
@@ -157,21 +194,22 @@ impl Walk {
         }
         let mut padded = whole.shape.to_vec();
         padded[axis] = &self.trips * &self.size * self.cut(ty)?.1;
-        if outer.graph().opset() < Builder::OPSET_OF_ALLOWZERO {
-            // A 0 would stand for the number of trips, so an empty axis is asked for as -1.
-            padded[axis] = &padded[axis] + self.size.minimum(&1.into()) - 1;
+        // Before `allowzero`, a 0 stands for the operand's own length, so each axis has to keep its position.
+        let keeps_rank = outer.graph().opset() < Builder::OPSET_OF_ALLOWZERO && whole.fixed_shape().is_none();
+        let mut asked = padded.clone();
+        if keeps_rank {
+            asked.insert(axis, 1.into());
         }
-        let hidden = outer.list(&padded).and_then(|shape| outer.op("Add", [shape, zero]))?;
+        let hidden = outer.list(&asked).and_then(|shape| outer.op("Add", [shape, zero]))?;
         let mut reshape = Node::new("Reshape", [result, hidden]);
         outer.take_zeros_literally(&mut reshape);
         result = outer.value(reshape)?;
+        if keeps_rank {
+            result = outer.value(Node::new("Squeeze", [result]).with_attr("axes", vec![axis as i64]))?;
+        }
         if padded[axis] != whole.shape[axis] {
             result = outer.prefix(result, axis, &whole.shape[axis])?;
         }
         if outer.graph().type_of(result) == whole { Ok(result) } else { outer.reshape(result, &whole.shape) }
     }
-}
-
-fn onnx_number(dtype: DType) -> Result<i64> {
-    lowtide_ops::dtype_to_onnx(dtype).map(i64::from).ok_or_else(|| Error::new(format!("ONNX has no {dtype}")))
 }

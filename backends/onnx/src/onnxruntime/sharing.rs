@@ -43,8 +43,10 @@ pub(super) fn decide(edit: &mut Editor) {
     // The transpose of a weight is folded when the model is loaded, and is a weight from then on.
     let mut needs_dense = graph.value_map(false);
     for (id, node) in graph.nodes() {
-        node.reads()
-            .for_each(|(_, value)| needs_dense[value] |= !graph.site(id).reads_strided() || graph.site(id).may_view());
+        let site = graph.site(id);
+        for (slot, value) in node.reads() {
+            needs_dense[value] |= !site.reads_strided_at(slot) || site.may_view();
+        }
     }
     let is_folded = |source, view| matches!(graph.origin(source), Origin::Weight(_)) && !needs_dense[view];
     for (id, node) in graph.nodes() {

@@ -12,7 +12,7 @@ pub(super) fn body(walk: &Walk, outer: &mut Builder, node: &Node, stem: &str) ->
     let mut body = outer.graph().empty_like("chunk");
     let mut edit = body.edit();
     let mut trip = Trip { walk, outer, inner: Builder::new(&mut edit, None, stem, Vec::new()), captures: Vec::new() };
-    trip.build(node)?;
+    trip.build(node, stem)?;
     let captures = trip.captures;
     body.edit().remove_dead_nodes();
     body.edit().finish()?;
@@ -27,13 +27,15 @@ struct Trip<'a, 'outer> {
 }
 
 impl Trip<'_, '_> {
-    fn build(&mut self, node: &Node) -> Result<()> {
+    fn build(&mut self, node: &Node, stem: &str) -> Result<()> {
         let Walk { chunking, region, window, .. } = self.walk;
         let scalar = |dtype| Type::new(dtype, [0_i64; 0]);
         let trip = self.inner.edit.add_input("trip", scalar(DType::I64));
         let goes_on = self.inner.edit.add_input("goes_on", scalar(DType::Bool));
         let (joined, totals) = self.walk.outputs();
-        let so_far: Vec<_> = totals.iter().map(|(_, _, ty)| self.inner.edit.add_input("so_far", ty.clone())).collect();
+        // A dimension may be named after its value, and is then one size in the whole model.
+        let name = format!("{stem}/so_far");
+        let so_far: Vec<_> = totals.iter().map(|(_, _, ty)| self.inner.edit.add_input(&name, ty.clone())).collect();
         let (start, offset) = self.position(trip)?;
 
         let mut values = ValueMap::default();
