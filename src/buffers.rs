@@ -21,26 +21,51 @@ pub struct Usage {
 
 /// Checks that the offsets honour alignments and pins, and that no two live buffers share a byte.
 pub fn check(buffers: &[Buffer], offsets: &[u64]) -> Result<Usage> {
-    ensure!(offsets.len() == buffers.len(), "{} buffers have {} offsets", buffers.len(), offsets.len());
+    ensure!(
+        offsets.len() == buffers.len(),
+        "{} buffers have {} offsets",
+        buffers.len(),
+        offsets.len()
+    );
     let mut usage = Usage { peak: 0, arena: 0 };
     let mut events = Vec::new();
     for (index, (buffer, &offset)) in buffers.iter().zip(offsets).enumerate() {
-        ensure!(offset.is_multiple_of(buffer.alignment), "`{}` is not aligned", buffer.id);
-        ensure!(buffer.pinned.is_none_or(|pin| pin == offset), "`{}` has left its pinned offset", buffer.id);
-        let Some(top) = offset.checked_add(buffer.size) else { bail!("`{}` ends beyond all addresses", buffer.id) };
+        ensure!(
+            offset.is_multiple_of(buffer.alignment),
+            "`{}` is not aligned",
+            buffer.id
+        );
+        ensure!(
+            buffer.pinned.is_none_or(|pin| pin == offset),
+            "`{}` has left its pinned offset",
+            buffer.id
+        );
+        let Some(top) = offset.checked_add(buffer.size) else {
+            bail!("`{}` ends beyond all addresses", buffer.id)
+        };
         usage.arena = usage.arena.max(top);
         if buffer.size > 0 && !buffer.lifetime.is_empty() {
-            events.extend([(buffer.lifetime.start, true, index), (buffer.lifetime.end, false, index)]);
+            events.extend([
+                (buffer.lifetime.start, true, index),
+                (buffer.lifetime.end, false, index),
+            ]);
         }
     }
     // At equal times ends sort first, since lifetimes are half-open.
     events.sort_unstable();
-    let (mut live, mut live_bytes) = (BTreeMap::<u64, &Buffer>::new(), 0);
+    let mut live = BTreeMap::<u64, &Buffer>::new();
+    let mut live_bytes = 0;
     for (time, starts, index) in events {
-        let (buffer, offset) = (&buffers[index], offsets[index]);
+        let buffer = &buffers[index];
+        let offset = offsets[index];
         if starts {
             if let Some((below, other)) = live.range(..offset + buffer.size).next_back() {
-                ensure!(below + other.size <= offset, "`{}` and `{}` overlap at time {time}", other.id, buffer.id);
+                ensure!(
+                    below + other.size <= offset,
+                    "`{}` and `{}` overlap at time {time}",
+                    other.id,
+                    buffer.id
+                );
             }
             live.insert(offset, buffer);
             live_bytes += buffer.size;
@@ -65,7 +90,11 @@ mod tests {
             buffer.pinned = pinned;
             buffer
         };
-        let buffers = [buffer("a", 0..2, 8, None), buffer("b", 1..3, 2, None), buffer("c", 2..3, 4, Some(2))];
+        let buffers = [
+            buffer("a", 0..2, 8, None),
+            buffer("b", 1..3, 2, None),
+            buffer("c", 2..3, 4, Some(2)),
+        ];
         let verdict = |offsets: &[u64]| match check(&buffers, offsets) {
             Ok(Usage { peak, arena }) => format!("{peak} in {arena}"),
             Err(error) => error.to_string(),

@@ -50,7 +50,9 @@ pub const SUBJECT: &str = r#"(
 const MAX_RUN_BYTES: u64 = 1 << 16;
 
 fn subject() -> Graph {
-    GraphFile::parse("subject", SUBJECT, &Sizes::new()).expect("the subject is valid").graph
+    GraphFile::parse("subject", SUBJECT, &Sizes::new())
+        .expect("the subject is valid")
+        .graph
 }
 
 fn text(bytes: &[u8]) -> Result<&str> {
@@ -81,7 +83,9 @@ fn graph(extension: &str, bytes: &[u8]) -> Result<()> {
     assert_reads_back(&file.graph, "ron", Format::Ron);
     assert_reads_back(&file.graph, "json", Format::Json);
     Assumptions::default().admit(&mut file, Path::new("graph"))?;
-    Report::of_graph(&file.graph, &quick())?.with_notes(file.notes).to_text();
+    Report::of_graph(&file.graph, &quick())?
+        .with_notes(file.notes)
+        .to_text();
     Ok(())
 }
 
@@ -100,7 +104,11 @@ fn plan(bytes: &[u8]) -> Result<()> {
 
     let is_small = |graph: &&Graph| graph.values().all(|value| graph.bytes(value) <= MAX_RUN_BYTES);
     let is_runnable = file.graph.with_bodies().iter().all(is_small);
-    let reference = if is_runnable { Reference::new(&file.graph, &Arrays::new(), 0).ok() } else { None };
+    let reference = if is_runnable {
+        Reference::new(&file.graph, &Arrays::new(), 0).ok()
+    } else {
+        None
+    };
     for exact in [true, false] {
         settings.exact = exact;
         let outcome = Manager::new(&registry, &settings).run(&file.graph, &pipeline);
@@ -108,7 +116,9 @@ fn plan(bytes: &[u8]) -> Result<()> {
         assert_eq!(check_storage(&outcome.graph, &settings), Ok(()));
         assert_reads_back(&outcome.graph, "ron", Format::Ron);
         let Some(reference) = &reference else { continue };
-        let tested = reference.test(&outcome.graph).unwrap_or_else(|error| panic!("the new graph cannot run: {error}"));
+        let tested = reference
+            .test(&outcome.graph)
+            .unwrap_or_else(|error| panic!("the new graph cannot run: {error}"));
         // A graph can magnify the last digit of a reordered sum without bound.
         let may_differ = !exact && outcome.results != Results::Proved;
         assert!(tested.is_ok() || may_differ, "the results differ: {tested:?}");
@@ -118,7 +128,10 @@ fn plan(bytes: &[u8]) -> Result<()> {
 
 /// Rules that are taken can be tested.
 fn rules(bytes: &[u8]) -> Result<()> {
-    RuleFile::from_bytes(Path::new("rules.ron"), bytes)?.rules.test(1, 0).for_each(drop);
+    RuleFile::from_bytes(Path::new("rules.ron"), bytes)?
+        .rules
+        .test(1, 0)
+        .for_each(drop);
     Ok(())
 }
 
@@ -128,10 +141,13 @@ fn pipeline(bytes: &[u8]) -> Result<()> {
     let printed = pipeline.to_string();
     assert_eq!(printed.parse().map(|again: Pipeline| again.to_string()), Ok(printed));
     registry.check(&pipeline)?;
-    Manager::new(&registry, &quick()).run(&subject(), &pipeline).map(drop).map_err(|failure| {
-        assert_ne!(failure.error.kind(), &ErrorKind::Panic, "{}", failure.error);
-        failure.error
-    })
+    Manager::new(&registry, &quick())
+        .run(&subject(), &pipeline)
+        .map(drop)
+        .map_err(|failure| {
+            assert_ne!(failure.error.kind(), &ErrorKind::Panic, "{}", failure.error);
+            failure.error
+        })
 }
 
 fn budget(bytes: &[u8]) -> Result<()> {
@@ -164,7 +180,8 @@ fn arrays(bytes: &[u8]) -> Result<()> {
 
 /// A profile that is taken leaves costs that a graph file may have.
 fn profile(bytes: &[u8]) -> Result<()> {
-    let (profile, mut graph) = (ExecutionProfile::from_bytes(Path::new("profile.json"), bytes)?, subject());
+    let profile = ExecutionProfile::from_bytes(Path::new("profile.json"), bytes)?;
+    let mut graph = subject();
     profile.time_along(&profile.critical_path);
     profile.clone().merge(&profile)?;
     profile.apply_costs(&mut graph)?;

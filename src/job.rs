@@ -21,9 +21,12 @@ const MAX_ALIGNMENT: u64 = 1 << 30;
 pub fn optimize(graph: &Graph, settings: &Settings) -> Result<Outcome> {
     graph.require_sizes().map_err(|(_, error)| error)?;
     check_storage(graph, settings)?;
-    let (registry, aims) = (Registry::linked()?, Aims::default());
+    let registry = Registry::linked()?;
+    let aims = Aims::default();
     let pipeline = aims.pipeline(&registry, settings.target)?;
-    aims.manager(&registry, settings).run(graph, &pipeline).map_err(|failure| failure.error)
+    aims.manager(&registry, settings)
+        .run(graph, &pipeline)
+        .map_err(|failure| failure.error)
 }
 
 /// The pipeline that runs when the user names none.
@@ -60,7 +63,10 @@ pub struct Aims {
 
 pub fn parse_alignment(text: &str) -> Result<u64> {
     let alignment = parse_bytes(text)?;
-    ensure!((1..=MAX_ALIGNMENT).contains(&alignment), "an alignment must be between 1 and {MAX_ALIGNMENT}");
+    ensure!(
+        (1..=MAX_ALIGNMENT).contains(&alignment),
+        "an alignment must be between 1 and {MAX_ALIGNMENT}"
+    );
     Ok(alignment)
 }
 
@@ -76,7 +82,9 @@ impl Assumptions {
     pub fn read(&self, path: &Path) -> Result<GraphFile> {
         let mut names = Names::new();
         let file = self.read_among(path, &mut names)?;
-        self.require_dims(&names).map_err(|error| error.within(path.display())).map(|()| file)
+        self.require_dims(&names)
+            .map_err(|error| error.within(path.display()))
+            .map(|()| file)
     }
 
     /// Likewise for one of several graphs, which takes only the sizes that it has dimensions for.
@@ -120,12 +128,15 @@ impl Assumptions {
     pub fn admit(&self, file: &mut GraphFile, path: &Path) -> Result<()> {
         file.require_sizes()?;
         self.settings().target.settle(&mut file.graph);
-        let Err(error) = check_storage(&file.graph, &self.settings()) else { return Ok(()) };
+        let Err(error) = check_storage(&file.graph, &self.settings()) else {
+            return Ok(());
+        };
         if let Err(fault) = check_storage(&file.graph, &Settings::default()) {
             return Err(fault.within("the storage is not sound").within(path.display()));
         }
-        file.notes
-            .push(format!("the file's plan does not hold under these assumptions, and has been dropped: {error}"));
+        file.notes.push(format!(
+            "the file's plan does not hold under these assumptions, and has been dropped: {error}"
+        ));
         file.graph.edit().clear_storage();
         Ok(())
     }
@@ -149,7 +160,9 @@ impl Aims {
             Some(pipeline) => pipeline.clone(),
             None => default_pipeline(registry, target)?,
         };
-        self.skip.iter().try_for_each(|name| registry.get(name).map(drop))?;
+        for name in self.skip.iter() {
+            registry.get(name).map(drop)?;
+        }
         pipeline.retain(&|name| !self.skip.iter().any(|skipped| skipped == name));
         registry.check(&pipeline).map(|()| pipeline)
     }
@@ -157,6 +170,10 @@ impl Aims {
     /// A pipeline that the user wrote runs as written. The default one must not make a graph worse.
     pub fn manager<'a>(&self, registry: &'a Registry, settings: &'a Settings) -> Manager<'a> {
         let manager = Manager::new(registry, settings);
-        if self.passes.is_none() { manager.never_worse() } else { manager }
+        if self.passes.is_none() {
+            manager.never_worse()
+        } else {
+            manager
+        }
     }
 }

@@ -46,7 +46,10 @@ struct Parts {
 impl Error {
     /// An error with this cause.
     pub fn new(message: impl Display) -> Self {
-        Self(Box::new(Parts { message: message.to_string(), ..Parts::default() }))
+        Self(Box::new(Parts {
+            message: message.to_string(),
+            ..Parts::default()
+        }))
     }
 
     /// An error about a name that is not among `known`. It suggests a near miss, or lists a short `known`.
@@ -64,8 +67,13 @@ impl Error {
 
     /// The error for a panic that was caught.
     pub fn of_panic(panic: &(dyn std::any::Any + Send)) -> Self {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Self::new(text.unwrap_or("no message")).within("panicked").of_kind(ErrorKind::Panic)
+        let text = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref::<&str>().copied());
+        Self::new(text.unwrap_or("no message"))
+            .within("panicked")
+            .of_kind(ErrorKind::Panic)
     }
 
     /// Says what sort of error it is.
@@ -80,7 +88,9 @@ impl Error {
     pub fn suggesting<'a>(mut self, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let distance = |other: &str| strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
         let tolerance = (name.len() + 1) / 3;
-        let candidates = known.into_iter().filter(|other| other.len().abs_diff(name.len()) <= tolerance);
+        let candidates = known
+            .into_iter()
+            .filter(|other| other.len().abs_diff(name.len()) <= tolerance);
         if let Some((nearness, nearest)) = candidates.map(|other| (distance(other), other)).min()
             && nearness <= tolerance
         {

@@ -48,7 +48,15 @@ impl FormatDef {
         read: fn(&mut Reading) -> Result<Graph>,
         write: fn(&Graph, &mut Writing) -> Result<()>,
     ) -> Self {
-        Self { name, extensions, read, write, recognizes: |_| false, default_target: None, names_file: false }
+        Self {
+            name,
+            extensions,
+            read,
+            write,
+            recognizes: |_| false,
+            default_target: None,
+            names_file: false,
+        }
     }
 
     /// Sets the test that tells this format by its bytes, for standard input and files without an extension.
@@ -58,12 +66,18 @@ impl FormatDef {
 
     /// Names the target to plan for when the result is written in this format and the user names none.
     pub const fn with_default_target(self, target: &'static str) -> Self {
-        Self { default_target: Some(target), ..self }
+        Self {
+            default_target: Some(target),
+            ..self
+        }
     }
 
     /// Says that the reader's errors name the file themselves, as with a line. Otherwise its path is put before them.
     pub const fn naming_the_file(self) -> Self {
-        Self { names_file: true, ..self }
+        Self {
+            names_file: true,
+            ..self
+        }
     }
 
     /// Every registered format, by name.
@@ -84,16 +98,21 @@ impl FormatDef {
     pub fn with_extension(extension: &str) -> Result<&'static Self> {
         let extension = extension.to_lowercase();
         let all = Self::all();
-        let found: Vec<_> = all.iter().copied().filter(|format| format.extensions.contains(&&*extension)).collect();
+        let found: Vec<_> = all
+            .iter()
+            .copied()
+            .filter(|format| format.extensions.contains(&&*extension))
+            .collect();
         match found[..] {
             [] => {
                 let known = all.iter().flat_map(|format| format.extensions).copied();
                 Err(Error::unknown("kind of graph file", &extension, known))
             }
             [format] => Ok(format),
-            [first, second, ..] => {
-                Err(Error::new(format!("the formats `{}` and `{}` both claim `.{extension}`", first.name, second.name)))
-            }
+            [first, second, ..] => Err(Error::new(format!(
+                "the formats `{}` and `{}` both claim `.{extension}`",
+                first.name, second.name
+            ))),
         }
     }
 
@@ -158,7 +177,14 @@ pub struct Reading<'a> {
 impl<'a> Reading<'a> {
     /// The start of reading the bytes that were at `path`.
     pub fn new(path: &'a Path, bytes: &'a Bytes, sizes: &'a Sizes) -> Self {
-        Self { path, bytes, sizes, notes: Vec::new(), weight_files: Vec::new(), unsized_because: None }
+        Self {
+            path,
+            bytes,
+            sizes,
+            notes: Vec::new(),
+            weight_files: Vec::new(),
+            unsized_because: None,
+        }
     }
 }
 
@@ -178,7 +204,12 @@ pub struct Writing<'a> {
 impl<'a> Writing<'a> {
     /// The start of writing a graph to `path`.
     pub fn new(path: &'a Path, spared: &'a [PathBuf]) -> Self {
-        Self { path, spared, pieces: Vec::new(), sidecars: Vec::new() }
+        Self {
+            path,
+            spared,
+            pieces: Vec::new(),
+            sidecars: Vec::new(),
+        }
     }
 
     /// Appends to the graph's own file.
@@ -199,6 +230,9 @@ pub struct Sidecar {
 impl Sidecar {
     /// An empty file at `path`.
     pub fn new(path: PathBuf) -> Self {
-        Self { path, pieces: Vec::new() }
+        Self {
+            path,
+            pieces: Vec::new(),
+        }
     }
 }

@@ -95,29 +95,50 @@ impl<'a> Numbering<'a> {
         }
         let folded = graph.fact(value).data().and_then(|data| {
             self.graphs[..self.old_graphs].iter().find_map(|(old, numbers)| {
-                let namesake = old.find(graph.name_of(value)).filter(|&other| old.fact(other).data().is_none())?;
+                let namesake = old
+                    .find(graph.name_of(value))
+                    .filter(|&other| old.fact(other).data().is_none())?;
                 (old.constant(namesake)? == *data).then_some(numbers[namesake])
             })
         });
-        folded.or_else(|| graph.fact(value).settled().map(|known| self.number(Key::Known(ty, known))))
+        folded.or_else(|| {
+            graph
+                .fact(value)
+                .settled()
+                .map(|known| self.number(Key::Known(ty, known)))
+        })
     }
 
     fn weight(&mut self, graph: &'a Graph, value: ValueId) -> Number {
         let name = graph.name_of(value);
-        let data = if let Origin::Weight(weight) = graph.origin(value) { weight.data.as_ref() } else { None };
+        let data = if let Origin::Weight(weight) = graph.origin(value) {
+            weight.data.as_ref()
+        } else {
+            None
+        };
         let versions = self.weights.entry(name).or_default();
         let version = versions.iter().position(|&seen| seen == data).unwrap_or_else(|| {
             versions.push(data);
             versions.len() - 1
         });
-        self.number(Key::Weight { name, ty: graph.type_of(value), version })
+        self.number(Key::Weight {
+            name,
+            ty: graph.type_of(value),
+            version,
+        })
     }
 
     /// Numbers a graph whose inputs are its own, and whose captures have these numbers.
     fn graph(&mut self, graph: &'a Graph, captures: &[Number], depth: usize) -> (IdMap<ValueId, Number>, Trace) {
         let inputs = graph.inputs().iter().enumerate();
         let inputs: Vec<_> = inputs
-            .map(|(position, &input)| self.number(Key::Input { depth, position, ty: graph.type_of(input) }))
+            .map(|(position, &input)| {
+                self.number(Key::Input {
+                    depth,
+                    position,
+                    ty: graph.type_of(input),
+                })
+            })
             .collect();
         let mut effects = Vec::new();
         let numbers = self.values(graph, &[&inputs, captures].concat(), depth, &mut effects);
@@ -134,27 +155,43 @@ impl<'a> Numbering<'a> {
         effects: &mut Vec<Number>,
     ) -> IdMap<ValueId, Number> {
         let mut numbers = graph.value_map(Number::MAX);
-        graph.inputs().iter().chain(graph.captures()).zip(given).for_each(|(&value, &number)| numbers[value] = number);
+        for (&value, &number) in graph.inputs().iter().chain(graph.captures()).zip(given) {
+            numbers[value] = number;
+        }
         for &weight in graph.weights() {
             numbers[weight] = self.known(graph, weight).unwrap_or_else(|| self.weight(graph, weight));
         }
         for (id, node) in graph.nodes() {
             let site = graph.site(id);
             let read: Vec<_> = node.reads().map(|(_, value)| numbers[value]).collect();
-            let mut operands: Vec<_> = node.inputs.iter().map(|input| input.map(|value| numbers[value])).collect();
+            let mut operands: Vec<_> = node
+                .inputs
+                .iter()
+                .map(|input| input.map(|value| numbers[value]))
+                .collect();
             while operands.last() == Some(&None) {
                 operands.pop();
             }
             let (step, members) = match site.group() {
                 Some(body) => {
                     let inner = self.values(body, &read, depth, effects);
-                    (Number::MAX, body.outputs().iter().map(|&output| inner[output]).collect())
+                    (
+                        Number::MAX,
+                        body.outputs().iter().map(|&output| inner[output]).collect(),
+                    )
                 }
                 None => {
                     let turn = if site.is_pure() { 0 } else { effects.len() + 1 };
-                    let step =
-                        self.step(node, operands.clone(), &read[read.len() - node.captures.len()..], turn, depth);
-                    effects.extend((turn > 0).then_some(step));
+                    let step = self.step(
+                        node,
+                        operands.clone(),
+                        &read[read.len() - node.captures.len()..],
+                        turn,
+                        depth,
+                    );
+                    if turn > 0 {
+                        effects.push(step);
+                    }
                     (step, if site.is_copy() { read[..1].to_vec() } else { Vec::new() })
                 }
             };
@@ -162,7 +199,12 @@ impl<'a> Numbering<'a> {
                 numbers[value] = self.result(graph, value, (step, index), members.get(index).copied());
             }
 
-            self.instances.push(Instance { graph, id, step, operands });
+            self.instances.push(Instance {
+                graph,
+                id,
+                step,
+                operands,
+            });
         }
         numbers
     }
@@ -197,7 +239,11 @@ impl<'a> Numbering<'a> {
     ) -> Number {
         let body = |(name, body): (&'a String, &'a std::sync::Arc<Graph>)| {
             let (_, trace) = self.graph(body, captures, depth + 1);
-            self.number(Key::Body { name, inputs: body.inputs().len(), trace })
+            self.number(Key::Body {
+                name,
+                inputs: body.inputs().len(),
+                trace,
+            })
         };
         let bodies = node.bodies.iter().map(body).collect();
         self.number(Key::Step {
@@ -219,6 +265,10 @@ fn is_computed(site: &Site) -> bool {
 /// Numbers that two values share only if they are always equal.
 pub(crate) fn number_values(graph: &Graph) -> IdMap<ValueId, Number> {
     let mut numbering = Numbering::default();
-    let captures: Vec<_> = graph.captures().iter().map(|&capture| numbering.weight(graph, capture)).collect();
+    let captures: Vec<_> = graph
+        .captures()
+        .iter()
+        .map(|&capture| numbering.weight(graph, capture))
+        .collect();
     numbering.graph(graph, &captures, 0).0
 }

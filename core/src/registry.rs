@@ -59,7 +59,8 @@ impl<T: Registered> Table<T> {
 
     /// The entry of this name. The error suggests a near miss.
     pub fn get(&self, name: &str) -> Result<&T> {
-        self.find(name)?.ok_or_else(|| Error::unknown(T::KIND[0], name, self.entries.keys().map(String::as_str)))
+        self.find(name)?
+            .ok_or_else(|| Error::unknown(T::KIND[0], name, self.entries.keys().map(String::as_str)))
     }
 
     /// Every entry, by name.

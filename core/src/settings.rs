@@ -51,7 +51,12 @@ impl Default for Settings {
 impl Settings {
     /// The default settings for a target, with its alignment and its budget.
     pub fn for_target(target: &'static Target) -> Self {
-        Self { target, alignment: target.alignment(), budget: target.budget().map(Budget::Bytes), ..Self::default() }
+        Self {
+            target,
+            alignment: target.alignment(),
+            budget: target.budget().map(Budget::Bytes),
+            ..Self::default()
+        }
     }
 
     /// The goal for a graph with this peak and cost.
@@ -65,7 +70,11 @@ impl Settings {
 
     /// The settings within a subgraph, whose inputs belong to its node.
     pub fn for_body(&self) -> Self {
-        Self { keep_inputs: false, is_for_body: true, ..self.clone() }
+        Self {
+            keep_inputs: false,
+            is_for_body: true,
+            ..self.clone()
+        }
     }
 
     /// Whether outputs are live from the first step, as they are where the target [sets them apart].

@@ -8,14 +8,20 @@ pub fn parse_bytes(text: &str) -> Result<u64> {
     let lower = text.trim().to_ascii_lowercase().replace('_', "");
     let number = lower.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let unit = &lower[number.len()..];
-    let power = |prefix: &str| ["k", "m", "g", "t", "p"].iter().position(|p| *p == prefix).map(|i| i as u32 + 1);
+    let power = |prefix: &str| {
+        ["k", "m", "g", "t", "p"]
+            .iter()
+            .position(|p| *p == prefix)
+            .map(|i| i as u32 + 1)
+    };
     let scale = match unit.split_at(unit.len().min(1)) {
         ("" | "b", "") | ("b", "ytes") => Some(1),
         (prefix, "b") => power(prefix).map(|power| 1000_u64.pow(power)),
         (prefix, "" | "i" | "ib") => power(prefix).map(|power| 1024_u64.pow(power)),
         _ => None,
     };
-    let (number, scale) = (number.trim(), scale.ok_or_else(invalid)?);
+    let number = number.trim();
+    let scale = scale.ok_or_else(invalid)?;
     let bytes = match number.parse::<u64>() {
         Ok(whole) => u128::from(whole) * u128::from(scale),
         Err(_) => {
@@ -32,11 +38,15 @@ pub fn parse_bytes(text: &str) -> Result<u64> {
 pub fn parse_percent(text: &str) -> Result<f64> {
     let number = text.trim().strip_suffix('%').or((text.trim() == "0").then_some("0"));
     let invalid = || Error::new(format!("`{text}` is not a percentage")).with_help("write 5% or 12.5%");
-    number.and_then(|number| parse_amount(number.trim())).ok_or_else(invalid)
+    number
+        .and_then(|number| parse_amount(number.trim()))
+        .ok_or_else(invalid)
 }
 
 fn parse_amount(text: &str) -> Option<f64> {
-    text.parse().ok().filter(|amount: &f64| amount.is_finite() && *amount >= 0.0)
+    text.parse()
+        .ok()
+        .filter(|amount: &f64| amount.is_finite() && *amount >= 0.0)
 }
 
 /// A size to three or four digits, such as `384 MiB` or `19.42 GiB`.
@@ -45,7 +55,11 @@ pub fn format_bytes(bytes: u64) -> String {
     let unit = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize];
     let scale = 1024_u64.pow(power);
     let amount = bytes as f64 / scale as f64;
-    let decimals = if amount >= 100.0 || bytes.is_multiple_of(scale) { 0 } else { 2 };
+    let decimals = if amount >= 100.0 || bytes.is_multiple_of(scale) {
+        0
+    } else {
+        2
+    };
     format!("{amount:.decimals$} {unit}")
 }
 
@@ -74,7 +88,18 @@ mod tests {
         for (text, bytes) in cases {
             assert_eq!(parse_bytes(text), Ok(bytes), "{text}");
         }
-        for text in ["", "MiB", "-1", "1,5GB", "12 parsecs", "nan", "0.5", "1.0", "99999999 PiB", "1é"] {
+        for text in [
+            "",
+            "MiB",
+            "-1",
+            "1,5GB",
+            "12 parsecs",
+            "nan",
+            "0.5",
+            "1.0",
+            "99999999 PiB",
+            "1é",
+        ] {
             assert!(parse_bytes(text).is_err(), "{text}");
         }
     }

@@ -18,11 +18,18 @@ pub struct Work {
 impl Work {
     /// An allowance of this many units.
     pub fn new(units: u64) -> Self {
-        Self { granted: units, left: units, watcher: None }
+        Self {
+            granted: units,
+            left: units,
+            watcher: None,
+        }
     }
 
     pub(crate) fn watched(units: u64, name: &str, watcher: Option<&Watcher>) -> Self {
-        let mut work = Self { watcher: watcher.map(|watcher| (name.into(), watcher.clone())), ..Self::new(units) };
+        let mut work = Self {
+            watcher: watcher.map(|watcher| (name.into(), watcher.clone())),
+            ..Self::new(units)
+        };
         work.tell_watcher();
         work
     }
@@ -51,7 +58,11 @@ impl Work {
     #[cold]
     fn tell_watcher(&mut self) {
         let spent = 1.0 - self.left as f64 / self.granted.max(1) as f64;
-        if self.watcher.as_ref().is_some_and(|(name, watcher)| !watcher(name, spent)) {
+        if self
+            .watcher
+            .as_ref()
+            .is_some_and(|(name, watcher)| !watcher(name, spent))
+        {
             self.left = 0;
         }
     }

@@ -37,7 +37,8 @@ impl Serialize for Borrowed<'_> {
             Attr::List(items) => serializer.collect_seq(items.iter().map(Borrowed)),
             Attr::Map(entries) => serializer.collect_map(entries.iter().map(|(key, value)| (key, Borrowed(value)))),
             Attr::Tensor(tensor) => {
-                let (ty, data) = (tensor.ty().to_string().into(), encode(tensor));
+                let ty = tensor.ty().to_string().into();
+                let data = encode(tensor);
                 serializer.collect_map([("type", Borrowed(&ty)), ("data", Borrowed(&data))])
             }
             _ => serializer.serialize_none(),
@@ -60,9 +61,17 @@ fn encode(tensor: &Tensor) -> Attr {
         // The shortest decimal that is this `f32`, not the long one that is its `f64`.
         _ => (number as f32).to_string().parse().unwrap_or(number).into(),
     };
-    let int = |number| if tensor.dtype() == DType::Bool { Attr::Bool(number != 0) } else { Attr::Int(number) };
+    let int = |number| {
+        if tensor.dtype() == DType::Bool {
+            Attr::Bool(number != 0)
+        } else {
+            Attr::Int(number)
+        }
+    };
     let ints = tensor.ints().map(|numbers| numbers.into_iter().map(int).collect());
-    let list = ints.or_else(|| Some(tensor.floats()?.into_iter().map(float).collect())).map(Attr::List);
+    let list = ints
+        .or_else(|| Some(tensor.floats()?.into_iter().map(float).collect()))
+        .map(Attr::List);
     list.filter(|list| decode_tensor(&tensor.ty(), list).as_ref() == Ok(tensor))
         .unwrap_or_else(|| hex::encode(tensor.bytes()).into())
 }
@@ -73,7 +82,9 @@ fn from_hex(text: &str) -> Result<Vec<u8>> {
 
 /// The tensor of this type that `data` spells: as a list of elements, as hexadecimal bytes, or as a tensor.
 pub fn decode_tensor(ty: &Type, data: &Attr) -> Result<Tensor> {
-    let Some(shape) = ty.fixed_shape() else { bail!("data needs a type of fixed size, not {ty}") };
+    let Some(shape) = ty.fixed_shape() else {
+        bail!("data needs a type of fixed size, not {ty}")
+    };
     let mut elements = Vec::new();
     match data {
         Attr::Tensor(tensor) => return Tensor::new(ty.dtype, shape, tensor.bytes().clone()),
@@ -92,23 +103,39 @@ pub fn decode_tensor(ty: &Type, data: &Attr) -> Result<Tensor> {
         Tensor::from_floats(
             ty.dtype,
             shape,
-            elements.into_iter().map(number).collect::<Option<Vec<_>>>().ok_or_else(not_number)?,
+            elements
+                .into_iter()
+                .map(number)
+                .collect::<Option<Vec<_>>>()
+                .ok_or_else(not_number)?,
         )
     } else {
         let number = |element: &Attr| {
-            if let Attr::Int(number) = element { Some(*number) } else { element.as_int().map(i128::from) }
+            if let Attr::Int(number) = element {
+                Some(*number)
+            } else {
+                element.as_int().map(i128::from)
+            }
         };
         Tensor::from_ints(
             ty.dtype,
             shape,
-            elements.into_iter().map(number).collect::<Option<Vec<_>>>().ok_or_else(not_number)?,
+            elements
+                .into_iter()
+                .map(number)
+                .collect::<Option<Vec<_>>>()
+                .ok_or_else(not_number)?,
         )
     }
 }
 
 fn flatten<'a>(data: &'a Attr, elements: &mut Vec<&'a Attr>) {
     match data {
-        Attr::List(items) => items.iter().for_each(|item| flatten(item, elements)),
+        Attr::List(items) => {
+            for item in items.iter() {
+                flatten(item, elements);
+            }
+        }
         _ => elements.push(data),
     }
 }
@@ -158,12 +185,17 @@ impl<'de> Visitor<'de> for AnyAttr {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Attr, A::Error> {
         let items = std::iter::from_fn(|| access.next_element().transpose());
-        items.map(|item| item.map(|AttrValue(attr)| attr)).collect::<Result<_, _>>().map(Attr::List)
+        items
+            .map(|item| item.map(|AttrValue(attr)| attr))
+            .collect::<Result<_, _>>()
+            .map(Attr::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, access: A) -> Result<Attr, A::Error> {
-        let entries: lowtide_core::ir::Attrs =
-            distinct_entries(access)?.into_iter().map(|(key, AttrValue(attr))| (key, attr)).collect();
+        let entries: lowtide_core::ir::Attrs = distinct_entries(access)?
+            .into_iter()
+            .map(|(key, AttrValue(attr))| (key, attr))
+            .collect();
         let text = |key| entries.get(key).and_then(Attr::as_text);
         match (
             entries.len(),
@@ -171,9 +203,11 @@ impl<'de> Visitor<'de> for AnyAttr {
             entries.get("data"),
             text("float").and_then(|text| text.parse::<f64>().ok()),
         ) {
-            (2, Some(ty), Some(data), _) => {
-                ty.parse().and_then(|ty| decode_tensor(&ty, data)).map(Attr::Tensor).map_err(serde_error)
-            }
+            (2, Some(ty), Some(data), _) => ty
+                .parse()
+                .and_then(|ty| decode_tensor(&ty, data))
+                .map(Attr::Tensor)
+                .map_err(serde_error),
             (1, _, _, Some(number)) if !number.is_finite() => Ok(number.into()),
             _ => Ok(Attr::Map(entries)),
         }

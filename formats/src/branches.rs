@@ -25,7 +25,9 @@ fn replace_faults(edit: &mut Editor, is_dispensable: &dyn Fn(&Site, usize) -> bo
     for id in edit.graph().order() {
         edit.edit_bodies(id, |body| replace_faults(body, is_dispensable));
         let site = edit.graph().site(id);
-        let [Some(no), Some(yes)] = BRANCHES.map(|name| site.node().bodies.get(name)) else { continue };
+        let [Some(no), Some(yes)] = BRANCHES.map(|name| site.node().bodies.get(name)) else {
+            continue;
+        };
         let (faulty_side, faulty, sound) = match (has_fault(no), has_fault(yes)) {
             (true, false) => (0, no, yes),
             (false, true) => (1, yes, no),

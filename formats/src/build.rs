@@ -23,11 +23,23 @@ pub fn build(document: &Document, sizes: &Sizes, notes: &mut Vec<String>) -> Res
     let sizes: Sizes = document.dims.0.clone().into_iter().chain(sizes.clone()).collect();
     let ops = Declarations::of(document)?;
     let build = |least_sizes: Sizes, notes: &mut Vec<String>| {
-        let mut graph = Graph::new(&document.name, document.opset.unwrap_or(Graph::DEFAULT_OPSET), sizes.clone());
+        let mut graph = Graph::new(
+            &document.name,
+            document.opset.unwrap_or(Graph::DEFAULT_OPSET),
+            sizes.clone(),
+        );
         graph.edit().set_least_sizes(least_sizes);
         let progress = hints::Progress::default();
-        Builder { document, ops, graph, values: FxHashMap::default(), notes, written_sizes: &document.dims.0, progress }
-            .build(&[], &[])
+        Builder {
+            document,
+            ops,
+            graph,
+            values: FxHashMap::default(),
+            notes,
+            written_sizes: &document.dims.0,
+            progress,
+        }
+        .build(&[], &[])
     };
     let mut graph = build(Sizes::new(), notes)?;
     if let Some(least_sizes) = graph.simplifying_least_sizes() {
@@ -67,7 +79,8 @@ impl<'a> Builder<'a, '_> {
         }
         let order = document.sorted_nodes(&definitions, self.ops)?;
         if !order.is_sorted() {
-            self.notes.push("the nodes were listed out of order, and have been sorted".into());
+            self.notes
+                .push("the nodes were listed out of order, and have been sorted".into());
         }
         let mut ids = Vec::new();
         for &index in &order {
@@ -83,17 +96,21 @@ impl<'a> Builder<'a, '_> {
             self.graph.edit().add_update(output, state);
         }
         for (&index, id) in order.iter().zip(ids) {
-            self.add_decisions(id, &document.nodes[index]).at(route!["nodes", index])?;
+            self.add_decisions(id, &document.nodes[index])
+                .at(route!["nodes", index])?;
         }
         for name in document.value_metadata.0.keys() {
-            self.add_value_metadata(name).at(route!["value_metadata", name.as_str()])?;
+            self.add_value_metadata(name)
+                .at(route!["value_metadata", name.as_str()])?;
         }
         if let Some(arena) = &document.arena {
             self.add_arena(arena).at(route!["arena"])?;
         }
         self.graph.edit().set_metadata(document.metadata.0.clone());
         // All else that the verifier could object to has been refused above, in its place.
-        self.graph.verify().at(document.updates.0.keys().take(1).map(|_| "updates".into()))?;
+        self.graph
+            .verify()
+            .at(document.updates.0.keys().take(1).map(|_| "updates".into()))?;
         if let Some(fault) = self.progress.fault {
             let name = &document.name;
             self.notes.push(format!(
@@ -114,7 +131,10 @@ impl<'a> Builder<'a, '_> {
 
     fn add_value_metadata(&mut self, name: &str) -> Result<()> {
         let value = self.value(name).and_then(|value| {
-            ensure!(*self.graph.origin(value) != Origin::Capture, "`{name}` belongs to a graph around this one");
+            ensure!(
+                *self.graph.origin(value) != Origin::Capture,
+                "`{name}` belongs to a graph around this one"
+            );
             Ok(value)
         });
         if value.is_err() && self.document.types_are_hints {
@@ -135,7 +155,8 @@ impl<'a> Builder<'a, '_> {
                 .flatten()
                 .map_or_else(|| required(&input.ty), Ok)
                 .at(route!["inputs", index, "type"])?;
-            self.values.insert(&input.name, self.graph.edit().add_input(&input.name, ty));
+            self.values
+                .insert(&input.name, self.graph.edit().add_input(&input.name, ty));
         }
         for (index, entry) in self.document.weights.iter().enumerate() {
             let ty = required(&entry.ty).at(route!["weights", index, "type"])?;
@@ -151,9 +172,16 @@ impl<'a> Builder<'a, '_> {
                 let file = weight.file.insert(FileRange::new(path, entry.offset));
                 (file.found_at, weight.data) = entry.mapped.clone().unzip();
             }
-            self.values.insert(&entry.name, self.graph.edit().add_weight(&entry.name, ty, weight));
+            self.values
+                .insert(&entry.name, self.graph.edit().add_weight(&entry.name, ty, weight));
         }
-        for &state in self.document.updates.0.values().filter_map(|state| self.values.get(state.as_str())) {
+        for &state in self
+            .document
+            .updates
+            .0
+            .values()
+            .filter_map(|state| self.values.get(state.as_str()))
+        {
             self.graph.edit().declare_state(state);
         }
         Ok(())
@@ -165,11 +193,26 @@ impl<'a> Builder<'a, '_> {
         }
         self.ops.require_known(&entry.op).at(route!["op"])?;
         let operand = |(slot, name): (usize, &String)| {
-            (!name.is_empty()).then(|| self.value(name)).transpose().at(route!["in", slot])
+            (!name.is_empty())
+                .then(|| self.value(name))
+                .transpose()
+                .at(route!["in", slot])
         };
-        let mut node =
-            Node::new(&entry.op, entry.inputs.iter().enumerate().map(operand).collect::<Result<Vec<_>, _>>()?);
-        node.attrs = entry.attrs.0.iter().map(|(name, attr)| (name.clone(), attr.0.clone())).collect();
+        let mut node = Node::new(
+            &entry.op,
+            entry
+                .inputs
+                .iter()
+                .enumerate()
+                .map(operand)
+                .collect::<Result<Vec<_>, _>>()?,
+        );
+        node.attrs = entry
+            .attrs
+            .0
+            .iter()
+            .map(|(name, attr)| (name.clone(), attr.0.clone()))
+            .collect();
         node.claims = claims(entry, self.ops.get(&entry.op))?;
         node.label.clone_from(&entry.name);
         node.scope = entry.scope.as_deref().map(Arc::from);
@@ -185,7 +228,12 @@ impl<'a> Builder<'a, '_> {
             push(&mut self.graph, node, outputs)
         };
         let id = pushed.map_err(|error| error.within(&entry.op))?;
-        self.values.extend(self.graph.node(id).results().map(|(index, value)| (entry.outputs[index].as_str(), value)));
+        self.values.extend(
+            self.graph
+                .node(id)
+                .results()
+                .map(|(index, value)| (entry.outputs[index].as_str(), value)),
+        );
         Ok(id)
     }
 
@@ -193,16 +241,28 @@ impl<'a> Builder<'a, '_> {
     fn outputs(&self, entry: &NodeEntry, node: &Node) -> Result<Vec<Output>, Fault> {
         if let Some(types) = &entry.types {
             if types.len() != entry.outputs.len() {
-                let error = Error::new(format!("`types` has {}, but `out` has {}", types.len(), entry.outputs.len()));
+                let error = Error::new(format!(
+                    "`types` has {}, but `out` has {}",
+                    types.len(),
+                    entry.outputs.len()
+                ));
                 return Err(error.with_help("give one type for each output, and \"\" for an omitted one"))
                     .at(route!["types"]);
             }
-            return Ok(entry.outputs.iter().zip(types).map(|(name, ty)| (name, ty.0.clone()).into()).collect());
+            return Ok(entry
+                .outputs
+                .iter()
+                .zip(types)
+                .map(|(name, ty)| (name, ty.0.clone()).into())
+                .collect());
         }
         let mut outputs = Vec::new();
         for (index, name) in entry.outputs.iter().enumerate() {
             let rule = self.ops.get(&entry.op).types.get(index).filter(|_| !name.is_empty());
-            let ty = rule.map(|rule| rule.apply(&self.graph, node)).transpose().at(route!["in"])?;
+            let ty = rule
+                .map(|rule| rule.apply(&self.graph, node))
+                .transpose()
+                .at(route!["in"])?;
             outputs.push((name, ty).into());
         }
         Ok(outputs)
@@ -221,15 +281,31 @@ impl<'a> Builder<'a, '_> {
             }
             let mut build = |input_types: &[Option<Type>]| {
                 let graph = Graph::new(&document.name, self.graph.opset(), self.graph.sizes().clone());
-                let (values, notes, written_sizes) = (FxHashMap::default(), &mut *self.notes, self.written_sizes);
-                let progress = hints::Progress { is_nested: true, fault: None };
-                Builder { document, ops, graph, values, notes, written_sizes, progress }.build(&captures, input_types)
+                let values = FxHashMap::default();
+                let notes = &mut *self.notes;
+                let written_sizes = self.written_sizes;
+                let progress = hints::Progress {
+                    is_nested: true,
+                    fault: None,
+                };
+                Builder {
+                    document,
+                    ops,
+                    graph,
+                    values,
+                    notes,
+                    written_sizes,
+                    progress,
+                }
+                .build(&captures, input_types)
             };
-            let body = match document.types_are_hints {
-                true => hints::build_body(&self.graph, node, (name, document), build),
-                false => build(&[]),
+            let body = if document.types_are_hints {
+                hints::build_body(&self.graph, node, (name, document), build)
+            } else {
+                build(&[])
             };
-            node.bodies.insert(name.clone(), body.at(route!["bodies", name.as_str()])?.into());
+            node.bodies
+                .insert(name.clone(), body.at(route!["bodies", name.as_str()])?.into());
         }
         Ok(())
     }
@@ -243,9 +319,16 @@ impl<'a> Builder<'a, '_> {
         for (output, source) in &entry.overwrites.0 {
             let mut add = || {
                 let index = position_of(entry, output)?;
-                ensure!(!views.contains_key(&index), "`{output}` cannot both be a view and overwrite");
+                ensure!(
+                    !views.contains_key(&index),
+                    "`{output}` cannot both be a view and overwrite"
+                );
                 let is_update = self.document.updates.0.get(output) == Some(source) && !entry.inputs.contains(source);
-                let share = if is_update { Share::State } else { Share::Overwrite(slot_of(entry, source)?) };
+                let share = if is_update {
+                    Share::State
+                } else {
+                    Share::Overwrite(slot_of(entry, source)?)
+                };
                 shares.insert(index, share);
                 Ok::<_, Error>(())
             };
@@ -253,7 +336,11 @@ impl<'a> Builder<'a, '_> {
         }
         let slots = slots_named(entry, &entry.assembles).at(route!["assembles"])?;
         // A value that is there twice can be written into only one of its places.
-        let firsts: BTreeMap<_, _> = slots.into_iter().rev().map(|slot| (&entry.inputs[slot], slot)).collect();
+        let firsts: BTreeMap<_, _> = slots
+            .into_iter()
+            .rev()
+            .map(|slot| (&entry.inputs[slot], slot))
+            .collect();
         self.graph.edit().set_sharing(id, shares, firsts.into_values());
         Ok(())
     }
@@ -261,8 +348,14 @@ impl<'a> Builder<'a, '_> {
     fn add_arena(&mut self, entry: &ArenaEntry) -> Result<(), Fault> {
         let planned_at = entry.dims.as_ref().map_or(self.written_sizes, |dims| &dims.0);
         let differs = |name| planned_at.get(name).or(self.written_sizes.get(name)) != self.graph.sizes().get(name);
-        if let Some(name) = planned_at.keys().chain(self.graph.sizes().keys()).find(|name| differs(*name)) {
-            self.notes.push(format!("the arena was planned for another size of `{name}`, and has been dropped"));
+        if let Some(name) = planned_at
+            .keys()
+            .chain(self.graph.sizes().keys())
+            .find(|name| differs(*name))
+        {
+            self.notes.push(format!(
+                "the arena was planned for another size of `{name}`, and has been dropped"
+            ));
             return Ok(());
         }
         if entry.alignment == Some(0) {
@@ -270,12 +363,18 @@ impl<'a> Builder<'a, '_> {
         }
         let mut arena = Arena::new(entry.bytes, entry.alignment.unwrap_or(1));
         for (name, &offset) in &entry.offsets.0 {
-            arena.offsets.insert(self.value(name).at(route!["offsets", name.as_str()])?, offset);
+            arena
+                .offsets
+                .insert(self.value(name).at(route!["offsets", name.as_str()])?, offset);
         }
         for (name, &offset) in &entry.workspaces.0 {
             let not_result = || Error::new(format!("`{name}` is not the output of a node"));
-            let node = self.value(name).and_then(|value| self.graph.producer(value).ok_or_else(not_result));
-            arena.workspaces.insert(node.at(route!["workspaces", name.as_str()])?, offset);
+            let node = self
+                .value(name)
+                .and_then(|value| self.graph.producer(value).ok_or_else(not_result));
+            arena
+                .workspaces
+                .insert(node.at(route!["workspaces", name.as_str()])?, offset);
         }
         self.graph.edit().set_arena(Some(arena));
         Ok(())

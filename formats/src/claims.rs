@@ -35,7 +35,9 @@ pub fn claims(entry: &NodeEntry, declared: &OpEntry) -> Result<Claims, Fault> {
     if claims.may_overwrite.is_empty()
         && let Some(taken) = first_output.and_then(|first| entry.overwrites.0.get(first))
     {
-        claims.may_overwrite.extend((0..entry.inputs.len()).filter(|&slot| entry.inputs[slot] == *taken));
+        claims
+            .may_overwrite
+            .extend((0..entry.inputs.len()).filter(|&slot| entry.inputs[slot] == *taken));
     }
     Ok(claims)
 }
@@ -43,7 +45,11 @@ pub fn claims(entry: &NodeEntry, declared: &OpEntry) -> Result<Claims, Fault> {
 fn overwritable(entry: &NodeEntry, declared: &OpEntry) -> Result<BTreeSet<usize>, Fault> {
     match &entry.may_overwrite {
         Some(names) => slots_named(entry, names).at(route!["may_overwrite"]),
-        None => declared.may_overwrite.iter().map(|&slot| declared_slot(entry, slot)).collect(),
+        None => declared
+            .may_overwrite
+            .iter()
+            .map(|&slot| declared_slot(entry, slot))
+            .collect(),
     }
 }
 
@@ -70,7 +76,11 @@ fn is_given(names: &[String], position: usize) -> bool {
 }
 
 fn declared_slot(entry: &NodeEntry, slot: usize) -> Result<usize, Fault> {
-    if is_given(&entry.inputs, slot) { Ok(slot) } else { Err(missing_operand(slot)).at(route!["in"]) }
+    if is_given(&entry.inputs, slot) {
+        Ok(slot)
+    } else {
+        Err(missing_operand(slot)).at(route!["in"])
+    }
 }
 
 fn find_name(what: &str, names: &[String], name: &str) -> Result<usize> {
@@ -93,8 +103,14 @@ pub fn slots_named(entry: &NodeEntry, names: &[String]) -> Result<BTreeSet<usize
     }
     let operands: FxHashSet<_> = entry.inputs.iter().filter(|name| !name.is_empty()).collect();
     if let Some(stranger) = names.iter().find(|name| !operands.contains(name)) {
-        return Err(Error::unknown("operand of this node", stranger, entry.inputs.iter().map(String::as_str)));
+        return Err(Error::unknown(
+            "operand of this node",
+            stranger,
+            entry.inputs.iter().map(String::as_str),
+        ));
     }
     let names: FxHashSet<_> = names.iter().collect();
-    Ok((0..entry.inputs.len()).filter(|&slot| names.contains(&entry.inputs[slot])).collect())
+    Ok((0..entry.inputs.len())
+        .filter(|&slot| names.contains(&entry.inputs[slot]))
+        .collect())
 }

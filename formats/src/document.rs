@@ -86,7 +86,10 @@ pub struct InputEntry {
 impl InputEntry {
     /// An input of this type.
     pub fn new(name: impl Into<String>, ty: Type) -> Self {
-        Self { name: name.into(), ty: TypeText(Some(ty)) }
+        Self {
+            name: name.into(),
+            ty: TypeText(Some(ty)),
+        }
     }
 }
 
@@ -120,7 +123,11 @@ pub struct WeightEntry {
 impl WeightEntry {
     /// A weight of this type, as yet without data.
     pub fn new(name: impl Into<String>, ty: Type) -> Self {
-        Self { name: name.into(), ty: TypeText(Some(ty)), ..Self::default() }
+        Self {
+            name: name.into(),
+            ty: TypeText(Some(ty)),
+            ..Self::default()
+        }
     }
 }
 
@@ -153,7 +160,11 @@ pub struct NodeEntry {
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "serialize_cost", default)]
     pub cost: Option<f64>,
     /// The bytes that it needs while it runs, where the node says so.
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "deserialize_bytes", default)]
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "deserialize_bytes",
+        default
+    )]
     pub workspace: Option<u64>,
     /// Each result that is a view, with the operand that it is a view of.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -243,7 +254,8 @@ impl<'de> Deserialize<'de> for TypeText {
 }
 
 pub(crate) fn parse_type(text: &str) -> Result<Type, Error> {
-    text.parse().map_err(|error: Error| error.within(format!("in the type `{text}`")))
+    text.parse()
+        .map_err(|error: Error| error.within(format!("in the type `{text}`")))
 }
 
 /// A map in which a repeated key is an error, where serde's own would let the last one win.
@@ -322,14 +334,19 @@ pub(crate) trait At<T> {
 
 impl<T, E: Into<Fault>> At<T> for Result<T, E> {
     fn at(self, path: impl IntoIterator<Item = Segment>) -> Result<T, Fault> {
-        self.map_err(Into::into)
-            .map_err(|Fault { path: rest, error }| Fault { path: path.into_iter().chain(rest).collect(), error })
+        self.map_err(Into::into).map_err(|Fault { path: rest, error }| Fault {
+            path: path.into_iter().chain(rest).collect(),
+            error,
+        })
     }
 }
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
-        Self { path: Vec::new(), error }
+        Self {
+            path: Vec::new(),
+            error,
+        }
     }
 }
 
@@ -343,7 +360,10 @@ pub(crate) use route;
 impl Document {
     /// The error, placed where the value of this name is defined.
     pub(crate) fn fault_at_value(&self, name: &str, error: Error) -> Fault {
-        Fault { path: self.path_of(name).unwrap_or_default(), error }
+        Fault {
+            path: self.path_of(name).unwrap_or_default(),
+            error,
+        }
     }
 
     fn path_of(&self, name: &str) -> Option<Vec<Segment>> {
@@ -353,8 +373,11 @@ impl Document {
             return Some(route!["weights", index, "type"].collect());
         }
         self.nodes.iter().enumerate().find_map(|(index, node)| {
-            let own =
-                node.outputs.iter().position(|output| output == name).map(|output| route!["out", output].collect());
+            let own = node
+                .outputs
+                .iter()
+                .position(|output| output == name)
+                .map(|output| route!["out", output].collect());
             let inner = |(key, body): (&String, &Self)| {
                 Some(route!["bodies", key.as_str()].chain(body.path_of(name)?).collect())
             };

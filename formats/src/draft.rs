@@ -12,7 +12,11 @@ use super::folder_of;
 
 /// Checks that there is a folder to write `path` in, before the work that makes its contents.
 pub fn require_writable(path: &Path) -> Result<()> {
-    ensure!(folder_of(path).is_dir(), "cannot write {}: its folder does not exist", path.display());
+    ensure!(
+        folder_of(path).is_dir(),
+        "cannot write {}: its folder does not exist",
+        path.display()
+    );
     ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
     require_replaceable(path).map_err(|error| unwritable(path, error))
 }
@@ -29,7 +33,11 @@ fn require_replaceable(path: &Path) -> io::Result<()> {
 pub fn require_distinct<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
     let mut seen = BTreeSet::new();
     for path in paths.into_iter().filter(|path| path.is_file() || !path.exists()) {
-        ensure!(seen.insert(resolved(path)), "cannot write {}: the command has another use for it", path.display());
+        ensure!(
+            seen.insert(resolved(path)),
+            "cannot write {}: the command has another use for it",
+            path.display()
+        );
     }
     Ok(())
 }
@@ -71,11 +79,19 @@ impl Draft {
                     (file, Name::Hidden(name))
                 }
             };
-            old.iter().try_for_each(|old| file.set_permissions(old.permissions()))?;
+            for old in old.iter() {
+                file.set_permissions(old.permissions())?;
+            }
             fill(&mut file)?;
             file.sync_all().map(|()| (file, name))
         };
-        write().map(|(file, name)| Self { path: path.into(), file, name }).map_err(|error| unwritable(path, error))
+        write()
+            .map(|(file, name)| Self {
+                path: path.into(),
+                file,
+                name,
+            })
+            .map_err(|error| unwritable(path, error))
     }
 
     pub fn publish(self) -> Result<()> {
@@ -97,7 +113,9 @@ pub fn resolved(path: &Path) -> PathBuf {
 }
 
 fn hidden_beside<T>(path: &Path, make: impl FnMut(&Path) -> io::Result<T>) -> io::Result<NamedTempFile<T>> {
-    tempfile::Builder::new().prefix(".lowtide").make_in(folder_of(&resolved(path)), make)
+    tempfile::Builder::new()
+        .prefix(".lowtide")
+        .make_in(folder_of(&resolved(path)), make)
 }
 
 fn unwritable(path: &Path, error: io::Error) -> Error {
@@ -121,7 +139,13 @@ mod nameless {
     }
 
     pub fn link(file: &File, name: &Path) -> io::Result<()> {
-        Ok(rustix::fs::linkat(CWD, format!("{OPEN_FILES}/{}", file.as_raw_fd()), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+        Ok(rustix::fs::linkat(
+            CWD,
+            format!("{OPEN_FILES}/{}", file.as_raw_fd()),
+            CWD,
+            name,
+            AtFlags::SYMLINK_FOLLOW,
+        )?)
     }
 }
 

@@ -33,7 +33,13 @@ struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     fn new(graph: &'a Graph, outer: Option<&'a Self>, captures: &[ValueId], sizes: &'a Sizes) -> Self {
-        let mut this = Self { graph, outer, renamed: graph.value_map(None), new_names: FxHashSet::default(), sizes };
+        let mut this = Self {
+            graph,
+            outer,
+            renamed: graph.value_map(None),
+            new_names: FxHashSet::default(),
+            sizes,
+        };
         let Some(outer) = outer else { return this };
         for (&inner, &captured) in graph.captures().iter().zip(captures) {
             this.renamed[inner] = Some(outer.name(captured));
@@ -58,7 +64,9 @@ impl<'a> Scope<'a> {
     }
 
     fn name(&self, value: ValueId) -> String {
-        self.renamed[value].clone().unwrap_or_else(|| self.graph.name_of(value).into())
+        self.renamed[value]
+            .clone()
+            .unwrap_or_else(|| self.graph.name_of(value).into())
     }
 
     fn optional_name(&self, value: Option<ValueId>) -> String {
@@ -71,7 +79,10 @@ impl<'a> Scope<'a> {
 
     fn document(&self) -> Document {
         let graph = self.graph;
-        let input = |&value: &ValueId| InputEntry { name: self.name(value), ty: self.type_text(Some(value)) };
+        let input = |&value: &ValueId| InputEntry {
+            name: self.name(value),
+            ty: self.type_text(Some(value)),
+        };
         Document {
             name: graph.name().into(),
             metadata: Map(graph.metadata().clone()),
@@ -79,7 +90,11 @@ impl<'a> Scope<'a> {
             weights: graph.weights().iter().map(|&weight| self.weight(weight)).collect(),
             nodes: graph.nodes().map(|(id, node)| self.node(id, node)).collect(),
             outputs: graph.outputs().iter().map(|&output| self.name(output)).collect(),
-            updates: graph.updates().iter().map(|(&output, &state)| (self.name(output), self.name(state))).collect(),
+            updates: graph
+                .updates()
+                .iter()
+                .map(|(&output, &state)| (self.name(output), self.name(state)))
+                .collect(),
             value_metadata: self.value_metadata(),
             arena: self.arena(),
             ..Document::default()
@@ -98,13 +113,21 @@ impl<'a> Scope<'a> {
     }
 
     fn weight(&self, value: ValueId) -> WeightEntry {
-        let weight = if let Origin::Weight(weight) = self.graph.origin(value) { weight } else { &Default::default() };
+        let weight = if let Origin::Weight(weight) = self.graph.origin(value) {
+            weight
+        } else {
+            &Default::default()
+        };
         let file = weight.file.as_ref();
         WeightEntry {
             name: self.name(value),
             ty: self.type_text(Some(value)),
             overridable: weight.overridable,
-            data: weight.data.clone().filter(|_| file.is_none()).map(|tensor| AttrValue(tensor.into())),
+            data: weight
+                .data
+                .clone()
+                .filter(|_| file.is_none())
+                .map(|tensor| AttrValue(tensor.into())),
             file: file.map(|file| file.path.clone()),
             offset: file.map_or(0, |file| file.offset),
             mapped: file.and_then(|file| file.found_at.clone()).zip(weight.data.clone()),
@@ -119,7 +142,9 @@ impl<'a> Scope<'a> {
             match node.share(index) {
                 Some(Share::View(slot)) => views.0.insert(self.name(value), operand(slot)),
                 Some(Share::Overwrite(slot)) => overwrites.0.insert(self.name(value), operand(slot)),
-                Some(_) => overwrites.0.insert(self.name(value), self.name(self.graph.updates()[&value])),
+                Some(_) => overwrites
+                    .0
+                    .insert(self.name(value), self.name(self.graph.updates()[&value])),
                 None => None,
             };
         }
@@ -129,9 +154,17 @@ impl<'a> Scope<'a> {
             op: node.op.clone(),
             name: node.label.clone(),
             inputs: node.inputs.iter().map(|&input| self.optional_name(input)).collect(),
-            outputs: node.outputs().iter().map(|&output| self.optional_name(output)).collect(),
+            outputs: node
+                .outputs()
+                .iter()
+                .map(|&output| self.optional_name(output))
+                .collect(),
             types: Some(node.outputs().iter().map(|&output| self.type_text(output)).collect()),
-            attrs: node.attrs.iter().map(|(name, attr)| (name, AttrValue(attr.clone()))).collect(),
+            attrs: node
+                .attrs
+                .iter()
+                .map(|(name, attr)| (name, AttrValue(attr.clone())))
+                .collect(),
             pure: node.claims.pure,
             cost: node.claims.cost,
             workspace: Some(node.claims.workspace).filter(|&bytes| bytes > 0),
@@ -154,8 +187,9 @@ impl<'a> Scope<'a> {
 
     /// A name in `may_overwrite` vouches for every slot that holds it, so one that is also in another is left out.
     fn overwritable(&self, node: &Node) -> Vec<String> {
-        let (listed, unlisted): (Vec<_>, Vec<_>) =
-            node.reads().partition(|(slot, _)| node.claims.may_overwrite.contains(slot));
+        let (listed, unlisted): (Vec<_>, Vec<_>) = node
+            .reads()
+            .partition(|(slot, _)| node.claims.may_overwrite.contains(slot));
         let mut excluded: FxHashSet<_> = unlisted.into_iter().map(|(_, value)| value).collect();
         let mut names = Vec::new();
         for (_, value) in listed {
@@ -175,8 +209,16 @@ impl<'a> Scope<'a> {
             bytes: arena.bytes,
             alignment: Some(arena.alignment),
             dims: Some(Map(self.sizes.clone())).filter(|dims| !dims.is_empty()),
-            offsets: arena.offsets.iter().map(|(&value, &offset)| (self.name(value), offset)).collect(),
-            workspaces: arena.workspaces.iter().map(|(&id, &offset)| (first_output(id), offset)).collect(),
+            offsets: arena
+                .offsets
+                .iter()
+                .map(|(&value, &offset)| (self.name(value), offset))
+                .collect(),
+            workspaces: arena
+                .workspaces
+                .iter()
+                .map(|(&id, &offset)| (first_output(id), offset))
+                .collect(),
         })
     }
 }

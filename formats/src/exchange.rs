@@ -24,7 +24,11 @@ pub struct Exchange {
 /// The weights of a graph and of its subgraphs, each under a path that tells it from the others.
 fn weights<'a>(document: &'a mut Document, scope: &[&str]) -> BTreeMap<Vec<String>, &'a mut WeightEntry> {
     let path = |name: &str| scope.iter().copied().chain([name]).map(String::from).collect();
-    let mut all: BTreeMap<_, _> = document.weights.iter_mut().map(|weight| (path(&weight.name), weight)).collect();
+    let mut all: BTreeMap<_, _> = document
+        .weights
+        .iter_mut()
+        .map(|weight| (path(&weight.name), weight))
+        .collect();
     for node in &mut document.nodes {
         let owner = node.outputs.concat();
         for (name, body) in &mut node.bodies.0 {
@@ -39,10 +43,16 @@ impl Exchange {
     pub fn new(graph: &Graph) -> Result<Self> {
         let mut sent = dump(graph);
         for weight in weights(&mut sent, &[]).into_values() {
-            weight.data.take_if(|_| !weight.ty.0.clone().is_some_and(|ty| Fact::from(ty).is_small()));
+            weight
+                .data
+                .take_if(|_| !weight.ty.0.clone().is_some_and(|ty| Fact::from(ty).is_small()));
         }
         let request = print::print(&sent, Format::Json)?;
-        Ok(Self { request, original: dump(graph), sizes: graph.given_sizes() })
+        Ok(Self {
+            request,
+            original: dump(graph),
+            sizes: graph.given_sizes(),
+        })
     }
 
     /// The graph that the program printed, unless it is the one that it got.
@@ -55,7 +65,10 @@ impl Exchange {
         drop_stale_plan(&mut document, &self.original);
         carry_notes(&mut document, &self.original);
         let mut originals = weights(&mut self.original, &[]);
-        for (path, weight) in weights(&mut document, &[]).into_iter().filter(|(_, weight)| weight.data.is_none()) {
+        for (path, weight) in weights(&mut document, &[])
+            .into_iter()
+            .filter(|(_, weight)| weight.data.is_none())
+        {
             if let Some(original) = originals.remove(&path).filter(|original| original.ty.0 == weight.ty.0) {
                 original.overridable = weight.overridable;
                 std::mem::swap(weight, original);
@@ -69,12 +82,22 @@ impl Exchange {
 /// Does as the editor would have: a node in another's place keeps its source, and a removed value loses its metadata.
 fn carry_notes(document: &mut Document, original: &Document) {
     // A name that is defined twice is refused when the graph is built.
-    let defined: FxHashSet<_> = document.definitions().unwrap_or_default().into_keys().map(String::from).collect();
-    document.value_metadata.0.retain(|name, _| defined.contains(name) || !original.value_metadata.0.contains_key(name));
+    let defined: FxHashSet<_> = document
+        .definitions()
+        .unwrap_or_default()
+        .into_keys()
+        .map(String::from)
+        .collect();
+    document
+        .value_metadata
+        .0
+        .retain(|name, _| defined.contains(name) || !original.value_metadata.0.contains_key(name));
 
     let by_outputs: FxHashMap<_, _> = original.nodes.iter().map(|node| (&node.outputs, node)).collect();
     for node in &mut document.nodes {
-        let Some(old) = by_outputs.get(&node.outputs) else { continue };
+        let Some(old) = by_outputs.get(&node.outputs) else {
+            continue;
+        };
         if node.scope.is_none() && node.location.is_none() && !node.outputs.is_empty() {
             node.scope.clone_from(&old.scope);
             node.location.clone_from(&old.location);

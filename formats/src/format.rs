@@ -22,7 +22,9 @@ pub enum Format {
 impl Format {
     /// The format that a path's extension stands for, unless it has none.
     pub fn of(path: &Path) -> Result<Option<Self>> {
-        let Some(extension) = path.extension() else { return Ok(None) };
+        let Some(extension) = path.extension() else {
+            return Ok(None);
+        };
         let def = FormatDef::with_extension(&extension.to_string_lossy());
         Ok(Some(def.map_err(|error| error.within(path.display()))?.into()))
     }
@@ -32,9 +34,14 @@ impl Format {
         if let Ok(Some(format)) = Self::of(path) {
             return format;
         }
-        let candidates = FormatDef::all().into_iter().filter(|def| def.recognizes(bytes)).map(Self::from);
+        let candidates = FormatDef::all()
+            .into_iter()
+            .filter(|def| def.recognizes(bytes))
+            .map(Self::from);
         // Ours takes all JSON, some of which other formats may know as theirs.
-        candidates.min_by_key(|&format| format == Self::Json).unwrap_or(Self::Ron)
+        candidates
+            .min_by_key(|&format| format == Self::Json)
+            .unwrap_or(Self::Ron)
     }
 
     /// What is registered for it.

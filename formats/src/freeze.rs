@@ -35,7 +35,10 @@ fn pin(document: &mut Document, pinned: &Sizes) {
     }
     let sources = document.inputs.iter_mut().map(|input| &mut input.ty);
     let sources = sources.chain(document.weights.iter_mut().map(|weight| &mut weight.ty));
-    let results = document.nodes.iter_mut().flat_map(|node| node.types.iter_mut().flatten());
+    let results = document
+        .nodes
+        .iter_mut()
+        .flat_map(|node| node.types.iter_mut().flatten());
     let size = |name: &str| Some(i64::try_from(*pinned.get(name)?).ok()?.into());
     for ty in sources.chain(results).flat_map(|ty| &mut ty.0) {
         ty.shape = ty.shape.iter().map(|dim| dim.substitute(&size)).collect();

@@ -33,7 +33,12 @@ pub(crate) struct Progress {
 pub(crate) fn push(graph: &mut Graph, mut node: Node, entry: &NodeEntry, progress: &mut Progress) -> Result<NodeId> {
     let hint = |index: usize| entry.types.as_ref().and_then(|types| types.get(index)?.0.clone());
     let outputs = |ty: &dyn Fn(usize) -> Option<Type>| -> Vec<Output> {
-        entry.outputs.iter().enumerate().map(|(index, name)| (name, ty(index)).into()).collect()
+        entry
+            .outputs
+            .iter()
+            .enumerate()
+            .map(|(index, name)| (name, ty(index)).into())
+            .collect()
     };
     let complete = |index| Some(hint(index).unwrap_or_else(untyped));
     if let Some(def) = OpDef::named(&node.op)? {
@@ -48,13 +53,19 @@ pub(crate) fn push(graph: &mut Graph, mut node: Node, entry: &NodeEntry, progres
             if is_at_fault && !progress.is_nested {
                 return Err(error);
             } else if is_at_fault {
-                progress.fault.get_or_insert(error.within(format!("{} `{}`", node.op, entry.outputs.concat())));
+                progress
+                    .fault
+                    .get_or_insert(error.within(format!("{} `{}`", node.op, entry.outputs.concat())));
             }
         }
         node.op.insert_str(0, UNREAD);
     }
     let is_unreachable = progress.fault.is_some() || node.reads().any(|(_, value)| is_never(graph.fact(value)));
-    let types = if is_unreachable { outputs(&|_| Some(Type::never())) } else { outputs(&complete) };
+    let types = if is_unreachable {
+        outputs(&|_| Some(Type::never()))
+    } else {
+        outputs(&complete)
+    };
     graph.edit().push(node, types)
 }
 
@@ -67,7 +78,10 @@ fn is_readable(graph: &Graph, node: &Node, def: &OpDef) -> bool {
     let mut operands = node.inputs.iter().flatten().map(|&value| graph.fact(value));
     let has_opaque = operands.any(|fact| fact.ty.dtype == DType::Opaque && fact.known.is_none());
     (!has_opaque || node.op == "Identity")
-        && node.attrs.iter().all(|(name, attr)| def.attr_kind(name).is_some() && !is_carried(attr))
+        && node
+            .attrs
+            .iter()
+            .all(|(name, attr)| def.attr_kind(name).is_some() && !is_carried(attr))
 }
 
 /// Builds a subgraph, whose inputs get their types from the node's op if it has them.
@@ -80,25 +94,43 @@ pub(crate) fn build_body(
     mut build: impl FnMut(&[Option<Type>]) -> Result<Graph, Fault>,
 ) -> Result<Graph, Fault> {
     let mut node = node.clone();
-    let given = |node: &Node| graph.body_inputs(node, name).ok().flatten().unwrap_or_default().into_iter();
+    let given = |node: &Node| {
+        graph
+            .body_inputs(node, name)
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+            .into_iter()
+    };
     // A counter or a condition may be declared with an axis, and runtimes then give it one.
     let fits = |(ty, input): (Type, &InputEntry)| {
         let declared = input.ty.0.as_ref().filter(|declared| declared.dtype != DType::Opaque);
-        declared.is_none_or(|declared| (declared.dtype, declared.rank()) == (ty.dtype, ty.rank())).then_some(ty)
+        declared
+            .is_none_or(|declared| (declared.dtype, declared.rank()) == (ty.dtype, ty.rank()))
+            .then_some(ty)
     };
     let mut types: Vec<_> = given(&node).zip(&body.inputs).map(fits).collect();
     // Widening anew for each round of each loop around this one would take time exponential in the nesting.
     for (ty, settled) in types.iter_mut().zip(body.settled_inputs.take()) {
         if let (Some(ty), Some(settled)) = (ty, settled) {
             let lost = |axis: usize| settled.shape.get(axis).filter(|dim| **dim == Dim::UNKNOWN);
-            ty.shape = ty.shape.iter().enumerate().map(|(axis, dim)| lost(axis).unwrap_or(dim).clone()).collect();
+            ty.shape = ty
+                .shape
+                .iter()
+                .enumerate()
+                .map(|(axis, dim)| lost(axis).unwrap_or(dim).clone())
+                .collect();
         }
     }
     loop {
         let built = build(&types)?;
         node.bodies.insert(name.into(), built.clone().into());
         let next = given(&node).map(Some).chain(std::iter::repeat(None));
-        let wider: Vec<_> = types.iter().zip(next).map(|(ty, next)| widened(ty.as_ref()?, &next?)).collect();
+        let wider: Vec<_> = types
+            .iter()
+            .zip(next)
+            .map(|(ty, next)| widened(ty.as_ref()?, &next?))
+            .collect();
         if wider == types {
             body.settled_inputs.replace(types);
             return Ok(built);
@@ -109,6 +141,10 @@ pub(crate) fn build_body(
 
 /// The type that covers both, if there is one.
 fn widened(ty: &Type, next: &Type) -> Option<Type> {
-    let dims = ty.shape.iter().zip(next.shape.iter()).map(|(a, b)| if a == b { a.clone() } else { Dim::UNKNOWN });
+    let dims = ty
+        .shape
+        .iter()
+        .zip(next.shape.iter())
+        .map(|(a, b)| if a == b { a.clone() } else { Dim::UNKNOWN });
     (ty.dtype == next.dtype && ty.rank() == next.rank()).then(|| Type::new(ty.dtype, dims))
 }

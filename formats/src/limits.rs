@@ -15,14 +15,18 @@ const MAX_NESTING: usize = 24;
 
 /// Checks that a graph may have this many nodes.
 pub fn require_nodes(count: usize) -> Result<()> {
-    ensure!(count <= MAX_NODES, "the graph has more than the limit of {MAX_NODES} nodes");
+    ensure!(
+        count <= MAX_NODES,
+        "the graph has more than the limit of {MAX_NODES} nodes"
+    );
     Ok(())
 }
 
 /// Counts the keys `op` in RON or JSON, which takes no memory, unlike parsing.
 pub(crate) fn require_nodes_in_text(text: &str) -> Result<()> {
     let is_key = |&(at, key): &(usize, &str)| {
-        let (before, after) = (text[..at].trim_end_matches('"'), text[at + key.len()..].trim_start_matches('"'));
+        let before = text[..at].trim_end_matches('"');
+        let after = text[at + key.len()..].trim_start_matches('"');
         after.starts_with(':') && before.trim_end().ends_with(['(', '{', ','])
     };
     // The shortest node is `(op:"A")`.
@@ -34,7 +38,9 @@ pub(crate) fn require_nodes_in_text(text: &str) -> Result<()> {
 
 /// The error for subgraphs that nest beyond the limit.
 pub fn too_deep() -> Error {
-    Error::new(format!("this is nested too deeply: the limit is {MAX_NESTING} subgraphs within each other"))
+    Error::new(format!(
+        "this is nested too deeply: the limit is {MAX_NESTING} subgraphs within each other"
+    ))
 }
 
 impl Document {
@@ -45,7 +51,11 @@ impl Document {
             // The groups that passes make do not count, so that a plan for any graph can be read back.
             let depth = depth + usize::from(![FUSED, CHUNKED].contains(&node.op.as_str()));
             for (name, body) in &node.bodies.0 {
-                let inner = if depth <= MAX_NESTING { body.require_limits(depth) } else { Err(too_deep()).at([]) };
+                let inner = if depth <= MAX_NESTING {
+                    body.require_limits(depth)
+                } else {
+                    Err(too_deep()).at([])
+                };
                 count += inner.at(route!["nodes", index, "bodies", name.as_str()])?;
             }
         }

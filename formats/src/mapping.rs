@@ -33,7 +33,8 @@ pub(crate) fn map(path: &Path, limit: u64) -> io::Result<Bytes> {
     // input, no other may change the file meanwhile.
     match unsafe { Mmap::map(&file) } {
         Ok(map) if !map.is_empty() => {
-            let (map, mut maps) = (Arc::new(map), MAPS.lock().unwrap_or_else(PoisonError::into_inner));
+            let map = Arc::new(map);
+            let mut maps = MAPS.lock().unwrap_or_else(PoisonError::into_inner);
             maps.retain(|map| map.strong_count() > 0);
             maps.push(Arc::downgrade(&map));
             Ok(Bytes::from_owner(Owner(map)))
@@ -50,9 +51,13 @@ pub(crate) fn read(stream: impl Read, limit: u64) -> io::Result<Bytes> {
 }
 
 fn require_within(length: u64, limit: u64) -> io::Result<()> {
-    match length <= limit {
-        true => Ok(()),
-        false => Err(io::Error::other(format!("it is larger than the limit of {}", format_bytes(limit)))),
+    if length <= limit {
+        Ok(())
+    } else {
+        Err(io::Error::other(format!(
+            "it is larger than the limit of {}",
+            format_bytes(limit)
+        )))
     }
 }
 
@@ -62,7 +67,10 @@ fn require_within(length: u64, limit: u64) -> io::Result<()> {
 #[allow(unsafe_code)]
 pub fn release_pages(bytes: &[u8]) {
     let maps = MAPS.lock().unwrap_or_else(PoisonError::into_inner);
-    let map = maps.iter().filter_map(Weak::upgrade).find(|map| map.as_ptr_range().contains(&bytes.as_ptr()));
+    let map = maps
+        .iter()
+        .filter_map(Weak::upgrade)
+        .find(|map| map.as_ptr_range().contains(&bytes.as_ptr()));
     #[cfg(unix)]
     if let Some(map) = &map {
         // SAFETY: a shared, read-only map gets the same bytes from its file again when it is next touched.

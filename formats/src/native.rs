@@ -12,14 +12,24 @@ use super::weights::{Embedding, place_weights};
 use super::{Format, dump, limits, load, print};
 
 register_format!(
-    FormatDef::new("ron", &["ron"], |file| read(file, Format::Ron), |graph, out| write(graph, out, Format::Ron))
-        .naming_the_file()
+    FormatDef::new(
+        "ron",
+        &["ron"],
+        |file| read(file, Format::Ron),
+        |graph, out| write(graph, out, Format::Ron)
+    )
+    .naming_the_file()
 );
 
 register_format!(
-    FormatDef::new("json", &["json"], |file| read(file, Format::Json), |graph, out| write(graph, out, Format::Json))
-        .recognized_by(looks_like_json)
-        .naming_the_file()
+    FormatDef::new(
+        "json",
+        &["json"],
+        |file| read(file, Format::Json),
+        |graph, out| write(graph, out, Format::Json)
+    )
+    .recognized_by(looks_like_json)
+    .naming_the_file()
 );
 
 pub fn looks_like_json(bytes: &[u8]) -> bool {

@@ -61,7 +61,11 @@ impl<'a> Declarations<'a> {
             known.push(def.name());
         }
         let error = Error::unknown("op", op, known);
-        Err(if error.suggestion().is_some() { error } else { error.with_help("declare it under `ops`") })
+        Err(if error.suggestion().is_some() {
+            error
+        } else {
+            error.with_help("declare it under `ops`")
+        })
     }
 }
 
@@ -74,8 +78,10 @@ pub fn require_cost(cost: Option<f64>) -> Result<()> {
 
 /// The error for a node without an operand that its op's declaration refers to.
 pub fn missing_operand(slot: usize) -> Error {
-    Error::new(format!("the op's entry under `ops` refers to operand {slot}, which this node lacks"))
-        .with_help("operands are counted from 0")
+    Error::new(format!(
+        "the op's entry under `ops` refers to operand {slot}, which this node lacks"
+    ))
+    .with_help("operands are counted from 0")
 }
 
 /// How an output gets its type.
@@ -96,7 +102,10 @@ impl TypeRule {
             _ => (None, None),
         };
         let invalid = || Error::new(format!("`{text}` is not a type")).with_help("write f32[8], like 0 or f16 like 0");
-        Ok(Self::Like { slot: slot.ok_or_else(invalid)?, dtype })
+        Ok(Self::Like {
+            slot: slot.ok_or_else(invalid)?,
+            dtype,
+        })
     }
 
     /// The type that it comes to for a node.
@@ -104,7 +113,12 @@ impl TypeRule {
         match *self {
             Self::Given(ref ty) => Ok(ty.clone()),
             Self::Like { slot, dtype } => {
-                let operand = node.inputs.get(slot).copied().flatten().ok_or_else(|| missing_operand(slot))?;
+                let operand = node
+                    .inputs
+                    .get(slot)
+                    .copied()
+                    .flatten()
+                    .ok_or_else(|| missing_operand(slot))?;
                 let mut ty = graph.type_of(operand).clone();
                 ty.dtype = dtype.unwrap_or(ty.dtype);
                 Ok(ty)

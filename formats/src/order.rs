@@ -15,18 +15,30 @@ const MAX_NAMED: usize = 8;
 impl NodeEntry {
     /// The names that its subgraphs use without defining them, in the order of first use.
     pub(crate) fn captured_names(&self) -> Vec<&str> {
-        let (mut captured, mut seen) = (Vec::new(), FxHashSet::default());
+        let mut captured = Vec::new();
+        let mut seen = FxHashSet::default();
         for body in self.bodies.0.values() {
-            let defined: FxHashSet<_> =
-                body.source_names().chain(body.nodes.iter().flat_map(Self::output_names)).collect();
-            let used = body.nodes.iter().flat_map(Self::used_names).chain(body.outputs.iter().map(String::as_str));
+            let defined: FxHashSet<_> = body
+                .source_names()
+                .chain(body.nodes.iter().flat_map(Self::output_names))
+                .collect();
+            let used = body
+                .nodes
+                .iter()
+                .flat_map(Self::used_names)
+                .chain(body.outputs.iter().map(String::as_str));
             captured.extend(used.filter(|name| !defined.contains(name) && seen.insert(*name)));
         }
         captured
     }
 
     fn used_names(&self) -> Vec<&str> {
-        self.inputs.iter().map(String::as_str).filter(|name| !name.is_empty()).chain(self.captured_names()).collect()
+        self.inputs
+            .iter()
+            .map(String::as_str)
+            .filter(|name| !name.is_empty())
+            .chain(self.captured_names())
+            .collect()
     }
 
     fn output_names(&self) -> impl Iterator<Item = &str> {
@@ -70,8 +82,12 @@ impl Document {
         definitions: &FxHashMap<&str, Option<usize>>,
         ops: Declarations,
     ) -> Result<Vec<usize>, Fault> {
-        let producers =
-            |node: &NodeEntry| node.used_names().into_iter().filter_map(|name| *definitions.get(name)?).collect();
+        let producers = |node: &NodeEntry| {
+            node.used_names()
+                .into_iter()
+                .filter_map(|name| *definitions.get(name)?)
+                .collect()
+        };
         let needs: Vec<Vec<usize>> = self.nodes.iter().map(producers).collect();
         // Nodes that may have effects keep their listed order, if the dataflow lets them.
         let mut with_effects = needs.clone();
@@ -83,7 +99,9 @@ impl Document {
                 last_effect = Some(index);
             }
         }
-        sort(&with_effects).or_else(|_| sort(&needs)).or_else(|cycle| self.refuse(&cycle))
+        sort(&with_effects)
+            .or_else(|_| sort(&needs))
+            .or_else(|cycle| self.refuse(&cycle))
     }
 
     fn refuse<T>(&self, cycle: &[usize]) -> Result<T, Fault> {
@@ -134,7 +152,11 @@ fn cycle_from(start: usize, needs: &[Vec<usize>], is_placed: &[bool]) -> Vec<usi
         }
         position_in_path[node] = Some(path.len());
         path.push(node);
-        node = needs[node].iter().copied().find(|&other| !is_placed[other]).unwrap_or(node);
+        node = needs[node]
+            .iter()
+            .copied()
+            .find(|&other| !is_placed[other])
+            .unwrap_or(node);
     }
 }
 
@@ -144,7 +166,10 @@ mod tests {
 
     #[test]
     fn what_a_node_needs_comes_before_it_in_the_order_of_its_operands() {
-        assert_eq!(sort(&[vec![3, 1, 3], vec![4], vec![], vec![4], vec![]]), Ok(vec![4, 3, 1, 0, 2]));
+        assert_eq!(
+            sort(&[vec![3, 1, 3], vec![4], vec![], vec![4], vec![]]),
+            Ok(vec![4, 3, 1, 0, 2])
+        );
     }
 
     #[test]

@@ -10,7 +10,11 @@ use super::document::{ArenaEntry, Document, Map, NodeEntry};
 use super::text::ron_options;
 
 pub fn print(document: &Document, format: Format) -> Result<String> {
-    Ok(Printer { is_json: format == Format::Json }.graph(document)? + "\n")
+    Ok(Printer {
+        is_json: format == Format::Json,
+    }
+    .graph(document)?
+        + "\n")
 }
 
 struct Printer {
@@ -19,8 +23,20 @@ struct Printer {
 
 impl Printer {
     fn graph(&self, document: &Document) -> Result<String> {
-        let Document { version, name, opset, dims, metadata, inputs, weights, nodes, outputs, updates, arena, .. } =
-            document;
+        let Document {
+            version,
+            name,
+            opset,
+            dims,
+            metadata,
+            inputs,
+            weights,
+            nodes,
+            outputs,
+            updates,
+            arena,
+            ..
+        } = document;
         let nodes = nodes.iter().map(|node| self.node(node)).collect::<Result<_>>()?;
         let fields = [
             ("version", version.map(|version| version.to_string())),
@@ -29,7 +45,10 @@ impl Printer {
             ("dims", (!dims.is_empty()).then(|| self.inline(dims)).transpose()?),
             ("metadata", self.map(metadata)?),
             ("inputs", Some(self.list(inputs)?)),
-            ("weights", (!weights.is_empty()).then(|| self.list(weights)).transpose()?),
+            (
+                "weights",
+                (!weights.is_empty()).then(|| self.list(weights)).transpose()?,
+            ),
             ("nodes", Some(self.block("[", nodes, "]"))),
             ("outputs", Some(self.inline(outputs)?)),
             ("updates", self.map(updates)?),
@@ -61,21 +80,39 @@ impl Printer {
     }
 
     fn record<const N: usize>(&self, name: &str, fields: [(&str, Option<String>); N]) -> String {
-        let lines = fields.into_iter().filter_map(|(key, value)| Some(self.field(key, &value?))).collect();
-        if self.is_json { self.block("{", lines, "}") } else { self.block(&format!("{name}("), lines, ")") }
+        let lines = fields
+            .into_iter()
+            .filter_map(|(key, value)| Some(self.field(key, &value?)))
+            .collect();
+        if self.is_json {
+            self.block("{", lines, "}")
+        } else {
+            self.block(&format!("{name}("), lines, ")")
+        }
     }
 
     fn field(&self, key: &str, value: &str) -> String {
-        if self.is_json { format!("\"{key}\": {value}") } else { format!("{key}: {value}") }
+        if self.is_json {
+            format!("\"{key}\": {value}")
+        } else {
+            format!("{key}: {value}")
+        }
     }
 
     fn list(&self, items: &[impl Serialize]) -> Result<String> {
-        Ok(self.block("[", items.iter().map(|item| self.inline(item)).collect::<Result<_>>()?, "]"))
+        Ok(self.block(
+            "[",
+            items.iter().map(|item| self.inline(item)).collect::<Result<_>>()?,
+            "]",
+        ))
     }
 
     /// Nothing, for an empty map.
     fn map(&self, map: &Map<impl Serialize>) -> Result<Option<String>> {
-        let lines = map.0.iter().map(|(key, value)| Ok(format!("{}: {}", self.inline(key)?, self.inline(value)?)));
+        let lines = map
+            .0
+            .iter()
+            .map(|(key, value)| Ok(format!("{}: {}", self.inline(key)?, self.inline(value)?)));
         Ok(Some(self.block("{", lines.collect::<Result<_>>()?, "}")).filter(|_| !map.is_empty()))
     }
 
@@ -94,7 +131,9 @@ impl Printer {
             return text.map(with_plain_apostrophes).map_err(Error::new);
         }
         let mut bytes = Vec::new();
-        value.serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, Spaced)).map_err(Error::new)?;
+        value
+            .serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, Spaced))
+            .map_err(Error::new)?;
         String::from_utf8(bytes).map_err(Error::new)
     }
 }
@@ -104,7 +143,10 @@ fn with_plain_apostrophes(text: String) -> String {
     if !text.contains('\'') {
         return text;
     }
-    text.split(r"\\").map(|part| part.replace(r"\'", "'")).collect::<Vec<_>>().join(r"\\")
+    text.split(r"\\")
+        .map(|part| part.replace(r"\'", "'"))
+        .collect::<Vec<_>>()
+        .join(r"\\")
 }
 
 /// JSON on one line, with a space after each comma and colon.

@@ -55,14 +55,31 @@ impl GraphFile {
     /// Reads a graph from RON or JSON text. `name` stands for the file in error messages.
     pub fn parse(name: &str, text: &str, sizes: &Sizes) -> Result<Self> {
         let bytes = Bytes::copy_from_slice(text.as_bytes());
-        let format = if native::looks_like_json(&bytes) { Format::Json } else { Format::Ron };
+        let format = if native::looks_like_json(&bytes) {
+            Format::Json
+        } else {
+            Format::Ron
+        };
         Self::in_format(format.def()?, Reading::new(Path::new(name), &bytes, sizes))
     }
 
     fn in_format(def: &FormatDef, mut reading: Reading) -> Result<Self> {
         let graph = def.read(&mut reading)?;
-        let Reading { path, notes, unsized_because, weight_files, .. } = reading;
-        Ok(Self { graph, format: def.into(), notes, unsized_because, weight_files, path: resolved(path) })
+        let Reading {
+            path,
+            notes,
+            unsized_because,
+            weight_files,
+            ..
+        } = reading;
+        Ok(Self {
+            graph,
+            format: def.into(),
+            notes,
+            unsized_because,
+            weight_files,
+            path: resolved(path),
+        })
     }
 
     /// Pins the inputs' dimensions to the sizes that are planned for, so that the graph is no longer dynamic.
@@ -81,7 +98,11 @@ impl GraphFile {
     pub fn require_spared(&self, path: &Path) -> Result<()> {
         let target = resolved(path);
         let is_source = target == self.path || self.weight_files.contains(&target);
-        ensure!(!is_source, "cannot write {}: it holds the graph that was read, or its weights", path.display());
+        ensure!(
+            !is_source,
+            "cannot write {}: it holds the graph that was read, or its weights",
+            path.display()
+        );
         Ok(())
     }
 
@@ -102,14 +123,19 @@ pub fn read_bytes(path: &Path) -> Result<Bytes> {
 }
 
 pub(crate) fn read_up_to(path: &Path, limit: u64) -> Result<Bytes> {
-    let bytes = if path == Path::new("-") { mapping::read(std::io::stdin(), limit) } else { mapping::map(path, limit) };
+    let bytes = if path == Path::new("-") {
+        mapping::read(std::io::stdin(), limit)
+    } else {
+        mapping::map(path, limit)
+    };
     bytes.map_err(|error| Error::from(error).within(format!("cannot read {}", path.display())))
 }
 
 /// Says what to do about the stand-in that Git leaves for a large file.
 pub(crate) fn refuse_lfs_pointer(bytes: &[u8]) -> Result<()> {
-    match bytes.starts_with(b"version https://git-lfs") {
-        true => Err(Error::new("this is a Git LFS pointer, not the file itself").with_help("run `git lfs pull`")),
-        false => Ok(()),
+    if bytes.starts_with(b"version https://git-lfs") {
+        Err(Error::new("this is a Git LFS pointer, not the file itself").with_help("run `git lfs pull`"))
+    } else {
+        Ok(())
     }
 }

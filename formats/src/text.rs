@@ -47,7 +47,9 @@ const RON_RECURSION: usize = 320;
 
 /// RON in which an optional field needs no `Some`.
 pub(crate) fn ron_options() -> ron::Options {
-    ron::Options::default().with_default_extension(Extensions::IMPLICIT_SOME).with_recursion_limit(RON_RECURSION)
+    ron::Options::default()
+        .with_default_extension(Extensions::IMPLICIT_SOME)
+        .with_recursion_limit(RON_RECURSION)
 }
 
 /// An error for a `Deserialize` to return. serde keeps only a sentence, so the advice becomes part of that.
@@ -89,19 +91,31 @@ impl<'a> Text<'a> {
     /// Decodes RON or JSON, which must hold more than comments.
     pub fn decode(path: &Path, bytes: &'a [u8]) -> Result<Self> {
         let this = Self::decode_plain(path, bytes)?;
-        if this.tokens().next().is_none() { Err(this.blame(&[], &Error::new("the file is empty"))) } else { Ok(this) }
+        if this.tokens().next().is_none() {
+            Err(this.blame(&[], &Error::new("the file is empty")))
+        } else {
+            Ok(this)
+        }
     }
 
     /// Likewise, for text that may be empty or need not be RON or JSON.
     pub(crate) fn decode_plain(path: &Path, bytes: &'a [u8]) -> Result<Self> {
-        let name = if path == Path::new("-") { "<stdin>".into() } else { path.display().to_string() };
+        let name = if path == Path::new("-") {
+            "<stdin>".into()
+        } else {
+            path.display().to_string()
+        };
         let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
         if is_malformed {
             let error = Error::new(format!("the file is not {} text", encoding.name()));
             return Err(error.with_help("save it as UTF-8").within(name));
         }
         // Some spreadsheets and old editors end lines with a carriage return alone.
-        let text = if text.contains('\n') { text } else { text.replace('\r', "\n").into() };
+        let text = if text.contains('\n') {
+            text
+        } else {
+            text.replace('\r', "\n").into()
+        };
         Ok(Self { name, text })
     }
 
@@ -126,7 +140,9 @@ impl<'a> Text<'a> {
 
     /// Refuses a later version. This comes before parsing, which would stumble over whatever that version added.
     fn require_version(&self) -> Result<()> {
-        let (span, true) = self.locate(&["version".into()]) else { return Ok(()) };
+        let (span, true) = self.locate(&["version".into()]) else {
+            return Ok(());
+        };
         let error = match self.text[span.clone()].parse::<u64>() {
             Ok(0) => Error::new("there is no format version 0"),
             Ok(version) if version > VERSION.into() => Error::new(format!(
@@ -143,8 +159,12 @@ impl<'a> Text<'a> {
         self.require_version()?;
         if format == Format::Json {
             return serde_json::from_str(&self.text).map_err(|error| {
-                let line: usize =
-                    self.text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
+                let line: usize = self
+                    .text
+                    .split_inclusive('\n')
+                    .take(error.line().saturating_sub(1))
+                    .map(str::len)
+                    .sum();
                 // serde_json stops at the last byte that it read.
                 self.point_at_token(line + error.column().saturating_sub(1), &json_cause(&error))
             });
@@ -152,11 +172,17 @@ impl<'a> Text<'a> {
         let parsed = ron_options().from_str(&self.text).map_err(|error| {
             let ron::error::Position { line, col } = error.span.start;
             let start: usize = self.text.split_inclusive('\n').take(line - 1).map(str::len).sum();
-            let at = start + self.text[start..].chars().take(col - 1).map(char::len_utf8).sum::<usize>();
+            let at = start
+                + self.text[start..]
+                    .chars()
+                    .take(col - 1)
+                    .map(char::len_utf8)
+                    .sum::<usize>();
             match &error.code {
-                ron::Error::NoSuchStructField { expected, found, .. } => {
-                    self.point(self.token_at(at), &Error::unknown("field", found, expected.iter().copied()))
-                }
+                ron::Error::NoSuchStructField { expected, found, .. } => self.point(
+                    self.token_at(at),
+                    &Error::unknown("field", found, expected.iter().copied()),
+                ),
                 ron::Error::ExceededRecursionLimit => self.point(self.token_at(at), &too_deep()),
                 ron::Error::MissingStructField { field, .. } => {
                     self.point_at_token(at, &Error::new(format!("missing field `{field}`")))
@@ -207,15 +233,20 @@ impl<'a> Text<'a> {
     /// What a parser stopped at, if that is easy to overlook or belongs to another language.
     fn stray_character(&self, at: usize) -> Option<(Range<usize>, Error)> {
         // At the top, ron takes `#` for the start of an attribute, and stops only after it.
-        let at = self.tokens().next().filter(|first| &self.text[first.clone()] == "#").map_or(at, |first| first.start);
+        let at = self
+            .tokens()
+            .next()
+            .filter(|first| &self.text[first.clone()] == "#")
+            .map_or(at, |first| first.start);
         let rest = self.text.get(at..)?.trim_ascii_start();
-        let (start, stray) = (self.text.len() - rest.len(), rest.chars().next()?);
+        let start = self.text.len() - rest.len();
+        let stray = rest.chars().next()?;
         let error = match stray {
             '#' => Error::new("`#` starts no comment here").with_help("RON has // for that, and JSON has none"),
             '\'' | '‘' | '“' | '„' => Error::new(format!("text is quoted with \", not with {stray}")),
-            _ if stray.is_control() || stray.is_whitespace() || matches!(stray, '\u{200b}' | '\u{feff}') => {
-                Error::new(format!("there is an invisible character here, U+{:04X}", u32::from(stray)))
-            }
+            _ if stray.is_control() || stray.is_whitespace() || matches!(stray, '\u{200b}' | '\u{feff}') => Error::new(
+                format!("there is an invisible character here, U+{:04X}", u32::from(stray)),
+            ),
             _ => return None,
         };
         Some((start..start + stray.len_utf8(), error))
@@ -223,14 +254,20 @@ impl<'a> Text<'a> {
 
     /// The error, shown at the end of `path`, or as far along it as the text goes.
     pub fn blame(&self, path: &[Segment], error: &Error) -> Error {
-        if path.is_empty() { error.clone().within(&self.name) } else { self.point(self.locate(path).0, error) }
+        if path.is_empty() {
+            error.clone().within(&self.name)
+        } else {
+            self.point(self.locate(path).0, error)
+        }
     }
 
     /// The span of the value at the end of `path`, and whether all of the path exists.
     fn locate(&self, path: &[Segment]) -> (Range<usize>, bool) {
         let mut tokens = self.tokens();
         for segment in path {
-            let Some(child) = self.child(tokens.clone(), segment) else { return (tokens.skip_value(), false) };
+            let Some(child) = self.child(tokens.clone(), segment) else {
+                return (tokens.skip_value(), false);
+            };
             tokens = child;
         }
         (tokens.skip_value(), true)

@@ -21,7 +21,10 @@ impl<'a> Tokens<'a> {
     /// Moves past one value, or up to the comma or bracket that ends it, and gives the range passed.
     pub fn skip_value(&mut self) -> Range<usize> {
         let mut depth = 0_usize;
-        let mut passed = self.clone().next().map_or(self.position..self.position, |first| first.start..first.start);
+        let mut passed = self
+            .clone()
+            .next()
+            .map_or(self.position..self.position, |first| first.start..first.start);
         loop {
             match self.peek() {
                 "" => return passed,
@@ -45,7 +48,9 @@ impl Iterator for Tokens<'_> {
             let through =
                 |end: &str, from: usize| rest[from..].find(end).map_or(rest.len(), |at| from + at + end.len());
             let is_word = |c: char| c.is_alphanumeric() || matches!(c, '_' | '.' | '+' | '-');
-            let hashes = rest.strip_prefix('r').map(|raw| raw.len() - raw.trim_start_matches('#').len());
+            let hashes = rest
+                .strip_prefix('r')
+                .map(|raw| raw.len() - raw.trim_start_matches('#').len());
             let (length, is_token) = match (rest.chars().next()?, hashes) {
                 // An attribute such as `#![enable(implicit_some)]` says nothing about the graph.
                 ('#', _) if rest.starts_with("#!") => (through("]", 1), false),
@@ -78,7 +83,8 @@ fn string_length(text: &str, quote: char) -> usize {
 
 /// Block comments nest in RON.
 fn comment_length(text: &str) -> usize {
-    let (mut depth, mut at) = (0, 0);
+    let mut depth = 0;
+    let mut at = 0;
     while let Some(pair) = text.as_bytes().get(at..at + 2) {
         let step = i32::from(pair == b"/*") - i32::from(pair == b"*/");
         depth += step;

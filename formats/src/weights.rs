@@ -38,7 +38,11 @@ impl Neighbours {
     pub fn of(graph: &Path) -> Self {
         let target = graph.canonicalize().ok().map(|target| folder_of(&target).into());
         let allowed = folder_of(graph).canonicalize().into_iter().chain(target).collect();
-        Self { folder: folder_of(graph).into(), allowed, files: BTreeMap::new() }
+        Self {
+            folder: folder_of(graph).into(),
+            allowed,
+            files: BTreeMap::new(),
+        }
     }
 
     /// Maps the weights that name a file.
@@ -56,18 +60,28 @@ impl Neighbours {
 
     /// Maps a weight, if it names a file that is there.
     fn attach_one(&mut self, weight: &mut WeightEntry) -> Result<()> {
-        let (Some(name), Some(ty)) = (&weight.file, &weight.ty.0) else { return Ok(()) };
+        let (Some(name), Some(ty)) = (&weight.file, &weight.ty.0) else {
+            return Ok(());
+        };
         ensure!(weight.data.is_none(), "a weight cannot have both `data` and a `file`");
         let (Some(shape), Some(length)) = (ty.fixed_shape(), ty.bytes_at(&Sizes::new())) else {
             bail!("data needs a type of fixed size, not {ty}");
         };
         if !self.files.contains_key(name) {
-            let file = self.open(name).map_err(|error| error.within(format!("the weights file `{name}`")))?;
+            let file = self
+                .open(name)
+                .map_err(|error| error.within(format!("the weights file `{name}`")))?;
             self.files.insert(name.clone(), file);
         }
-        let Some((path, bytes)) = &self.files[name] else { return Ok(()) };
-        let (end, found) = (weight.offset.saturating_add(length), bytes.len() as u64);
-        ensure!(end <= found, "the weights file `{name}` is truncated: it has {found} bytes, of at least {end}");
+        let Some((path, bytes)) = &self.files[name] else {
+            return Ok(());
+        };
+        let end = weight.offset.saturating_add(length);
+        let found = bytes.len() as u64;
+        ensure!(
+            end <= found,
+            "the weights file `{name}` is truncated: it has {found} bytes, of at least {end}"
+        );
         let data = Tensor::new(ty.dtype, shape, bytes.slice(weight.offset as usize..end as usize))?;
         weight.mapped = Some((path.clone(), data));
         Ok(())
@@ -119,7 +133,11 @@ impl WeightEntry {
     }
 
     fn bytes(&self) -> u64 {
-        self.ty.0.as_ref().and_then(|ty| ty.bytes_at(&Sizes::new())).unwrap_or(0)
+        self.ty
+            .0
+            .as_ref()
+            .and_then(|ty| ty.bytes_at(&Sizes::new()))
+            .unwrap_or(0)
     }
 }
 
@@ -128,7 +146,11 @@ impl Document {
     fn all_weights(&mut self) -> Vec<&mut WeightEntry> {
         let is_plain = |weight: &&mut WeightEntry| !carried::carries_weight(&self.metadata, &weight.name);
         let bodies = self.nodes.iter_mut().flat_map(|node| node.bodies.0.values_mut());
-        self.weights.iter_mut().filter(is_plain).chain(bodies.flat_map(Self::all_weights)).collect()
+        self.weights
+            .iter_mut()
+            .filter(is_plain)
+            .chain(bodies.flat_map(Self::all_weights))
+            .collect()
     }
 }
 
@@ -155,11 +177,17 @@ pub fn place_weights(document: &mut Document, writing: &mut Writing, embedding: 
         Some((source, _)) => Some(source.clone()),
         None => weight.file.as_ref().map(|name| folder.join(name)),
     };
-    let sources: BTreeSet<_> =
-        weights.iter().filter_map(|weight| place(weight)).chain(spared.iter().cloned()).collect();
+    let sources: BTreeSet<_> = weights
+        .iter()
+        .filter_map(|weight| place(weight))
+        .chain(spared.iter().cloned())
+        .collect();
     let is_source = |path: &Path| sources.contains(&resolved(path));
     let file_name = path.file_name().unwrap_or_default().to_string_lossy();
-    ensure!(!is_source(&folder.join(&*file_name)), "it holds the weights of the graph that was read");
+    ensure!(
+        !is_source(&folder.join(&*file_name)),
+        "it holds the weights of the graph that was read"
+    );
     let mut name = format!("{file_name}.data");
     for number in 2.. {
         if !is_source(&folder.join(&name)) {
@@ -168,18 +196,25 @@ pub fn place_weights(document: &mut Document, writing: &mut Writing, embedding: 
         name = format!("{file_name}.{number}.data");
     }
 
-    let within: u64 = weights.iter().filter_map(|weight| Some(weight.tensor()?.bytes().len() as u64)).sum();
+    let within: u64 = weights
+        .iter()
+        .filter_map(|weight| Some(weight.tensor()?.bytes().len() as u64))
+        .sum();
     // The rest is left for the nodes.
     let is_crowded = !is_binary || within > MAX_FILE_BYTES / 16 * 15;
     let mut sidecar = Sidecar::new(folder_of(path).join(&name));
     let mut end = 0_u64;
     for weight in &mut weights {
-        let shared = weight.mapped.as_ref().and_then(|(source, _)| source.strip_prefix(&folder).ok()?.to_str());
+        let shared = weight
+            .mapped
+            .as_ref()
+            .and_then(|(source, _)| source.strip_prefix(&folder).ok()?.to_str());
         let moves = match (&weight.file, shared) {
             // A shape must be within a model for ONNX's own inference to read it.
             _ if is_binary && weight.mapped.is_some() && weight.bytes() <= SHAPE_BYTES => {
                 weight.data = weight.mapped.take().map(|(_, data)| AttrValue(data.into()));
-                (weight.file, weight.offset) = (None, 0);
+                weight.file = None;
+                weight.offset = 0;
                 false
             }
             (_, Some(shared)) => {
@@ -198,8 +233,13 @@ pub fn place_weights(document: &mut Document, writing: &mut Writing, embedding: 
             if let Some(data) = weight.tensor().or(weight.mapped.as_ref().map(|(_, data)| data)) {
                 sidecar.pieces.push((offset, data.bytes().clone()));
             }
-            weight.file = Some(if has_data { name.clone() } else { format!("{file_name}.absent") });
-            (weight.offset, weight.data) = (offset, None);
+            weight.file = Some(if has_data {
+                name.clone()
+            } else {
+                format!("{file_name}.absent")
+            });
+            weight.offset = offset;
+            weight.data = None;
         }
     }
     if !sidecar.pieces.is_empty() {

@@ -33,7 +33,8 @@ pub fn write_graph(graph: &Graph, path: impl AsRef<Path>) -> Result<()> {
 pub(super) fn write_sparing(graph: &Graph, path: &Path, spared: &[PathBuf]) -> Result<()> {
     let def = Format::of(path)?.unwrap_or(Format::Ron).def()?;
     let mut writing = Writing::new(path, spared);
-    def.write(graph, &mut writing).map_err(|error| error.within(format!("cannot write {}", path.display())))?;
+    def.write(graph, &mut writing)
+        .map_err(|error| error.within(format!("cannot write {}", path.display())))?;
     // None replaces an old file until all are on the disk.
     let mut drafts = Vec::new();
     for sidecar in &writing.sidecars {

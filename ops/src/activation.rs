@@ -38,7 +38,9 @@ register_op!(
     curve!("Log", |x| x.ln()).takes(&[FLOATS_13]),
     curve!("Log1p", |x| x.ln_1p()).since(29).takes(&[ALL_FLOATS]),
     curve!("Sqrt", |x| x.sqrt()).takes(&[FLOATS_13]),
-    curve!("Erf", |x| x.error_function()).since(9).takes(&[FLOATS_13.before(13, INTEGERS)]),
+    curve!("Erf", |x| x.error_function())
+        .since(9)
+        .takes(&[FLOATS_13.before(13, INTEGERS)]),
     curve!("Sin", |x| x.sin()).takes(&[FLOATS_22]),
     curve!("Cos", |x| x.cos()).takes(&[FLOATS_22]),
     curve!("Tan", |x| x.tan()).takes(&[FLOATS_22]),
@@ -66,18 +68,31 @@ register_op!(
         .takes(&[FLOATS_22])
         .flops(per_output::<1>),
     curve!("Elu", alpha = 1.0, |x| if x < 0.0 { alpha * x.exp_m1() } else { x }).takes(&[FLOATS_22]),
-    curve!("Celu", alpha = 1.0, |x| if x < 0.0 { alpha * (x / alpha).exp_m1() } else { x })
-        .since(12)
-        .takes(&[FLOAT32.since(28, &[F64, F16, BF16])]),
-    curve!("Selu", alpha = 1.673_263_2, gamma = 1.050_701, |x| gamma * if x < 0.0 { alpha * x.exp_m1() } else { x })
-        .takes(&[FLOATS_22]),
+    curve!("Celu", alpha = 1.0, |x| if x < 0.0 {
+        alpha * (x / alpha).exp_m1()
+    } else {
+        x
+    })
+    .since(12)
+    .takes(&[FLOAT32.since(28, &[F64, F16, BF16])]),
+    curve!("Selu", alpha = 1.673_263_2, gamma = 1.050_701, |x| gamma
+        * if x < 0.0 { alpha * x.exp_m1() } else { x })
+    .takes(&[FLOATS_22]),
     curve!("Sigmoid", |x| x.sigmoid()).takes(&[FLOATS_13]),
-    curve!("HardSigmoid", alpha = 0.2, beta = 0.5, |x| (alpha * x + beta).clamp(0.0, 1.0)).takes(&[FLOATS_22]),
-    curve!("HardSwish", |x| x * (x / 6.0 + 0.5).clamp(0.0, 1.0)).since(14).takes(&[FLOATS_22]),
-    curve!("Swish", alpha = 1.0, |x| x * (alpha * x).sigmoid()).since(24).takes(&[ALL_FLOATS]),
+    curve!("HardSigmoid", alpha = 0.2, beta = 0.5, |x| (alpha * x + beta)
+        .clamp(0.0, 1.0))
+    .takes(&[FLOATS_22]),
+    curve!("HardSwish", |x| x * (x / 6.0 + 0.5).clamp(0.0, 1.0))
+        .since(14)
+        .takes(&[FLOATS_22]),
+    curve!("Swish", alpha = 1.0, |x| x * (alpha * x).sigmoid())
+        .since(24)
+        .takes(&[ALL_FLOATS]),
     curve!("Softplus", |x| softplus!(x)).takes(&[FLOATS_22]),
     curve!("Softsign", |x| x / (1.0 + x.abs())).takes(&[FLOATS_22]),
-    curve!("Mish", |x| x * softplus!(x).hyperbolic_tangent()).since(18).takes(&[FLOATS_22]),
+    curve!("Mish", |x| x * softplus!(x).hyperbolic_tangent())
+        .since(18)
+        .takes(&[FLOATS_22]),
     curve!("Shrink", bias = 0.0, lambd = 0.5, |x| if x < -lambd {
         x + bias
     } else if x > lambd {
@@ -99,27 +114,38 @@ register_op!(
         .attrs(&[("approximate", Text)])
         .flops(per_output::<16>)
         .formula(gated_gelu),
-    uniform("SwiGLU", 2..=2).since(28).takes(&[ALL_FLOATS]).attrs(&[("alpha", Float)]).flops(per_output::<12>).formula(
-        |site| {
+    uniform("SwiGLU", 2..=2)
+        .since(28)
+        .takes(&[ALL_FLOATS])
+        .attrs(&[("alpha", Float)])
+        .flops(per_output::<12>)
+        .formula(|site| {
             let alpha = site.float("alpha").unwrap_or(1.0);
             formula!(site.input(0)?.dtype; f32, f64 => move |[gate, x]| gate * (alpha as L * gate).sigmoid() * x)
-        }
-    ),
-    uniform("com.microsoft.Gelu", 1..=1).flops(per_output::<15>).formula(|site| gelu(site, false)),
-    uniform("com.microsoft.BiasGelu", 2..=2).flops(per_output::<15>).formula(|site| gelu(site, false)),
-    uniform("com.microsoft.FastGelu", 1..=2).flops(per_output::<15>).formula(|site| gelu(site, true)),
+        }),
+    uniform("com.microsoft.Gelu", 1..=1)
+        .flops(per_output::<15>)
+        .formula(|site| gelu(site, false)),
+    uniform("com.microsoft.BiasGelu", 2..=2)
+        .flops(per_output::<15>)
+        .formula(|site| gelu(site, false)),
+    uniform("com.microsoft.FastGelu", 1..=2)
+        .flops(per_output::<15>)
+        .formula(|site| gelu(site, true)),
     curve!("com.microsoft.QuickGelu", alpha = 1.702, |x| x * (alpha * x).sigmoid()),
     uniform("com.microsoft.BiasAdd", 3..=3).formula(each!(f32 => |[x, bias, skip]| x + bias + skip)),
 );
 
 /// The GELU of the operand, or of the sum of two.
 fn gelu(site: &Site, is_approximate: bool) -> Result<Formula> {
-    Ok(by_lane!(site.input(0)?.dtype; f32, f64 => match (site.operand(1), is_approximate) {
-        (None, true) => Formula::new(#[inline(always)] |[x]: [L; 1]| gelu!(tanh x)),
-        (None, false) => Formula::new(#[inline(always)] |[x]: [L; 1]| gelu!(exact x)),
-        (_, true) => Formula::new(#[inline(always)] |[x, bias]: [L; 2]| gelu!(tanh x + bias)),
-        (_, false) => Formula::new(#[inline(always)] |[x, bias]: [L; 2]| gelu!(exact x + bias)),
-    }))
+    Ok(
+        by_lane!(site.input(0)?.dtype; f32, f64 => match (site.operand(1), is_approximate) {
+            (None, true) => Formula::new(#[inline(always)] |[x]: [L; 1]| gelu!(tanh x)),
+            (None, false) => Formula::new(#[inline(always)] |[x]: [L; 1]| gelu!(exact x)),
+            (_, true) => Formula::new(#[inline(always)] |[x, bias]: [L; 2]| gelu!(tanh x + bias)),
+            (_, false) => Formula::new(#[inline(always)] |[x, bias]: [L; 2]| gelu!(exact x + bias)),
+        }),
+    )
 }
 
 fn gated_gelu(site: &Site) -> Result<Formula> {
@@ -166,13 +192,22 @@ pub(crate) fn followed_by_activation(
     site: &Site,
     run: for<'a> fn(&mut Call<'a>) -> Result<&'a mut [f32]>,
 ) -> Result<Kernel> {
-    let listed = site.attr("activation_params").and_then(Attr::as_floats).unwrap_or_default();
+    let listed = site
+        .attr("activation_params")
+        .and_then(Attr::as_floats)
+        .unwrap_or_default();
     let parameter = |index: usize, name| listed.get(index).copied().or(site.float(name));
-    let (alpha, beta) = (parameter(0, "activation_alpha"), parameter(1, "activation_beta"));
-    let activation = site.text("activation").map(|name| named(name, || alpha, || beta)).transpose()?;
+    let alpha = parameter(0, "activation_alpha");
+    let beta = parameter(1, "activation_beta");
+    let activation = site
+        .text("activation")
+        .map(|name| named(name, || alpha, || beta))
+        .transpose()?;
     in_floats(site, move |call| {
         let result = run(call)?;
-        activation.iter().for_each(|activation| activation(result));
+        for activation in activation.iter() {
+            activation(result);
+        }
         Ok(())
     })
 }

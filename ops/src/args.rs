@@ -68,13 +68,28 @@ pub(crate) trait Args<'a> {
 impl<'a> Args<'a> for Site<'a> {
     fn list(&self, name: &str, slot: usize) -> Result<List> {
         if let Some(numbers) = self.ints(name).or_else(|| Some(vec![self.int(name)?])) {
-            ensure!(self.operand(slot).is_none(), "`{name}` is given both as an attribute and as an operand");
+            ensure!(
+                self.operand(slot).is_none(),
+                "`{name}` is given both as an attribute and as an operand"
+            );
             return Ok(List::Given(numbers.into_iter().map(Dim::from).collect()));
         }
-        let Some(fact) = self.operand(slot) else { return Ok(List::Absent) };
-        ensure!(fact.ty.dtype.is_integer(), "type mismatch: `{name}` must hold integers, but is {}", fact.ty);
-        let Some(length) = fact.ty.elements().fixed() else { return Ok(List::Unknown) };
-        ensure!((0..=MAX_LIST as i64).contains(&length), "`{name}` is too long: it is {}", fact.ty);
+        let Some(fact) = self.operand(slot) else {
+            return Ok(List::Absent);
+        };
+        ensure!(
+            fact.ty.dtype.is_integer(),
+            "type mismatch: `{name}` must hold integers, but is {}",
+            fact.ty
+        );
+        let Some(length) = fact.ty.elements().fixed() else {
+            return Ok(List::Unknown);
+        };
+        ensure!(
+            (0..=MAX_LIST as i64).contains(&length),
+            "`{name}` is too long: it is {}",
+            fact.ty
+        );
         Ok(List::Given(fact.dims().unwrap_or_else(|| unknown(length as usize))))
     }
 
@@ -96,7 +111,8 @@ impl<'a> Args<'a> for Site<'a> {
 
     fn numbers(&self, slot: usize) -> Option<Vec<f64>> {
         let data = self.operand(slot).filter(|fact| fact.is_small())?.data()?;
-        data.floats().or_else(|| Some(data.ints()?.into_iter().map(|number| number as f64).collect()))
+        data.floats()
+            .or_else(|| Some(data.ints()?.into_iter().map(|number| number as f64).collect()))
     }
 
     fn axis(&self, default: i64, rank: usize) -> Result<usize> {
@@ -108,8 +124,13 @@ impl<'a> Args<'a> for Site<'a> {
     }
 
     fn positive(&self, name: &str, default: Option<i64>) -> Result<i64> {
-        let Some(number) = self.int(name).or(default) else { bail!("it needs the attribute `{name}`") };
-        ensure!((1..=i32::MAX.into()).contains(&number), "`{name}` must be from 1 to 2^31 - 1, but is {number}");
+        let Some(number) = self.int(name).or(default) else {
+            bail!("it needs the attribute `{name}`")
+        };
+        ensure!(
+            (1..=i32::MAX.into()).contains(&number),
+            "`{name}` must be from 1 to 2^31 - 1, but is {number}"
+        );
         Ok(number)
     }
 
@@ -124,40 +145,56 @@ impl<'a> Args<'a> for Site<'a> {
         match (attr.as_text(), attr.as_int()) {
             (Some(text), _) => text.parse().map(Some),
             (_, Some(0)) => Ok(None),
-            (_, Some(number)) => {
-                dtype_from_onnx(number).map(Some).ok_or_else(|| Error::new(format!("unknown element type {number}")))
-            }
+            (_, Some(number)) => dtype_from_onnx(number)
+                .map(Some)
+                .ok_or_else(|| Error::new(format!("unknown element type {number}"))),
             _ => bail!("`{name}` must be an element type, such as \"f16\", or ONNX's number for one"),
         }
     }
 
     fn ranked<const RANK: usize>(&self, slot: usize) -> Result<&'a [Dim; RANK]> {
         let ty = self.input(slot)?;
-        let mismatch = |_| Error::new(format!("shape mismatch: operand {} is {ty}, but needs rank {RANK}", slot + 1));
+        let mismatch = |_| {
+            Error::new(format!(
+                "shape mismatch: operand {} is {ty}, but needs rank {RANK}",
+                slot + 1
+            ))
+        };
         ty.shape[..].try_into().map_err(mismatch)
     }
 
     fn at_least(&self, slot: usize, rank: usize) -> Result<&'a Type> {
         let ty = self.input(slot)?;
-        ensure!(ty.rank() >= rank, "shape mismatch: operand {} is {ty}, but needs rank {rank} or more", slot + 1);
+        ensure!(
+            ty.rank() >= rank,
+            "shape mismatch: operand {} is {ty}, but needs rank {rank} or more",
+            slot + 1
+        );
         Ok(ty)
     }
 
     fn inputs(&self) -> Vec<&'a Type> {
-        (0..self.node().inputs.len()).filter_map(|slot| self.input(slot).ok()).collect()
+        (0..self.node().inputs.len())
+            .filter_map(|slot| self.input(slot).ok())
+            .collect()
     }
 }
 
 /// An axis that may count from the back, counted from the front.
 pub(crate) fn axis(axis: i64, rank: usize) -> Result<usize> {
     let signed = rank as i64;
-    ensure!((-signed..signed).contains(&axis), "axis {axis} is out of range for rank {rank}");
+    ensure!(
+        (-signed..signed).contains(&axis),
+        "axis {axis} is out of range for rank {rank}"
+    );
     Ok(axis.rem_euclid(signed) as usize)
 }
 
 /// Distinct axes counted from the front, or `None` if some are unknown.
 pub(crate) fn axes(list: Option<Vec<Dim>>, rank: usize) -> Result<Option<Vec<usize>>> {
-    let Some(numbers) = list.as_deref().and_then(fixed) else { return Ok(None) };
+    let Some(numbers) = list.as_deref().and_then(fixed) else {
+        return Ok(None);
+    };
     let mut axes = Vec::new();
     for number in numbers {
         let axis = axis(number, rank)?;

@@ -76,7 +76,9 @@ impl<'a> Builder<'a> {
 
     /// The same numbers in another element type.
     pub fn cast(&mut self, data: ValueId, dtype: DType) -> Result<ValueId> {
-        let Some(number) = crate::dtype_to_onnx(dtype) else { bail!("ONNX has no {dtype}") };
+        let Some(number) = crate::dtype_to_onnx(dtype) else {
+            bail!("ONNX has no {dtype}")
+        };
         self.value(Node::new("Cast", [data]).with_attr("to", i64::from(number)))
     }
 
@@ -153,14 +155,20 @@ impl<'a> Builder<'a> {
 
     /// The length of a value along an axis.
     pub fn length(&mut self, value: ValueId, axis: usize) -> Result<ValueId> {
-        let (shape, axis) = (self.op("Shape", [value])?, self.size(&(axis as i64).into())?);
+        let shape = self.op("Shape", [value])?;
+        let axis = self.size(&(axis as i64).into())?;
         self.gather(shape, 0, axis)
     }
 
     /// A source that has this length, and the axis along which it does.
     fn holder(&self, dim: &Dim) -> Option<(ValueId, usize)> {
         self.sources.iter().find_map(|&source| {
-            let axis = self.graph().type_of(source).shape.iter().position(|length| length == dim)?;
+            let axis = self
+                .graph()
+                .type_of(source)
+                .shape
+                .iter()
+                .position(|length| length == dim)?;
             Some((source, axis))
         })
     }
@@ -171,7 +179,10 @@ impl<'a> Builder<'a> {
         if has_parts && dim.names().iter().all(|name| self.holder(&Dim::named(name)).is_some()) {
             return None;
         }
-        let lengths = self.sources.iter().flat_map(|&source| self.graph().type_of(source).shape.iter());
+        let lengths = self
+            .sources
+            .iter()
+            .flat_map(|&source| self.graph().type_of(source).shape.iter());
         let computed: BTreeSet<_> = self.sizes.keys().collect();
         lengths.chain(computed).find_map(|length| Line::through(dim, length))
     }
@@ -235,6 +246,10 @@ impl Line {
         let growth = |dim: &Dim| at(dim, Self::FAR)?.checked_sub(at(dim, 0)?);
         let slope = growth(length)?.checked_div(growth(size)?)?;
         let offset = (length - size * slope).fixed()?;
-        (slope > 0).then(|| Self { length: length.clone(), slope, offset })
+        (slope > 0).then(|| Self {
+            length: length.clone(),
+            slope,
+            offset,
+        })
     }
 }

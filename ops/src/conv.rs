@@ -24,21 +24,36 @@ register_op!(
         }),
     OpDef::new("ConvTranspose", 2..=3, transposed_rule)
         .takes(&[FLOATS_22])
-        .attrs(window_attrs![("group", Int), ("output_padding", Ints), ("output_shape", Ints)])
+        .attrs(window_attrs![
+            ("group", Int),
+            ("output_padding", Ints),
+            ("output_shape", Ints)
+        ])
         .axes(transposed_axes)
         .flops(|site| Some(per_input::<2>(site)? * work(site, &site.input(1).ok()?.shape[1..])?))
         .kernel(|site| {
             let kernel = in_lanes!(site; f32, f64 => conv_transpose::<L>)?;
             Ok(transposed(site)?.with_scratch(kernel, site, site.input(0)?.dtype))
         }),
-    OpDef::new("DeformConv", 3..=5, |site| one(common_dtype(site, 0..5)?, conv_shape(site, 1, 3)?))
-        .since(19)
-        .takes(&[FLOATS_22])
-        .attrs(window_attrs![("group", Int), ("offset_group", Int)])
-        .flops(conv_flops::<1>),
+    OpDef::new("DeformConv", 3..=5, |site| one(
+        common_dtype(site, 0..5)?,
+        conv_shape(site, 1, 3)?
+    ))
+    .since(19)
+    .takes(&[FLOATS_22])
+    .attrs(window_attrs![("group", Int), ("offset_group", Int)])
+    .flops(conv_flops::<1>),
     OpDef::new("com.microsoft.FusedConv", 2..=4, conv_rule)
-        .attrs(window_attrs![("group", Int), ("activation", Text), ("activation_params", Floats)])
-        .axes(|site| if site.operand(3).is_none() { image_axes(site, 1) } else { Ok(Vec::new()) })
+        .attrs(window_attrs![
+            ("group", Int),
+            ("activation", Text),
+            ("activation_params", Floats)
+        ])
+        .axes(|site| if site.operand(3).is_none() {
+            image_axes(site, 1)
+        } else {
+            Ok(Vec::new())
+        })
         .flops(conv_flops::<1>)
         .kernel(|site| Ok(convolution(site, 1)?.with_scratch(followed_by_activation(site, conv)?, site, DType::F32))),
 );
@@ -51,14 +66,26 @@ fn conv_rule(site: &Site) -> Facts {
 
 /// Along each spatial axis that is not empty, at least one window fits.
 fn windows_fit(site: &Site) -> Vec<Dim> {
-    let (Ok(x), Some(y)) = (site.input(0), site.output(0)) else { return Vec::new() };
-    x.shape.iter().zip(y.shape.iter()).skip(2).map(|(input, output)| output - input.minimum(&1.into())).collect()
+    let (Ok(x), Some(y)) = (site.input(0), site.output(0)) else {
+        return Vec::new();
+    };
+    x.shape
+        .iter()
+        .zip(y.shape.iter())
+        .skip(2)
+        .map(|(input, output)| output - input.minimum(&1.into()))
+        .collect()
 }
 
 /// The image, the filters in the slot `filters`, and the number of groups.
 fn operands<'a>(site: &Site<'a>, filters: usize) -> Result<(&'a Type, &'a Type, i64)> {
-    let (x, w, groups) = (site.at_least(0, 3)?, site.input(filters)?, site.positive("group", Some(1))?);
-    ensure!(x.rank() == w.rank(), "shape mismatch: {x} and its filters {w} differ in rank");
+    let x = site.at_least(0, 3)?;
+    let w = site.input(filters)?;
+    let groups = site.positive("group", Some(1))?;
+    ensure!(
+        x.rank() == w.rank(),
+        "shape mismatch: {x} and its filters {w} differ in rank"
+    );
     let stated = site.list("kernel_shape", MANY)?.or([]).unwrap_or_default();
     ensure!(
         stated.is_empty() || agree(site, &stated, &w.shape[2..]),
@@ -80,29 +107,44 @@ pub(crate) fn conv_shape(site: &Site, filters: usize, bias: usize) -> Result<Vec
         "shape mismatch: the filters {w} take {channels} channels, but get {x}"
     );
     expect_shape(site, bias, &w.shape[..1])?;
-    Ok(output_shape(&x.shape[0], &w.shape[0], Slide::forward(site, &x.shape[2..], &w.shape[2..])?))
+    Ok(output_shape(
+        &x.shape[0],
+        &w.shape[0],
+        Slide::forward(site, &x.shape[2..], &w.shape[2..])?,
+    ))
 }
 
 /// The batch and the spatial axes of a convolution with the filters in this slot.
 pub(crate) fn image_axes(site: &Site, filters: usize) -> Axes {
     let (x, w, _) = operands(site, filters)?;
     let slides = Slide::forward(site, &x.shape[2..], &w.shape[2..])?;
-    let spatial = slides.iter().zip(2..).filter_map(|(slide, axis)| slide.forward_axis(site, axis));
+    let spatial = slides
+        .iter()
+        .zip(2..)
+        .filter_map(|(slide, axis)| slide.forward_axis(site, axis));
     Ok([carried(site, 0, 0)].into_iter().chain(spatial).collect())
 }
 
 fn conv_axes(site: &Site) -> Axes {
-    let (mut axes, is_dense) = (image_axes(site, 1)?, operands(site, 1)?.2 == 1);
-    axes.extend(is_dense.then(|| Axis::new([None, Some(0), Some(0)], [Part::Along(1)])));
+    let mut axes = image_axes(site, 1)?;
+    let is_dense = operands(site, 1)?.2 == 1;
+    if is_dense {
+        axes.push(Axis::new([None, Some(0), Some(0)], [Part::Along(1)]));
+    }
     let is_linear = is_dense && site.operand(2).is_none() && can_accumulate(site);
-    axes.extend(is_linear.then(|| Axis::new([Some(1), Some(1)], [Part::Sum])));
+    if is_linear {
+        axes.push(Axis::new([Some(1), Some(1)], [Part::Sum]));
+    }
     Ok(axes)
 }
 
 fn transposed_axes(site: &Site) -> Axes {
     let (x, w, _) = operands(site, 1)?;
     let slides = Slide::backward(site, &x.shape[2..], &w.shape[2..])?;
-    let spatial = slides.iter().zip(2..).filter_map(|(slide, axis)| slide.backward_axis(site, axis));
+    let spatial = slides
+        .iter()
+        .zip(2..)
+        .filter_map(|(slide, axis)| slide.backward_axis(site, axis));
     Ok([carried(site, 0, 0)].into_iter().chain(spatial).collect())
 }
 
@@ -120,27 +162,44 @@ fn transposed_rule(site: &Site) -> Facts {
     let channels = [&w.shape[1] * groups];
     expect_shape(site, 2, &channels)?;
     let slides = Slide::backward(site, &x.shape[2..], &w.shape[2..])?;
-    one(common_dtype(site, 0..3)?, output_shape(&x.shape[0], &channels[0], slides))
+    one(
+        common_dtype(site, 0..3)?,
+        output_shape(&x.shape[0], &channels[0], slides),
+    )
 }
 
 /// The convolution of the first operand with the filters in this slot, at the sizes to plan for.
 pub(crate) fn convolution(site: &Site, filters: usize) -> Result<Convolution> {
     let (x, w, groups) = operands(site, filters)?;
     let grid = Grid::forward(site, &Slide::forward(site, &x.shape[2..], &w.shape[2..])?);
-    Ok(Convolution::new(grid, groups as usize, [0, 1].map(|axis| planned(site, &w.shape[axis])), false))
+    Ok(Convolution::new(
+        grid,
+        groups as usize,
+        [0, 1].map(|axis| planned(site, &w.shape[axis])),
+        false,
+    ))
 }
 
 fn transposed(site: &Site) -> Result<Convolution> {
     let (x, w, groups) = operands(site, 1)?;
     let grid = Grid::backward(site, &Slide::backward(site, &x.shape[2..], &w.shape[2..])?);
-    Ok(Convolution::new(grid, groups as usize, [0, 1].map(|axis| planned(site, &w.shape[axis])), true))
+    Ok(Convolution::new(
+        grid,
+        groups as usize,
+        [0, 1].map(|axis| planned(site, &w.shape[axis])),
+        true,
+    ))
 }
 
 fn conv<'a, L: Multiply>(call: &mut Call<'a>) -> Result<&'a mut [L]> {
-    let (shape, target) = (call.shape(0), call.output::<L>(0)?);
+    let shape = call.shape(0);
+    let target = call.output::<L>(0)?;
     convolution(&call.site(), 1)?.run([0, 1, 2].map(|slot| call.elements(slot)), target, call)?;
     if let Some(addend) = call.operand(3) {
-        target.iter_mut().zip(addend.broadcast(&shape).numbers()).for_each(|(sum, addend)| *sum = sum.plus(addend));
+        target
+            .iter_mut()
+            .zip(addend.broadcast(&shape).numbers())
+            .for_each(|(sum, addend)| *sum = sum.plus(addend));
     }
     Ok(target)
 }

@@ -40,7 +40,13 @@ impl Convolution {
             _ if grid.is_pointwise() => Method::Pointwise,
             _ => Method::Unfolded,
         };
-        Self { grid, groups, filters: filters / groups, channels, method }
+        Self {
+            grid,
+            groups,
+            filters: filters / groups,
+            channels,
+            method,
+        }
     }
 
     /// Declares the scratch for running in the lane of `dtype`.
@@ -50,7 +56,9 @@ impl Convolution {
             Method::Depthwise => stencil::scratch(&self.grid).into(),
             Method::Unfolded | Method::Transposed => vec![self.tile_size()],
         };
-        pieces.into_iter().fold(kernel, |kernel, count| kernel.with_scratch(site, &piece(dtype, count)))
+        pieces
+            .into_iter()
+            .fold(kernel, |kernel, count| kernel.with_scratch(site, &piece(dtype, count)))
     }
 
     fn tile_channels(&self) -> usize {
@@ -63,15 +71,21 @@ impl Convolution {
 
     /// Fills a `target` that is not empty. The bias is empty if there is none.
     pub fn run<L: Multiply>(&self, [x, weights, bias]: [&[L]; 3], target: &mut [L], call: &mut Call) -> Result<()> {
-        let (field, places) = (self.grid.field(), self.grid.places());
+        let field = self.grid.field();
+        let places = self.grid.places();
         let ((x_planes, x_plane), (planes, plane)) = match self.method {
             Method::Depthwise => return self.depthwise([x, weights, bias], target, call),
             Method::Transposed => ((self.filters, places), (self.channels, field)),
             _ => ((self.channels, field), (self.filters, places)),
         };
-        let tile = call.scratch(if self.method == Method::Pointwise { 0 } else { self.tile_size() })?;
+        let tile = call.scratch(if self.method == Method::Pointwise {
+            0
+        } else {
+            self.tile_size()
+        })?;
         for (index, target) in target.chunks_mut(planes * plane).enumerate() {
-            let (group, x) = (index % self.groups, &x[index * x_planes * x_plane..][..x_planes * x_plane]);
+            let group = index % self.groups;
+            let x = &x[index * x_planes * x_plane..][..x_planes * x_plane];
             let weights = &weights[group * weights.len() / self.groups..];
             for (at, plane) in target.chunks_mut(plane).enumerate() {
                 plane.fill(bias.get(group * planes + at).copied().unwrap_or_default());
@@ -96,8 +110,11 @@ impl Convolution {
 
     /// The places and channels of each tile.
     fn tiles(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
-        let pieces =
-            |total: usize, size: usize| (0..total).step_by(size).map(move |start| start..total.min(start + size));
+        let pieces = |total: usize, size: usize| {
+            (0..total)
+                .step_by(size)
+                .map(move |start| start..total.min(start + size))
+        };
         pieces(self.grid.places(), TILE_COLUMNS).flat_map(move |places| {
             pieces(self.channels, self.tile_channels()).map(move |channels| (places.clone(), channels))
         })
@@ -115,7 +132,9 @@ impl Convolution {
     }
 
     fn gather<L: Multiply>(&self, x: &[L], weights: &[L], tile: &mut [L], target: &mut [L]) {
-        let (field, taps, step) = (self.grid.field(), self.grid.taps(), self.grid.step());
+        let field = self.grid.field();
+        let taps = self.grid.taps();
+        let step = self.grid.step();
         for (places, channels) in self.tiles() {
             let width = places.len();
             // The padding is in the same spots for all channels.
@@ -126,28 +145,48 @@ impl Convolution {
                 for run in self.grid.runs(tap, places.clone()) {
                     for (row, channel) in channels.clone().enumerate() {
                         let start = (row * taps + tap) * width + run.place - places.start;
-                        copy_spaced(&x[channel * field + run.element..], step, &mut tile[start..][..run.length]);
+                        copy_spaced(
+                            &x[channel * field + run.element..],
+                            step,
+                            &mut tile[start..][..run.length],
+                        );
                     }
                 }
             }
-            let (unfolded, target) =
-                (Matrix::rows(tile, [channels.len() * taps, width], width), &mut target[places.start..]);
-            L::multiply(self.weights(weights, &channels), unfolded, Blend::adding(), target, self.grid.places());
+            let unfolded = Matrix::rows(tile, [channels.len() * taps, width], width);
+            let target = &mut target[places.start..];
+            L::multiply(
+                self.weights(weights, &channels),
+                unfolded,
+                Blend::adding(),
+                target,
+                self.grid.places(),
+            );
         }
     }
 
     fn scatter<L: Multiply>(&self, x: &[L], weights: &[L], tile: &mut [L], target: &mut [L]) {
-        let (field, taps, step) = (self.grid.field(), self.grid.taps(), self.grid.step());
+        let field = self.grid.field();
+        let taps = self.grid.taps();
+        let step = self.grid.step();
         for (places, channels) in self.tiles() {
             let width = places.len();
             let x = Matrix::new(x, places.start, [self.filters, width], [self.grid.places() as isize, 1]);
-            L::multiply(self.weights(weights, &channels).transposed(), x, Blend::replacing(), tile, width);
+            L::multiply(
+                self.weights(weights, &channels).transposed(),
+                x,
+                Blend::replacing(),
+                tile,
+                width,
+            );
             for tap in 0..taps {
                 for run in self.grid.runs(tap, places.clone()) {
                     for (row, channel) in channels.clone().enumerate() {
                         let terms = &tile[(row * taps + tap) * width + run.place - places.start..][..run.length];
                         let sums = target[channel * field + run.element..].iter_mut().step_by(step);
-                        sums.zip(terms).for_each(|(sum, term)| *sum = sum.plus(*term));
+                        for (sum, term) in sums.zip(terms) {
+                            *sum = sum.plus(*term);
+                        }
                     }
                 }
             }
@@ -155,7 +194,8 @@ impl Convolution {
     }
 
     fn depthwise<L: Number>(&self, [x, weights, bias]: [&[L]; 3], target: &mut [L], call: &mut Call) -> Result<()> {
-        let (field, taps) = (self.grid.field(), self.grid.taps());
+        let field = self.grid.field();
+        let taps = self.grid.taps();
         let mut stencil = Stencil::new(&self.grid, L::default(), call)?;
         for (index, target) in target.chunks_mut(self.grid.places()).enumerate() {
             if index % self.filters == 0 {
@@ -163,7 +203,12 @@ impl Convolution {
             }
             let filter = index % (self.groups * self.filters);
             let start = bias.get(filter).copied().unwrap_or_default();
-            stencil.fold(start, &weights[filter * taps..], |sum, x, weight| sum.plus(x.times(weight)), target);
+            stencil.fold(
+                start,
+                &weights[filter * taps..],
+                |sum, x, weight| sum.plus(x.times(weight)),
+                target,
+            );
         }
         Ok(())
     }

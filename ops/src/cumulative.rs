@@ -29,20 +29,25 @@ register_op!(
 
 fn running_axis(site: &Site) -> Result<Option<usize>> {
     let rank = site.input(0)?.rank();
-    site.scalar("axis", 1)?.map_or(Some(0), |axis| axis.fixed()).map(|given| axis(given, rank)).transpose()
+    site.scalar("axis", 1)?
+        .map_or(Some(0), |axis| axis.fixed())
+        .map(|given| axis(given, rank))
+        .transpose()
 }
 
 fn accumulate<L: Number>(call: &mut Call, start: f64, combine: fn(L, L) -> L) -> Result<()> {
     let site = call.site();
     let (_, size, inner) = around(&call.shape(0), running_axis(&site)?.unwrap_or(0));
-    let (is_exclusive, is_reversed) = (site.flag("exclusive", false), site.flag("reverse", false));
+    let is_exclusive = site.flag("exclusive", false);
+    let is_reversed = site.flag("reverse", false);
     for slab in call.output::<L>(0)?.chunks_mut(size * inner) {
         for line in 0..inner {
             let mut total = L::of(start);
             for step in 0..size {
                 let element = &mut slab[if is_reversed { size - 1 - step } else { step } * inner + line];
                 let next = combine(total, *element);
-                (*element, total) = (if is_exclusive { total } else { next }, next);
+                *element = if is_exclusive { total } else { next };
+                total = next;
             }
         }
     }

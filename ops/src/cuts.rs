@@ -16,12 +16,20 @@ pub(crate) fn carried(site: &Site, from: usize, to: usize) -> Axis {
 pub(crate) fn untouched(site: &Site, count: usize, is_untouched: impl Fn(usize) -> bool) -> Axes {
     let shape = &site.input(0)?.shape;
     let along = |axis| {
-        let cut = |slot| site.input(slot).map_or(Some(None), |ty| Axis::broadcast(&ty.shape, shape, axis));
+        let cut = |slot| {
+            site.input(slot)
+                .map_or(Some(None), |ty| Axis::broadcast(&ty.shape, shape, axis))
+        };
         let mut axis = carried(site, axis, axis);
-        axis.operands = (0..count.min(site.node().inputs.len())).map(cut).collect::<Option<_>>()?;
+        axis.operands = (0..count.min(site.node().inputs.len()))
+            .map(cut)
+            .collect::<Option<_>>()?;
         Some(axis)
     };
-    Ok((0..shape.len()).filter(|&axis| is_untouched(axis)).filter_map(along).collect())
+    Ok((0..shape.len())
+        .filter(|&axis| is_untouched(axis))
+        .filter_map(along)
+        .collect())
 }
 
 /// The rule of an op that works along its attribute `axis`, which has this default.
@@ -37,5 +45,6 @@ pub(crate) fn by_batch(site: &Site) -> Axes {
 
 /// Whether sums of the first output's type lose little by being taken in pieces.
 pub(crate) fn can_accumulate(site: &Site) -> bool {
-    site.output(0).is_some_and(|ty| matches!(ty.dtype, DType::F32 | DType::F64))
+    site.output(0)
+        .is_some_and(|ty| matches!(ty.dtype, DType::F32 | DType::F64))
 }

@@ -32,5 +32,9 @@ pub(crate) const TENSORS_13: DTypes = TENSORS.since(13, &[BF16]);
 
 /// Adds the types that opsets 21 to 25 brought, to all the ops that got them.
 pub(crate) const fn with_narrow(dtypes: DTypes) -> DTypes {
-    dtypes.since(21, &[I4, U4]).since(23, &[F4E2M1]).since(24, &[F8E8M0]).since(25, &[I2, U2])
+    dtypes
+        .since(21, &[I4, U4])
+        .since(23, &[F4E2M1])
+        .since(24, &[F8E8M0])
+        .since(25, &[I2, U2])
 }

@@ -15,5 +15,7 @@ pub fn dtype_from_onnx(number: i64) -> Option<DType> {
 
 /// ONNX's number for an element type.
 pub fn dtype_to_onnx(dtype: DType) -> Option<i32> {
-    (1..).zip(NUMBERED).find_map(|(number, numbered)| (numbered == dtype).then_some(number))
+    (1..)
+        .zip(NUMBERED)
+        .find_map(|(number, numbered)| (numbered == dtype).then_some(number))
 }

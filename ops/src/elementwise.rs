@@ -10,8 +10,10 @@ pub(crate) const fn uniform(name: &'static str, operands: std::ops::RangeInclusi
 }
 
 const fn predicate(name: &'static str, operands: usize) -> OpDef {
-    OpDef::new(name, operands..=operands, |site| alike(site).and_then(|_| spread(site, DType::Bool)))
-        .flops(per_output::<1>)
+    OpDef::new(name, operands..=operands, |site| {
+        alike(site).and_then(|_| spread(site, DType::Bool))
+    })
+    .flops(per_output::<1>)
 }
 
 /// Chooses among formulas by the type of the first operand.
@@ -69,7 +71,8 @@ register_op!(
     comparison!("GreaterOrEqual", >=).since(12).takes(&[NUMBERS.since(16, &[BF16])]).on_dims(|site, x| not(less(site, &x[0], &x[1]))),
     predicate("IsNaN", 1).since(9).takes(&[FLOATS_13.since(20, FLOAT8)]).formula(each!(f32, f64 => |[x]| x.is_nan().into())),
     predicate("IsInf", 1).since(10).takes(&[FLOAT32.and(&[F64]).since(20, FLOAT8).since(20, &[F16, BF16])]).attrs(&[("detect_negative", Int), ("detect_positive", Int)]).formula(|site| {
-        let (below, above) = (site.flag("detect_negative", true), site.flag("detect_positive", true));
+        let below = site.flag("detect_negative", true);
+let above = site.flag("detect_positive", true);
         formula!(site.input(0)?.dtype; f32, f64 => move |[x]| (x.is_infinite() && if x < 0.0 { below } else { above }).into())
     }),
 
@@ -101,7 +104,10 @@ register_op!(
 
 /// The rule of an op whose operands broadcast, and whose output has these elements.
 pub(crate) fn spread(site: &Site, dtype: DType) -> Facts {
-    one(dtype, broadcast(site, &site.inputs().iter().map(|ty| &*ty.shape).collect::<Vec<_>>())?)
+    one(
+        dtype,
+        broadcast(site, &site.inputs().iter().map(|ty| &*ty.shape).collect::<Vec<_>>())?,
+    )
 }
 
 fn alike(site: &Site) -> Facts {
@@ -151,7 +157,8 @@ fn modulo(site: &Site) -> Result<Formula> {
 }
 
 fn power(site: &Site) -> Result<Formula> {
-    let (base, exponent) = (site.input(0)?.dtype, site.input(1)?.dtype);
+    let base = site.input(0)?.dtype;
+    let exponent = site.input(1)?.dtype;
     // Squares and cubes are what models use, and far cheaper than the general function.
     formula!(if exponent.is_float() && !base.is_float() { DType::F64 } else { base };
         f32, f64 => |[x, n]| if n == 2.0 { x * x } else if n == 3.0 { x * x * x } else { x.powf(n) };
@@ -160,13 +167,16 @@ fn power(site: &Site) -> Result<Formula> {
 }
 
 fn clip(site: &Site) -> Result<Formula> {
-    let (low, high) = (site.float("min").unwrap_or(f64::NEG_INFINITY), site.float("max").unwrap_or(f64::INFINITY));
-    Ok(by_lane!(site.input(0)?.dtype; f32, f64, i64, u64 => match [1, 2].map(|slot| site.operand(slot).is_some()) {
-        [true, true] => Formula::new(|[x, low, high]: [L; 3]| x.larger(low).smaller(high)),
-        [true, false] => Formula::new(move |[x, low]: [L; 2]| x.larger(low).smaller(high as L)),
-        [false, true] => Formula::new(move |[x, high]: [L; 2]| x.larger(low as L).smaller(high)),
-        [false, false] => Formula::new(move |[x]: [L; 1]| x.larger(low as L).smaller(high as L)),
-    }))
+    let low = site.float("min").unwrap_or(f64::NEG_INFINITY);
+    let high = site.float("max").unwrap_or(f64::INFINITY);
+    Ok(
+        by_lane!(site.input(0)?.dtype; f32, f64, i64, u64 => match [1, 2].map(|slot| site.operand(slot).is_some()) {
+            [true, true] => Formula::new(|[x, low, high]: [L; 3]| x.larger(low).smaller(high)),
+            [true, false] => Formula::new(move |[x, low]: [L; 2]| x.larger(low).smaller(high as L)),
+            [false, true] => Formula::new(move |[x, high]: [L; 2]| x.larger(low as L).smaller(high)),
+            [false, false] => Formula::new(move |[x]: [L; 1]| x.larger(low as L).smaller(high as L)),
+        }),
+    )
 }
 
 fn clipped(site: &Site, x: &[Dim]) -> Dim {
@@ -190,7 +200,10 @@ fn shift(site: &Site) -> Result<Formula> {
 
 fn where_rule(site: &Site) -> Facts {
     let condition = site.input(0)?;
-    ensure!(condition.dtype == DType::Bool, "type mismatch: the condition must be bool, but is {condition}");
+    ensure!(
+        condition.dtype == DType::Bool,
+        "type mismatch: the condition must be bool, but is {condition}"
+    );
     spread(site, common_dtype(site, [1, 2])?)
 }
 
@@ -204,7 +217,9 @@ fn chosen(_: &Site, x: &[Dim]) -> Dim {
 
 fn cast_target(site: &Site) -> Result<DType> {
     let declared = site.output(0).map(|ty| ty.dtype);
-    site.dtype("to")?.or(declared).ok_or_else(|| Error::new("it needs the attribute `to`"))
+    site.dtype("to")?
+        .or(declared)
+        .ok_or_else(|| Error::new("it needs the attribute `to`"))
 }
 
 fn cast_rule(site: &Site) -> Facts {
@@ -219,6 +234,11 @@ fn cast_dim(site: &Site, x: &[Dim]) -> Dim {
 }
 
 fn cast_like(call: &mut Call) -> Result<()> {
-    convert(call.input(0)?.dtype(), call.elements(0), call.input(1)?.dtype(), call.output(0)?);
+    convert(
+        call.input(0)?.dtype(),
+        call.elements(0),
+        call.input(1)?.dtype(),
+        call.output(0)?,
+    );
     Ok(())
 }

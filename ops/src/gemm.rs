@@ -19,7 +19,12 @@ impl<'a, L> Matrix<'a, L> {
         let reach = [0, 1].map(|axis| (shape[axis] as i128 - 1) * strides[axis] as i128);
         let corners = [0, reach[0], reach[1], reach[0] + reach[1]].map(|corner| first as i128 + corner);
         assert!(shape.contains(&0) || corners.iter().all(|corner| (0..numbers.len() as i128).contains(corner)));
-        Self { numbers, first, shape, strides }
+        Self {
+            numbers,
+            first,
+            shape,
+            strides,
+        }
     }
 
     /// The matrix whose rows are unbroken and start `stride` apart.
@@ -28,7 +33,11 @@ impl<'a, L> Matrix<'a, L> {
     }
 
     pub fn transposed(self) -> Self {
-        Self { shape: [self.shape[1], self.shape[0]], strides: [self.strides[1], self.strides[0]], ..self }
+        Self {
+            shape: [self.shape[1], self.shape[0]],
+            strides: [self.strides[1], self.strides[0]],
+            ..self
+        }
     }
 
     pub fn some_rows(self, start: usize, count: usize) -> Self {
@@ -51,11 +60,17 @@ pub(crate) struct Blend<L> {
 
 impl<L: Number> Blend<L> {
     pub fn replacing() -> Self {
-        Self { new: L::ONE, old: L::default() }
+        Self {
+            new: L::ONE,
+            old: L::default(),
+        }
     }
 
     pub fn adding() -> Self {
-        Self { new: L::ONE, old: L::ONE }
+        Self {
+            new: L::ONE,
+            old: L::ONE,
+        }
     }
 }
 
@@ -69,7 +84,8 @@ macro_rules! floats {
     ($($lane:ty => $gemm:ident),+) => {$(
         impl Multiply for $lane {
             fn multiply(a: Matrix<Self>, b: Matrix<Self>, blend: Blend<Self>, target: &mut [Self], stride: usize) {
-                let ([rows, depth], columns) = (a.shape, b.shape[1]);
+                let [rows, depth] = a.shape;
+let columns = b.shape[1];
                 assert!(depth == b.shape[0] && (rows <= 1 || stride >= columns));
                 Matrix::rows(target, [rows, columns], stride);
                 let start = |matrix: &Matrix<Self>| matrix.numbers.as_ptr().wrapping_add(matrix.first);
@@ -110,16 +126,26 @@ pub(crate) fn matrices<'a, L: Lane>(
     x: &Operand<'a>,
     batch: &[usize],
 ) -> impl Iterator<Item = Matrix<'a, L>> + use<'a, L> {
-    let (numbers, outer) = (x.storage(), x.shape().len() - 2);
-    let (shape, strides) = ([0, 1].map(|axis| x.shape()[outer + axis]), [0, 1].map(|axis| x.strides()[outer + axis]));
-    x.along(0..outer).broadcast(batch).offsets().map(move |first| Matrix::new(numbers, first, shape, strides))
+    let numbers = x.storage();
+    let outer = x.shape().len() - 2;
+    let shape = [0, 1].map(|axis| x.shape()[outer + axis]);
+    let strides = [0, 1].map(|axis| x.strides()[outer + axis]);
+    x.along(0..outer)
+        .broadcast(batch)
+        .offsets()
+        .map(move |first| Matrix::new(numbers, first, shape, strides))
 }
 
 /// Blends the products of two stacks of matrices into a `target` that is not empty, as MatMul pairs them.
 pub(crate) fn multiply_stacks<L: Multiply>(a: &Operand, b: &Operand, blend: Blend<L>, target: &mut [L]) {
     let depth = a.shape()[a.shape().len() - 1];
-    let b = if let [stride] = *b.strides() { b.window(0, vec![depth, 1], vec![stride, 0]) } else { b.clone() };
-    let (b_batch, columns) = (&b.shape()[..b.shape().len() - 2], b.shape()[b.shape().len() - 1]);
+    let b = if let [stride] = *b.strides() {
+        b.window(0, vec![depth, 1], vec![stride, 0])
+    } else {
+        b.clone()
+    };
+    let b_batch = &b.shape()[..b.shape().len() - 2];
+    let columns = b.shape()[b.shape().len() - 1];
     let a = match *a.strides() {
         [stride] => a.window(0, vec![1, depth], vec![0, stride]),
         // One tall product is faster than many short ones.
@@ -128,11 +154,17 @@ pub(crate) fn multiply_stacks<L: Multiply>(a: &Operand, b: &Operand, blend: Blen
         }
         _ => a.clone(),
     };
-    let (a_batch, rows) = (&a.shape()[..a.shape().len() - 2], a.shape()[a.shape().len() - 2]);
+    let a_batch = &a.shape()[..a.shape().len() - 2];
+    let rows = a.shape()[a.shape().len() - 2];
     let from_back = |shape: &[usize], back: usize| shape.iter().rev().nth(back).copied().unwrap_or(1);
     let axes = (0..a_batch.len().max(b_batch.len())).rev();
-    let batch: Vec<_> = axes.map(|back| from_back(a_batch, back).max(from_back(b_batch, back))).collect();
-    for ((a, b), target) in matrices(&a, &batch).zip(matrices(&b, &batch)).zip(target.chunks_mut(rows * columns)) {
+    let batch: Vec<_> = axes
+        .map(|back| from_back(a_batch, back).max(from_back(b_batch, back)))
+        .collect();
+    for ((a, b), target) in matrices(&a, &batch)
+        .zip(matrices(&b, &batch))
+        .zip(target.chunks_mut(rows * columns))
+    {
         L::multiply(a, b, blend, target, columns);
     }
 }

@@ -18,21 +18,32 @@ pub(crate) struct Track {
 impl Track {
     /// The index in the field under a tap, unless that is in the padding.
     fn under(&self, place: usize, tap: usize) -> Option<usize> {
-        (place * self.stride + tap * self.dilation).checked_sub(self.padding[0]).filter(|&index| index < self.field)
+        (place * self.stride + tap * self.dilation)
+            .checked_sub(self.padding[0])
+            .filter(|&index| index < self.field)
     }
 
     /// The places at which a tap is not in the padding.
     fn inside(&self, tap: usize) -> Range<usize> {
-        let reaching =
-            |index: usize| (index + self.padding[0]).saturating_sub(tap * self.dilation).div_ceil(self.stride);
+        let reaching = |index: usize| {
+            (index + self.padding[0])
+                .saturating_sub(tap * self.dilation)
+                .div_ceil(self.stride)
+        };
         reaching(0)..reaching(self.field).min(self.places)
     }
 
     /// How many taps at a place lie in the field, or in the field and its padding.
     pub fn covered(&self, place: usize, with_padding: bool) -> usize {
         let [before, after] = self.padding;
-        let counted = if with_padding { 0..before + self.field + after } else { before..before + self.field };
-        (0..self.taps).filter(|tap| counted.contains(&(place * self.stride + tap * self.dilation))).count()
+        let counted = if with_padding {
+            0..before + self.field + after
+        } else {
+            before..before + self.field
+        };
+        (0..self.taps)
+            .filter(|tap| counted.contains(&(place * self.stride + tap * self.dilation)))
+            .count()
     }
 }
 
@@ -59,13 +70,17 @@ impl Grid {
             dilation: slide.dilation as usize,
             padding: slide.padding.each_ref().map(|padding| planned(site, padding)),
         };
-        Self { tracks: slides.iter().map(track).collect() }
+        Self {
+            tracks: slides.iter().map(track).collect(),
+        }
     }
 
     /// Likewise for windows that slide over its output.
     pub fn backward(site: &Site, slides: &[Slide]) -> Self {
         let mut grid = Self::forward(site, slides);
-        grid.tracks.iter_mut().for_each(|track| std::mem::swap(&mut track.field, &mut track.places));
+        for track in grid.tracks.iter_mut() {
+            std::mem::swap(&mut track.field, &mut track.places);
+        }
         grid
     }
 
@@ -99,18 +114,28 @@ impl Grid {
 
     /// The runs of one tap among these places.
     pub fn runs(&self, tap: usize, places: Range<usize>) -> impl Iterator<Item = Run> {
-        let (outer, last) = (&self.tracks[..self.tracks.len() - 1], &self.tracks[self.tracks.len() - 1]);
+        let outer = &self.tracks[..self.tracks.len() - 1];
+        let last = &self.tracks[self.tracks.len() - 1];
         let inside = last.inside(tap % last.taps);
         (places.start / last.places..places.end.div_ceil(last.places)).filter_map(move |row| {
             let origin = row * last.places;
-            let (start, end) = (places.start.max(origin + inside.start), places.end.min(origin + inside.end));
+            let start = places.start.max(origin + inside.start);
+            let end = places.end.min(origin + inside.end);
             let mut element = last.under(start - origin, tap % last.taps).filter(|_| start < end)?;
-            let (mut row, mut tap, mut stride) = (row, tap / last.taps, last.field);
+            let mut row = row;
+            let mut tap = tap / last.taps;
+            let mut stride = last.field;
             for track in outer.iter().rev() {
                 element += stride * track.under(row % track.places, tap % track.taps)?;
-                (row, tap, stride) = (row / track.places, tap / track.taps, stride * track.field);
+                row = row / track.places;
+                tap = tap / track.taps;
+                stride = stride * track.field;
             }
-            Some(Run { place: start, element, length: end - start })
+            Some(Run {
+                place: start,
+                element,
+                length: end - start,
+            })
         })
     }
 }
@@ -118,11 +143,21 @@ impl Grid {
 /// Fills `target` with every `step`th element of `source`.
 #[inline]
 pub(crate) fn copy_spaced<L: Copy>(source: &[L], step: usize, target: &mut [L]) {
-    let Some((last, others)) = target.split_last_mut() else { return };
+    let Some((last, others)) = target.split_last_mut() else {
+        return;
+    };
     *last = source[others.len() * step];
     match step {
         1 => others.copy_from_slice(&source[..others.len()]),
-        2 => others.iter_mut().zip(source.as_chunks::<2>().0).for_each(|(element, pair)| *element = pair[0]),
-        _ => others.iter_mut().zip(source.iter().step_by(step)).for_each(|(element, next)| *element = *next),
+        2 => {
+            for (element, pair) in others.iter_mut().zip(source.as_chunks::<2>().0) {
+                *element = pair[0];
+            }
+        }
+        _ => {
+            for (element, next) in others.iter_mut().zip(source.iter().step_by(step)) {
+                *element = *next;
+            }
+        }
     }
 }

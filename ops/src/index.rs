@@ -5,19 +5,30 @@ use lowtide_core::op::Axis;
 use crate::prelude::*;
 
 const fn scatter(name: &'static str, rule: fn(&Site) -> Facts) -> OpDef {
-    OpDef::new(name, 3..=3, rule).attrs(&[("axis", Int), ("reduction", Text)]).may_overwrite(&[0])
+    OpDef::new(name, 3..=3, rule)
+        .attrs(&[("axis", Int), ("reduction", Text)])
+        .may_overwrite(&[0])
 }
 
 const fn lookup(name: &'static str, rule: fn(&Site) -> Facts) -> OpDef {
-    OpDef::new(name, 2..=2, rule).attrs(&[("axis", Int)]).samples(&[0]).moves()
+    OpDef::new(name, 2..=2, rule)
+        .attrs(&[("axis", Int)])
+        .samples(&[0])
+        .moves()
 }
 
 register_op!(
-    lookup("Gather", gather_rule).takes(&[TENSORS_13, INDICES]).axes(gather_axes).kernel(|_| Ok(Kernel::new(gather))),
-    lookup("GatherElements", |site| one(site.input(0)?.dtype, picked_elements(site)?))
-        .since(11)
+    lookup("Gather", gather_rule)
         .takes(&[TENSORS_13, INDICES])
-        .kernel(|_| Ok(Kernel::new(|call| read_places(call, element_places(call)?)))),
+        .axes(gather_axes)
+        .kernel(|_| Ok(Kernel::new(gather))),
+    lookup("GatherElements", |site| one(
+        site.input(0)?.dtype,
+        picked_elements(site)?
+    ))
+    .since(11)
+    .takes(&[TENSORS_13, INDICES])
+    .kernel(|_| Ok(Kernel::new(|call| read_places(call, element_places(call)?)))),
     lookup("GatherND", |site| one(site.input(0)?.dtype, picked_slices(site)?))
         .since(11)
         .takes(&[TENSORS_13, INT64.since(29, &[I32])])
@@ -52,7 +63,10 @@ const REDUCTIONS: &[&str] = &["none", "add", "mul", "max", "min", "mean"];
 
 fn indices<'a>(site: &Site<'a>) -> Result<&'a Type> {
     let indices = site.input(1)?;
-    ensure!(indices.dtype.is_integer(), "type mismatch: the indices must be integers, but are {indices}");
+    ensure!(
+        indices.dtype.is_integer(),
+        "type mismatch: the indices must be integers, but are {indices}"
+    );
     Ok(indices)
 }
 
@@ -67,16 +81,20 @@ fn gather_rule(site: &Site) -> Facts {
 }
 
 fn gather_axes(site: &Site) -> Axes {
-    let (rank, added) = (site.input(0)?.rank(), indices(site)?.rank());
+    let rank = site.input(0)?.rank();
+    let added = indices(site)?.rank();
     let picked = site.axis(0, rank)?;
     let of_data = (0..rank).filter(|&axis| axis != picked);
     let of_data = of_data.map(|axis| carried(site, axis, if axis < picked { axis } else { axis + added - 1 }));
-    Ok(of_data.chain((0..added).map(|axis| Axis::new([None, Some(axis)], [Part::Along(picked + axis)]))).collect())
+    Ok(of_data
+        .chain((0..added).map(|axis| Axis::new([None, Some(axis)], [Part::Along(picked + axis)])))
+        .collect())
 }
 
 /// The shape of what is picked where each index stands for one element.
 fn picked_elements(site: &Site) -> Result<Vec<Dim>> {
-    let (x, indices) = (site.input(0)?, indices(site)?);
+    let x = site.input(0)?;
+    let indices = indices(site)?;
     let axis = site.axis(0, x.rank())?;
     let exceeds =
         |other: usize| matches!((indices.shape[other].fixed(), x.shape[other].fixed()), (Some(a), Some(b)) if a > b);
@@ -87,14 +105,26 @@ fn picked_elements(site: &Site) -> Result<Vec<Dim>> {
 
 /// The shape of what is picked where each row of indices stands for one slice.
 fn picked_slices(site: &Site) -> Result<Vec<Dim>> {
-    let (x, indices) = (site.input(0)?, indices(site)?);
+    let x = site.input(0)?;
+    let indices = indices(site)?;
     let mismatch = || Error::new(format!("shape mismatch: {indices} cannot index {x}"));
     let (depth, rows) = indices.shape.split_last().ok_or_else(mismatch)?;
-    let Some(depth) = depth.fixed() else { bail!("the last dimension of the indices, {indices}, must be a number") };
+    let Some(depth) = depth.fixed() else {
+        bail!("the last dimension of the indices, {indices}, must be a number")
+    };
     let batch = usize::try_from(site.int("batch_dims").unwrap_or(0)).map_err(|_| mismatch())?;
-    let slice = x.shape.get(batch.saturating_add(depth as usize)..).ok_or_else(mismatch)?;
-    let is_batched = rows.get(..batch).is_some_and(|rows| agree(site, rows, &x.shape[..batch]));
-    if is_batched { Ok([rows, slice].concat()) } else { Err(mismatch()) }
+    let slice = x
+        .shape
+        .get(batch.saturating_add(depth as usize)..)
+        .ok_or_else(mismatch)?;
+    let is_batched = rows
+        .get(..batch)
+        .is_some_and(|rows| agree(site, rows, &x.shape[..batch]));
+    if is_batched {
+        Ok([rows, slice].concat())
+    } else {
+        Err(mismatch())
+    }
 }
 
 fn scatter_rule(site: &Site, updates: &[Dim]) -> Facts {
@@ -105,18 +135,26 @@ fn scatter_rule(site: &Site, updates: &[Dim]) -> Facts {
 }
 
 fn cache_rule(site: &Site) -> Facts {
-    let (cache, update) = (site.input(0)?, site.input(1)?);
+    let cache = site.input(0)?;
+    let update = site.input(1)?;
     let axis = site.axis(-2, cache.rank())?;
     ensure!(axis > 0, "`axis` must not be that of the batch");
     site.choice("mode", &["linear", "circular"])?;
-    expect_shape(site, 1, &resized(&cache.shape, axis, update.shape.get(axis).unwrap_or(&Dim::UNKNOWN)))?;
+    expect_shape(
+        site,
+        1,
+        &resized(&cache.shape, axis, update.shape.get(axis).unwrap_or(&Dim::UNKNOWN)),
+    )?;
     expect_shape(site, 2, &cache.shape[..1])?;
     one(common_dtype(site, [0, 1])?, cache.shape.iter())
 }
 
 /// An index that may count from the back, counted from the front.
 pub(crate) fn position(index: i64, size: usize) -> Result<usize> {
-    ensure!((-(size as i64)..size as i64).contains(&index), "the index {index} is out of range for size {size}");
+    ensure!(
+        (-(size as i64)..size as i64).contains(&index),
+        "the index {index} is out of range for size {size}"
+    );
     Ok(if index < 0 { size as i64 + index } else { index } as usize)
 }
 
@@ -124,36 +162,57 @@ pub(crate) fn position(index: i64, size: usize) -> Result<usize> {
 type Places<'a> = (usize, Box<dyn Iterator<Item = Result<usize>> + 'a>);
 
 fn gather(call: &mut Call) -> Result<()> {
-    let (shape, indices) = (call.input(0)?.shape(), call.input(1)?);
+    let shape = call.input(0)?.shape();
+    let indices = call.input(1)?;
     let (outer, size, inner) = around(shape, call.site().axis(0, shape.len())?);
-    let starts = move |row| indices.numbers().map(move |index| Ok((row * size + position(index, size)?) * inner));
+    let starts = move |row| {
+        indices
+            .numbers()
+            .map(move |index| Ok((row * size + position(index, size)?) * inner))
+    };
     read_places(call, (inner, Box::new((0..outer).flat_map(starts))))
 }
 
 fn element_places<'a>(call: &Call<'a>) -> Result<Places<'a>> {
-    let (x, indices) = (call.input(0)?, call.input(1)?);
+    let x = call.input(0)?;
+    let indices = call.input(1)?;
     let axis = call.site().axis(0, x.shape().len())?;
     let mut strides = x.strides().to_vec();
-    let (size, stride) = (x.shape()[axis], std::mem::take(&mut strides[axis]) as usize);
+    let size = x.shape()[axis];
+    let stride = std::mem::take(&mut strides[axis]) as usize;
     let rows = Operand::strided(x.dtype(), indices.shape().to_vec(), strides, 0, &[]).offsets();
-    Ok((1, Box::new(rows.zip(indices.numbers()).map(move |(row, index)| Ok(row + position(index, size)? * stride)))))
+    Ok((
+        1,
+        Box::new(
+            rows.zip(indices.numbers())
+                .map(move |(row, index)| Ok(row + position(index, size)? * stride)),
+        ),
+    ))
 }
 
 fn slice_places<'a>(call: &Call<'a>) -> Result<Places<'a>> {
-    let (shape, indices) = (call.input(0)?.shape(), call.input(1)?);
+    let shape = call.input(0)?.shape();
+    let indices = call.input(1)?;
     let (&depth, rows) = indices.shape().split_last().unwrap_or((&0, &[]));
     let batch = call.site().int("batch_dims").unwrap_or(0) as usize;
-    let (indexed, length) = (&shape[batch..batch + depth], count(&shape[batch + depth..]));
-    let (rows_per_batch, mut numbers) = (count(&rows[batch..]), indices.numbers());
+    let indexed = &shape[batch..batch + depth];
+    let length = count(&shape[batch + depth..]);
+    let rows_per_batch = count(&rows[batch..]);
+    let mut numbers = indices.numbers();
     let start = move |row: usize| {
         let descend = |outer: usize, (&size, index)| Ok(outer * size + position(index, size)?);
-        indexed.iter().zip(&mut numbers).try_fold(row / rows_per_batch, descend).map(|slice| slice * length)
+        indexed
+            .iter()
+            .zip(&mut numbers)
+            .try_fold(row / rows_per_batch, descend)
+            .map(|slice| slice * length)
     };
     Ok((length, Box::new((0..count(rows)).map(start))))
 }
 
 fn read_places(call: &mut Call, (length, starts): Places) -> Result<()> {
-    let (source, width) = (call.elements::<u8>(0), width(call.input(0)?));
+    let source = call.elements::<u8>(0);
+    let width = width(call.input(0)?);
     for (target, start) in call.output::<u8>(0)?.chunks_mut(length * width).zip(starts) {
         target.copy_from_slice(&source[start? * width..][..target.len()]);
     }
@@ -162,15 +221,18 @@ fn read_places(call: &mut Call, (length, starts): Places) -> Result<()> {
 
 /// The kernel that merges its third operand into the places that its second points to.
 fn writing(site: &Site, places: for<'a> fn(&Call<'a>) -> Result<Places<'a>>) -> Result<Kernel> {
-    let (dtype, reduction) = (site.input(0)?.dtype, site.choice("reduction", REDUCTIONS)?);
+    let dtype = site.input(0)?.dtype;
+    let reduction = site.choice("reduction", REDUCTIONS)?;
     let merge: fn(&str, DType, &[u8], &mut [u8]) = match reduction {
         "none" => |_, _, update, target| target.copy_from_slice(update),
         "mean" => return averaging(site, places),
         _ => by_lane!(dtype; f32, f64, i64, u64 => reduce_into::<L>),
     };
     Ok(Kernel::new(move |call| {
-        let ((length, starts), width) = (places(call)?, width(call.input(0)?));
-        let (updates, target) = (call.elements::<u8>(2), call.output::<u8>(0)?);
+        let (length, starts) = places(call)?;
+        let width = width(call.input(0)?);
+        let updates = call.elements::<u8>(2);
+        let target = call.output::<u8>(0)?;
         for (update, start) in updates.chunks(length * width).zip(starts) {
             merge(reduction, dtype, update, &mut target[start? * width..][..update.len()]);
         }
@@ -183,12 +245,16 @@ fn averaging(site: &Site, places: for<'a> fn(&Call<'a>) -> Result<Places<'a>>) -
     let x = site.input(0)?;
     ensure!(x.dtype.is_float(), "there is no kernel for the `mean` of {}", x.dtype);
     let kernel = converting(site, move |call| {
-        let (x, (length, starts), mut updates) = (call.input(0)?, places(call)?, call.input(2)?.numbers::<f64>());
-        let (tallies, target) = (call.scratch::<[f64; 2]>(x.count())?, call.output::<u8>(0)?);
+        let x = call.input(0)?;
+        let (length, starts) = places(call)?;
+        let mut updates = call.input(2)?.numbers::<f64>();
+        let tallies = call.scratch::<[f64; 2]>(x.count())?;
+        let target = call.output::<u8>(0)?;
         tallies.fill([0.0, 1.0]);
         for start in starts {
             for ([sum, count], update) in tallies[start?..][..length].iter_mut().zip(&mut updates) {
-                (*sum, *count) = (*sum + update, *count + 1.0);
+                *sum = *sum + update;
+                *count = *count + 1.0;
             }
         }
         for (element, [sum, count]) in target.chunks_mut(width(x)).zip(&*tallies) {
@@ -208,7 +274,9 @@ fn reduce_into<L: Number>(reduction: &str, dtype: DType, updates: &[u8], target:
         "max" => L::larger,
         _ => L::smaller,
     };
-    let (width, mut old, mut new) = (dtype.bits() as usize / 8, [L::default()], [L::default()]);
+    let width = dtype.bits() as usize / 8;
+    let mut old = [L::default()];
+    let mut new = [L::default()];
     for (element, update) in target.chunks_mut(width).zip(updates.chunks(width)) {
         L::load(dtype, element, &mut old);
         L::load(dtype, update, &mut new);
@@ -217,15 +285,24 @@ fn reduce_into<L: Number>(reduction: &str, dtype: DType, updates: &[u8], target:
 }
 
 fn update_cache(call: &mut Call) -> Result<()> {
-    let (site, shape, update) = (call.site(), call.input(0)?.shape(), call.input(1)?);
+    let site = call.site();
+    let shape = call.input(0)?.shape();
+    let update = call.input(1)?;
     let axis = site.axis(-2, shape.len())?;
-    let ((outer, size, inner), added) = (around(shape, axis), update.shape()[axis]);
-    let (length, cache) = (inner * width(update), call.output::<u8>(0)?);
+    let (outer, size, inner) = around(shape, axis);
+    let added = update.shape()[axis];
+    let length = inner * width(update);
+    let cache = call.output::<u8>(0)?;
     for (index, row) in update.elements::<u8>().chunks(length).enumerate() {
-        let (outer_index, batch) = (index / added, index / added / (outer / shape[0]));
+        let outer_index = index / added;
+        let batch = index / added / (outer / shape[0]);
         let start = call.operand(2).map_or(0, |starts| starts.get::<i64>(batch));
         let at = start.saturating_add((index % added) as i64);
-        let at = if site.text("mode") == Some("circular") { at.rem_euclid(size as i64) } else { at };
+        let at = if site.text("mode") == Some("circular") {
+            at.rem_euclid(size as i64)
+        } else {
+            at
+        };
         cache[(outer_index * size + position(at, size)?) * length..][..length].copy_from_slice(row);
     }
     Ok(())

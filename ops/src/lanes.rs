@@ -62,11 +62,19 @@ pub(crate) trait Number: Lane {
     }
 
     fn larger(self, other: Self) -> Self {
-        if other > self || other.is_unordered() { other } else { self }
+        if other > self || other.is_unordered() {
+            other
+        } else {
+            self
+        }
     }
 
     fn smaller(self, other: Self) -> Self {
-        if other < self || other.is_unordered() { other } else { self }
+        if other < self || other.is_unordered() {
+            other
+        } else {
+            self
+        }
     }
 }
 
@@ -104,7 +112,12 @@ numbers!(i64, u64: wrapping_add, wrapping_sub, wrapping_mul);
 /// Checks that every operand and output can be converted to and from a lane.
 pub(crate) fn require_lanes(site: &Site) -> Result<()> {
     let outputs = (0..site.node().outputs().len()).filter_map(|index| site.output(index));
-    match site.inputs().into_iter().chain(outputs).find(|ty| ty.dtype.lane().is_none()) {
+    match site
+        .inputs()
+        .into_iter()
+        .chain(outputs)
+        .find(|ty| ty.dtype.lane().is_none())
+    {
         Some(ty) => bail!("there is no kernel for {}", ty.dtype),
         None => Ok(()),
     }
@@ -122,7 +135,10 @@ pub(crate) fn in_floats(site: &Site, run: impl Fn(&mut Call) -> Result<()> + Sen
 
 /// The type of a piece of scratch with this many elements.
 pub(crate) fn piece(dtype: DType, count: usize) -> Type {
-    Type::new(dtype.lane().unwrap_or(dtype), [i64::try_from(count).unwrap_or(i64::MAX)])
+    Type::new(
+        dtype.lane().unwrap_or(dtype),
+        [i64::try_from(count).unwrap_or(i64::MAX)],
+    )
 }
 
 /// A dimension at the sizes to plan for, or 0 if it has none. While a node runs, every dimension has one.

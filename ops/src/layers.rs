@@ -13,7 +13,12 @@ const fn skip_norm(name: &'static str, most_operands: usize) -> OpDef {
 
 const fn group_norm(name: &'static str, operands: std::ops::RangeInclusive<usize>) -> OpDef {
     OpDef::new(name, operands, |site| Ok(vec![site.input(0)?.clone().into(); 2]))
-        .attrs(&[("activation", Int), ("channels_last", Int), ("epsilon", Float), ("groups", Int)])
+        .attrs(&[
+            ("activation", Int),
+            ("channels_last", Int),
+            ("epsilon", Float),
+            ("groups", Int),
+        ])
         .flops(per_input::<9>)
 }
 
@@ -59,21 +64,31 @@ register_op!(
         .flops(per_input::<15>),
     OpDef::new("com.microsoft.BiasSplitGelu", 2..=2, |site| {
         let x = site.at_least(0, 1)?;
-        one(x.dtype, resized(&x.shape, x.rank() - 1, divided(site, &x.shape[x.rank() - 1], 2)?))
+        one(
+            x.dtype,
+            resized(&x.shape, x.rank() - 1, divided(site, &x.shape[x.rank() - 1], 2)?),
+        )
     })
     .flops(per_output::<18>),
     mixture("com.microsoft.MoE"),
     mixture("com.microsoft.QMoE"),
     OpDef::new("GroupedMatMul", 3..=4, |site| {
-        let ([rows, _], weights, [_, choices]) = (site.ranked(0)?, site.ranked::<3>(1)?, site.ranked(2)?);
-        one(common_dtype(site, [0, 1, 3])?, [rows, choices, &weights[if site.flag("transB", false) { 1 } else { 2 }]])
+        let [rows, _] = site.ranked(0)?;
+        let weights = site.ranked::<3>(1)?;
+        let [_, choices] = site.ranked(2)?;
+        one(
+            common_dtype(site, [0, 1, 3])?,
+            [rows, choices, &weights[if site.flag("transB", false) { 1 } else { 2 }]],
+        )
     })
     .since(29)
     .takes(&[ALL_FLOATS, ALL_FLOATS, INDICES, ALL_FLOATS])
     .attrs(&[("transB", Int)])
     .flops(crate::matmul::product_flops),
     OpDef::new("CausalConvWithState", 2..=4, |site| {
-        let ([batch, channels, _], [_, _, taps], x) = (site.ranked(0)?, site.ranked(1)?, site.input(0)?);
+        let [batch, channels, _] = site.ranked(0)?;
+        let [_, _, taps] = site.ranked(1)?;
+        let x = site.input(0)?;
         let history = (taps - 1) * site.positive("dilation", Some(1))?;
         Ok(vec![x.clone().into(), tensor(x.dtype, [batch, channels, &history])])
     })
@@ -91,48 +106,72 @@ fn skip_rule(site: &Site) -> Facts {
     let x = site.at_least(0, 2)?;
     let last = x.rank() - 1;
     broadcasts_to(site, 1, &x.shape)?;
-    (2..5).try_for_each(|slot| expect_shape(site, slot, &x.shape[last..]))?;
+    for slot in 2..5 {
+        expect_shape(site, slot, &x.shape[last..])?;
+    }
     let statistic = tensor(DType::F32, resized(&x.shape, last, 1));
     Ok(vec![x.clone().into(), statistic.clone(), statistic, x.clone().into()])
 }
 
 fn add(sums: &mut [f32], terms: &[f32]) {
-    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum += term;
+    }
 }
 
 fn skip(call: &mut Call, centre: Centre) -> Result<()> {
-    let (skipped, scale, epsilon) = (call.input(1)?.broadcast(&call.shape(0)), call.elements::<f32>(2), epsilon(call));
+    let skipped = call.input(1)?.broadcast(&call.shape(0));
+    let scale = call.elements::<f32>(2);
+    let epsilon = epsilon(call);
     let last = skipped.shape().len() - 1;
-    ensure!(skipped.strides()[last] == 1 || scale.len() == 1, "shape mismatch: operand 2 has no whole rows");
+    ensure!(
+        skipped.strides()[last] == 1 || scale.len() == 1,
+        "shape mismatch: operand 2 has no whole rows"
+    );
     let [shift, bias] = if centre == Centre::Mean { [3, 4] } else { [MANY, 3] }.map(|slot| call.elements::<f32>(slot));
-    let (mut means, mut inverses) = (call.output::<f32>(1)?.iter_mut(), call.output::<f32>(2)?.iter_mut());
+    let mut means = call.output::<f32>(1)?.iter_mut();
+    let mut inverses = call.output::<f32>(2)?.iter_mut();
     let mut sums = call.output::<f32>(3)?.chunks_mut(scale.len().max(1));
-    for (row, start) in call.output(0)?.chunks_mut(scale.len().max(1)).zip(skipped.along(0..last).offsets()) {
+    for (row, start) in call
+        .output(0)?
+        .chunks_mut(scale.len().max(1))
+        .zip(skipped.along(0..last).offsets())
+    {
         add(row, &skipped.storage()[start..]);
         add(row, bias);
-        sums.next().into_iter().for_each(|sum| sum.copy_from_slice(row));
+        for sum in sums.next() {
+            sum.copy_from_slice(row);
+        }
         let statistics = centre.normalize(row, scale, shift, epsilon);
-        [means.next(), inverses.next()]
-            .into_iter()
-            .zip(statistics)
-            .for_each(|(kept, new)| kept.into_iter().for_each(|kept| *kept = new));
+        for (kept, new) in [means.next(), inverses.next()].into_iter().zip(statistics) {
+            for kept in kept {
+                *kept = new;
+            }
+        }
     }
     Ok(())
 }
 
 fn embed_rule(site: &Site) -> Facts {
-    let (ids @ [batch, length], [_, hidden]) = (site.ranked(0)?, site.ranked(2)?);
+    let ids @ [batch, length] = site.ranked(0)?;
+    let [_, hidden] = site.ranked(2)?;
     for table in [3, 4].into_iter().filter(|&slot| site.operand(slot).is_some()) {
         expect_shape(site, table, &[Dim::UNKNOWN, hidden.clone()])?;
     }
-    [5, 6].into_iter().try_for_each(|slot| expect_shape(site, slot, std::slice::from_ref(hidden)))?;
-    [1, 7, 8].into_iter().try_for_each(|slot| broadcasts_to(site, slot, ids))?;
+    for slot in [5, 6] {
+        expect_shape(site, slot, std::slice::from_ref(hidden))?;
+    }
+    for slot in [1, 7, 8] {
+        broadcasts_to(site, slot, ids)?;
+    }
     let embedded = tensor(common_dtype(site, 2..7)?, [batch, length, hidden]);
     Ok(vec![embedded.clone(), tensor(DType::I32, [batch]), embedded])
 }
 
 fn embed(call: &mut Call) -> Result<()> {
-    let (ids, scale, epsilon) = (call.input(0)?.shape(), call.input(5)?.elements::<f32>(), epsilon(call));
+    let ids = call.input(0)?.shape();
+    let scale = call.input(5)?.elements::<f32>();
+    let epsilon = epsilon(call);
     let [mut words, mut segments, mut mask, mut places] =
         [0, 1, 7, 8].map(|slot| call.operand(slot).map(|x| x.broadcast(ids).numbers::<i64>()));
     let mut sums = call.output::<f32>(2)?.chunks_mut(scale.len().max(1));
@@ -144,9 +183,14 @@ fn embed(call: &mut Call) -> Result<()> {
                 add(row, &table.elements()[position(id, table.shape()[0])? * row.len()..]);
             }
         }
-        sums.next().into_iter().for_each(|sum| sum.copy_from_slice(row));
+        for sum in sums.next() {
+            sum.copy_from_slice(row);
+        }
         Centre::Mean.normalize(row, scale, call.elements(6), epsilon);
     }
-    let length = || mask.as_mut().map_or(0, |mask| mask.take(ids[1]).filter(|entry| *entry == 1).count() as i64);
+    let length = || {
+        mask.as_mut()
+            .map_or(0, |mask| mask.take(ids[1]).filter(|entry| *entry == 1).count() as i64)
+    };
     call.write(1, std::iter::repeat_with(length))
 }

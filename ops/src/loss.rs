@@ -26,35 +26,52 @@ fn rule(site: &Site) -> Facts {
     let labels = [&x.shape[..1], &x.shape[2..]].concat();
     expect_shape(site, 1, &labels)?;
     expect_shape(site, 2, &x.shape[1..2])?;
-    let shape = if site.choice("reduction", REDUCTIONS)? == "none" { labels } else { Vec::new() };
+    let shape = if site.choice("reduction", REDUCTIONS)? == "none" {
+        labels
+    } else {
+        Vec::new()
+    };
     Ok(vec![tensor(common_dtype(site, [0, 2])?, shape), x.clone().into()])
 }
 
 /// Computes the loss from logarithms of probabilities, or from scores that a softmax turns into those.
 fn run<L: Number>(call: &mut Call, has_scores: bool) -> Result<()> {
-    let (site, (_, classes, inner), x) = (call.site(), around(call.input(0)?.shape(), 1), call.elements::<L>(0));
-    let (reduction, losses, logarithms) =
-        (site.choice("reduction", REDUCTIONS)?, call.output::<L>(0)?, call.output::<L>(1)?);
-    let (mut total, mut total_weight) = (0.0, 0.0);
+    let site = call.site();
+    let (_, classes, inner) = around(call.input(0)?.shape(), 1);
+    let x = call.elements::<L>(0);
+    let reduction = site.choice("reduction", REDUCTIONS)?;
+    let losses = call.output::<L>(0)?;
+    let logarithms = call.output::<L>(1)?;
+    let mut total = 0.0;
+    let mut total_weight = 0.0;
     for (index, label) in call.input(1)?.numbers::<i64>().enumerate() {
         let place = |class: usize| (index / inner * classes + class) * inner + index % inner;
         let scores = (0..classes).map(|class| x[place(class)].as_f64());
         let [most, rest] = if has_scores { log_total(scores) } else { [0.0; 2] };
         let logarithm = |class: usize| x[place(class)].as_f64() - most - rest;
         if !logarithms.is_empty() {
-            (0..classes).for_each(|class| logarithms[place(class)] = L::of(logarithm(class)));
+            for class in 0..classes {
+                logarithms[place(class)] = L::of(logarithm(class));
+            }
         }
         let mut loss = 0.0;
         if site.int("ignore_index") != Some(label) {
             let class = crate::index::position(label, classes)?;
             let weight = call.elements::<L>(2).get(class).map_or(1.0, |weight| weight.as_f64());
-            (loss, total_weight) = (-weight * logarithm(class), total_weight + weight);
+            loss = -weight * logarithm(class);
+            total_weight = total_weight + weight;
         }
         total += loss;
-        losses.get_mut(index).into_iter().for_each(|kept| *kept = L::of(loss));
+        for kept in losses.get_mut(index) {
+            *kept = L::of(loss);
+        }
     }
     if reduction != "none" {
-        losses.fill(L::of(if reduction == "mean" { total / total_weight } else { total }));
+        losses.fill(L::of(if reduction == "mean" {
+            total / total_weight
+        } else {
+            total
+        }));
     }
     Ok(())
 }

@@ -29,7 +29,10 @@ impl Real for f64 {
 /// The polynomial with these coefficients, lowest degree first.
 #[inline(always)]
 fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
-    coefficients[..N - 1].iter().rev().fold(coefficients[N - 1], |sum, coefficient| sum * x + coefficient)
+    coefficients[..N - 1]
+        .iter()
+        .rev()
+        .fold(coefficients[N - 1], |sum, coefficient| sum * x + coefficient)
 }
 
 impl Real for f32 {
@@ -43,9 +46,22 @@ impl Real for f32 {
         const LN_2: [f32; 2] = [355.0 / 512.0, (std::f64::consts::LN_2 - 355.0 / 512.0) as f32];
         let x = self.clamp(LEAST, 89.0);
         let shifted = x * std::f32::consts::LOG2_E + ROUNDER;
-        let (n, exponent) = (shifted - ROUNDER, shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32);
+        let n = shifted - ROUNDER;
+        let exponent = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
         let r = x - n * LN_2[0] - n * LN_2[1];
-        let series = polynomial(r, [1.0, 1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0]);
+        let series = polynomial(
+            r,
+            [
+                1.0,
+                1.0,
+                0.5,
+                1.0 / 6.0,
+                1.0 / 24.0,
+                1.0 / 120.0,
+                1.0 / 720.0,
+                1.0 / 5040.0,
+            ],
+        );
         let power = |exponent: i32| Self::from_bits((exponent.wrapping_add(127) as u32) << 23);
         let result = series * power(exponent >> 1) * power(exponent.wrapping_sub(exponent >> 1));
         if self < LEAST { 0.0 } else { result }
@@ -62,11 +78,18 @@ impl Real for f32 {
     /// The series near 0, and elsewhere formula 7.1.26 of Abramowitz and Stegun.
     #[inline(always)]
     fn error_function(self) -> Self {
-        let series = polynomial(self * self, [1.0, -1.0 / 3.0, 0.1, -1.0 / 42.0, 1.0 / 216.0, -1.0 / 1320.0]);
+        let series = polynomial(
+            self * self,
+            [1.0, -1.0 / 3.0, 0.1, -1.0 / 42.0, 1.0 / 216.0, -1.0 / 1320.0],
+        );
         let t = 1.0 / (1.0 + 0.327_591_1 * self.abs());
         let tail = t * polynomial(t, [0.254_829_6, -0.284_496_72, 1.421_413_8, -1.453_152_1, 1.061_405_4]);
         let far = (1.0 - tail * (-self * self).exponential()).copysign(self);
-        if self.abs() < 0.5 { std::f32::consts::FRAC_2_SQRT_PI * self * series } else { far }
+        if self.abs() < 0.5 {
+            std::f32::consts::FRAC_2_SQRT_PI * self * series
+        } else {
+            far
+        }
     }
 
     #[inline(always)]
@@ -81,13 +104,18 @@ const STRANDS: usize = 32;
 /// Folds `f(x)` over a slice, from a `start` that `combine` ignores.
 #[inline(always)]
 pub(crate) fn fold<L: Copy>(numbers: &[L], start: L, f: impl Fn(L) -> L, combine: impl Fn(L, L) -> L) -> L {
-    let ((chunks, rest), mut strands) = (numbers.as_chunks::<STRANDS>(), [start; STRANDS]);
+    let (chunks, rest) = numbers.as_chunks::<STRANDS>();
+    let mut strands = [start; STRANDS];
     for chunk in chunks {
         for strand in 0..STRANDS {
             strands[strand] = combine(strands[strand], f(chunk[strand]));
         }
     }
-    let mut result = if chunks.is_empty() { start } else { merged(strands, &combine) };
+    let mut result = if chunks.is_empty() {
+        start
+    } else {
+        merged(strands, &combine)
+    };
     for &number in rest {
         result = combine(result, f(number));
     }
@@ -117,7 +145,9 @@ pub(crate) fn sum(numbers: &[f32], f: impl Fn(f32) -> f32) -> f32 {
 /// The sum of the products of two slices of one length.
 #[inline(always)]
 pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
-    let ((a, a_rest), (b, b_rest), mut strands) = (a.as_chunks::<STRANDS>(), b.as_chunks::<STRANDS>(), [0.0; STRANDS]);
+    let (a, a_rest) = a.as_chunks::<STRANDS>();
+    let (b, b_rest) = b.as_chunks::<STRANDS>();
+    let mut strands = [0.0; STRANDS];
     for (a, b) in a.iter().zip(b) {
         for strand in 0..STRANDS {
             strands[strand] += a[strand] * b[strand];

@@ -24,7 +24,13 @@ impl Minifloat {
             DType::F4E2M1 => (0x8, 1, 1, 0x7, 0),
             _ => return None,
         };
-        Some(Self { sign, fraction_bits, bias, largest, nan })
+        Some(Self {
+            sign,
+            fraction_bits,
+            bias,
+            largest,
+            nan,
+        })
     }
 
     pub fn decode(self, code: u8) -> f32 {
@@ -48,6 +54,10 @@ impl Minifloat {
         let exponent = ((magnitude.to_bits() >> 23) as i32 - 127 + self.bias).max(1);
         let units = (magnitude * 2_f32.powi(self.bias + self.fraction_bits - exponent)).round_ties_even() as i32;
         let code = (((exponent - 1) << self.fraction_bits) + units) as u8;
-        if number.is_sign_negative() && (code != 0 || self.nan != self.sign) { code | self.sign } else { code }
+        if number.is_sign_negative() && (code != 0 || self.nan != self.sign) {
+            code | self.sign
+        } else {
+            code
+        }
     }
 }

@@ -51,8 +51,17 @@ register_op!(
         ("cats_strings", Texts),
         ("zeros", Int)
     ]),
-    OpDef::new("ai.onnx.ml.CategoryMapper", 1..=1, |site| Ok(vec![texts(site, "cats_strings", &site.input(0)?.shape)]))
-        .attrs(&[("cats_int64s", Ints), ("cats_strings", Texts), ("default_int64", Int), ("default_string", Text)]),
+    OpDef::new("ai.onnx.ml.CategoryMapper", 1..=1, |site| Ok(vec![texts(
+        site,
+        "cats_strings",
+        &site.input(0)?.shape
+    )]))
+    .attrs(&[
+        ("cats_int64s", Ints),
+        ("cats_strings", Texts),
+        ("default_int64", Int),
+        ("default_string", Text)
+    ]),
     OpDef::new("ai.onnx.ml.LabelEncoder", 1..=1, encoded).attrs(&[
         ("default_float", Float),
         ("default_int64", Int),
@@ -73,8 +82,12 @@ register_op!(
         ("classlabels_strings", Texts),
         ("multi_class", Int)
     ]),
-    model("ai.onnx.ml.LinearRegressor", |site| regressed(site, DType::F32, "targets"))
-        .attrs(linear_attrs![("targets", Int)]),
+    model("ai.onnx.ml.LinearRegressor", |site| regressed(
+        site,
+        DType::F32,
+        "targets"
+    ))
+    .attrs(linear_attrs![("targets", Int)]),
     model("ai.onnx.ml.SVMClassifier", |site| classified(site, svm_scores(site))).attrs(svm_attrs![
         ("classlabels_ints", Ints),
         ("classlabels_strings", Texts),
@@ -82,9 +95,16 @@ register_op!(
         ("prob_b", Floats),
         ("vectors_per_class", Ints)
     ]),
-    model("ai.onnx.ml.SVMRegressor", |site| one(DType::F32, [rows(site)?, 1.into()]))
-        .attrs(svm_attrs![("n_supports", Int), ("one_class", Int)]),
-    model("ai.onnx.ml.TreeEnsembleClassifier", |site| classified(site, classes(site))).attrs(tree_attrs![
+    model("ai.onnx.ml.SVMRegressor", |site| one(
+        DType::F32,
+        [rows(site)?, 1.into()]
+    ))
+    .attrs(svm_attrs![("n_supports", Int), ("one_class", Int)]),
+    model("ai.onnx.ml.TreeEnsembleClassifier", |site| classified(
+        site,
+        classes(site)
+    ))
+    .attrs(tree_attrs![
         ("class_ids", Ints),
         ("class_nodeids", Ints),
         ("class_treeids", Ints),
@@ -93,7 +113,12 @@ register_op!(
         ("classlabels_int64s", Ints),
         ("classlabels_strings", Texts)
     ]),
-    model("ai.onnx.ml.TreeEnsembleRegressor", |site| regressed(site, DType::F32, "n_targets")).attrs(tree_attrs![
+    model("ai.onnx.ml.TreeEnsembleRegressor", |site| regressed(
+        site,
+        DType::F32,
+        "n_targets"
+    ))
+    .attrs(tree_attrs![
         ("aggregate_function", Text),
         ("n_targets", Int),
         ("target_ids", Ints),
@@ -102,7 +127,12 @@ register_op!(
         ("target_weights", Floats),
         ("target_weights_as_tensor", Any)
     ]),
-    model("ai.onnx.ml.TreeEnsemble", |site| regressed(site, site.input(0)?.dtype, "n_targets")).attrs(tree_attrs![
+    model("ai.onnx.ml.TreeEnsemble", |site| regressed(
+        site,
+        site.input(0)?.dtype,
+        "n_targets"
+    ))
+    .attrs(tree_attrs![
         ("aggregate_function", Int),
         ("leaf_targetids", Ints),
         ("leaf_weights", Any),
@@ -126,11 +156,18 @@ fn rows(site: &Site) -> Result<Dim> {
 }
 
 fn list_length(site: &Site, name: &str) -> i64 {
-    site.attr(name).and_then(Attr::as_list).map_or(0, |list| list.len() as i64)
+    site.attr(name)
+        .and_then(Attr::as_list)
+        .map_or(0, |list| list.len() as i64)
 }
 
 fn longest_text(site: &Site, name: &str) -> Option<i64> {
-    site.attr(name)?.as_list()?.iter().filter_map(Attr::as_text).map(|text| text.len() as i64).max()
+    site.attr(name)?
+        .as_list()?
+        .iter()
+        .filter_map(Attr::as_text)
+        .map(|text| text.len() as i64)
+        .max()
 }
 
 /// An array of texts from the list in an attribute.
@@ -140,20 +177,31 @@ fn texts(site: &Site, name: &str, shape: &[Dim]) -> Fact {
 }
 
 fn classes(site: &Site) -> i64 {
-    ["classlabels_ints", "classlabels_int64s", "classlabels_strings"].map(|name| list_length(site, name)).iter().sum()
+    ["classlabels_ints", "classlabels_int64s", "classlabels_strings"]
+        .map(|name| list_length(site, name))
+        .iter()
+        .sum()
 }
 
 /// Without probabilities, a machine with support vectors scores each pair of classes.
 fn svm_scores(site: &Site) -> i64 {
     let classes = classes(site);
     let scores_pairs = classes > 2 && list_length(site, "prob_a") == 0 && list_length(site, "vectors_per_class") > 0;
-    if scores_pairs { classes * (classes - 1) / 2 } else { classes }
+    if scores_pairs {
+        classes * (classes - 1) / 2
+    } else {
+        classes
+    }
 }
 
 fn classified(site: &Site, scores: i64) -> Facts {
     let rows = [rows(site)?];
     let has_texts = list_length(site, "classlabels_strings") > 0;
-    let labels = if has_texts { texts(site, "classlabels_strings", &rows) } else { tensor(DType::I64, &rows) };
+    let labels = if has_texts {
+        texts(site, "classlabels_strings", &rows)
+    } else {
+        tensor(DType::I64, &rows)
+    };
     // Runtimes differ in the columns that they give for two classes, so the number is good for planning only.
     let scores = tensor(DType::F32, [rows[0].clone(), scores.into()]).provisional();
     Ok(vec![labels, scores])
@@ -165,12 +213,18 @@ fn regressed(site: &Site, dtype: DType, targets: &str) -> Facts {
 
 fn extracted(site: &Site) -> Facts {
     let x = site.at_least(0, 1)?;
-    let outer = if x.rank() == 1 { &[1.into()] } else { &x.shape[..x.rank() - 1] };
+    let outer = if x.rank() == 1 {
+        &[1.into()]
+    } else {
+        &x.shape[..x.rank() - 1]
+    };
     one(x.dtype, outer.iter().chain([&site.input(1)?.elements()]))
 }
 
 fn vectorized(site: &Site) -> Facts {
-    let Some(widths) = site.ints("inputdimensions") else { bail!("it needs the attribute `inputdimensions`") };
+    let Some(widths) = site.ints("inputdimensions") else {
+        bail!("it needs the attribute `inputdimensions`")
+    };
     one(DType::F32, [rows(site)?, widths.into_iter().sum()])
 }
 
@@ -192,5 +246,8 @@ fn encoded(site: &Site) -> Facts {
 /// A map for each sample, from each label to its score.
 fn zipped(site: &Site) -> Facts {
     let key = longest_text(site, "classlabels_strings").unwrap_or(size_of::<i64>() as i64);
-    one(DType::Opaque, [site.input(0)?.elements() * (key + size_of::<f32>() as i64)])
+    one(
+        DType::Opaque,
+        [site.input(0)?.elements() * (key + size_of::<f32>() as i64)],
+    )
 }

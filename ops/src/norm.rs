@@ -5,7 +5,9 @@ use crate::prelude::*;
 use crate::softmax::by_lines;
 
 const fn norm(name: &'static str, operands: std::ops::RangeInclusive<usize>, rule: fn(&Site) -> Facts) -> OpDef {
-    OpDef::new(name, operands, rule).may_overwrite(&[0]).flops(per_input::<7>)
+    OpDef::new(name, operands, rule)
+        .may_overwrite(&[0])
+        .flops(per_input::<7>)
 }
 
 const LAYER_ATTRS: Signature = &[("axis", Int), ("epsilon", Float), ("stash_type", Any)];
@@ -43,14 +45,21 @@ register_op!(
     norm("BatchNormalization", 5..=5, batch_rule)
         .takes(&[FLOATS.since(14, &[BF16])])
         .axes(batch_axes)
-        .attrs(&[("epsilon", Float), ("momentum", Float), ("spatial", Int), ("training_mode", Int)])
+        .attrs(&[
+            ("epsilon", Float),
+            ("momentum", Float),
+            ("spatial", Int),
+            ("training_mode", Int)
+        ])
         .flops(per_input::<2>)
         .kernel(batch_kernel),
-    norm("LpNormalization", 1..=1, |site| site.axis(-1, site.input(0)?.rank()).and_then(|_| like_first(site)))
-        .takes(&[FLOATS_22])
-        .attrs(&[("axis", Int), ("p", Int)])
-        .axes(beside_axis::<-1>)
-        .kernel(lp_kernel),
+    norm("LpNormalization", 1..=1, |site| site
+        .axis(-1, site.input(0)?.rank())
+        .and_then(|_| like_first(site)))
+    .takes(&[FLOATS_22])
+    .attrs(&[("axis", Int), ("p", Int)])
+    .axes(beside_axis::<-1>)
+    .kernel(lp_kernel),
     norm("MeanVarianceNormalization", 1..=1, like_first)
         .since(9)
         .takes(&[FLOATS_13])
@@ -69,7 +78,9 @@ register_op!(
 fn layer_rule(site: &Site) -> Facts {
     let x = site.input(0)?;
     let axis = site.axis(-1, x.rank())?;
-    (1..3).try_for_each(|slot| broadcasts_to(site, slot, &x.shape))?;
+    for slot in 1..3 {
+        broadcasts_to(site, slot, &x.shape)?;
+    }
     let kept = (0..x.rank()).map(|other| if other < axis { x.shape[other].clone() } else { 1.into() });
     let statistic = tensor(site.dtype("stash_type")?.unwrap_or(DType::F32), kept);
     Ok(vec![x.clone().into(), statistic.clone(), statistic])
@@ -90,40 +101,56 @@ fn rms_rule(site: &Site) -> Facts {
 /// The rule where each operand but the first has one entry for each channel.
 fn channel_rule(site: &Site) -> Facts {
     let x = site.at_least(0, 2)?;
-    (1..5).try_for_each(|slot| expect_shape(site, slot, &x.shape[1..2]))?;
+    for slot in 1..5 {
+        expect_shape(site, slot, &x.shape[1..2])?;
+    }
     like_first(site)
 }
 
 fn group_rule(site: &Site) -> Facts {
-    let (x, groups) = (site.at_least(0, 2)?, site.positive("num_groups", None)?);
+    let x = site.at_least(0, 2)?;
+    let groups = site.positive("num_groups", None)?;
     divided(site, &x.shape[1], groups)?;
     // Before opset 21, scale and bias had one entry for each group.
     let is_by_group = (1..3).all(|slot| expect_shape(site, slot, &[groups.into()]).is_ok());
-    if is_by_group { like_first(site) } else { channel_rule(site) }
+    if is_by_group {
+        like_first(site)
+    } else {
+        channel_rule(site)
+    }
 }
 
 /// The axes along which a batch normalisation has statistics of their own: that of the channels, if there is one, and
 /// under `spatial` 0 perhaps all after it.
 fn featured_axes(site: &Site) -> Result<std::ops::Range<usize>> {
-    let count = if site.flag("spatial", true) { 1 } else { site.input(1)?.rank() };
+    let count = if site.flag("spatial", true) {
+        1
+    } else {
+        site.input(1)?.rank()
+    };
     Ok(1..site.at_least(0, 1)?.rank().min(1 + count))
 }
 
 fn batch_rule(site: &Site) -> Facts {
-    let (x, axes) = (site.input(0)?, featured_axes(site)?);
+    let x = site.input(0)?;
+    let axes = featured_axes(site)?;
     let features = if axes.is_empty() { &[1.into()] } else { &x.shape[axes] };
-    (1..5).try_for_each(|slot| expect_shape(site, slot, features))?;
+    for slot in 1..5 {
+        expect_shape(site, slot, features)?;
+    }
     Ok([vec![x.clone().into()], vec![site.input(3)?.clone().into(); 4]].concat())
 }
 
 fn batch_axes(site: &Site) -> Axes {
-    let (featured, is_training) = (featured_axes(site)?, site.flag("training_mode", false) || site.has_output(1));
+    let featured = featured_axes(site)?;
+    let is_training = site.flag("training_mode", false) || site.has_output(1);
     untouched(site, 1, |axis| !is_training && !featured.contains(&axis))
 }
 
 /// The number of items in the batch, of features in an item, and of elements in a feature.
 fn batch_sizes(call: &Call) -> Result<(usize, usize, usize)> {
-    let (shape, axes) = (call.input(0)?.shape(), featured_axes(&call.site())?);
+    let shape = call.input(0)?.shape();
+    let axes = featured_axes(&call.site())?;
     Ok((shape[0], count(&shape[axes.clone()]), count(&shape[axes.end..])))
 }
 
@@ -147,8 +174,12 @@ impl Centre {
     /// Normalises a row, scales it and adds the bias unless that is empty. It gives back what it measured.
     pub fn normalize(self, row: &mut [f32], scale: &[f32], bias: &[f32], epsilon: f32) -> [f32; 2] {
         let [centre, inverse] = self.measure(row, epsilon);
-        row.iter_mut().zip(scale).for_each(|(x, scale)| *x = (*x - centre) * inverse * scale);
-        row.iter_mut().zip(bias).for_each(|(x, bias)| *x += bias);
+        for (x, scale) in row.iter_mut().zip(scale) {
+            *x = (*x - centre) * inverse * scale;
+        }
+        for (x, bias) in row.iter_mut().zip(bias) {
+            *x += bias;
+        }
         [centre, inverse]
     }
 }
@@ -159,30 +190,45 @@ fn epsilon(call: &Call) -> f32 {
 
 fn by_layers(site: &Site, centre: Centre) -> Result<Kernel> {
     let x = site.input(0)?;
-    ensure!(site.output(0).is_none_or(|y| y.dtype == x.dtype), "there is no kernel for a scale of another type");
+    ensure!(
+        site.output(0).is_none_or(|y| y.dtype == x.dtype),
+        "there is no kernel for a scale of another type"
+    );
     let axis = site.axis(-1, x.rank())?;
     // Scale and bias are nearly always one row, and are otherwise broadcast one row at a time.
     let row = Type::new(DType::F32, &x.shape[axis..]);
     let is_plain = site.inputs()[1..].iter().all(|ty| ty.shape == row.shape);
     let kernel = in_floats(site, move |call| {
-        let (shape, epsilon) = (call.shape(0), epsilon(call));
+        let shape = call.shape(0);
+        let epsilon = epsilon(call);
         let length = count(&shape[axis..]);
         let mut readers = [1, 2].map(|slot| call.operand(slot).map(|operand| operand.broadcast(&shape).reader()));
         let mut spread = Vec::new();
         for reader in readers.iter_mut().flatten().filter(|_| !is_plain) {
             spread.push((reader, call.scratch::<f32>(length)?));
         }
-        let (mut first, mut second) = (call.output::<f32>(1)?.iter_mut(), call.output::<f32>(2)?.iter_mut());
+        let mut first = call.output::<f32>(1)?.iter_mut();
+        let mut second = call.output::<f32>(2)?.iter_mut();
         for row in call.output(0)?.chunks_mut(length.max(1)) {
-            spread.iter_mut().for_each(|(reader, row)| reader.read(row));
+            for (reader, row) in spread.iter_mut() {
+                reader.read(row);
+            }
             let [scale, bias] = [0, 1].map(|at| spread.get(at).map_or(call.elements(at + 1), |(_, row)| &**row));
             let [mean, inverse] = centre.normalize(row, scale, bias, epsilon);
-            first.next().into_iter().for_each(|kept| *kept = if centre == Centre::Mean { mean } else { inverse });
-            second.next().into_iter().for_each(|kept| *kept = inverse);
+            for kept in first.next() {
+                *kept = if centre == Centre::Mean { mean } else { inverse };
+            }
+            for kept in second.next() {
+                *kept = inverse;
+            }
         }
         Ok(())
     })?;
-    Ok(if is_plain { kernel } else { kernel.with_scratch(site, &row).with_scratch(site, &row) })
+    Ok(if is_plain {
+        kernel
+    } else {
+        kernel.with_scratch(site, &row).with_scratch(site, &row)
+    })
 }
 
 fn rescale(numbers: &mut [f32], centre: f32, scale: f32, bias: f32) {
@@ -194,9 +240,14 @@ fn rescale(numbers: &mut [f32], centre: f32, scale: f32, bias: f32) {
 }
 
 fn by_groups(call: &mut Call) -> Result<()> {
-    let ((_, channels, plane), epsilon) = (around(&call.shape(0), 1), epsilon(call));
-    let (scale, bias) = (call.elements::<f32>(1), call.elements::<f32>(2));
-    let members = call.site().int("num_groups").map_or(1, |groups| channels / groups as usize);
+    let (_, channels, plane) = around(&call.shape(0), 1);
+    let epsilon = epsilon(call);
+    let scale = call.elements::<f32>(1);
+    let bias = call.elements::<f32>(2);
+    let members = call
+        .site()
+        .int("num_groups")
+        .map_or(1, |groups| channels / groups as usize);
     for (index, group) in call.output(0)?.chunks_mut(members * plane).enumerate() {
         let [mean, inverse] = Centre::Mean.measure(group, epsilon);
         for (member, numbers) in group.chunks_mut(plane).enumerate() {
@@ -208,12 +259,16 @@ fn by_groups(call: &mut Call) -> Result<()> {
 }
 
 fn batch_kernel(site: &Site) -> Result<Kernel> {
-    ensure!(!site.has_output(3) && !site.has_output(4), "there is no kernel for `saved_mean` and `saved_var`");
+    ensure!(
+        !site.has_output(3) && !site.has_output(4),
+        "there is no kernel for `saved_mean` and `saved_var`"
+    );
     if site.flag("training_mode", false) || site.has_output(1) || site.has_output(2) {
         return in_floats(site, by_batch_statistics);
     }
     in_floats(site, |call| {
-        let ((_, channels, plane), epsilon) = (batch_sizes(call)?, epsilon(call));
+        let (_, channels, plane) = batch_sizes(call)?;
+        let epsilon = epsilon(call);
         let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|slot| call.elements::<f32>(slot));
         for (numbers, at) in call.output(0)?.chunks_mut(plane).zip((0..channels).cycle()) {
             rescale(numbers, mean[at], scale[at] / (variance[at] + epsilon).sqrt(), bias[at]);
@@ -225,9 +280,11 @@ fn batch_kernel(site: &Site) -> Result<Kernel> {
 /// Normalises each channel by its own mean and variance, and blends those into the running ones.
 fn by_batch_statistics(call: &mut Call) -> Result<()> {
     ensure!(call.site().has_output(0), "there is no kernel for an omitted `Y`");
-    let ((batch, channels, plane), epsilon) = (batch_sizes(call)?, epsilon(call));
+    let (batch, channels, plane) = batch_sizes(call)?;
+    let epsilon = epsilon(call);
     let momentum = call.site().float("momentum").unwrap_or(0.9) as f32;
-    let (numbers, mut running) = (call.output::<f32>(0)?, [call.output::<f32>(1)?, call.output(2)?]);
+    let numbers = call.output::<f32>(0)?;
+    let mut running = [call.output::<f32>(1)?, call.output(2)?];
     for channel in 0..channels {
         let planes = || numbers.chunks(plane.max(1)).skip(channel).step_by(channels);
         let mean = planes().map(|x| sum(x, |x| x)).sum::<f32>() / (batch * plane) as f32;
@@ -237,23 +294,34 @@ fn by_batch_statistics(call: &mut Call) -> Result<()> {
             rescale(numbers, mean, scale / (variance + epsilon).sqrt(), bias);
         }
         for (kept, [old, new]) in running.iter_mut().zip([[old_mean, mean], [old_variance, variance]]) {
-            kept.get_mut(channel).into_iter().for_each(|kept| *kept = old * momentum + new * (1.0 - momentum));
+            for kept in kept.get_mut(channel) {
+                *kept = old * momentum + new * (1.0 - momentum);
+            }
         }
     }
     Ok(())
 }
 
 fn lp_kernel(site: &Site) -> Result<Kernel> {
-    let (axis, p) = (site.axis(-1, site.input(0)?.rank())?, site.int("p").unwrap_or(2));
+    let axis = site.axis(-1, site.input(0)?.rank())?;
+    let p = site.int("p").unwrap_or(2);
     ensure!(p == 1 || p == 2, "`p` must be 1 or 2, but is {p}");
     by_lines(site, axis..axis + 1, move |line: &mut [f32]| {
-        let norm = if p == 1 { sum(line, f32::abs) } else { dot(line, line).sqrt() };
-        line.iter_mut().for_each(|x| *x = if norm == 0.0 { 0.0 } else { *x / norm });
+        let norm = if p == 1 {
+            sum(line, f32::abs)
+        } else {
+            dot(line, line).sqrt()
+        };
+        for x in line.iter_mut() {
+            *x = if norm == 0.0 { 0.0 } else { *x / norm };
+        }
     })
 }
 
 fn local_response(call: &mut Call) -> Result<()> {
-    let (site, (_, channels, plane), x) = (call.site(), around(&call.shape(0), 1), call.elements::<f32>(0));
+    let site = call.site();
+    let (_, channels, plane) = around(&call.shape(0), 1);
+    let x = call.elements::<f32>(0);
     let size = site.positive("size", None)? as usize;
     let [alpha, beta, bias] = [("alpha", 1e-4), ("beta", 0.75), ("bias", 1.0)]
         .map(|(name, default)| site.float(name).unwrap_or(default) as f32);
@@ -261,11 +329,13 @@ fn local_response(call: &mut Call) -> Result<()> {
         let channel = index % channels;
         sums.fill(0.0);
         for neighbour in channel.saturating_sub((size - 1) / 2)..channels.min(channel + size / 2 + 1) {
-            sums.iter_mut().zip(&x[(index - channel + neighbour) * plane..]).for_each(|(sum, x)| *sum += x * x);
+            for (sum, x) in sums.iter_mut().zip(&x[(index - channel + neighbour) * plane..]) {
+                *sum += x * x;
+            }
         }
-        sums.iter_mut()
-            .zip(&x[index * plane..])
-            .for_each(|(y, x)| *y = x / (bias + alpha / size as f32 * *y).powf(beta));
+        for (y, x) in sums.iter_mut().zip(&x[index * plane..]) {
+            *y = x / (bias + alpha / size as f32 * *y).powf(beta);
+        }
     }
     Ok(())
 }

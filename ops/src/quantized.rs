@@ -22,11 +22,31 @@ struct Slots {
     bias: usize,
 }
 
-const INTEGER: Slots = Slots { factors: [[0, NONE, 2], [1, NONE, 3]], result: [NONE; 2], bias: NONE };
-const LINEAR: Slots = Slots { factors: [[0, 1, 2], [3, 4, 5]], result: [6, 7], bias: 8 };
-const TO_FLOAT: Slots = Slots { factors: [[0, 2, 4], [1, 3, 5]], result: [NONE; 2], bias: 6 };
-const DYNAMIC: Slots = Slots { factors: [[0, NONE, NONE], [1, 2, 3]], result: [NONE; 2], bias: 4 };
-const GEMM: Slots = Slots { factors: LINEAR.factors, result: [7, 8], bias: 6 };
+const INTEGER: Slots = Slots {
+    factors: [[0, NONE, 2], [1, NONE, 3]],
+    result: [NONE; 2],
+    bias: NONE,
+};
+const LINEAR: Slots = Slots {
+    factors: [[0, 1, 2], [3, 4, 5]],
+    result: [6, 7],
+    bias: 8,
+};
+const TO_FLOAT: Slots = Slots {
+    factors: [[0, 2, 4], [1, 3, 5]],
+    result: [NONE; 2],
+    bias: 6,
+};
+const DYNAMIC: Slots = Slots {
+    factors: [[0, NONE, NONE], [1, 2, 3]],
+    result: [NONE; 2],
+    bias: 4,
+};
+const GEMM: Slots = Slots {
+    factors: LINEAR.factors,
+    result: [7, 8],
+    bias: 6,
+};
 
 macro_rules! product {
     ($name:literal, $operands:expr, $slots:ident) => {
@@ -72,24 +92,40 @@ register_op!(
     on_levels("com.microsoft.QLinearAdd", 2..=8).formula(|site| binary(site, |a, b| a + b)),
     on_levels("com.microsoft.QLinearMul", 2..=8).formula(|site| binary(site, |a, b| a * b)),
     on_levels("com.microsoft.QLinearSigmoid", 2..=5).formula(|site| unary(site, f32::sigmoid)),
-    on_levels("com.microsoft.QLinearLeakyRelu", 2..=5).attrs(&[("alpha", Float)]).formula(|site| {
-        let alpha = site.float("alpha").unwrap_or(0.01) as f32;
-        unary(site, move |x| if x < 0.0 { alpha * x } else { x })
-    }),
-    OpDef::new("com.microsoft.QLinearWhere", 9..=9, |site| crate::elementwise::spread(site, site.input(1)?.dtype))
-        .elementwise(),
+    on_levels("com.microsoft.QLinearLeakyRelu", 2..=5)
+        .attrs(&[("alpha", Float)])
+        .formula(|site| {
+            let alpha = site.float("alpha").unwrap_or(0.01) as f32;
+            unary(site, move |x| if x < 0.0 { alpha * x } else { x })
+        }),
+    OpDef::new("com.microsoft.QLinearWhere", 9..=9, |site| crate::elementwise::spread(
+        site,
+        site.input(1)?.dtype
+    ))
+    .elementwise(),
     OpDef::new("com.microsoft.QLinearSoftmax", 2..=5, like_first)
         .attrs(&[("axis", Int), ("opset", Int)])
         .flops(per_input::<14>),
     OpDef::new("com.microsoft.QLinearConcat", 5..=MANY, |site| {
-        one(site.input(1)?.dtype, joined(site, (2..site.node().inputs.len()).step_by(3))?)
+        one(
+            site.input(1)?.dtype,
+            joined(site, (2..site.node().inputs.len()).step_by(3))?,
+        )
     })
     .attrs(&[("axis", Int)]),
-    OpDef::new("com.microsoft.QLinearAveragePool", 2..=5, |site| pool_rule(site, pooled))
-        .attrs(window_attrs![("ceil_mode", Int), ("channels_last", Int), ("count_include_pad", Int)])
-        .flops(pool_flops),
+    OpDef::new("com.microsoft.QLinearAveragePool", 2..=5, |site| pool_rule(
+        site, pooled
+    ))
+    .attrs(window_attrs![
+        ("ceil_mode", Int),
+        ("channels_last", Int),
+        ("count_include_pad", Int)
+    ])
+    .flops(pool_flops),
     OpDef::new("com.microsoft.QLinearGlobalAveragePool", 5..=5, |site| {
-        pool_rule(site, |_, shape| Ok([&shape[..2], &vec![1.into(); shape.len() - 2]].concat()))
+        pool_rule(site, |_, shape| {
+            Ok([&shape[..2], &vec![1.into(); shape.len() - 2]].concat())
+        })
     })
     .attrs(&[("channels_last", Int)])
     .flops(per_input::<1>)
@@ -109,24 +145,32 @@ impl Slots {
     }
 
     fn result_dtype(&self, site: &Site) -> DType {
-        let typed = [self.result[1], self.factors[1][1]].into_iter().find_map(|slot| site.input(slot).ok());
+        let typed = [self.result[1], self.factors[1][1]]
+            .into_iter()
+            .find_map(|slot| site.input(slot).ok());
         typed.map_or(DType::I32, |ty| ty.dtype)
     }
 
     /// Checks that a factor's scale and zero point are single numbers, lists along `axis`, or broadcast to it.
     fn check(&self, site: &Site, factor: usize, axis: usize) -> Result<()> {
         let x = site.input(self.factors[factor][0])?;
-        self.factors[factor][1..].iter().try_for_each(|&slot| match site.input(slot) {
-            Ok(ty) if ty.elements() == 1 => Ok(()),
-            Ok(ty) if ty.rank() == 1 => expect_shape(site, slot, x.shape.get(axis..=axis).unwrap_or(&[])),
-            _ => broadcasts_to(site, slot, &x.shape),
-        })
+        self.factors[factor][1..]
+            .iter()
+            .try_for_each(|&slot| match site.input(slot) {
+                Ok(ty) if ty.elements() == 1 => Ok(()),
+                Ok(ty) if ty.rank() == 1 => expect_shape(site, slot, x.shape.get(axis..=axis).unwrap_or(&[])),
+                _ => broadcasts_to(site, slot, &x.shape),
+            })
     }
 
     fn product_rule(&self, site: &Site) -> Facts {
         let shape = product_with(site, self.factors[1][0])?;
         for factor in 0..2 {
-            self.check(site, factor, outer_axis(site, factor, site.input(self.factors[factor][0])?.rank()))?;
+            self.check(
+                site,
+                factor,
+                outer_axis(site, factor, site.input(self.factors[factor][0])?.rank()),
+            )?;
         }
         broadcasts_to(site, self.bias, &shape)?;
         one(self.result_dtype(site), shape)
@@ -134,25 +178,31 @@ impl Slots {
 
     fn conv_rule(&self, site: &Site) -> Facts {
         self.check(site, 0, Type::MAX_RANK).and(self.check(site, 1, 0))?;
-        one(self.result_dtype(site), conv_shape(site, self.factors[1][0], self.bias)?)
+        one(
+            self.result_dtype(site),
+            conv_shape(site, self.factors[1][0], self.bias)?,
+        )
     }
 
     fn kernel(&self, site: &Site, run: fn(&mut Call) -> Result<()>) -> Result<Kernel> {
         let levels = self.factors.iter().filter_map(|factor| site.input(factor[0]).ok());
         let staged = levels.chain(site.output(0)).map(|ty| ty.with_dtype(DType::F64));
-        Ok(staged.fold(converting(site, run)?, |kernel, piece| kernel.with_scratch(site, &piece)))
+        Ok(staged.fold(converting(site, run)?, |kernel, piece| {
+            kernel.with_scratch(site, &piece)
+        }))
     }
 
     /// A factor's levels less their zero point, in scratch. A factor of floats is quantized first, with the step given back.
     fn centred<'a>(&self, call: &mut Call<'a>, factor: usize, axis: usize) -> Result<(&'a [f64], f64)> {
-        let (x, zero) = (call.input(self.factors[factor][0])?, self.factors[factor][2]);
+        let x = call.input(self.factors[factor][0])?;
+        let zero = self.factors[factor][2];
         let levels = call.scratch::<f64>(x.count())?;
         if x.dtype() == DType::F32 {
-            let (scale, range) = (Scale::fitting(x.elements()), limits(DType::U8));
-            levels
-                .iter_mut()
-                .zip(x.elements())
-                .for_each(|(level, &x)| *level = (scale.level(x, range) - scale.zero).into());
+            let scale = Scale::fitting(x.elements());
+            let range = limits(DType::U8);
+            for (level, &x) in levels.iter_mut().zip(x.elements()) {
+                *level = (scale.level(x, range) - scale.zero).into();
+            }
             return Ok((levels, scale.step.into()));
         }
         x.reader().read(levels);
@@ -161,21 +211,25 @@ impl Slots {
     }
 
     fn multiply(&self, call: &mut Call) -> Result<()> {
-        let (site, rank, mut step) = (call.site(), call.shape(0).len(), call.site().float("alpha").unwrap_or(1.0));
+        let site = call.site();
+        let rank = call.shape(0).len();
+        let mut step = call.site().float("alpha").unwrap_or(1.0);
         let mut factor = |factor: usize| {
             let shape = call.input(self.factors[factor][0])?.shape();
             let (levels, own_step) = self.centred(call, factor, outer_axis(&site, factor, shape.len()))?;
             step *= own_step;
             Ok::<_, Error>(staged(levels, shape).along(orientation(&site, factor, shape.len())))
         };
-        let (a, b) = (factor(0)?, factor(1)?);
+        let a = factor(0)?;
+        let b = factor(1)?;
         let sums = call.scratch(count(&call.shape(0)))?;
         multiply_stacks(&a, &b, Blend::replacing(), sums);
         self.finish(call, sums, step, [rank.saturating_sub(2), rank.saturating_sub(1)])
     }
 
     fn convolve(&self, call: &mut Call) -> Result<()> {
-        let ((x, _), (weights, _)) = (self.centred(call, 0, 0)?, self.centred(call, 1, 0)?);
+        let (x, _) = self.centred(call, 0, 0)?;
+        let (weights, _) = self.centred(call, 1, 0)?;
         let sums = call.scratch(count(&call.shape(0)))?;
         convolution(&call.site(), self.factors[1][0])?.run([x, weights, &[]], sums, call)?;
         self.finish(call, sums, 1.0, [0, 1])
@@ -183,19 +237,27 @@ impl Slots {
 
     /// Writes the sums of levels in the result's terms. The scale of each factor may vary along its one of `axes`.
     fn finish(&self, call: &mut Call, sums: &mut [f64], step: f64, axes: [usize; 2]) -> Result<()> {
-        let (shape, add) = (call.shape(0), |sum, bias| sum + bias);
+        let shape = call.shape(0);
+        let add = |sum, bias| sum + bias;
         let bias =
             |is_float| spread(call, self.bias, &shape, axes[1]).filter(|bias| bias.dtype().is_float() == is_float);
         combine(sums, bias(false), add);
         for (factor, axis) in self.factors.iter().zip(axes) {
             combine(sums, spread(call, factor[1], &shape, axis), |sum, scale| sum * scale);
         }
-        sums.iter_mut().for_each(|sum| *sum *= step);
+        for sum in sums.iter_mut() {
+            *sum *= step;
+        }
         combine(sums, bias(true), add);
         if let Some(step) = first(call, self.result[0]) {
-            let scale = Scale { step, zero: first(call, self.result[1]).unwrap_or(0.0) };
+            let scale = Scale {
+                step,
+                zero: first(call, self.result[1]).unwrap_or(0.0),
+            };
             let range = limits(self.result_dtype(&call.site()));
-            sums.iter_mut().for_each(|sum| *sum = scale.level(*sum as f32, range).into());
+            for sum in sums.iter_mut() {
+                *sum = scale.level(*sum as f32, range).into();
+            }
         }
         call.write(0, sums.iter().copied())
     }
@@ -203,7 +265,10 @@ impl Slots {
 
 /// The axis of a factor that a product keeps: the rows of the first, or the columns of the second.
 fn outer_axis(site: &Site, factor: usize, rank: usize) -> usize {
-    orientation(site, factor, rank).get((rank + factor).wrapping_sub(2)).copied().unwrap_or(Type::MAX_RANK)
+    orientation(site, factor, rank)
+        .get((rank + factor).wrapping_sub(2))
+        .copied()
+        .unwrap_or(Type::MAX_RANK)
 }
 
 /// An operand broadcast to `shape`, along `axis` if it is a list.
@@ -217,20 +282,31 @@ fn spread<'a>(call: &Call<'a>, slot: usize, shape: &[usize], axis: usize) -> Opt
 }
 
 fn combine(numbers: &mut [f64], others: Option<Operand>, operation: impl Fn(f64, f64) -> f64) {
-    let (Some(mut reader), mut piece) = (others.as_ref().map(Operand::reader), [0.0; 256]) else { return };
+    let (Some(mut reader), mut piece) = (others.as_ref().map(Operand::reader), [0.0; 256]) else {
+        return;
+    };
     for numbers in numbers.chunks_mut(piece.len()) {
         reader.read(&mut piece[..numbers.len()]);
-        numbers.iter_mut().zip(piece).for_each(|(number, other)| *number = operation(*number, other));
+        numbers
+            .iter_mut()
+            .zip(piece)
+            .for_each(|(number, other)| *number = operation(*number, other));
     }
 }
 
 /// An element-wise op, each of whose operands and whose result has a scale and a zero point after it.
 const fn on_levels(name: &'static str, operands: std::ops::RangeInclusive<usize>) -> OpDef {
-    OpDef::new(name, operands, |site| crate::elementwise::spread(site, site.input(0)?.dtype)).flops(per_output::<6>)
+    OpDef::new(name, operands, |site| {
+        crate::elementwise::spread(site, site.input(0)?.dtype)
+    })
+    .flops(per_output::<6>)
 }
 
 fn range_of_all(site: &Site, operands: usize) -> Result<[f64; 2]> {
-    ensure!(site.inputs().len() == operands, "there is no kernel for an omitted zero point");
+    ensure!(
+        site.inputs().len() == operands,
+        "there is no kernel for an omitted zero point"
+    );
     Ok(limits(site.input(0)?.dtype))
 }
 
@@ -243,14 +319,17 @@ fn unary(site: &Site, function: impl Fn(f32) -> f32 + Send + Sync + 'static) -> 
 
 fn binary(site: &Site, function: impl Fn(f32, f32) -> f32 + Send + Sync + 'static) -> Result<Formula> {
     let range = range_of_all(site, 8)?;
-    Ok(Formula::new(move |[a, a_step, a_zero, b, b_step, b_zero, step, zero]: [f32; 8]| {
-        Scale { step, zero }.level(function((a - a_zero) * a_step, (b - b_zero) * b_step), range)
-    }))
+    Ok(Formula::new(
+        move |[a, a_step, a_zero, b, b_step, b_zero, step, zero]: [f32; 8]| {
+            Scale { step, zero }.level(function((a - a_zero) * a_step, (b - b_zero) * b_step), range)
+        },
+    ))
 }
 
 /// The rule of a pooling that may have its channels last, from one that has them second.
 fn pool_rule(site: &Site, pool: fn(&Site, &[Dim]) -> Result<Vec<Dim>>) -> Facts {
-    let (x, turn) = (site.at_least(0, 3)?, usize::from(site.flag("channels_last", false)));
+    let x = site.at_least(0, 3)?;
+    let turn = usize::from(site.flag("channels_last", false));
     let mut shape = x.shape.to_vec();
     shape[1..].rotate_right(turn);
     shape = pool(site, &shape)?;
@@ -263,9 +342,16 @@ fn global_average(call: &mut Call) -> Result<()> {
     let mut order: Vec<_> = (0..x.shape().len()).collect();
     order[1..].rotate_right(call.site().flag("channels_last", false).into());
     let planes = x.along(order);
-    let [from, to] =
-        [1, 3].map(|slot| Scale { step: first(call, slot).unwrap_or(1.0), zero: first(call, slot + 1).unwrap_or(0.0) });
-    let (mut levels, size, range) = (planes.numbers::<i64>(), count(&planes.shape()[2..]), limits(x.dtype()));
+    let [from, to] = [1, 3].map(|slot| Scale {
+        step: first(call, slot).unwrap_or(1.0),
+        zero: first(call, slot + 1).unwrap_or(0.0),
+    });
+    let mut levels = planes.numbers::<i64>();
+    let size = count(&planes.shape()[2..]);
+    let range = limits(x.dtype());
     let mean = || levels.by_ref().take(size).sum::<i64>() as f32 / size as f32;
-    call.write(0, std::iter::repeat_with(mean).map(|mean| to.level(from.number(mean), range)))
+    call.write(
+        0,
+        std::iter::repeat_with(mean).map(|mean| to.level(from.number(mean), range)),
+    )
 }

@@ -5,11 +5,27 @@ use rand_mt::Mt;
 use crate::prelude::*;
 
 const fn random(name: &'static str, operands: usize, attrs: Signature) -> OpDef {
-    OpDef::new(name, operands..=operands, random_rule).attrs(attrs).random().pure_if(is_seeded).flops(per_output::<20>)
+    OpDef::new(name, operands..=operands, random_rule)
+        .attrs(attrs)
+        .random()
+        .pure_if(is_seeded)
+        .flops(per_output::<20>)
 }
 
-const UNIFORM: Signature = &[("shape", Ints), ("dtype", Any), ("seed", Float), ("low", Float), ("high", Float)];
-const NORMAL: Signature = &[("shape", Ints), ("dtype", Any), ("seed", Float), ("mean", Float), ("scale", Float)];
+const UNIFORM: Signature = &[
+    ("shape", Ints),
+    ("dtype", Any),
+    ("seed", Float),
+    ("low", Float),
+    ("high", Float),
+];
+const NORMAL: Signature = &[
+    ("shape", Ints),
+    ("dtype", Any),
+    ("seed", Float),
+    ("mean", Float),
+    ("scale", Float),
+];
 
 register_op!(
     random("RandomUniform", 0, UNIFORM).gives(FLOATS_22).kernel(uniform),
@@ -50,7 +66,10 @@ fn is_seeded(site: &Site) -> bool {
 
 fn random_rule(site: &Site) -> Facts {
     let model = site.input(0).ok();
-    let dtype = site.dtype("dtype")?.or(model.or(site.output(0)).map(|ty| ty.dtype)).unwrap_or(DType::F32);
+    let dtype = site
+        .dtype("dtype")?
+        .or(model.or(site.output(0)).map(|ty| ty.dtype))
+        .unwrap_or(DType::F32);
     match (model, site.ints("shape")) {
         (Some(model), _) => one(dtype, model.shape.iter()),
         (_, Some(shape)) => one(dtype, shape),
@@ -73,7 +92,10 @@ fn dropout_rule(site: &Site) -> Facts {
 
 fn multinomial_rule(site: &Site) -> Facts {
     let [batch, _] = site.ranked(0)?;
-    one(site.dtype("dtype")?.unwrap_or(DType::I32), [batch.clone(), site.positive("sample_size", Some(1))?.into()])
+    one(
+        site.dtype("dtype")?.unwrap_or(DType::I32),
+        [batch.clone(), site.positive("sample_size", Some(1))?.into()],
+    )
 }
 
 /// Numbers from 0 up to 1. They are those of the Mersenne Twister, which ONNX's own examples are drawn with.
@@ -91,14 +113,19 @@ fn draws(call: &Call) -> impl FnMut() -> f64 + Clone + use<> {
 }
 
 fn uniform(site: &Site) -> Result<Kernel> {
-    let (low, high) = (site.float("low").unwrap_or(0.0), site.float("high").unwrap_or(1.0));
+    let low = site.float("low").unwrap_or(0.0);
+    let high = site.float("high").unwrap_or(1.0);
     converting(site, move |call| {
-        call.write(0, std::iter::repeat_with(draws(call)).map(|draw| low + (high - low) * draw))
+        call.write(
+            0,
+            std::iter::repeat_with(draws(call)).map(|draw| low + (high - low) * draw),
+        )
     })
 }
 
 fn normal(site: &Site) -> Result<Kernel> {
-    let (mean, scale) = (site.float("mean").unwrap_or(0.0), site.float("scale").unwrap_or(1.0));
+    let mean = site.float("mean").unwrap_or(0.0);
+    let scale = site.float("scale").unwrap_or(1.0);
     converting(site, move |call| {
         let mut draw = draws(call);
         // The transform of Box and Muller.
@@ -109,11 +136,20 @@ fn normal(site: &Site) -> Result<Kernel> {
 
 fn dropout(call: &mut Call) -> Result<()> {
     let site = call.site();
-    let ratio = if is_off(&site) { 0.0 } else { first(call, 1).or(site.float("ratio")).unwrap_or(0.5) };
-    ensure!((0.0..1.0).contains(&ratio), "the ratio must be from 0 up to 1, but is {ratio}");
+    let ratio = if is_off(&site) {
+        0.0
+    } else {
+        first(call, 1).or(site.float("ratio")).unwrap_or(0.5)
+    };
+    ensure!(
+        (0.0..1.0).contains(&ratio),
+        "the ratio must be from 0 up to 1, but is {ratio}"
+    );
     let mask = std::iter::repeat_with(draws(call)).map(|draw| f32::from(draw >= ratio));
     if ratio > 0.0 {
-        call.output::<f32>(0)?.iter_mut().zip(mask.clone()).for_each(|(x, kept)| *x *= kept / (1.0 - ratio as f32));
+        for (x, kept) in call.output::<f32>(0)?.iter_mut().zip(mask.clone()) {
+            *x *= kept / (1.0 - ratio as f32);
+        }
     }
     call.write(1, mask)
 }

@@ -30,7 +30,12 @@ register_op!(
         .takes(&[FLOATS_22, FLOATS_22, FLOATS_22, FLOATS_22, INT32, FLOATS_22]),
     layer!("LSTM", 8, Cell::Memory, ("input_forget", Int))
         .takes(&[FLOATS_22, FLOATS_22, FLOATS_22, FLOATS_22, INT32, FLOATS_22]),
-    layer!("com.microsoft.DynamicQuantizeLSTM", 12, Cell::Memory, ("input_forget", Int)),
+    layer!(
+        "com.microsoft.DynamicQuantizeLSTM",
+        12,
+        Cell::Memory,
+        ("input_forget", Int)
+    ),
 );
 
 /// The slots after the input and its two kinds of weights.
@@ -65,12 +70,21 @@ fn direction(site: &Site) -> Result<&'static str> {
 }
 
 fn dimensions(site: &Site) -> Result<Sizes<Dim>> {
-    let ([mut steps, mut batch, input], recurrence) = (site.ranked(0)?.clone(), site.ranked::<3>(2)?);
+    let [mut steps, mut batch, input] = site.ranked(0)?.clone();
+    let recurrence = site.ranked::<3>(2)?;
     if site.flag("layout", false) {
         std::mem::swap(&mut steps, &mut batch);
     }
-    let hidden = site.int("hidden_size").map_or(recurrence[if is_quantized(site) { 1 } else { 2 }].clone(), Dim::from);
-    Ok(Sizes { steps, batch, input, hidden, directions: (1 + i64::from(direction(site)? == "bidirectional")).into() })
+    let hidden = site
+        .int("hidden_size")
+        .map_or(recurrence[if is_quantized(site) { 1 } else { 2 }].clone(), Dim::from);
+    Ok(Sizes {
+        steps,
+        batch,
+        input,
+        hidden,
+        directions: (1 + i64::from(direction(site)? == "bidirectional")).into(),
+    })
 }
 
 impl Cell {
@@ -83,8 +97,15 @@ impl Cell {
     }
 
     fn rule(self, site: &Site) -> Facts {
-        let Sizes { steps, batch, input, hidden, directions } = dimensions(site)?;
-        let (gates, is_batch_first) = (&hidden * self.gates() as i64, site.flag("layout", false));
+        let Sizes {
+            steps,
+            batch,
+            input,
+            hidden,
+            directions,
+        } = dimensions(site)?;
+        let gates = &hidden * self.gates() as i64;
+        let is_batch_first = site.flag("layout", false);
         for (slot, depth) in [(1, input), (2, hidden.clone())] {
             let mut shape = [directions.clone(), gates.clone(), depth];
             shape[1..].rotate_left(is_quantized(site).into());
@@ -93,54 +114,95 @@ impl Cell {
         expect_shape(site, BIAS, &[directions.clone(), &gates * 2])?;
         expect_shape(site, LENGTHS, std::slice::from_ref(&batch))?;
         expect_shape(site, PEEPHOLES, &[directions.clone(), &hidden * 3])?;
-        let (all, last) = match is_batch_first {
-            true => ([&batch, &steps, &directions, &hidden], [&batch, &directions, &hidden].map(Dim::clone)),
-            false => ([&steps, &directions, &batch, &hidden], [&directions, &batch, &hidden].map(Dim::clone)),
+        let (all, last) = if is_batch_first {
+            (
+                [&batch, &steps, &directions, &hidden],
+                [&batch, &directions, &hidden].map(Dim::clone),
+            )
+        } else {
+            (
+                [&steps, &directions, &batch, &hidden],
+                [&directions, &batch, &hidden].map(Dim::clone),
+            )
         };
-        (FIRST_STATES..PEEPHOLES).try_for_each(|slot| expect_shape(site, slot, &last))?;
+        for slot in FIRST_STATES..PEEPHOLES {
+            expect_shape(site, slot, &last)?;
+        }
         let dtype = common_dtype(site, [0, BIAS, FIRST_STATES, FIRST_STATES + 1, PEEPHOLES])?;
         if !is_quantized(site) {
             common_dtype(site, 0..3)?;
         }
-        Ok([vec![tensor(dtype, all)], vec![tensor(dtype, last); 1 + usize::from(self == Self::Memory)]].concat())
+        Ok([
+            vec![tensor(dtype, all)],
+            vec![tensor(dtype, last); 1 + usize::from(self == Self::Memory)],
+        ]
+        .concat())
     }
 
     fn flops(self, site: &Site) -> Option<f64> {
-        let Sizes { steps, batch, input, hidden, directions } = dimensions(site).ok()?;
+        let Sizes {
+            steps,
+            batch,
+            input,
+            hidden,
+            directions,
+        } = dimensions(site).ok()?;
         Some(2.0 * self.gates() as f64 * work(site, &[steps, batch, directions, input + &hidden, hidden])?)
     }
 
     fn kernel(self, site: &Site) -> Result<Kernel> {
-        let listed = site.attr("activations").and_then(Attr::as_list).unwrap_or(&[]).iter().filter_map(Attr::as_text);
+        let listed = site
+            .attr("activations")
+            .and_then(Attr::as_list)
+            .unwrap_or(&[])
+            .iter()
+            .filter_map(Attr::as_text);
         let mut names: Vec<_> = listed.collect();
         if names.is_empty() {
             names.extend(self.activations());
         }
-        let [mut alphas, mut betas] = ["activation_alpha", "activation_beta"]
-            .map(|name| site.attr(name).and_then(Attr::as_floats).unwrap_or_default().into_iter());
-        let activations =
-            names.iter().map(|name| named(name, || alphas.next(), || betas.next())).collect::<Result<Vec<_>>>()?;
+        let [mut alphas, mut betas] = ["activation_alpha", "activation_beta"].map(|name| {
+            site.attr(name)
+                .and_then(Attr::as_floats)
+                .unwrap_or_default()
+                .into_iter()
+        });
+        let activations = names
+            .iter()
+            .map(|name| named(name, || alphas.next(), || betas.next()))
+            .collect::<Result<Vec<_>>>()?;
         ensure!(
             activations.len().is_multiple_of(self.activations().len()),
             "`activations` has the wrong length: {names:?}"
         );
-        let Sizes { steps, batch, input, hidden, .. } = dimensions(site)?;
+        let Sizes {
+            steps,
+            batch,
+            input,
+            hidden,
+            ..
+        } = dimensions(site)?;
         let gates = &hidden * self.gates() as i64;
         let mut pieces = vec![&steps * &batch * &gates, &gates + &hidden * 3];
         if is_quantized(site) {
             pieces.extend([steps * batch * &input, input * &gates, hidden * gates]);
         }
         let kernel = in_floats(site, move |call| self.run(call, &activations))?;
-        Ok(pieces.into_iter().fold(kernel, |kernel, count| kernel.with_scratch(site, &Type::new(DType::F32, [count]))))
+        Ok(pieces.into_iter().fold(kernel, |kernel, count| {
+            kernel.with_scratch(site, &Type::new(DType::F32, [count]))
+        }))
     }
 
     fn run(self, call: &mut Call, activations: &[Activation]) -> Result<()> {
-        let (site, all) = (call.site(), dimensions(&call.site())?);
+        let site = call.site();
+        let all = dimensions(&call.site())?;
         let [steps, batch, input, hidden, directions] =
             [all.steps, all.batch, all.input, all.hidden, all.directions].map(|dim| planned(&site, &dim));
-        let (gates, is_batch_first, mut x) =
-            (hidden * self.gates(), site.flag("layout", false), call.elements::<f32>(0));
-        let (driven, state) = (call.scratch::<f32>(steps * batch * gates)?, call.scratch::<f32>(gates + 3 * hidden)?);
+        let gates = hidden * self.gates();
+        let is_batch_first = site.flag("layout", false);
+        let mut x = call.elements::<f32>(0);
+        let driven = call.scratch::<f32>(steps * batch * gates)?;
+        let state = call.scratch::<f32>(gates + 3 * hidden)?;
         let [all, last, last_memory] = [call.output::<f32>(0)?, call.output(1)?, call.output(2)?];
         let mut unpacked = Vec::new();
         if is_quantized(&site) {
@@ -153,29 +215,56 @@ impl Cell {
                 let whole = call.elements::<f32>(slot);
                 &whole[side * whole.len() / directions..(side + 1) * whole.len() / directions]
             };
-            unpacked.iter_mut().enumerate().try_for_each(|(kind, weights)| dequantize(call, kind, side, weights))?;
+            for (kind, weights) in unpacked.iter_mut().enumerate() {
+                dequantize(call, kind, side, weights)?;
+            }
             let [weights, recurrence] =
                 [0, 1].map(|kind| unpacked.get(kind).map_or_else(|| part(1 + kind), |weights| &**weights));
             let (input_bias, state_bias) = part(BIAS).split_at(part(BIAS).len() / 2);
             let weights = Matrix::rows(weights, [gates, input], input).transposed();
-            f32::multiply(Matrix::rows(x, [steps * batch, input], input), weights, Blend::replacing(), driven, gates);
-            driven.iter_mut().zip(input_bias.iter().cycle()).for_each(|(sum, bias)| *sum += bias);
+            f32::multiply(
+                Matrix::rows(x, [steps * batch, input], input),
+                weights,
+                Blend::replacing(),
+                driven,
+                gates,
+            );
+            for (sum, bias) in driven.iter_mut().zip(input_bias.iter().cycle()) {
+                *sum += bias;
+            }
             let activations = &activations[side * self.activations().len() % activations.len()..];
-            let layer =
-                Layer { cell: self, site, recurrence, bias: state_bias, peepholes: part(PEEPHOLES), activations };
+            let layer = Layer {
+                cell: self,
+                site,
+                recurrence,
+                bias: state_bias,
+                peepholes: part(PEEPHOLES),
+                activations,
+            };
             let is_reversed = side == 1 || direction(&site)? == "reverse";
             for item in 0..batch {
-                let at = hidden * if is_batch_first { item * directions + side } else { side * batch + item };
+                let at = hidden
+                    * if is_batch_first {
+                        item * directions + side
+                    } else {
+                        side * batch + item
+                    };
                 for (index, state) in state.chunks_mut(hidden).take(2).enumerate() {
                     state.fill(0.0);
                     copy_some(call.elements(FIRST_STATES + index).get(at..at + hidden), Some(state));
                 }
-                let length = call.operand(LENGTHS).map_or(steps, |lengths| lengths.get::<u64>(item) as usize);
-                ensure!(length <= steps, "the length of sequence {item} is not from 0 to {steps}");
+                let length = call
+                    .operand(LENGTHS)
+                    .map_or(steps, |lengths| lengths.get::<u64>(item) as usize);
+                ensure!(
+                    length <= steps,
+                    "the length of sequence {item} is not from 0 to {steps}"
+                );
                 for step in (0..length).map(|step| if is_reversed { length - 1 - step } else { step }) {
-                    let (row, place) = match is_batch_first {
-                        true => (item * steps + step, (item * steps + step) * directions + side),
-                        false => (step * batch + item, (step * directions + side) * batch + item),
+                    let (row, place) = if is_batch_first {
+                        (item * steps + step, (item * steps + step) * directions + side)
+                    } else {
+                        (step * batch + item, (step * directions + side) * batch + item)
                     };
                     layer.advance(&mut driven[row * gates..][..gates], state);
                     copy_some(state.get(..hidden), all.get_mut(place * hidden..(place + 1) * hidden));
@@ -193,31 +282,54 @@ impl Cell {
 
 /// Copies unless an end is omitted.
 fn copy_some(source: Option<&[f32]>, target: Option<&mut [f32]>) {
-    source.zip(target).into_iter().for_each(|(source, target)| target.copy_from_slice(source));
+    for (source, target) in source.zip(target) {
+        target.copy_from_slice(source);
+    }
 }
 
 /// The numbers, each rounded to the nearest of 256 levels.
 fn rounded<'a>(numbers: &[f32], target: &'a mut [f32]) -> &'a [f32] {
-    let (scale, range) = (Scale::fitting(numbers), limits(DType::U8));
-    target.iter_mut().zip(numbers).for_each(|(target, &x)| *target = scale.number(scale.level(x, range)));
+    let scale = Scale::fitting(numbers);
+    let range = limits(DType::U8);
+    target
+        .iter_mut()
+        .zip(numbers)
+        .for_each(|(target, &x)| *target = scale.number(scale.level(x, range)));
     target
 }
 
 /// Unpacks one kind of weights for one direction, with a row for each gate.
 fn dequantize(call: &Call, kind: usize, side: usize, weights: &mut [f32]) -> Result<()> {
-    let (levels, steps, zeros) =
-        (call.input(1 + kind)?, call.input(SCALES + 2 * kind)?, call.input(SCALES + 2 * kind + 1)?);
+    let levels = call.input(1 + kind)?;
+    let steps = call.input(SCALES + 2 * kind)?;
+    let zeros = call.input(SCALES + 2 * kind + 1)?;
     let [directions, depth, gates] = sizes(levels);
     ensure!(
         [directions, directions * gates].contains(&steps.count()) && zeros.count() == steps.count(),
         "shape mismatch: the scale is {}",
         steps.ty()
     );
-    levels.window((side * depth * gates) as isize, vec![gates, depth], vec![1, gates as isize]).reader().read(weights);
+    levels
+        .window(
+            (side * depth * gates) as isize,
+            vec![gates, depth],
+            vec![1, gates as isize],
+        )
+        .reader()
+        .read(weights);
     for (gate, row) in weights.chunks_mut(depth.max(1)).enumerate() {
-        let at = if steps.count() == directions { side } else { side * gates + gate };
-        let scale = Scale { step: steps.get(at), zero: zeros.get(at) };
-        row.iter_mut().for_each(|level| *level = scale.number(*level));
+        let at = if steps.count() == directions {
+            side
+        } else {
+            side * gates + gate
+        };
+        let scale = Scale {
+            step: steps.get(at),
+            zero: zeros.get(at),
+        };
+        for level in row.iter_mut() {
+            *level = scale.number(*level);
+        }
     }
     Ok(())
 }
@@ -244,7 +356,9 @@ impl Layer<'_> {
 
     fn activate(&self, activation: usize, gates: &mut [f32]) {
         if let Some(clip) = self.site.float("clip") {
-            gates.iter_mut().for_each(|gate| *gate = gate.larger(-clip as f32).smaller(clip as f32));
+            for gate in gates.iter_mut() {
+                *gate = gate.larger(-clip as f32).smaller(clip as f32);
+            }
         }
         self.activations[activation](gates);
     }
@@ -255,11 +369,25 @@ impl Layer<'_> {
         let (hidden, rest) = state.split_at_mut(size);
         let (memory, rest) = rest.split_at_mut(size);
         let (spare, fed) = rest.split_at_mut(size);
-        let add = |sums: &mut [f32], terms: &[f32]| sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
-        let add_product = |sums: &mut [f32], a: &[f32], b: &[f32]| {
-            sums.iter_mut().zip(a).zip(b).for_each(|((sum, a), b)| *sum += a * b)
+        let add = |sums: &mut [f32], terms: &[f32]| {
+            for (sum, term) in sums.iter_mut().zip(terms) {
+                *sum += term;
+            }
         };
-        self.feed_back(if is_quantized(&self.site) { rounded(hidden, spare) } else { hidden }, 0, fed);
+        let add_product = |sums: &mut [f32], a: &[f32], b: &[f32]| {
+            for ((sum, a), b) in sums.iter_mut().zip(a).zip(b) {
+                *sum += a * b;
+            }
+        };
+        self.feed_back(
+            if is_quantized(&self.site) {
+                rounded(hidden, spare)
+            } else {
+                hidden
+            },
+            0,
+            fed,
+        );
         match self.cell {
             Cell::Plain => {
                 add(gates, fed);
@@ -267,19 +395,24 @@ impl Layer<'_> {
                 hidden.copy_from_slice(gates);
             }
             Cell::Gated => {
-                let ((gates, candidate), fed_candidate) = (gates.split_at_mut(2 * size), 2 * size..);
+                let (gates, candidate) = gates.split_at_mut(2 * size);
+                let fed_candidate = 2 * size..;
                 add(gates, fed);
                 self.activate(0, gates);
                 let (update, reset) = gates.split_at(size);
                 if self.site.flag("linear_before_reset", false) {
                     add_product(candidate, reset, &fed[fed_candidate]);
                 } else {
-                    (0..size).for_each(|at| spare[at] = reset[at] * hidden[at]);
+                    for at in 0..size {
+                        spare[at] = reset[at] * hidden[at];
+                    }
                     self.feed_back(spare, 2 * size, &mut fed[..size]);
                     add(candidate, fed);
                 }
                 self.activate(1, candidate);
-                (0..size).for_each(|at| hidden[at] = (1.0 - update[at]) * candidate[at] + update[at] * hidden[at]);
+                for at in 0..size {
+                    hidden[at] = (1.0 - update[at]) * candidate[at] + update[at] * hidden[at];
+                }
             }
             Cell::Memory => {
                 add(gates, fed);
@@ -293,15 +426,21 @@ impl Layer<'_> {
                     self.activate(0, sums);
                 }
                 if self.site.flag("input_forget", false) {
-                    (0..size).for_each(|at| forget[at] = 1.0 - input[at]);
+                    for at in 0..size {
+                        forget[at] = 1.0 - input[at];
+                    }
                 }
                 self.activate(1, candidate);
-                (0..size).for_each(|at| memory[at] = forget[at] * memory[at] + input[at] * candidate[at]);
+                for at in 0..size {
+                    memory[at] = forget[at] * memory[at] + input[at] * candidate[at];
+                }
                 add_product(output, peephole(1), memory);
                 self.activate(0, output);
                 hidden.copy_from_slice(memory);
                 self.activations[2](hidden);
-                (0..size).for_each(|at| hidden[at] *= output[at]);
+                for at in 0..size {
+                    hidden[at] *= output[at];
+                }
             }
         }
     }

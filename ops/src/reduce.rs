@@ -13,7 +13,9 @@ const fn reduction(name: &'static str) -> OpDef {
 }
 
 const fn global_pool(name: &'static str) -> OpDef {
-    OpDef::new(name, 1..=1, reduce_rule).axes(|site| reduction_axes(site, None)).flops(per_input::<1>)
+    OpDef::new(name, 1..=1, reduce_rule)
+        .axes(|site| reduction_axes(site, None))
+        .flops(per_input::<1>)
 }
 
 const fn arg_extreme(name: &'static str) -> OpDef {
@@ -47,7 +49,9 @@ register_op!(
         .takes(&[WIDE_NUMBERS.since(12, &[I8, U8]).since(20, &[Bool]), INT64])
         .axes(|site| reduction_axes(site, Some(Part::Min)))
         .kernel(reducing!(f32, f64, i64, u64: f64::INFINITY, |x| x, L::smaller, kept)),
-    reduction("ReduceProd").takes(&[WIDE_NUMBERS, INT64]).kernel(reducing!(f32, f64, i64: 1.0, |x| x, L::times, kept)),
+    reduction("ReduceProd")
+        .takes(&[WIDE_NUMBERS, INT64])
+        .kernel(reducing!(f32, f64, i64: 1.0, |x| x, L::times, kept)),
     reduction("ReduceL1")
         .takes(&[WIDE_NUMBERS, INT64])
         .axes(|site| reduction_axes(site, Some(Part::Sum)))
@@ -69,13 +73,25 @@ register_op!(
         .takes(&[FLOATS_22])
         .axes(|site| reduction_axes(site, Some(Part::Mean)))
         .kernel(MEAN),
-    global_pool("GlobalMaxPool").takes(&[FLOATS_22]).axes(|site| reduction_axes(site, Some(Part::Max))).kernel(MAX),
-    global_pool("GlobalLpPool").takes(&[FLOATS_22]).attrs(&[("p", Int)]).kernel(|site| {
-        let p = site.positive("p", Some(2))? as i32;
-        in_floats(site, move |call| {
-            reduce(call, 0.0, |x: f32| x.abs().powi(p), f32::plus, |sum, _| sum.powf(1.0 / p as f32))
-        })
-    }),
+    global_pool("GlobalMaxPool")
+        .takes(&[FLOATS_22])
+        .axes(|site| reduction_axes(site, Some(Part::Max)))
+        .kernel(MAX),
+    global_pool("GlobalLpPool")
+        .takes(&[FLOATS_22])
+        .attrs(&[("p", Int)])
+        .kernel(|site| {
+            let p = site.positive("p", Some(2))? as i32;
+            in_floats(site, move |call| {
+                reduce(
+                    call,
+                    0.0,
+                    |x: f32| x.abs().powi(p),
+                    f32::plus,
+                    |sum, _| sum.powf(1.0 / p as f32),
+                )
+            })
+        }),
     arg_extreme("ArgMax")
         .takes(&[NUMBERS_13])
         .kernel(|site| in_lanes!(site; f32, f64, i64, u64 => |call| locate(call, L::gt))),
@@ -101,20 +117,33 @@ fn reduced_axes(site: &Site) -> Result<Option<Vec<usize>>> {
 
 fn reduced_shape(site: &Site, axes: &[usize]) -> Result<Vec<Dim>> {
     let kept = site.flag("keepdims", true).then(|| Dim::from(1));
-    let dim = |(axis, dim): (usize, &Dim)| if axes.contains(&axis) { kept.clone() } else { Some(dim.clone()) };
+    let dim = |(axis, dim): (usize, &Dim)| {
+        if axes.contains(&axis) {
+            kept.clone()
+        } else {
+            Some(dim.clone())
+        }
+    };
     Ok(site.input(0)?.shape.iter().enumerate().filter_map(dim).collect())
 }
 
 fn kept_axes(site: &Site, reduced: &[usize]) -> Vec<Axis> {
-    let kept = (0..site.input(0).map_or(0, Type::rank)).filter(|axis| !reduced.contains(axis)).enumerate();
-    kept.map(|(packed, axis)| carried(site, axis, if site.flag("keepdims", true) { axis } else { packed })).collect()
+    let kept = (0..site.input(0).map_or(0, Type::rank))
+        .filter(|axis| !reduced.contains(axis))
+        .enumerate();
+    kept.map(|(packed, axis)| carried(site, axis, if site.flag("keepdims", true) { axis } else { packed }))
+        .collect()
 }
 
 /// The axes that stay, and also those that go if `part` says how their pieces add up.
 fn reduction_axes(site: &Site, part: Option<Part>) -> Axes {
-    let Some(reduced) = reduced_axes(site)? else { return Ok(Vec::new()) };
-    let across =
-        reduced.iter().filter(|_| can_accumulate(site)).filter_map(|&axis| Some(Axis::new([Some(axis)], [part?])));
+    let Some(reduced) = reduced_axes(site)? else {
+        return Ok(Vec::new());
+    };
+    let across = reduced
+        .iter()
+        .filter(|_| can_accumulate(site))
+        .filter_map(|&axis| Some(Axis::new([Some(axis)], [part?])));
     Ok(kept_axes(site, &reduced).into_iter().chain(across).collect())
 }
 
@@ -138,7 +167,11 @@ fn reduce_rule(site: &Site) -> Facts {
 
 /// The reduction of a whole operand whose elements follow the sizes.
 fn of_sizes(site: &Site) -> Option<Dim> {
-    let sizes = site.operand(0).filter(|x| x.is_small() && x.data().is_none())?.dims()?.into_iter();
+    let sizes = site
+        .operand(0)
+        .filter(|x| x.is_small() && x.data().is_none())?
+        .dims()?
+        .into_iter();
     match site.node().op.as_str() {
         "ReduceSum" => Some(sizes.sum()),
         "ReduceProd" => Some(sizes.product()),
@@ -149,7 +182,10 @@ fn of_sizes(site: &Site) -> Option<Dim> {
 }
 
 fn arg_rule(site: &Site) -> Facts {
-    one(DType::I64, reduced_shape(site, &[site.axis(0, site.input(0)?.rank())?])?)
+    one(
+        DType::I64,
+        reduced_shape(site, &[site.axis(0, site.input(0)?.rank())?])?,
+    )
 }
 
 fn kept<L>(result: L, _: usize) -> L {
@@ -158,8 +194,13 @@ fn kept<L>(result: L, _: usize) -> L {
 
 /// The logarithm of the sum of two numbers that are given by their logarithms.
 pub(crate) fn add_logarithms<L: Number>(a: L, b: L) -> L {
-    let (most, least) = (a.larger(b).as_f64(), a.smaller(b).as_f64());
-    L::of(if most.is_infinite() { most } else { most + (least - most).exp().ln_1p() })
+    let most = a.larger(b).as_f64();
+    let least = a.smaller(b).as_f64();
+    L::of(if most.is_infinite() {
+        most
+    } else {
+        most + (least - most).exp().ln_1p()
+    })
 }
 
 /// The operand's shape as rows, each of which is wholly summed up or wholly kept.
@@ -172,13 +213,26 @@ struct Rows {
 
 impl Rows {
     fn of(call: &Call) -> Result<Self> {
-        let (shape, axes) = (call.input(0)?.shape(), reduced_axes(&call.site())?.unwrap_or_default());
-        let is_reduced = shape.iter().rposition(|&size| size != 1).is_some_and(|last| axes.contains(&last));
+        let shape = call.input(0)?.shape();
+        let axes = reduced_axes(&call.site())?.unwrap_or_default();
+        let is_reduced = shape
+            .iter()
+            .rposition(|&size| size != 1)
+            .is_some_and(|last| axes.contains(&last));
         let is_outside = |axis: &usize| shape[*axis] != 1 && axes.contains(axis) != is_reduced;
         let outer = (0..shape.len()).rfind(is_outside).map_or(0, |axis| axis + 1);
-        let result = (0..shape.len()).map(|axis| if axes.contains(&axis) { 1 } else { shape[axis] }).collect();
-        let targets = Operand::dense(DType::U8, result, &[]).broadcast(shape).along(0..outer).offsets();
-        Ok(Self { targets, length: count(&shape[outer..]).max(1), is_reduced })
+        let result = (0..shape.len())
+            .map(|axis| if axes.contains(&axis) { 1 } else { shape[axis] })
+            .collect();
+        let targets = Operand::dense(DType::U8, result, &[])
+            .broadcast(shape)
+            .along(0..outer)
+            .offsets();
+        Ok(Self {
+            targets,
+            length: count(&shape[outer..]).max(1),
+            is_reduced,
+        })
     }
 }
 
@@ -189,30 +243,47 @@ fn reduce<L: Number>(
     combine: impl Fn(L, L) -> L,
     finish: impl Fn(L, usize) -> L,
 ) -> Result<()> {
-    let (Rows { targets, length, is_reduced }, [least, most]) = (Rows::of(call)?, limits(call.site().input(0)?.dtype));
-    let (x, results, start) = (call.elements::<L>(0), call.output::<L>(0)?, L::of(start.clamp(least, most)));
+    let Rows {
+        targets,
+        length,
+        is_reduced,
+    } = Rows::of(call)?;
+    let [least, most] = limits(call.site().input(0)?.dtype);
+    let x = call.elements::<L>(0);
+    let results = call.output::<L>(0)?;
+    let start = L::of(start.clamp(least, most));
     results.fill(start);
     for (row, at) in x.chunks(length).zip(targets) {
         if is_reduced {
             results[at] = combine(results[at], fold(row, start, &term, &combine));
         } else {
-            results[at..].iter_mut().zip(row).for_each(|(result, x)| *result = combine(*result, term(*x)));
+            for (result, x) in results[at..].iter_mut().zip(row) {
+                *result = combine(*result, term(*x));
+            }
         }
     }
     let count = x.len() / results.len();
-    results.iter_mut().for_each(|result| *result = finish(*result, count));
+    for result in results.iter_mut() {
+        *result = finish(*result, count);
+    }
     Ok(())
 }
 
 fn locate<L: Number>(call: &mut Call, beats: fn(&L, &L) -> bool) -> Result<()> {
-    let (site, shape, x) = (call.site(), call.input(0)?.shape(), call.elements::<L>(0));
-    let ((_, size, inner), prefers_last) =
-        (around(shape, site.axis(0, shape.len())?), site.flag("select_last_index", false));
+    let site = call.site();
+    let shape = call.input(0)?.shape();
+    let x = call.elements::<L>(0);
+    let (_, size, inner) = around(shape, site.axis(0, shape.len())?);
+    let prefers_last = site.flag("select_last_index", false);
     ensure!(size > 0, "the axis is empty");
     let best = |line: usize| {
         let element = |index: usize| &x[(line / inner * size + index) * inner + line % inner];
         let wins = |index, best| {
-            if prefers_last { !beats(element(best), element(index)) } else { beats(element(index), element(best)) }
+            if prefers_last {
+                !beats(element(best), element(index))
+            } else {
+                beats(element(index), element(best))
+            }
         };
         (1..size).fold(0, |best, index| if wins(index, best) { index } else { best }) as i64
     };

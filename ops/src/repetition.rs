@@ -43,7 +43,12 @@ impl Trip {
                 varies[value] = is_fresh;
             }
             // Arithmetic on shapes and indices is too quick to count.
-            if !is_view && !node.reads().chain(node.results()).all(|(_, value)| body.fact(value).is_small()) {
+            if !is_view
+                && !node
+                    .reads()
+                    .chain(node.results())
+                    .all(|(_, value)| body.fact(value).is_small())
+            {
                 trip.kernels += site.group().map_or(1, |group| group.nodes().count());
             }
         }

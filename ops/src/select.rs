@@ -39,10 +39,20 @@ register_op!(
 fn top_k_rule(site: &Site) -> Facts {
     let x = site.input(0)?;
     let axis = site.axis(-1, x.rank())?;
-    let Some(k) = site.scalar("k", 1)? else { bail!("it needs `k`, as operand 2 or as an attribute") };
+    let Some(k) = site.scalar("k", 1)? else {
+        bail!("it needs `k`, as operand 2 or as an attribute")
+    };
     let is_too_many = matches!((k.fixed(), x.shape[axis].fixed()), (Some(k), Some(size)) if k > size);
     ensure!(!is_too_many, "shape mismatch: axis {axis} of {x} has no {k} elements");
-    let shape = resized(&x.shape, axis, if k.is_unnamed() { Dim::at_most(x.shape[axis].clone()) } else { k });
+    let shape = resized(
+        &x.shape,
+        axis,
+        if k.is_unnamed() {
+            Dim::at_most(x.shape[axis].clone())
+        } else {
+            k
+        },
+    );
     Ok(vec![tensor(x.dtype, &shape), tensor(DType::I64, &shape)])
 }
 
@@ -54,7 +64,11 @@ fn found(among: Dim) -> Dim {
 /// The operand's shape and the axis to pick along. Without the attribute `axis`, the operand counts as flat.
 fn sliced(site: &Site) -> Result<(Vec<Dim>, usize)> {
     let x = site.input(0)?;
-    Ok(if site.attr("axis").is_some() { (x.shape.to_vec(), site.axis(0, x.rank())?) } else { (vec![x.elements()], 0) })
+    Ok(if site.attr("axis").is_some() {
+        (x.shape.to_vec(), site.axis(0, x.rank())?)
+    } else {
+        (vec![x.elements()], 0)
+    })
 }
 
 fn running_slices(site: &Site) -> Result<(Vec<usize>, usize)> {
@@ -62,13 +76,18 @@ fn running_slices(site: &Site) -> Result<(Vec<usize>, usize)> {
 }
 
 fn compress_rule(site: &Site) -> Facts {
-    let ((shape, axis), [conditions]) = (sliced(site)?, site.ranked(1)?);
-    one(site.input(0)?.dtype, resized(&shape, axis, found(shape[axis].minimum(conditions))))
+    let (shape, axis) = sliced(site)?;
+    let [conditions] = site.ranked(1)?;
+    one(
+        site.input(0)?.dtype,
+        resized(&shape, axis, found(shape[axis].minimum(conditions))),
+    )
 }
 
 fn unique_rule(site: &Site) -> Facts {
     let (shape, axis) = sliced(site)?;
-    let (distinct, list) = (found(shape[axis].clone()), |length: &Dim| tensor(DType::I64, [length]));
+    let distinct = found(shape[axis].clone());
+    let list = |length: &Dim| tensor(DType::I64, [length]);
     Ok(vec![
         tensor(site.input(0)?.dtype, resized(&shape, axis, &distinct)),
         list(&distinct),
@@ -79,7 +98,8 @@ fn unique_rule(site: &Site) -> Facts {
 
 /// The order of numbers, with NaNs above all others.
 pub(crate) fn order<L: Number>(a: L, b: L) -> Ordering {
-    a.partial_cmp(&b).unwrap_or_else(|| a.is_unordered().cmp(&b.is_unordered()))
+    a.partial_cmp(&b)
+        .unwrap_or_else(|| a.is_unordered().cmp(&b.is_unordered()))
 }
 
 fn top_k_kernel(site: &Site) -> Result<Kernel> {
@@ -89,23 +109,35 @@ fn top_k_kernel(site: &Site) -> Result<Kernel> {
 }
 
 fn top_k<L: Number>(call: &mut Call) -> Result<()> {
-    let (site, x, shape) = (call.site(), call.elements::<L>(0), call.input(0)?.shape());
-    let (axis, is_largest) = (site.axis(-1, shape.len())?, site.flag("largest", true));
-    let ((outer, size, inner), k) = (around(shape, axis), site.scalar("k", 1)?.map_or(0, |k| planned(&site, &k)));
-    let (values, indices, ranking) = (call.output::<L>(0)?, call.output::<i64>(1)?, call.scratch::<usize>(size)?);
+    let site = call.site();
+    let x = call.elements::<L>(0);
+    let shape = call.input(0)?.shape();
+    let axis = site.axis(-1, shape.len())?;
+    let is_largest = site.flag("largest", true);
+    let (outer, size, inner) = around(shape, axis);
+    let k = site.scalar("k", 1)?.map_or(0, |k| planned(&site, &k));
+    let values = call.output::<L>(0)?;
+    let indices = call.output::<i64>(1)?;
+    let ranking = call.scratch::<usize>(size)?;
     for (slab, line) in (0..outer).flat_map(|slab| (0..inner).map(move |line| (slab, line))) {
         let element = |index: usize| x[(slab * size + index) * inner + line];
         let compare = |a: &usize, b: &usize| {
             let rising = order(element(*a), element(*b));
             if is_largest { rising.reverse() } else { rising }.then(a.cmp(b))
         };
-        ranking.iter_mut().enumerate().for_each(|(index, entry)| *entry = index);
+        for (index, entry) in ranking.iter_mut().enumerate() {
+            *entry = index;
+        }
         ranking.select_nth_unstable_by(k - 1, compare);
         ranking[..k].sort_unstable_by(compare);
         for (rank, &index) in ranking[..k].iter().enumerate() {
             let at = (slab * k + rank) * inner + line;
-            values.get_mut(at).into_iter().for_each(|value| *value = element(index));
-            indices.get_mut(at).into_iter().for_each(|entry| *entry = index as i64);
+            for value in values.get_mut(at) {
+                *value = element(index);
+            }
+            for entry in indices.get_mut(at) {
+                *entry = index as i64;
+            }
         }
     }
     Ok(())
@@ -113,7 +145,10 @@ fn top_k<L: Number>(call: &mut Call) -> Result<()> {
 
 /// The positions of an operand's elements that are not 0.
 fn positions<'a>(x: &Operand<'a>) -> impl Iterator<Item = usize> + use<'a> {
-    x.numbers::<f64>().enumerate().filter(|(_, number)| *number != 0.0).map(|(position, _)| position)
+    x.numbers::<f64>()
+        .enumerate()
+        .filter(|(_, number)| *number != 0.0)
+        .map(|(position, _)| position)
 }
 
 fn non_zero(call: &mut Call) -> Result<()> {
@@ -122,19 +157,22 @@ fn non_zero(call: &mut Call) -> Result<()> {
     call.set_shape(0, vec![x.shape().len(), total]);
     let target = call.output::<i64>(0)?;
     for (column, position) in positions(x).enumerate() {
-        coordinates(position, x.shape()).for_each(|(axis, index)| target[axis * total + column] = index as i64);
+        for (axis, index) in coordinates(position, x.shape()) {
+            target[axis * total + column] = index as i64;
+        }
     }
     Ok(())
 }
 
 /// Makes the first output from these slices of the operand.
 fn copy_slices<I: Iterator<Item = usize>>(call: &mut Call, indices: impl Fn() -> I) -> Result<()> {
-    let (x, (mut shape, axis)) = (call.input(0)?, running_slices(&call.site())?);
+    let x = call.input(0)?;
+    let (mut shape, axis) = running_slices(&call.site())?;
     let (outer, size, inner) = around(&shape, axis);
     shape[axis] = indices().count();
     call.set_shape(0, shape);
-    let (length, starts) =
-        (inner * width(x), (0..outer).flat_map(|slab| indices().map(move |index| slab * size + index)));
+    let length = inner * width(x);
+    let starts = (0..outer).flat_map(|slab| indices().map(move |index| slab * size + index));
     for (target, start) in call.output::<u8>(0)?.chunks_mut(length.max(1)).zip(starts) {
         target.copy_from_slice(&x.elements()[start * length..][..length]);
     }
@@ -142,25 +180,41 @@ fn copy_slices<I: Iterator<Item = usize>>(call: &mut Call, indices: impl Fn() ->
 }
 
 fn compress(call: &mut Call) -> Result<()> {
-    let ((shape, axis), conditions) = (running_slices(&call.site())?, call.input(1)?);
-    ensure!(conditions.dtype() == DType::Bool, "type mismatch: the condition must be bool, but is {}", conditions.ty());
+    let (shape, axis) = running_slices(&call.site())?;
+    let conditions = call.input(1)?;
+    ensure!(
+        conditions.dtype() == DType::Bool,
+        "type mismatch: the condition must be bool, but is {}",
+        conditions.ty()
+    );
     copy_slices(call, || positions(conditions).take_while(|&index| index < shape[axis]))
 }
 
 fn unique<L: Number>(call: &mut Call) -> Result<()> {
-    let (x, (shape, axis)) = (call.input(0)?, running_slices(&call.site())?);
+    let x = call.input(0)?;
+    let (shape, axis) = running_slices(&call.site())?;
     let (outer, size, inner) = around(&shape, axis);
     let slice =
         |index: usize| (0..outer * inner).map(move |at| x.get::<L>((at / inner * size + index) * inner + at % inner));
-    let compare = |a: usize, b: usize| slice(a).zip(slice(b)).map(|(a, b)| order(a, b)).find(|order| order.is_ne());
+    let compare = |a: usize, b: usize| {
+        slice(a)
+            .zip(slice(b))
+            .map(|(a, b)| order(a, b))
+            .find(|order| order.is_ne())
+    };
     let (sorted, groups) = call.scratch::<usize>(3 * size)?.split_at_mut(size);
-    sorted.iter_mut().enumerate().for_each(|(index, entry)| *entry = index);
+    for (index, entry) in sorted.iter_mut().enumerate() {
+        *entry = index;
+    }
     sorted.sort_unstable_by(|&a, &b| compare(a, b).unwrap_or(a.cmp(&b)));
     // Where each group of equal slices starts and ends among the sorted.
-    let (groups, mut distinct, mut end) = (groups.as_chunks_mut::<2>().0, 0, 0);
+    let groups = groups.as_chunks_mut::<2>().0;
+    let mut distinct = 0;
+    let mut end = 0;
     for members in sorted.chunk_by(|&a, &b| compare(a, b).is_none()) {
         groups[distinct] = [end, end + members.len()];
-        (distinct, end) = (distinct + 1, end + members.len());
+        distinct = distinct + 1;
+        end = end + members.len();
     }
     let groups = &mut groups[..distinct];
     if !call.site().flag("sorted", true) {
@@ -168,14 +222,18 @@ fn unique<L: Number>(call: &mut Call) -> Result<()> {
     }
     let firsts = || groups.iter().map(|[start, _]| sorted[*start]);
     copy_slices(call, firsts)?;
-    [1, 3].into_iter().for_each(|output| call.set_shape(output, vec![distinct]));
+    for output in [1, 3] {
+        call.set_shape(output, vec![distinct]);
+    }
     call.write(1, firsts().map(|first| first as i64))?;
     call.write(3, groups.iter().map(|[start, end]| (end - start) as i64))?;
     let inverse = call.output::<i64>(2)?;
     for (group, &[start, end]) in groups.iter().enumerate() {
-        sorted[start..end]
-            .iter()
-            .for_each(|&index| inverse.get_mut(index).into_iter().for_each(|entry| *entry = group as i64));
+        for &index in sorted[start..end].iter() {
+            for entry in inverse.get_mut(index) {
+                *entry = group as i64;
+            }
+        }
     }
     Ok(())
 }

@@ -46,7 +46,10 @@ pub(crate) fn ceil_div(dim: impl Into<Dim>, divisor: i64) -> Dim {
 
 /// One of `parts` equal parts of a dimension.
 pub(crate) fn divided(site: &Site, dim: &Dim, parts: i64) -> Result<Dim> {
-    ensure!(!site.differ(&(dim / parts * parts), dim), "shape mismatch: {dim} is not a multiple of {parts}");
+    ensure!(
+        !site.differ(&(dim / parts * parts), dim),
+        "shape mismatch: {dim} is not a multiple of {parts}"
+    );
     Ok(dim / parts)
 }
 
@@ -61,7 +64,11 @@ pub(crate) fn less(site: &Site, a: &Dim, b: &Dim) -> Dim {
 
 /// The larger of `dim` and 0.
 pub(crate) fn positive_part(site: &Site, dim: Dim) -> Dim {
-    if site.is_nonnegative(&dim) { dim } else { dim.maximum(&0.into()) }
+    if site.is_nonnegative(&dim) {
+        dim
+    } else {
+        dim.maximum(&0.into())
+    }
 }
 
 /// The shape that all of `shapes` broadcast to.
@@ -104,7 +111,11 @@ pub(crate) fn agree(site: &Site, a: &[Dim], b: &[Dim]) -> bool {
 /// Checks that an operand, if it is there, has this shape.
 pub(crate) fn expect_shape(site: &Site, slot: usize, shape: &[Dim]) -> Result<()> {
     let Ok(ty) = site.input(slot) else { return Ok(()) };
-    ensure!(agree(site, &ty.shape, shape), "shape mismatch: operand {} is {ty}, but must be {shape:?}", slot + 1);
+    ensure!(
+        agree(site, &ty.shape, shape),
+        "shape mismatch: operand {} is {ty}, but must be {shape:?}",
+        slot + 1
+    );
     Ok(())
 }
 
@@ -112,7 +123,10 @@ pub(crate) fn expect_shape(site: &Site, slot: usize, shape: &[Dim]) -> Result<()
 pub(crate) fn common_dtype(site: &Site, slots: impl IntoIterator<Item = usize>) -> Result<DType> {
     let mut slots = slots.into_iter();
     let first = site.input(slots.next().unwrap_or(0))?;
-    if let Some(other) = slots.filter_map(|slot| site.input(slot).ok()).find(|other| other.dtype != first.dtype) {
+    if let Some(other) = slots
+        .filter_map(|slot| site.input(slot).ok())
+        .find(|other| other.dtype != first.dtype)
+    {
         let error = Error::new(format!("type mismatch: {first} and {other} have different elements"));
         return Err(error.with_help("convert one of them with Cast"));
     }

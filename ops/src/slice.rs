@@ -28,8 +28,12 @@ impl Cut {
         // ONNX Runtime takes the largest integer for the far end also when it steps backwards.
         let is_endless =
             step.fixed().is_some_and(i64::is_negative) && [i32::MAX.into(), i64::MAX].map(Some).contains(&end.fixed());
-        let (start, end) =
-            (position(site, start, size), if is_endless { (-1).into() } else { position(site, end, size) });
+        let start = position(site, start, size);
+        let end = if is_endless {
+            (-1).into()
+        } else {
+            position(site, end, size)
+        };
         let (first, length) = match step.fixed() {
             Some(step @ 1..) => {
                 let first = positive_part(site, start);
@@ -37,14 +41,25 @@ impl Cut {
             }
             Some(step) => {
                 let first = positive_part(site, start).minimum(&(size - 1));
-                (first.clone(), ceil_div(first - end.maximum(&(-1).into()), step.saturating_neg()))
+                (
+                    first.clone(),
+                    ceil_div(first - end.maximum(&(-1).into()), step.saturating_neg()),
+                )
             }
             None => (Dim::UNKNOWN, Dim::UNKNOWN),
         };
         let length = Some(positive_part(site, length)).filter(|length| !length.is_unnamed());
         // A step that is never taken may be too large to multiply.
-        let step = if length == Some(1.into()) { 1.into() } else { step.clone() };
-        Ok(Self { first, step, length: length.unwrap_or_else(|| Dim::at_most(size.clone())) })
+        let step = if length == Some(1.into()) {
+            1.into()
+        } else {
+            step.clone()
+        };
+        Ok(Self {
+            first,
+            step,
+            length: length.unwrap_or_else(|| Dim::at_most(size.clone())),
+        })
     }
 }
 
@@ -67,11 +82,20 @@ fn cuts(site: &Site) -> Result<Option<Vec<Cut>>> {
     };
     let count = starts.len();
     let axes = axes(site.list("axes", 3)?.or(0..count as i64), x.rank())?;
-    let (Some(axes), Some(steps)) = (axes, site.list("steps", 4)?.or(vec![1; count])) else { return Ok(None) };
-    ensure!([ends.len(), axes.len(), steps.len()] == [count; 3], "starts, ends, axes and steps differ in length");
+    let (Some(axes), Some(steps)) = (axes, site.list("steps", 4)?.or(vec![1; count])) else {
+        return Ok(None);
+    };
+    ensure!(
+        [ends.len(), axes.len(), steps.len()] == [count; 3],
+        "starts, ends, axes and steps differ in length"
+    );
     let cut = |(axis, size): (usize, &Dim)| match axes.iter().position(|&listed| listed == axis) {
         Some(entry) => Cut::new(site, size, &starts[entry], &ends[entry], &steps[entry]),
-        None => Ok(Cut { first: 0.into(), step: 1.into(), length: size.clone() }),
+        None => Ok(Cut {
+            first: 0.into(),
+            step: 1.into(),
+            length: size.clone(),
+        }),
     };
     x.shape.iter().enumerate().map(cut).collect::<Result<_>>().map(Some)
 }
@@ -85,44 +109,89 @@ fn slice(site: &Site) -> Facts {
 }
 
 fn unsliced_axes(site: &Site) -> Axes {
-    let (x, cuts) = (site.input(0)?, cuts(site)?.unwrap_or_default());
-    untouched(site, 1, |axis| cuts.get(axis).is_some_and(|cut| cut.step == 1 && cut.length == x.shape[axis]))
+    let x = site.input(0)?;
+    let cuts = cuts(site)?.unwrap_or_default();
+    untouched(site, 1, |axis| {
+        cuts.get(axis)
+            .is_some_and(|cut| cut.step == 1 && cut.length == x.shape[axis])
+    })
 }
 
 fn sliced(site: &Site, _: usize, strides: &[Dim]) -> Option<Window> {
-    let cuts = cuts(site).ok()?.filter(|cuts| !cuts.iter().any(|cut| cut.length.is_unnamed()))?;
+    let cuts = cuts(site)
+        .ok()?
+        .filter(|cuts| !cuts.iter().any(|cut| cut.length.is_unnamed()))?;
     let offset: Dim = cuts.iter().zip(strides).map(|(cut, stride)| &cut.first * stride).sum();
-    Some(Window::new(offset, cuts.iter().zip(strides).map(|(cut, stride)| &cut.step * stride).collect()))
+    Some(Window::new(
+        offset,
+        cuts.iter()
+            .zip(strides)
+            .map(|(cut, stride)| &cut.step * stride)
+            .collect(),
+    ))
 }
 
 /// The axis that is split, and the length of each part.
 fn parts(site: &Site) -> Result<(usize, Vec<Dim>)> {
     let x = site.input(0)?;
     let axis = site.axis(0, x.rank())?;
-    let (size, count) = (&x.shape[axis], site.node().outputs().len() as i64);
-    ensure!(count > 0 && site.int("num_outputs").is_none_or(|wanted| wanted == count), "it has {count} outputs");
+    let size = &x.shape[axis];
+    let count = site.node().outputs().len() as i64;
+    ensure!(
+        count > 0 && site.int("num_outputs").is_none_or(|wanted| wanted == count),
+        "it has {count} outputs"
+    );
     let lengths = site.list("split", 1)?.or([]).unwrap_or_else(|| unknown(count as usize));
     if lengths.is_empty() {
         // Before opset 18 the parts are equal. Since then the last may be shorter.
-        let each = if site.opset() < 18 && size.fixed().is_none() { size / count } else { ceil_div(size, count) };
+        let each = if site.opset() < 18 && size.fixed().is_none() {
+            size / count
+        } else {
+            ceil_div(size, count)
+        };
         let last = size - &each * (count - 1);
-        ensure!(last.fixed().is_none_or(|last| last >= 0), "shape mismatch: axis {axis} of {x} has no {count} parts");
+        ensure!(
+            last.fixed().is_none_or(|last| last >= 0),
+            "shape mismatch: axis {axis} of {x} has no {count} parts"
+        );
         return Ok((axis, (1..count).map(|_| each.clone()).chain([last]).collect()));
     }
-    ensure!(lengths.len() as i64 == count, "`split` lists {} parts, but it has {count} outputs", lengths.len());
+    ensure!(
+        lengths.len() as i64 == count,
+        "`split` lists {} parts, but it has {count} outputs",
+        lengths.len()
+    );
     let adds_up = !site.differ(&lengths.iter().sum(), size)
-        && lengths.iter().all(|length| length.fixed() >= Some(0) || length.fixed().is_none());
-    ensure!(adds_up, "shape mismatch: axis {axis} of {x} cannot be split into {lengths:?}");
+        && lengths
+            .iter()
+            .all(|length| length.fixed() >= Some(0) || length.fixed().is_none());
+    ensure!(
+        adds_up,
+        "shape mismatch: axis {axis} of {x} cannot be split into {lengths:?}"
+    );
     Ok((axis, lengths))
 }
 
 fn split(site: &Site) -> Facts {
-    let (x, (axis, lengths)) = (site.input(0)?, parts(site)?);
-    let bounded = |length: Dim| if length.is_unnamed() { Dim::at_most(x.shape[axis].clone()) } else { length };
-    Ok(lengths.into_iter().map(|length| tensor(x.dtype, resized(&x.shape, axis, bounded(length)))).collect())
+    let x = site.input(0)?;
+    let (axis, lengths) = parts(site)?;
+    let bounded = |length: Dim| {
+        if length.is_unnamed() {
+            Dim::at_most(x.shape[axis].clone())
+        } else {
+            length
+        }
+    };
+    Ok(lengths
+        .into_iter()
+        .map(|length| tensor(x.dtype, resized(&x.shape, axis, bounded(length))))
+        .collect())
 }
 
 fn part(site: &Site, output: usize, strides: &[Dim]) -> Option<Window> {
     let (axis, lengths) = parts(site).ok()?;
-    Some(Window::new(lengths.get(..output)?.iter().sum::<Dim>() * &strides[axis], strides.to_vec()))
+    Some(Window::new(
+        lengths.get(..output)?.iter().sum::<Dim>() * &strides[axis],
+        strides.to_vec(),
+    ))
 }

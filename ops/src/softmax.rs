@@ -12,15 +12,25 @@ const fn along_axis(name: &'static str) -> OpDef {
 }
 
 register_op!(
-    along_axis("Softmax").takes(&[FLOATS_13]).kernel(|site| in_either_width(site, softmax, softmax_f64)),
-    along_axis("LogSoftmax").takes(&[FLOATS_13]).kernel(|site| in_either_width(site, log_softmax, log_softmax_f64)),
-    along_axis("Hardmax").takes(&[FLOATS_13]).kernel(|site| by_lines(site, softmax_axes(site)?, hardmax)),
+    along_axis("Softmax")
+        .takes(&[FLOATS_13])
+        .kernel(|site| in_either_width(site, softmax, softmax_f64)),
+    along_axis("LogSoftmax")
+        .takes(&[FLOATS_13])
+        .kernel(|site| in_either_width(site, log_softmax, log_softmax_f64)),
+    along_axis("Hardmax")
+        .takes(&[FLOATS_13])
+        .kernel(|site| by_lines(site, softmax_axes(site)?, hardmax)),
 );
 
 /// The axes that a softmax runs over. Before opset 13 it took all from `axis` on.
 fn softmax_axes(site: &Site) -> Result<std::ops::Range<usize>> {
     let rank = site.input(0)?.rank();
-    if site.opset() < 13 { Ok(site.axis(1, rank)?..rank) } else { site.axis(-1, rank).map(|axis| axis..axis + 1) }
+    if site.opset() < 13 {
+        Ok(site.axis(1, rank)?..rank)
+    } else {
+        site.axis(-1, rank).map(|axis| axis..axis + 1)
+    }
 }
 
 fn in_either_width(site: &Site, single: fn(&mut [f32]), double: fn(&mut [f64])) -> Result<Kernel> {
@@ -38,10 +48,15 @@ pub(crate) fn by_lines<L: Lane>(
 ) -> Result<Kernel> {
     let (dtype, shape) = site.input(0).map(|x| (x.dtype, &x.shape))?;
     ensure!(dtype.lane() == Some(L::DTYPE), "there is no kernel for {dtype}");
-    let line = shape[axes.end..].iter().any(|dim| *dim != 1).then(|| Type::new(L::DTYPE, &shape[axes.clone()]));
+    let line = shape[axes.end..]
+        .iter()
+        .any(|dim| *dim != 1)
+        .then(|| Type::new(L::DTYPE, &shape[axes.clone()]));
     let kernel = converting(site, move |call| {
-        let (shape, numbers) = (call.shape(0), call.output::<L>(0)?);
-        let (length, inner) = (count(&shape[axes.clone()]), count(&shape[axes.end..]));
+        let shape = call.shape(0);
+        let numbers = call.output::<L>(0)?;
+        let length = count(&shape[axes.clone()]);
+        let inner = count(&shape[axes.end..]);
         if inner == 1 {
             numbers.chunks_mut(length).for_each(&change);
             return Ok(());
@@ -51,18 +66,27 @@ pub(crate) fn by_lines<L: Lane>(
             for start in 0..inner {
                 crate::grid::copy_spaced(&slab[start..], inner, line);
                 change(line);
-                slab[start..].iter_mut().step_by(inner).zip(&*line).for_each(|(element, changed)| *element = *changed);
+                for (element, changed) in slab[start..].iter_mut().step_by(inner).zip(&*line) {
+                    *element = *changed;
+                }
             }
         }
         Ok(())
     })?;
-    Ok(line.iter().fold(kernel.in_lane::<L>(site, dtype)?, |kernel, line| kernel.with_scratch(site, line)))
+    Ok(line.iter().fold(kernel.in_lane::<L>(site, dtype)?, |kernel, line| {
+        kernel.with_scratch(site, line)
+    }))
 }
 
 /// The largest number, NaNs aside.
 #[inline(always)]
 pub(crate) fn maximum(line: &[f32]) -> f32 {
-    fold(line, f32::NEG_INFINITY, |x| x, |most, x| if x > most { x } else { most })
+    fold(
+        line,
+        f32::NEG_INFINITY,
+        |x| x,
+        |most, x| if x > most { x } else { most },
+    )
 }
 
 pub(crate) fn softmax(line: &mut [f32]) {
@@ -100,12 +124,16 @@ pub(crate) fn log_total(numbers: impl Iterator<Item = f64> + Clone) -> [f64; 2] 
 
 fn log_softmax_f64(line: &mut [f64]) {
     let [most, total] = log_total(line.iter().copied());
-    line.iter_mut().for_each(|x| *x = *x - most - total);
+    for x in line.iter_mut() {
+        *x = *x - most - total;
+    }
 }
 
 fn softmax_f64(line: &mut [f64]) {
     log_softmax_f64(line);
-    line.iter_mut().for_each(|x| *x = x.exp());
+    for x in line.iter_mut() {
+        *x = x.exp();
+    }
 }
 
 fn hardmax(line: &mut [f32]) {

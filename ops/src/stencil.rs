@@ -45,12 +45,22 @@ pub(crate) fn scratch(grid: &Grid) -> [usize; 2] {
 
 impl<'a, L: Lane> Stencil<'a, L> {
     pub fn new<'call: 'a>(grid: &'a Grid, padding: L, call: &mut Call<'call>) -> Result<Self> {
-        let (mut spacings, mut within_phase, mut between_phases) = (Vec::new(), 1, grid.total(phase_length));
+        let mut spacings = Vec::new();
+        let mut within_phase = 1;
+        let mut between_phases = grid.total(phase_length);
         for track in grid.tracks.iter().rev() {
-            spacings.insert(0, Spacing { within_phase, between_phases });
-            (within_phase, between_phases) = (within_phase * phase_length(track), between_phases * phases(track));
+            spacings.insert(
+                0,
+                Spacing {
+                    within_phase,
+                    between_phases,
+                },
+            );
+            within_phase = within_phase * phase_length(track);
+            between_phases = between_phases * phases(track);
         }
-        let (mut taps, mut last_place) = (vec![0], 0);
+        let mut taps = vec![0];
+        let mut last_place = 0;
         for (track, spacing) in grid.tracks.iter().zip(&spacings) {
             let offset =
                 |index| index % track.stride * spacing.between_phases + index / track.stride * spacing.within_phase;
@@ -63,7 +73,13 @@ impl<'a, L: Lane> Stencil<'a, L> {
         let padded = call.scratch(scratch(grid)[0])?;
         let results = call.scratch((last_place + 1).next_multiple_of(BLOCK))?;
         padded.fill(padding);
-        Ok(Self { tracks: &grid.tracks, spacings, taps, padded, results })
+        Ok(Self {
+            tracks: &grid.tracks,
+            spacings,
+            taps,
+            padded,
+            results,
+        })
     }
 
     /// Takes the next plane.
@@ -74,7 +90,9 @@ impl<'a, L: Lane> Stencil<'a, L> {
     /// Folds the elements under the window at each place, each with its tap's weight.
     #[inline(always)]
     pub fn fold<W: Copy>(&mut self, start: L, weights: &[W], step: impl Fn(L, L, W) -> L, target: &mut [L]) {
-        let (taps, padded, results) = (&self.taps[..], &*self.padded, &mut *self.results);
+        let taps = &self.taps[..];
+        let padded = &*self.padded;
+        let results = &mut *self.results;
         wide! {
             for (index, block) in results.as_chunks_mut::<BLOCK>().0.iter_mut().enumerate() {
                 let mut folded = [start; BLOCK];
@@ -93,7 +111,8 @@ impl<'a, L: Lane> Stencil<'a, L> {
 
 /// Copies a plane into its phases.
 fn spread<L: Copy>(tracks: &[Track], spacings: &[Spacing], plane: &[L], padded: &mut [L]) {
-    let (track, spacing) = (&tracks[0], &spacings[0]);
+    let track = &tracks[0];
+    let spacing = &spacings[0];
     let inner = plane.len() / track.field.max(1);
     for phase in 0..phases(track) {
         // The indices within the phase that are not padding.
@@ -116,7 +135,12 @@ fn spread<L: Copy>(tracks: &[Track], spacings: &[Spacing], plane: &[L], padded: 
             others => {
                 for row in 0..inside.len() {
                     let source = &source[row * track.stride * inner..][..inner];
-                    spread(others, &spacings[1..], source, &mut target[row * spacing.within_phase..]);
+                    spread(
+                        others,
+                        &spacings[1..],
+                        source,
+                        &mut target[row * spacing.within_phase..],
+                    );
                 }
             }
         }
@@ -128,6 +152,11 @@ fn close_gaps<L: Copy>(tracks: &[Track], spacings: &[Spacing], results: &[L], ta
         return target.copy_from_slice(&results[..target.len()]);
     }
     for (row, target) in target.chunks_mut(target.len() / tracks[0].places).enumerate() {
-        close_gaps(&tracks[1..], &spacings[1..], &results[row * spacings[0].within_phase..], target);
+        close_gaps(
+            &tracks[1..],
+            &spacings[1..],
+            &results[row * spacings[0].within_phase..],
+            target,
+        );
     }
 }

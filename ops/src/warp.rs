@@ -28,33 +28,65 @@ register_op!(
 );
 
 fn sample_rule(site: &Site) -> Facts {
-    let (x, grid) = (site.at_least(0, 3)?, site.at_least(1, 3)?);
+    let x = site.at_least(0, 3)?;
+    let grid = site.at_least(1, 3)?;
     let places = &grid.shape[1..grid.rank() - 1];
-    expect_shape(site, 1, &[&x.shape[..1], &unknown(x.rank() - 2), &[(x.rank() as i64 - 2).into()]].concat())?;
+    expect_shape(
+        site,
+        1,
+        &[&x.shape[..1], &unknown(x.rank() - 2), &[(x.rank() as i64 - 2).into()]].concat(),
+    )?;
     one(x.dtype, x.shape[..2].iter().chain(places))
 }
 
 fn affine_rule(site: &Site) -> Facts {
     let [batch, rank, _] = site.ranked(0)?;
-    let Some(size) = site.required_list("size", 1)? else { return UNDECIDED };
+    let Some(size) = site.required_list("size", 1)? else {
+        return UNDECIDED;
+    };
     let spatial = size.get(2..).unwrap_or(&[]);
-    expect_shape(site, 0, &[size.first().unwrap_or(batch).clone(), (spatial.len() as i64).into(), rank + 1])?;
+    expect_shape(
+        site,
+        0,
+        &[
+            size.first().unwrap_or(batch).clone(),
+            (spatial.len() as i64).into(),
+            rank + 1,
+        ],
+    )?;
     one(site.input(0)?.dtype, [batch].into_iter().chain(spatial).chain([rank]))
 }
 
 fn fold_rule(site: &Site) -> Facts {
-    let ([batch, depth, _], image, block) =
-        (site.ranked(0)?, site.required_list("image_shape", 1)?, site.required_list("block_shape", 2)?);
-    let (Some(image), Some(block)) = (image, block) else { return UNDECIDED };
-    one(site.input(0)?.dtype, [batch.clone(), depth / block.iter().product::<Dim>()].into_iter().chain(image))
+    let [batch, depth, _] = site.ranked(0)?;
+    let image = site.required_list("image_shape", 1)?;
+    let block = site.required_list("block_shape", 2)?;
+    let (Some(image), Some(block)) = (image, block) else {
+        return UNDECIDED;
+    };
+    one(
+        site.input(0)?.dtype,
+        [batch.clone(), depth / block.iter().product::<Dim>()]
+            .into_iter()
+            .chain(image),
+    )
 }
 
 fn crop_rule(site: &Site) -> Facts {
     let x = site.input(0)?;
     let axes = axes(site.list("axes", MANY)?.or(0..x.rank() as i64), x.rank())?.unwrap_or_default();
     let sizes = site.required_list("shape", 1)?.unwrap_or_else(|| unknown(axes.len()));
-    ensure!(sizes.len() == axes.len(), "`shape` must have {} entries, but is {sizes:?}", axes.len());
-    one(x.dtype, axes.into_iter().zip(sizes).fold(x.shape.to_vec(), |shape, (axis, size)| resized(&shape, axis, size)))
+    ensure!(
+        sizes.len() == axes.len(),
+        "`shape` must have {} entries, but is {sizes:?}",
+        axes.len()
+    );
+    one(
+        x.dtype,
+        axes.into_iter()
+            .zip(sizes)
+            .fold(x.shape.to_vec(), |shape, (axis, size)| resized(&shape, axis, size)),
+    )
 }
 
 #[derive(Clone, Copy)]
@@ -67,23 +99,34 @@ struct Sampler {
 fn sample_kernel(site: &Site) -> Result<Kernel> {
     let sampler = Sampler {
         // The names had a prefix until opset 20.
-        mode: site.choice("mode", &["linear", "nearest", "cubic", "bilinear", "bicubic"])?.trim_start_matches("bi"),
+        mode: site
+            .choice("mode", &["linear", "nearest", "cubic", "bilinear", "bicubic"])?
+            .trim_start_matches("bi"),
         padding: site.choice("padding_mode", &["zeros", "border", "reflection"])?,
         aligns_corners: site.flag("align_corners", false),
     };
-    ensure!(site.input(0)?.dtype.is_float(), "there is no kernel for {}", site.input(0)?.dtype);
+    ensure!(
+        site.input(0)?.dtype.is_float(),
+        "there is no kernel for {}",
+        site.input(0)?.dtype
+    );
     in_floats(site, move |call| sampler.run(call))
 }
 
 impl Sampler {
     /// The coordinates that -1 and 1 stand for.
     fn bounds(self, size: usize) -> [f32; 2] {
-        if self.aligns_corners { [0.0, size as f32 - 1.0] } else { [-0.5, size as f32 - 0.5] }
+        if self.aligns_corners {
+            [0.0, size as f32 - 1.0]
+        } else {
+            [-0.5, size as f32 - 0.5]
+        }
     }
 
     /// The coordinate whose element stands in for this one, unless that is 0.
     fn padded(self, at: f32, size: usize) -> Option<f32> {
-        let ([start, end], last) = (self.bounds(size), size as f32 - 1.0);
+        let [start, end] = self.bounds(size);
+        let last = size as f32 - 1.0;
         match self.padding {
             _ if (0.0..=last).contains(&at) => Some(at),
             "zeros" => None,
@@ -96,37 +139,54 @@ impl Sampler {
 
     /// The indices along one axis that a coordinate from -1 to 1 reads, with their weights.
     fn taps(self, normalized: f32, size: usize) -> impl Iterator<Item = (usize, f32)> + Clone {
-        let ([start, end], length) = (self.bounds(size), size as f32);
+        let [start, end] = self.bounds(size);
+        let length = size as f32;
         let at = if self.aligns_corners {
             (normalized + 1.0) / 2.0 * end
         } else {
             ((normalized + 1.0) * length - 1.0) / 2.0
         };
-        let at = if self.mode == "nearest" { at.round_ties_even() } else { at };
+        let at = if self.mode == "nearest" {
+            at.round_ties_even()
+        } else {
+            at
+        };
         let at = if (start..=end).contains(&at) {
             at
         } else {
             self.padded(at, size).filter(|_| self.mode != "cubic").unwrap_or(at)
         };
-        (-1_i8..=2).map(move |step| at.floor() + f32::from(step)).filter_map(move |near| {
-            let distance = (near - at).abs();
-            let weight =
-                if self.mode == "cubic" { cubic(-0.75, distance.into()) as f32 } else { (1.0 - distance).max(0.0) };
-            Some((self.padded(near, size).filter(|_| weight != 0.0)? as usize, weight))
-        })
+        (-1_i8..=2)
+            .map(move |step| at.floor() + f32::from(step))
+            .filter_map(move |near| {
+                let distance = (near - at).abs();
+                let weight = if self.mode == "cubic" {
+                    cubic(-0.75, distance.into()) as f32
+                } else {
+                    (1.0 - distance).max(0.0)
+                };
+                Some((self.padded(near, size).filter(|_| weight != 0.0)? as usize, weight))
+            })
     }
 
     fn run(self, call: &mut Call) -> Result<()> {
-        let (x, shape, target) = (call.input(0)?, call.shape(0), call.output::<f32>(0)?);
+        let x = call.input(0)?;
+        let shape = call.shape(0);
+        let target = call.output::<f32>(0)?;
         ensure!(x.count() > 0, "the operand is empty");
-        let (sides, places, numbers) = (&x.shape()[2..], count(&shape[2..]), x.elements::<f32>());
-        let (mut taps, mut grown) = (Vec::new(), Vec::new());
+        let sides = &x.shape()[2..];
+        let places = count(&shape[2..]);
+        let numbers = x.elements::<f32>();
+        let mut taps = Vec::new();
+        let mut grown = Vec::new();
         for (index, point) in call.elements::<f32>(1).chunks(sides.len()).enumerate() {
             taps.splice(.., [(0, 1.0)]);
             for (&size, &at) in sides.iter().zip(point.iter().rev()) {
                 let along = self.taps(at, size);
                 grown.extend(taps.drain(..).flat_map(|(outer, share)| {
-                    along.clone().map(move |(at, weight)| (outer * size + at, share * weight))
+                    along
+                        .clone()
+                        .map(move |(at, weight)| (outer * size + at, share * weight))
                 }));
                 std::mem::swap(&mut taps, &mut grown);
             }
@@ -140,16 +200,24 @@ impl Sampler {
 }
 
 fn affine(call: &mut Call) -> Result<()> {
-    let (shape, aligns_corners) = (call.shape(0), call.site().flag("align_corners", false));
-    let (sides, matrices) = (&shape[1..shape.len() - 1], call.elements::<f32>(0));
+    let shape = call.shape(0);
+    let aligns_corners = call.site().flag("align_corners", false);
+    let sides = &shape[1..shape.len() - 1];
+    let matrices = call.elements::<f32>(0);
     let normalized = |(axis, index): (usize, usize)| match (index as f32, sides[axis] as f32) {
         (index, size) if aligns_corners => 2.0 * index / (size - 1.0).max(1.0) - 1.0,
         (index, size) => (2.0 * index + 1.0) / size - 1.0,
     };
     let element = |at: usize| {
-        let (place, row) = (at / sides.len(), at % sides.len());
+        let place = at / sides.len();
+        let row = at % sides.len();
         let row = &matrices[(place / count(sides) * sides.len() + row) * (sides.len() + 1)..];
-        coordinates(place, sides).map(normalized).chain([1.0]).zip(row).map(|(at, weight)| at * weight).sum::<f32>()
+        coordinates(place, sides)
+            .map(normalized)
+            .chain([1.0])
+            .zip(row)
+            .map(|(at, weight)| at * weight)
+            .sum::<f32>()
     };
     call.write(0, (0..).map(element))
 }

@@ -29,16 +29,31 @@ pub(crate) struct Slide {
 
 /// An attribute with `count` entries, each `least` by default and never less.
 fn spatial(site: &Site, name: &str, count: usize, least: i64) -> Result<Vec<i64>> {
-    let entries = site.ints(name).filter(|entries| !entries.is_empty()).unwrap_or_else(|| vec![least; count]);
-    ensure!(entries.len() == count, "`{name}` must have {count} entries, but is {entries:?}");
-    ensure!(entries.iter().all(|entry| (least..=LIMIT).contains(entry)), "`{name}` is out of range: {entries:?}");
+    let entries = site
+        .ints(name)
+        .filter(|entries| !entries.is_empty())
+        .unwrap_or_else(|| vec![least; count]);
+    ensure!(
+        entries.len() == count,
+        "`{name}` must have {count} entries, but is {entries:?}"
+    );
+    ensure!(
+        entries.iter().all(|entry| (least..=LIMIT).contains(entry)),
+        "`{name}` is out of range: {entries:?}"
+    );
     Ok(entries)
 }
 
 /// The attribute `kernel_shape`, for an operand with this many spatial axes.
 pub(crate) fn kernel_shape(site: &Site, rank: usize) -> Result<Vec<Dim>> {
-    ensure!(site.attr("kernel_shape").is_some(), "it needs the attribute `kernel_shape`");
-    Ok(spatial(site, "kernel_shape", rank, 1)?.into_iter().map(Dim::from).collect())
+    ensure!(
+        site.attr("kernel_shape").is_some(),
+        "it needs the attribute `kernel_shape`"
+    );
+    Ok(spatial(site, "kernel_shape", rank, 1)?
+        .into_iter()
+        .map(Dim::from)
+        .collect())
 }
 
 impl Slide {
@@ -70,7 +85,10 @@ impl Slide {
             } else {
                 slide.output = count(axis, slide);
             }
-            let fits = slide.output.fixed().is_none_or(|output| output > 0 || (output == 0 && *size == 0));
+            let fits = slide
+                .output
+                .fixed()
+                .is_none_or(|output| output > 0 || (output == 0 && *size == 0));
             ensure!(fits, "shape mismatch: a window of {taps:?} does not fit in {input:?}");
         }
         Ok(slides)
@@ -81,10 +99,15 @@ impl Slide {
         let (mut slides, auto_pad) = Self::read(site, input, taps)?;
         let extra = spatial(site, "output_padding", taps.len(), 0)?;
         let asked = site.ints("output_shape").unwrap_or_default();
-        ensure!(asked.is_empty() || asked.len() >= taps.len(), "`output_shape` is too short: {asked:?}");
+        ensure!(
+            asked.is_empty() || asked.len() >= taps.len(),
+            "`output_shape` is too short: {asked:?}"
+        );
         for (axis, (slide, size)) in slides.iter_mut().zip(input).enumerate() {
             let full = (size - 1) * slide.stride + slide.span() + extra[axis];
-            let asked = (asked.len() + axis).checked_sub(taps.len()).map(|entry| Dim::from(asked[entry]));
+            let asked = (asked.len() + axis)
+                .checked_sub(taps.len())
+                .map(|entry| Dim::from(asked[entry]));
             // `SAME` only takes away, so a window that is shorter than its stride leaves the output short.
             let same = || &full - (&full - size * slide.stride).maximum(&0.into());
             let wanted = asked.or_else(|| auto_pad.starts_with("SAME").then(same));
@@ -100,8 +123,13 @@ impl Slide {
         let rank = taps.len();
         ensure!(taps.iter().all(|taps| *taps != 0), "the window {taps:?} is empty");
         let auto_pad = site.choice("auto_pad", &["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"])?;
-        let (strides, dilations) = (spatial(site, "strides", rank, 1)?, spatial(site, "dilations", rank, 1)?);
-        let pads = if auto_pad == "NOTSET" { spatial(site, "pads", 2 * rank, 0)? } else { vec![0; 2 * rank] };
+        let strides = spatial(site, "strides", rank, 1)?;
+        let dilations = spatial(site, "dilations", rank, 1)?;
+        let pads = if auto_pad == "NOTSET" {
+            spatial(site, "pads", 2 * rank, 0)?
+        } else {
+            vec![0; 2 * rank]
+        };
         let slide = |axis: usize| Self {
             taps: taps[axis].clone(),
             stride: strides[axis],
@@ -116,8 +144,15 @@ impl Slide {
     /// The first operand's axis `axis`, along which this window slides forward.
     pub fn forward_axis(&self, site: &Site, axis: usize) -> Option<Axis> {
         // Padding that follows the size is never more than the window's span.
-        let [before, after] = self.padding.clone().map(|padding| padding.fixed().or(self.span().fixed()));
-        let overhang = if site.flag("ceil_mode", false) { self.stride - 1 } else { 0 };
+        let [before, after] = self
+            .padding
+            .clone()
+            .map(|padding| padding.fixed().or(self.span().fixed()));
+        let overhang = if site.flag("ceil_mode", false) {
+            self.stride - 1
+        } else {
+            0
+        };
         Some(self.axis(site, axis, [self.stride, 1], [before?, after? + overhang]))
     }
 
@@ -126,7 +161,9 @@ impl Slide {
         let before = (self.span() - self.stride - &self.padding[0]).fixed()?;
         let after = (&self.output - &self.input * self.stride + &self.padding[0]).fixed()?;
         let reach = [before, after].map(|outputs| (outputs.max(0) + self.stride - 1) / self.stride);
-        site.attr("output_shape").is_none().then(|| self.axis(site, axis, [1, self.stride], reach))
+        site.attr("output_shape")
+            .is_none()
+            .then(|| self.axis(site, axis, [1, self.stride], reach))
     }
 
     fn axis(&self, site: &Site, axis: usize, [stride, growth]: [i64; 2], reach: [i64; 2]) -> Axis {
@@ -173,12 +210,20 @@ impl Slide {
     }
 
     fn share_padding(&mut self, total: Dim, auto_pad: &str) {
-        let (less, more) = (&total / 2, ceil_div(&total, 2));
-        self.padding = if auto_pad == "SAME_UPPER" { [less, more] } else { [more, less] };
+        let less = &total / 2;
+        let more = ceil_div(&total, 2);
+        self.padding = if auto_pad == "SAME_UPPER" {
+            [less, more]
+        } else {
+            [more, less]
+        };
     }
 }
 
 /// The shape of an output with these batch and channel sizes.
 pub(crate) fn output_shape(batch: &Dim, channels: &Dim, slides: Vec<Slide>) -> Vec<Dim> {
-    [batch.clone(), channels.clone()].into_iter().chain(slides.into_iter().map(|slide| slide.output)).collect()
+    [batch.clone(), channels.clone()]
+        .into_iter()
+        .chain(slides.into_iter().map(|slide| slide.output))
+        .collect()
 }

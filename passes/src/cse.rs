@@ -39,12 +39,15 @@ impl Pass for Cse {
 fn drop_copies(cx: &mut Context) -> Result<()> {
     let aliasing = cx.analysis::<Aliasing>();
     for id in cx.graph().order() {
-        let (graph, site) = (cx.graph(), cx.graph().site(id));
+        let graph = cx.graph();
+        let site = cx.graph().site(id);
         let node = site.node();
         if !site.is_copy() || !site.is_pure() || node.results().count() > 1 {
             continue;
         }
-        let (Some(source), Some(copy)) = (node.operand(0), node.output(0)) else { continue };
+        let (Some(source), Some(copy)) = (node.operand(0), node.output(0)) else {
+            continue;
+        };
         let buffer = aliasing.buffer_of(source);
         let fills_buffer = aliasing.storage(source).layout == Layout::Dense && buffer.bytes == graph.bytes(source);
         // A copy of state keeps the old contents, and a copy out of a larger buffer lets that one go.
@@ -58,10 +61,21 @@ fn drop_copies(cx: &mut Context) -> Result<()> {
 /// Each node that repeats an earlier one, with that one. Recomputed nodes repeat on purpose, and take no part.
 fn find_twins(graph: &Graph) -> FxHashMap<NodeId, NodeId> {
     let mut first_of = graph.value_map(None::<ValueId>);
-    let (mut seen, mut twins) = (FxHashMap::<_, Vec<NodeId>>::default(), FxHashMap::default());
-    for (id, node) in graph.nodes().filter(|&(id, node)| !node.recomputed && graph.site(id).is_pure()) {
-        let operands: Vec<_> = node.reads().map(|(slot, value)| (slot, first_of[value].unwrap_or(value))).collect();
-        let types: Vec<_> = node.outputs().iter().map(|output| output.map(|value| graph.type_of(value))).collect();
+    let mut seen = FxHashMap::<_, Vec<NodeId>>::default();
+    let mut twins = FxHashMap::default();
+    for (id, node) in graph
+        .nodes()
+        .filter(|&(id, node)| !node.recomputed && graph.site(id).is_pure())
+    {
+        let operands: Vec<_> = node
+            .reads()
+            .map(|(slot, value)| (slot, first_of[value].unwrap_or(value)))
+            .collect();
+        let types: Vec<_> = node
+            .outputs()
+            .iter()
+            .map(|output| output.map(|value| graph.type_of(value)))
+            .collect();
         let candidates = seen.entry((&node.op, &node.attrs, operands, types)).or_default();
         let is_twin =
             |&&other: &&NodeId| (&graph.node(other).claims, &graph.node(other).bodies) == (&node.claims, &node.bodies);
@@ -69,7 +83,9 @@ fn find_twins(graph: &Graph) -> FxHashMap<NodeId, NodeId> {
         let is_defined = !graph.site(id).is_constant() || !node.attrs.is_empty();
         match candidates.iter().rev().take(8).find(is_twin).filter(|_| is_defined) {
             Some(&twin) => {
-                node.results().for_each(|(index, value)| first_of[value] = graph.node(twin).output(index));
+                for (index, value) in node.results() {
+                    first_of[value] = graph.node(twin).output(index);
+                }
                 twins.insert(id, twin);
             }
             None => candidates.push(id),
@@ -90,16 +106,22 @@ impl Cse {
         let analyses = Analyses::new(&graph, &settings);
         let mut memory = Memory::new(&analyses, self.always);
         let mut is_needed = graph.value_map(false);
-        graph.outputs().iter().for_each(|&output| is_needed[output] = true);
+        for &output in graph.outputs().iter() {
+            is_needed[output] = true;
+        }
         for id in graph.order().into_iter().rev() {
             let node = graph.node(id);
             if let Some(&twin) = twins.get(&id) {
                 let needed = node.results().filter(|&(_, value)| is_needed[value]);
-                let pairs: Vec<_> =
-                    needed.filter_map(|(index, old)| Some((old, graph.node(twin).output(index)?))).collect();
+                let pairs: Vec<_> = needed
+                    .filter_map(|(index, old)| Some((old, graph.node(twin).output(index)?)))
+                    .collect();
                 let can_replace = pairs.iter().all(|&(old, new)| cx.graph().can_replace(old, new));
-                let verdict =
-                    if can_replace { memory.hold(&pairs) } else { Err("both are outputs of the graph".into()) };
+                let verdict = if can_replace {
+                    memory.hold(&pairs)
+                } else {
+                    Err("both are outputs of the graph".into())
+                };
                 match verdict {
                     Ok(()) => {
                         cx.rewrite("nodes merged", |edit| edit.replace_nodes(&[id], &pairs))?;
@@ -111,7 +133,9 @@ impl Cse {
                     Err(_) => {}
                 }
             }
-            node.reads().for_each(|(_, value)| is_needed[value] = true);
+            for (_, value) in node.reads() {
+                is_needed[value] = true;
+            }
         }
         Ok(())
     }
@@ -130,19 +154,28 @@ impl<'a> Memory<'a> {
     fn new(analyses: &'a Analyses, is_unlimited: bool) -> Self {
         let timeline = analyses.get::<Timeline>();
         let ceiling = if is_unlimited { i64::MAX } else { timeline.peak() as i64 };
-        Self { analyses, levels: Levels::new(timeline.live()), ceiling, held_until: FxHashMap::default() }
+        Self {
+            analyses,
+            levels: Levels::new(timeline.live()),
+            ceiling,
+            held_until: FxHashMap::default(),
+        }
     }
 
     /// Holds each new value for as long as the old one lived, or says why not.
     fn hold(&mut self, pairs: &[(ValueId, ValueId)]) -> Result<(), String> {
-        let (aliasing, liveness) = (self.analyses.get::<Aliasing>(), self.analyses.get::<Liveness>());
-        let (mut changes, mut holds) = (Vec::new(), Vec::new());
+        let aliasing = self.analyses.get::<Aliasing>();
+        let liveness = self.analyses.get::<Liveness>();
+        let mut changes = Vec::new();
+        let mut holds = Vec::new();
         for &(old, new) in pairs {
             let [from, to] = [old, new].map(|value| aliasing.storage(value).buffer);
             if from == to {
                 continue;
             }
-            let (Some(freed), Some(held)) = (liveness.buffer(from), liveness.buffer(to)) else { continue };
+            let (Some(freed), Some(held)) = (liveness.buffer(from), liveness.buffer(to)) else {
+                continue;
+            };
             if aliasing.buffer_of(old).opener != old {
                 return Err("they are views of different buffers".into());
             }
@@ -153,11 +186,22 @@ impl<'a> Memory<'a> {
             ]);
             holds.push((new, until.max(freed.last)));
         }
-        changes.iter().for_each(|(steps, bytes)| self.levels.add(steps.clone(), *bytes));
-        let excess = self.levels.highest(0..liveness.step_count()).unwrap_or(0).saturating_sub(self.ceiling);
+        for (steps, bytes) in changes.iter() {
+            self.levels.add(steps.clone(), *bytes);
+        }
+        let excess = self
+            .levels
+            .highest(0..liveness.step_count())
+            .unwrap_or(0)
+            .saturating_sub(self.ceiling);
         if excess > 0 {
-            changes.into_iter().for_each(|(steps, bytes)| self.levels.add(steps, -bytes));
-            return Err(format!("holding that would raise the peak by {}", format_bytes(excess as u64)));
+            for (steps, bytes) in changes {
+                self.levels.add(steps, -bytes);
+            }
+            return Err(format!(
+                "holding that would raise the peak by {}",
+                format_bytes(excess as u64)
+            ));
         }
         self.held_until.extend(holds);
         Ok(())

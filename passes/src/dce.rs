@@ -33,7 +33,12 @@ impl Pass for Dce {
             }
         }
 
-        let unused = cx.graph().weights().iter().filter(|&&weight| !needed.value(weight)).count();
+        let unused = cx
+            .graph()
+            .weights()
+            .iter()
+            .filter(|&&weight| !needed.value(weight))
+            .count();
         cx.rewrite_many("weights removed", unused, |edit| {
             edit.retain_weights(|weight| needed.value(weight));
             Ok(())

@@ -29,37 +29,69 @@ struct Fold {
 
 impl Default for Fold {
     fn default() -> Self {
-        Self { max_growth: 0, keep: "DequantizeLinear".into() }
+        Self {
+            max_growth: 0,
+            keep: "DequantizeLinear".into(),
+        }
     }
 }
 
-register_pass!("fold", Fold, about("stores the values that can be computed ahead, unless that grows the file"));
+register_pass!(
+    "fold",
+    Fold,
+    about("stores the values that can be computed ahead, unless that grows the file")
+);
 
 impl Pass for Fold {
     fn run(&self, cx: &mut Context) -> Result<()> {
         cx.run_on_bodies(self)?;
-        let (is_foldable, mut readers) = (self.foldable(cx.graph()), Readers::of(cx.graph()));
+        let is_foldable = self.foldable(cx.graph());
+        let mut readers = Readers::of(cx.graph());
         let mut released = FxHashSet::default();
         for id in cx.graph().order().into_iter().rev().filter(|&id| is_foldable[id]) {
             let graph = cx.graph();
-            let needed: Vec<_> =
-                graph.node(id).results().map(|(_, value)| value).filter(|&v| readers.0[v] > 0).collect();
+            let needed: Vec<_> = graph
+                .node(id)
+                .results()
+                .map(|(_, value)| value)
+                .filter(|&v| readers.0[v] > 0)
+                .collect();
             if needed.is_empty() || graph.site(id).is_constant() {
                 continue;
             }
-            let added = needed.iter().map(|&value| graph.bytes(value)).sum::<u64>().saturating_sub(self.max_growth);
-            let saved: u64 = readers.losses(graph, id, MAX_COUNTED).iter().map(|loss| loss.bytes(graph)).sum();
+            let added = needed
+                .iter()
+                .map(|&value| graph.bytes(value))
+                .sum::<u64>()
+                .saturating_sub(self.max_growth);
+            let saved: u64 = readers
+                .losses(graph, id, MAX_COUNTED)
+                .iter()
+                .map(|loss| loss.bytes(graph))
+                .sum();
             if added > saved {
-                cx.remark(id, format!("not folded: that would grow the file by {}", format_bytes(added - saved)));
+                cx.remark(
+                    id,
+                    format!(
+                        "not folded: that would grow the file by {}",
+                        format_bytes(added - saved)
+                    ),
+                );
                 continue;
             }
-            let Some(data) = needed.iter().map(|&value| graph.constant(value)).collect::<Option<Vec<_>>>() else {
+            let Some(data) = needed
+                .iter()
+                .map(|&value| graph.constant(value))
+                .collect::<Option<Vec<_>>>()
+            else {
                 cx.remark(id, "not folded: it fails on these operands");
                 continue;
             };
             let losses = readers.losses(graph, id, usize::MAX);
             cx.rewrite("values stored", |edit| {
-                needed.iter().zip(data).try_for_each(|(&value, data)| store(edit, id, value, data))?;
+                for (&value, data) in needed.iter().zip(data) {
+                    store(edit, id, value, data)?;
+                }
                 for loss in losses {
                     match loss {
                         Loss::Node(node) => readers.remove(edit, node),
@@ -82,22 +114,32 @@ impl Pass for Fold {
 impl Fold {
     /// The nodes whose results are known, or follow from stored data at a bearable cost.
     fn foldable(&self, graph: &Graph) -> IdMap<NodeId, bool> {
-        let (mut is_foldable, mut costs) = (graph.node_map(false), graph.value_map(None));
+        let mut is_foldable = graph.node_map(false);
+        let mut costs = graph.value_map(None);
         let sources = graph.weights().iter().chain(graph.captures());
-        sources.for_each(|&value| costs[value] = graph.fact(value).data().map(|_| 0.0));
-        for (id, node) in graph.nodes().filter(|(_, node)| self.keep.split('+').all(|op| op != node.op)) {
+        for &value in sources {
+            costs[value] = graph.fact(value).data().map(|_| 0.0);
+        }
+        for (id, node) in graph
+            .nodes()
+            .filter(|(_, node)| self.keep.split('+').all(|op| op != node.op))
+        {
             let site = graph.site(id);
             let is_known = node.results().all(|(_, value)| graph.fact(value).data().is_some());
             let computed = || {
                 let cost = node.reads().map(|(_, value)| costs[value]).sum::<Option<f64>>()? + site.cost()?;
-                let is_fixed = node.results().all(|(_, value)| graph.type_of(value).fixed_shape().is_some());
+                let is_fixed = node
+                    .results()
+                    .all(|(_, value)| graph.type_of(value).fixed_shape().is_some());
                 let can_run = node.bodies.is_empty() && !site.is_random() && Kernel::of(&site).is_ok();
                 (cost <= MAX_COST && is_fixed && can_run).then_some(cost)
             };
             let cost = if is_known { Some(0.0) } else { computed() }.filter(|_| site.is_pure() && !rounds_early(&site));
             // New state must be written by a node.
             is_foldable[id] = cost.is_some() && node.results().all(|(_, value)| !graph.updates().contains_key(&value));
-            node.results().for_each(|(_, value)| costs[value] = cost);
+            for (_, value) in node.results() {
+                costs[value] = cost;
+            }
         }
         is_foldable
     }
@@ -105,7 +147,9 @@ impl Fold {
 
 /// Whether a node computes in half precision. Runtimes keep more digits between such nodes than a stored value could.
 fn rounds_early(site: &Site) -> bool {
-    site.output(0).is_some_and(|ty| matches!(ty.dtype, DType::F16 | DType::BF16)) && site.flops() != Some(0.0)
+    site.output(0)
+        .is_some_and(|ty| matches!(ty.dtype, DType::F16 | DType::BF16))
+        && site.flops() != Some(0.0)
 }
 
 /// Puts `data` in the place of a result of the node `id`, under its name.
@@ -117,7 +161,8 @@ fn store(edit: &mut Editor, id: NodeId, value: ValueId, data: Tensor) -> Result<
         let constant = edit.insert_before(id, Node::new("Constant", [None; 0]).with_attr("value", data), [&*name])?;
         edit.graph().node(constant).output(0).unwrap_or(value)
     } else {
-        let (ty, mut weight) = (data.ty(), Weight::default());
+        let ty = data.ty();
+        let mut weight = Weight::default();
         weight.data = Some(data);
         edit.add_weight(&name, ty, weight)
     };
@@ -156,14 +201,17 @@ impl Readers {
     fn of(graph: &Graph) -> Self {
         let mut counts = graph.value_map(0);
         let read = graph.nodes().flat_map(|(_, node)| node.reads().map(|(_, value)| value));
-        read.chain(graph.outputs().iter().chain(graph.updates().values()).copied())
-            .for_each(|value| counts[value] += 1);
+        for value in read.chain(graph.outputs().iter().chain(graph.updates().values()).copied()) {
+            counts[value] += 1;
+        }
         Self(counts)
     }
 
     /// The node, and up to about `limit` nodes and weights that only it needs.
     fn losses(&self, graph: &Graph, id: NodeId, limit: usize) -> Vec<Loss> {
-        let (mut losses, mut pending, mut lost) = (Vec::new(), vec![id], FxHashMap::<ValueId, usize>::default());
+        let mut losses = Vec::new();
+        let mut pending = vec![id];
+        let mut lost = FxHashMap::<ValueId, usize>::default();
         while let Some(id) = pending.pop().filter(|_| losses.len() < limit) {
             losses.push(Loss::Node(id));
             for (_, value) in graph.node(id).reads() {
@@ -187,7 +235,9 @@ impl Readers {
     }
 
     fn remove(&mut self, edit: &mut Editor, id: NodeId) {
-        edit.graph().node(id).reads().for_each(|(_, value)| self.0[value] -= 1);
+        for (_, value) in edit.graph().node(id).reads() {
+            self.0[value] -= 1;
+        }
         edit.remove(id);
     }
 }

@@ -45,27 +45,41 @@ impl Pass for Fuse {
         }
         let mut graph = cx.graph().clone();
         graph.edit().clear_sharing();
-        let mut regions =
-            Regions::new(&graph, &Analyses::new(&graph, cx.settings()), cx.will_decide(Decision::Sharing));
+        let mut regions = Regions::new(
+            &graph,
+            &Analyses::new(&graph, cx.settings()),
+            cx.will_decide(Decision::Sharing),
+        );
         for anchor in (0..regions.liveness.order().len()).rev() {
             let mut members = regions.grow(anchor, self.max_nodes);
             let grown = members.len();
             while members.len() > 1 && !regions.pays(&members) {
                 // Long regions shrink by halves, which keeps the pass near linear.
-                let kept = if members.len() > 16 { members.len() / 2 } else { members.len() - 1 };
+                let kept = if members.len() > 16 {
+                    members.len() / 2
+                } else {
+                    members.len() - 1
+                };
                 members = members.into_iter().rev().take(kept).collect();
             }
             if members.len() < grown {
-                cx.remark(regions.node(anchor), "not fused with all that it could be: that would hold more at once");
+                cx.remark(
+                    regions.node(anchor),
+                    "not fused with all that it could be: that would hold more at once",
+                );
             }
             if members.len() > 1 {
-                let outputs: Vec<_> =
-                    regions.results(&members).filter(|&value| regions.escapes(value, &members)).collect();
+                let outputs: Vec<_> = regions
+                    .results(&members)
+                    .filter(|&value| regions.escapes(value, &members))
+                    .collect();
                 let nodes: Vec<_> = members.iter().map(|&step| regions.node(step)).collect();
                 regions.take(&members);
                 if !outputs.is_empty() {
                     let target = cx.settings().target;
-                    cx.rewrite_many("nodes fused", nodes.len(), |edit| replace(edit, &nodes, &outputs, target))?;
+                    cx.rewrite_many("nodes fused", nodes.len(), |edit| {
+                        replace(edit, &nodes, &outputs, target)
+                    })?;
                 }
             }
         }
@@ -74,7 +88,8 @@ impl Pass for Fuse {
 }
 
 fn is_fusable(graph: &Graph, id: NodeId) -> bool {
-    let (site, node) = (graph.site(id), graph.node(id));
+    let site = graph.site(id);
+    let node = graph.node(id);
     // Known values are left where the shape rules and the checker can see them.
     let is_plain = |value| graph.fact(value).known.is_none() && graph.type_of(value).dtype.bits() >= 8;
     let has_claims =
@@ -104,10 +119,13 @@ struct Regions<'a> {
 
 impl<'a> Regions<'a> {
     fn new(graph: &'a Graph, analyses: &Analyses, counts_on_sharing: bool) -> Self {
-        let (aliasing, liveness) = (analyses.get::<Aliasing>(), analyses.get::<Liveness>());
+        let aliasing = analyses.get::<Aliasing>();
+        let liveness = analyses.get::<Liveness>();
         let mut last_reads = aliasing.buffers().with_all(None);
         for (id, _) in aliasing.buffers().iter() {
-            last_reads[id] = liveness.buffer(id).map(|buffer| buffer.last + usize::from(buffer.is_kept));
+            last_reads[id] = liveness
+                .buffer(id)
+                .map(|buffer| buffer.last + usize::from(buffer.is_kept));
         }
         let is_taken = vec![false; liveness.order().len()];
         Self {
@@ -131,11 +149,16 @@ impl<'a> Regions<'a> {
     }
 
     fn results(&self, members: &Members) -> impl Iterator<Item = ValueId> {
-        members.iter().filter_map(|&step| self.graph.node(self.node(step)).output(0))
+        members
+            .iter()
+            .filter_map(|&step| self.graph.node(self.node(step)).output(0))
     }
 
     fn readers(&self, value: ValueId) -> impl Iterator<Item = usize> {
-        self.uses.readers(value).iter().map(|&reader| self.liveness.step(reader))
+        self.uses
+            .readers(value)
+            .iter()
+            .map(|&reader| self.liveness.step(reader))
     }
 
     fn escapes(&self, value: ValueId, members: &Members) -> bool {
@@ -146,10 +169,14 @@ impl<'a> Regions<'a> {
     fn grow(&self, anchor: usize, max_nodes: usize) -> Members {
         let result = |step: usize| self.graph.node(self.node(step)).output(0);
         let shape = |step| result(step).map(|value| &self.graph.type_of(value).shape);
-        let (mut members, mut candidates) = (Members::new(), BinaryHeap::from([anchor]));
+        let mut members = Members::new();
+        let mut candidates = BinaryHeap::from([anchor]);
         let mut outputs = 0;
         while let Some(step) = candidates.pop().filter(|_| members.len() < max_nodes) {
-            let can_wait = |value| self.readers(value).all(|reader| reader > anchor || members.contains(&reader));
+            let can_wait = |value| {
+                self.readers(value)
+                    .all(|reader| reader > anchor || members.contains(&reader))
+            };
             let is_free = !self.is_taken[step] && !members.contains(&step) && is_fusable(self.graph, self.node(step));
             if is_free && shape(step) == shape(anchor) && result(step).is_some_and(can_wait) {
                 outputs += usize::from(result(step).is_some_and(|value| self.escapes(value, &members)));
@@ -161,7 +188,10 @@ impl<'a> Regions<'a> {
                 candidates.extend(producers.map(|producer| self.liveness.step(producer)));
                 // A neighbour with a common operand joins too, so that both can take their operands' bytes.
                 let is_read_before = |value| {
-                    self.uses.readers(value).binary_search_by_key(&(step - 1), |&id| self.liveness.step(id)).is_ok()
+                    self.uses
+                        .readers(value)
+                        .binary_search_by_key(&(step - 1), |&id| self.liveness.step(id))
+                        .is_ok()
                 };
                 let is_counted = |&value: &ValueId| !self.aliasing.buffer_of(value).is_apart;
                 if step > 0 && self.operands(step).filter(is_counted).any(is_read_before) {
@@ -174,10 +204,19 @@ impl<'a> Regions<'a> {
 
     /// The counted buffers that the members read and that none of them writes, each with an operand in it.
     fn sources(&self, members: &Members) -> BTreeMap<BufferId, ValueId> {
-        let is_member = |value| self.graph.producer(value).is_some_and(|id| members.contains(&self.liveness.step(id)));
-        let operands = members.iter().flat_map(|&step| self.operands(step)).filter(|&value| !is_member(value));
+        let is_member = |value| {
+            self.graph
+                .producer(value)
+                .is_some_and(|id| members.contains(&self.liveness.step(id)))
+        };
+        let operands = members
+            .iter()
+            .flat_map(|&step| self.operands(step))
+            .filter(|&value| !is_member(value));
         let buffers = operands.map(|value| (self.aliasing.storage(value).buffer, value));
-        buffers.filter(|&(buffer, _)| self.last_reads[buffer].is_some()).collect()
+        buffers
+            .filter(|&(buffer, _)| self.last_reads[buffer].is_some())
+            .collect()
     }
 
     /// The change in live bytes that takes effect at each step, up to the region's own.
@@ -188,10 +227,20 @@ impl<'a> Regions<'a> {
         for (&step, value) in members.iter().zip(self.results(members)) {
             let bytes = self.graph.bytes(value) as i64;
             change(step, -bytes);
-            change(if self.escapes(value, members) { anchor } else { self.liveness.last_use(value) + 1 }, bytes);
+            change(
+                if self.escapes(value, members) {
+                    anchor
+                } else {
+                    self.liveness.last_use(value) + 1
+                },
+                bytes,
+            );
         }
         for (buffer, value) in self.sources(members) {
-            change(self.last_reads[buffer].unwrap_or(anchor) + 1, self.aliasing.buffer_of(value).bytes as i64);
+            change(
+                self.last_reads[buffer].unwrap_or(anchor) + 1,
+                self.aliasing.buffer_of(value).bytes as i64,
+            );
         }
         changes
     }
@@ -204,7 +253,10 @@ impl<'a> Regions<'a> {
         let sources = self.sources(members).into_iter().filter(dies);
         let mut free: Vec<_> = sources.map(|(_, value)| self.aliasing.buffer_of(value).bytes).collect();
         let mut taken = 0;
-        for output in self.results(members).filter(|&value| self.counts_on_sharing && self.escapes(value, members)) {
+        for output in self
+            .results(members)
+            .filter(|&value| self.counts_on_sharing && self.escapes(value, members))
+        {
             if let Some(position) = free.iter().position(|&bytes| bytes == self.graph.bytes(output)) {
                 taken += free.swap_remove(position);
             }
@@ -218,13 +270,18 @@ impl<'a> Regions<'a> {
         let mut rise = 0;
         for (&step, bytes) in changes.range(..=anchor) {
             rise += bytes;
-            let next = changes.range(step + 1..).next().map_or(anchor, |(&next, _)| next.min(anchor));
+            let next = changes
+                .range(step + 1..)
+                .next()
+                .map_or(anchor, |(&next, _)| next.min(anchor));
             if rise > 0 && (step..next).any(|between| !members.contains(&between)) {
                 return false;
             }
         }
         let level = |step: usize| self.timeline.live()[step] as i64;
-        let apart = members.iter().map(|&step| level(step) - self.reuse(&Members::from([step]), step));
+        let apart = members
+            .iter()
+            .map(|&step| level(step) - self.reuse(&Members::from([step]), step));
         Some(level(anchor) + rise - self.reuse(members, anchor)) <= apart.max()
     }
 
@@ -232,7 +289,9 @@ impl<'a> Regions<'a> {
         for buffer in self.sources(members).into_keys() {
             self.last_reads[buffer] = self.last_reads[buffer].max(members.last().copied());
         }
-        members.iter().for_each(|&step| self.is_taken[step] = true);
+        for &step in members.iter() {
+            self.is_taken[step] = true;
+        }
     }
 }
 

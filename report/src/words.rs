@@ -6,13 +6,22 @@ use lowtide_core::units::{format_bytes, format_count};
 /// Text with its control characters escaped, so that a name in a graph cannot steer the terminal or forge a line.
 pub fn printable(text: &str) -> String {
     let is_bidi_control = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let escape = |c: char| if c.is_control() || is_bidi_control(c) { c.escape_default().to_string() } else { c.into() };
+    let escape = |c: char| {
+        if c.is_control() || is_bidi_control(c) {
+            c.escape_default().to_string()
+        } else {
+            c.into()
+        }
+    };
     text.chars().map(escape).collect()
 }
 
 /// Text that is not markup in HTML or XML.
 pub fn escape_xml(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }
 
 /// A graph's name, or a stand-in.
@@ -22,7 +31,11 @@ pub fn title_of(name: &str) -> &str {
 
 /// Such as `1 node` or `1,024 nodes`.
 pub fn counted(count: usize, noun: &str) -> String {
-    format!("{} {noun}{}", format_count(count as u64), if count == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        format_count(count as u64),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
 /// A pass's statistic, which the pass names in the plural: `2 copies dropped`, or `1 copy dropped`.
@@ -43,7 +56,11 @@ fn singular(plural: &str) -> String {
 /// A size that cannot be mistaken for a near one.
 pub fn exact_bytes(bytes: u64) -> String {
     let short = format_bytes(bytes);
-    if bytes < 1024 { short } else { format!("{short} ({} bytes)", format_count(bytes)) }
+    if bytes < 1024 {
+        short
+    } else {
+        format!("{short} ({} bytes)", format_count(bytes))
+    }
 }
 
 pub fn signed_bytes(change: i64) -> String {
@@ -57,11 +74,19 @@ pub fn signed_bytes(change: i64) -> String {
 
 /// Nothing, where there is no change or no base for one.
 pub fn percent_change(before: f64, after: f64) -> String {
-    if before == after || before == 0.0 { String::new() } else { format!("{:+.1}%", 100.0 * (after / before - 1.0)) }
+    if before == after || before == 0.0 {
+        String::new()
+    } else {
+        format!("{:+.1}%", 100.0 * (after / before - 1.0))
+    }
 }
 
 pub fn format_cost(cost: f64) -> String {
-    if cost < 1e6 { ((cost * 1e3).round() / 1e3).to_string() } else { format!("{cost:.2e}") }
+    if cost < 1e6 {
+        ((cost * 1e3).round() / 1e3).to_string()
+    } else {
+        format!("{cost:.2e}")
+    }
 }
 
 /// A value's type. A dimension too long to read, as chains of bounds and strides make them, is shown at its planned size.

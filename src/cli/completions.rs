@@ -23,7 +23,9 @@ impl Completions {
     pub(super) fn run(self) -> Result<Answer, Stop> {
         // A binary with plugins linked in has a name of its own.
         let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
-        let name = program.file_stem().map_or("lowtide".into(), |name| name.to_string_lossy());
+        let name = program
+            .file_stem()
+            .map_or("lowtide".into(), |name| name.to_string_lossy());
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), name, &mut script);
         print(&String::from_utf8_lossy(&script))?;

@@ -33,14 +33,23 @@ pub struct Debugging {
 
 impl Debugging {
     pub fn check(&self, registry: &Registry) -> Result<()> {
-        self.print_after.iter().filter(|name| *name != "all").try_for_each(|name| registry.get(name).map(drop))
+        self.print_after
+            .iter()
+            .filter(|name| *name != "all")
+            .try_for_each(|name| registry.get(name).map(drop))
     }
 
     pub fn show(&self, record: &Record, graph: &Graph) {
-        let is_named = self.print_after.iter().any(|name| *name == record.name || name == "all");
+        let is_named = self
+            .print_after
+            .iter()
+            .any(|name| *name == record.name || name == "all");
         if is_named || (self.print_changed && record.changed.is_some()) {
             let text = to_text(graph, Format::Ron).unwrap_or_else(|error| error.to_string());
-            tell(format!("// after {}: peak {} bytes\n{text}", record.name, record.after.peak));
+            tell(format!(
+                "// after {}: peak {} bytes\n{text}",
+                record.name, record.after.peak
+            ));
         }
     }
 
@@ -50,7 +59,12 @@ impl Debugging {
         }
         let mut table = Table::new([Column::text(""), Column::figures("")]);
         let total = outcome.times.values().sum();
-        for (name, time) in outcome.times.iter().map(|(name, time)| (name.as_str(), time)).chain([("total", &total)]) {
+        for (name, time) in outcome
+            .times
+            .iter()
+            .map(|(name, time)| (name.as_str(), time))
+            .chain([("total", &total)])
+        {
             table.row([name, &format!("{:.1} ms", time.as_secs_f64() * 1e3)]);
         }
         let document = Document::from(Section::table("Time in each pass, with its checks", table));
@@ -62,23 +76,36 @@ impl Debugging {
 pub fn reproduce(failure: &Failure, settings: &Settings, plugins: &Plugins) -> Error {
     let mut flags = vec![format!("-p {}", quoted(&failure.pipeline.to_string()))];
     flags.extend(failure.goal.bytes.map(|bytes| format!("--budget {bytes}")));
-    flags.extend(settings.max_overhead.map(|percent| format!("--max-overhead {percent}%")));
+    flags.extend(
+        settings
+            .max_overhead
+            .map(|percent| format!("--max-overhead {percent}%")),
+    );
     flags.push(format!(
         "--target {} --align {} --effort {}",
         quoted(&settings.target.to_string()),
         settings.alignment,
         settings.effort
     ));
-    flags.extend(settings.keep_inputs.then(|| "--keep-inputs".into()));
-    flags.extend(settings.exact.then(|| "--exact".into()));
+    if settings.keep_inputs {
+        flags.push("--keep-inputs".into());
+    }
+    if settings.exact {
+        flags.push("--exact".into());
+    }
     flags.extend(plugins.flags());
 
     let save = || -> Result<String, Box<dyn std::error::Error>> {
-        let (mut file, path) =
-            tempfile::Builder::new().prefix("lowtide-reproducer-").suffix(".ron").tempfile()?.keep()?;
+        let (mut file, path) = tempfile::Builder::new()
+            .prefix("lowtide-reproducer-")
+            .suffix(".ron")
+            .tempfile()?
+            .keep()?;
         let command = format!("lowtide opt {} {}", quoted(&path.to_string_lossy()), flags.join(" "));
-        let header: String =
-            format!("{}\n{command}", failure.error).lines().map(|line| format!("// {line}\n")).collect();
+        let header: String = format!("{}\n{command}", failure.error)
+            .lines()
+            .map(|line| format!("// {line}\n"))
+            .collect();
         file.write_all((header + &to_text(&failure.graph, Format::Ron)?).as_bytes())?;
         Ok(format!("a reproducer is in {}; to run it: {command}", path.display()))
     };

@@ -51,17 +51,29 @@ enum Side {
 impl Diff {
     pub(super) fn run(self) -> Result<Answer, Stop> {
         let mut names = Names::new();
-        let (old, new) = (self.read(&self.old, &mut names)?, self.read(&self.new, &mut names)?);
-        let Assumptions { dims, freeze, target, keep_inputs, align } = &self.assumptions;
+        let old = self.read(&self.old, &mut names)?;
+        let new = self.read(&self.new, &mut names)?;
+        let Assumptions {
+            dims,
+            freeze,
+            target,
+            keep_inputs,
+            align,
+        } = &self.assumptions;
         if let (Side::Report(_), Side::Report(_)) = (&old, &new)
             && (!dims.is_empty() || *freeze || target.is_some() || *keep_inputs || align.is_some())
         {
             let error = Error::new("assumptions cannot change reports that are already made");
-            return Err(error.with_help("give them to `report` or `opt`, or compare the graphs").into());
+            return Err(error
+                .with_help("give them to `report` or `opt`, or compare the graphs")
+                .into());
         }
         self.assumptions.require_dims(&names)?;
-        let diff =
-            lowtide_report::Diff::new(&self.report(old, &self.old)?, &self.report(new, &self.new)?, self.fail_above);
+        let diff = lowtide_report::Diff::new(
+            &self.report(old, &self.old)?,
+            &self.report(new, &self.new)?,
+            self.fail_above,
+        );
         match self.format {
             Form::Text => print_text(&Document::from(&diff))?,
             Form::Json => print_json(&diff)?,
@@ -76,11 +88,15 @@ impl Diff {
         let is_ours = matches!(Format::of_file(path, &bytes), Format::Ron | Format::Json);
         let text = if is_ours { Text::decode(path, &bytes).ok() } else { None };
         let has_figures = |text: &Text| text.has(&["before".into(), "peak_memory_usage".into()]);
-        match text.filter(Text::looks_like_json).and_then(|text| Some((Kind::of(&text)?, text))) {
+        match text
+            .filter(Text::looks_like_json)
+            .and_then(|text| Some((Kind::of(&text)?, text)))
+        {
             Some((Kind::REPORT, text)) if has_figures(&text) => text.parse(Format::Json).map(Side::Report),
-            Some((Kind::GRAPH | Kind::REPORT, _)) | None => {
-                self.assumptions.parse_among(path, &bytes, names).map(|file| Side::Graph(file.into()))
-            }
+            Some((Kind::GRAPH | Kind::REPORT, _)) | None => self
+                .assumptions
+                .parse_among(path, &bytes, names)
+                .map(|file| Side::Graph(file.into())),
             Some((other, text)) => Err(other.refuse(&text, "a graph or a report of `report` or `opt`")),
         }
     }

@@ -97,7 +97,11 @@ parsed_from!(PluginFlags => Plugins { paths });
 impl Assumptions {
     /// The flags that say all this.
     pub fn flags(&self) -> Vec<String> {
-        let mut flags: Vec<_> = self.dims.iter().map(|(name, size)| flag("--dim", format!("{name}={size}"))).collect();
+        let mut flags: Vec<_> = self
+            .dims
+            .iter()
+            .map(|(name, size)| flag("--dim", format!("{name}={size}")))
+            .collect();
         if self.freeze {
             flags.push("--freeze".into());
         }
@@ -114,7 +118,11 @@ impl Aims {
     /// The flags that say all this.
     pub fn flags(&self) -> Vec<String> {
         let mut flags = Vec::new();
-        flags.extend(self.passes.as_ref().map(|pipeline| format!("--passes={}", quoted(&pipeline.to_string()))));
+        flags.extend(
+            self.passes
+                .as_ref()
+                .map(|pipeline| format!("--passes={}", quoted(&pipeline.to_string()))),
+        );
         flags.extend(self.skip.iter().map(|name| flag("--skip", name)));
         flags.extend(self.budget.map(|budget| flag("--budget", budget)));
         flags.extend(self.max_overhead.map(|percent| format!("--max-overhead {percent}%")));
@@ -141,10 +149,16 @@ fn flag(name: &str, value: impl ToString) -> String {
 /// One word for a shell.
 pub fn quoted(word: &str) -> String {
     let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./,=%".contains(c));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    if is_plain {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
 }
 
 fn parse_dim(text: &str) -> Result<(String, u64)> {
-    let parsed = text.rsplit_once('=').and_then(|(name, size)| Some((name.trim().into(), size.trim().parse().ok()?)));
+    let parsed = text
+        .rsplit_once('=')
+        .and_then(|(name, size)| Some((name.trim().into(), size.trim().parse().ok()?)));
     parsed.ok_or_else(|| Error::new("expected a name and a whole number, as in batch=8"))
 }

@@ -48,7 +48,10 @@ impl Ops {
         for entry in entries {
             let words = |dtypes: &Option<Vec<&str>>| dtypes.as_ref().map_or("any".into(), |dtypes| dtypes.join(" "));
             let operands: Vec<_> = entry.operands.iter().map(words).collect();
-            let result = entry.result.map(|dtypes| format!(" -> {}", dtypes.join(" "))).unwrap_or_default();
+            let result = entry
+                .result
+                .map(|dtypes| format!(" -> {}", dtypes.join(" ")))
+                .unwrap_or_default();
             table.row([entry.name, &(operands.join(", ") + &result)]);
         }
         print_text(&Section::table("", table).into())?;
@@ -63,6 +66,10 @@ impl Ops {
         };
         let slots = 0..def.listed_operand_types().max(1);
         let operands = slots.map(|slot| names(def.operand_types(slot), Some(slot))).collect();
-        Entry { name: def.name(), operands, result: names(def.result_types(), None) }
+        Entry {
+            name: def.name(),
+            operands,
+            result: names(def.result_types(), None),
+        }
     }
 }

@@ -84,16 +84,35 @@ impl Opt {
         let watch = self.patience.watch(&mut settings);
         let pipeline = self.aims.pipeline(&registry, settings.target)?;
         self.debugging.check(&registry)?;
-        self.output.iter().try_for_each(|path| Format::of(path).and_then(|_| require_writable(path)))?;
-        require_distinct(self.save_report.iter().map(|report| &report.path).chain(&self.output).chain(&self.profile))?;
+        for path in self.output.iter() {
+            Format::of(path).and_then(|_| require_writable(path))?;
+        }
+        require_distinct(
+            self.save_report
+                .iter()
+                .map(|report| &report.path)
+                .chain(&self.output)
+                .chain(&self.profile),
+        )?;
 
         let mut file = self.assumptions.read(&self.file)?;
-        self.save_report.iter().try_for_each(|report| file.require_spared(&report.path))?;
+        for report in self.save_report.iter() {
+            file.require_spared(&report.path)?;
+        }
         if let (true, Some(_), Err(why)) = (pipeline.is_empty(), &self.output, file.require_sizes()) {
             // Converting takes no sizes, though a report would.
-            if file.graph.dimension_names().0.iter().any(|name| !file.graph.sizes().contains_key(name)) {
+            if file
+                .graph
+                .dimension_names()
+                .0
+                .iter()
+                .any(|name| !file.graph.sizes().contains_key(name))
+            {
                 self.write(&file.graph, &file)?;
-                note(&format!("converted without a report; for one, {}", why.help().unwrap_or_default()));
+                note(&format!(
+                    "converted without a report; for one, {}",
+                    why.help().unwrap_or_default()
+                ));
                 return Ok(Answer::Yes);
             }
         }
@@ -102,9 +121,15 @@ impl Opt {
             apply_profile(path, &mut file)?;
         }
         file.notes.extend(self.plugins.idle_notes(&self.aims, &pipeline));
-        file.notes.iter().for_each(|text| note(text));
-        let reference =
-            self.test.reference(&file.graph, &self.file, self.check == Checking::Numeric, "--check numeric")?;
+        for text in file.notes.iter() {
+            note(text);
+        }
+        let reference = self.test.reference(
+            &file.graph,
+            &self.file,
+            self.check == Checking::Numeric,
+            "--check numeric",
+        )?;
 
         let observer = |record: &Record, graph: &Graph| {
             watch.wipe();
@@ -118,7 +143,9 @@ impl Opt {
         file.notes.extend(watch.finish());
         self.debugging.show_times(&outcome);
         if let Some(reference) = reference {
-            let tested = reference.test(&outcome.graph).map_err(|error| error.within("the new graph"))?;
+            let tested = reference
+                .test(&outcome.graph)
+                .map_err(|error| error.within("the new graph"))?;
             outcome.results =
                 tested.map_err(|error| Stop::PassFailed(error.within("the pipeline changed the results")))?;
         }
@@ -134,7 +161,11 @@ impl Opt {
             figures = figures.with_advice_before(&registry);
         }
         let analyses = Analyses::new(&outcome.graph, &settings);
-        let report = GraphReport { figures: &figures, document: Document::from(&figures), analyses: &analyses };
+        let report = GraphReport {
+            figures: &figures,
+            document: Document::from(&figures),
+            analyses: &analyses,
+        };
         report.save(&self.save_report)?;
         if self.writes_to_stdout() {
             tell(report.render(self.format, Ink::Plain)?.trim_end());
@@ -160,8 +191,16 @@ impl Opt {
 
 fn apply_profile(path: &Path, file: &mut GraphFile) -> Result<()> {
     let profile = ExecutionProfile::from_bytes(path, &read_bytes(path)?)?;
-    let measured = profile.apply_costs(&mut file.graph).map_err(|error| error.within(path.display()))?;
-    let trust = if profile.names_its_graph() { "" } else { "; the profile does not say which graph it is of" };
-    file.notes.push(format!("the costs of {measured} nodes are measured times, scaled to the sum they replace{trust}"));
+    let measured = profile
+        .apply_costs(&mut file.graph)
+        .map_err(|error| error.within(path.display()))?;
+    let trust = if profile.names_its_graph() {
+        ""
+    } else {
+        "; the profile does not say which graph it is of"
+    };
+    file.notes.push(format!(
+        "the costs of {measured} nodes are measured times, scaled to the sum they replace{trust}"
+    ));
     Ok(())
 }

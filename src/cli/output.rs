@@ -78,7 +78,11 @@ pub struct ReportFile {
 impl ReportFile {
     pub fn parse(text: &str) -> Result<Self> {
         let path = PathBuf::from(text);
-        let form = match path.extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
+        let form = match path
+            .extension()
+            .map(|extension| extension.to_string_lossy().to_lowercase())
+            .as_deref()
+        {
             Some("txt") => ReportForm::Text,
             Some("json") => ReportForm::Json,
             Some("md") => ReportForm::Markdown,
@@ -127,7 +131,12 @@ pub fn complain(error: &Error) {
     if let Some(help) = error.help() {
         lines.push(Line::labelled(Tone::Aside, "help", help));
     }
-    lines.extend(error.notes().iter().map(|text| Line::labelled(Tone::Aside, "note", text)));
+    lines.extend(
+        error
+            .notes()
+            .iter()
+            .map(|text| Line::labelled(Tone::Aside, "note", text)),
+    );
     for line in lines {
         tell(line.to_text(stderr_ink()));
     }
@@ -148,5 +157,9 @@ fn stderr_ink() -> Ink {
 
 /// `anstream` knows the conventions: a terminal, `NO_COLOR`, `CLICOLOR_FORCE` and `TERM`.
 fn ink_for(choice: ColorChoice) -> Ink {
-    if choice == ColorChoice::AlwaysAnsi { Ink::Colour } else { Ink::Plain }
+    if choice == ColorChoice::AlwaysAnsi {
+        Ink::Colour
+    } else {
+        Ink::Plain
+    }
 }

@@ -92,7 +92,11 @@ impl Catalogue {
         }
         let mut formats = Table::of_text(2);
         for format in &self.formats {
-            let extensions: Vec<_> = format.extensions().iter().map(|extension| format!(".{extension}")).collect();
+            let extensions: Vec<_> = format
+                .extensions()
+                .iter()
+                .map(|extension| format!(".{extension}"))
+                .collect();
             formats.row([format.name(), &extensions.join(" ")]);
         }
 
@@ -107,5 +111,8 @@ impl Catalogue {
 }
 
 fn option_lines(options: &Options) -> Vec<String> {
-    options.iter().map(|(name, default)| format!("  option {name}={default}")).collect()
+    options
+        .iter()
+        .map(|(name, default)| format!("  option {name}={default}"))
+        .collect()
 }

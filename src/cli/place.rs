@@ -87,17 +87,22 @@ struct Figures {
 
 impl Place {
     pub(super) fn run(self) -> Result<Answer, Stop> {
-        self.output.iter().try_for_each(|path| require_writable(path))?;
+        for path in self.output.iter() {
+            require_writable(path)?;
+        }
         let mut notes = Vec::new();
         let buffers = buffers::from_bytes(&self.file, &read_bytes(&self.file)?, self.align, &mut notes)?;
-        notes.iter().for_each(|text| note(text));
+        for text in notes.iter() {
+            note(text);
+        }
 
         let mut settings = Settings::default();
         settings.effort = self.effort.unwrap_or_default();
         let watch = self.patience.watch(&mut settings);
         let mut work = settings.work("place", BASE_WORK + WORK_PER_BUFFER * buffers.len() as u64);
         let blocks: Vec<_> = buffers.iter().map(to_block).collect();
-        let (packing, cut_short) = (pack(&blocks, self.capacity, &mut work), watch.finish());
+        let packing = pack(&blocks, self.capacity, &mut work);
+        let cut_short = watch.finish();
         let (figures, (status, summary)) = match packing {
             Ok(packing) => {
                 let usage = check(&buffers, &packing.offsets)
@@ -117,10 +122,21 @@ impl Place {
             }
         };
 
-        let summary = cut_short.iter().fold(summary, |summary, note| format!("{summary} Note: {note}."));
+        let summary = cut_short
+            .iter()
+            .fold(summary, |summary, note| format!("{summary} Note: {note}."));
         notes.extend(cut_short);
-        let (buffers, capacity) = (buffers.len(), self.capacity);
-        let report = Report { version: VERSION, buffers, capacity, status, summary, figures, notes };
+        let buffers = buffers.len();
+        let capacity = self.capacity;
+        let report = Report {
+            version: VERSION,
+            buffers,
+            capacity,
+            status,
+            summary,
+            figures,
+            notes,
+        };
         match self.format {
             Form::Text if self.writes_to_stdout() => tell(report.to_document().to_text(Ink::Plain).trim_end()),
             Form::Json if self.writes_to_stdout() => tell(to_json(&report)?.trim_end()),
@@ -131,20 +147,38 @@ impl Place {
     }
 
     fn judge(&self, figures: Figures) -> (Status, String) {
-        let Figures { arena_lower_bound: bound, arena_bytes: arena, .. } = figures;
+        let Figures {
+            arena_lower_bound: bound,
+            arena_bytes: arena,
+            ..
+        } = figures;
         match self.capacity {
             Some(capacity) if bound > capacity => (
                 Status::Impossible,
-                format!("No placement exists within {}: at least {} are needed.", exact(capacity), exact(bound)),
+                format!(
+                    "No placement exists within {}: at least {} are needed.",
+                    exact(capacity),
+                    exact(bound)
+                ),
             ),
             Some(capacity) if arena > capacity => {
-                let advice = if self.effort == Some(Effort::High) { "" } else { "; a higher --effort searches longer" };
-                let summary = format!("No placement was found within {}, nor ruled out{advice}.", exact(capacity));
+                let advice = if self.effort == Some(Effort::High) {
+                    ""
+                } else {
+                    "; a higher --effort searches longer"
+                };
+                let summary = format!(
+                    "No placement was found within {}, nor ruled out{advice}.",
+                    exact(capacity)
+                );
                 (Status::NotFound, summary)
             }
             _ if arena == bound => (Status::Optimal, "The placement is optimal.".into()),
             Some(_) => (Status::Placed, "The placement fits the capacity.".into()),
-            None => (Status::Placed, format!("The placement is at most {} above the smallest.", exact(arena - bound))),
+            None => (
+                Status::Placed,
+                format!("The placement is at most {} above the smallest.", exact(arena - bound)),
+            ),
         }
     }
 
@@ -155,7 +189,11 @@ impl Place {
     fn write(&self, buffers: &[Buffer], offsets: &[u64]) -> Result<()> {
         let Some(path) = &self.output else { return Ok(()) };
         let text = buffers::to_csv(buffers, offsets)?;
-        if self.writes_to_stdout() { print(&text) } else { write_whole(path, text.as_bytes()) }
+        if self.writes_to_stdout() {
+            print(&text)
+        } else {
+            write_whole(path, text.as_bytes())
+        }
     }
 }
 
@@ -163,12 +201,15 @@ impl Place {
 fn explain(error: PackError, buffers: &[Buffer]) -> Option<String> {
     match error {
         PackError::Misaligned(index) => {
-            let Buffer { id, alignment, pinned, .. } = &buffers[index];
+            let Buffer {
+                id, alignment, pinned, ..
+            } = &buffers[index];
             pinned.map(|pin| format!("`{id}` is pinned to {pin}, which is not a multiple of its alignment {alignment}"))
         }
-        PackError::Overlap(a, b) => {
-            Some(format!("`{}` and `{}` are live together and pinned to the same bytes", buffers[a].id, buffers[b].id))
-        }
+        PackError::Overlap(a, b) => Some(format!(
+            "`{}` and `{}` are live together and pinned to the same bytes",
+            buffers[a].id, buffers[b].id
+        )),
         _ => None,
     }
 }
@@ -179,8 +220,15 @@ fn exact(bytes: u64) -> String {
 
 impl Report {
     fn to_document(&self) -> Document {
-        let Some(figures) = self.figures else { return Section::paragraph([&self.summary]).into() };
-        let mut table = Table::new([Column::text(""), Column::figures(""), Column::figures(""), Column::text("")]);
+        let Some(figures) = self.figures else {
+            return Section::paragraph([&self.summary]).into();
+        };
+        let mut table = Table::new([
+            Column::text(""),
+            Column::figures(""),
+            Column::figures(""),
+            Column::text(""),
+        ]);
         let row =
             |title: &str, bytes, comment: &str| [title.into(), Cell::Count(bytes), Cell::Bytes(bytes), comment.into()];
         let fragmentation = format!("{:.2}% fragmentation", 100.0 * figures.fragmentation_ratio);
@@ -193,7 +241,10 @@ impl Report {
         let mut document = Document::default();
         document.add(Section::paragraph([counted(self.buffers, "buffer")]));
         document.add(Section::table("", table));
-        document.add(Section::paragraph([&self.summary, "Checked: no two live buffers overlap."]));
+        document.add(Section::paragraph([
+            &self.summary,
+            "Checked: no two live buffers overlap.",
+        ]));
         document
     }
 }

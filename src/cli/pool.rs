@@ -44,7 +44,9 @@ impl Pool {
     pub(super) fn run(mut self) -> Result<Answer, Stop> {
         let mut file = self.assumptions.read(&self.file)?;
         self.assumptions.admit(&mut file, &self.file)?;
-        file.notes.iter().for_each(|text| note(text));
+        for text in file.notes.iter() {
+            note(text);
+        }
         self.assumptions.target.get_or_insert(Target::named("cpu")?);
         let mut settings = self.assumptions.settings();
         let graph = plan::complete(&file.graph, &settings)?;

@@ -14,8 +14,14 @@ pub struct Progress(ProgressBar);
 impl Progress {
     pub fn new() -> Self {
         let style = ProgressStyle::with_template("{msg} [{bar:40}] {percent}%  {elapsed}");
-        let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
-        Self(ProgressBar::new(TICKS).with_style(style).with_finish(ProgressFinish::AndClear))
+        let style = style
+            .unwrap_or_else(|_| ProgressStyle::default_bar())
+            .progress_chars("=> ");
+        Self(
+            ProgressBar::new(TICKS)
+                .with_style(style)
+                .with_finish(ProgressFinish::AndClear),
+        )
     }
 
     /// Says that this share of the named work is done.

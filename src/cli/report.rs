@@ -59,10 +59,15 @@ impl Report {
             return Ok(Answer::Yes);
         }
 
-        let figures =
-            lowtide_report::Report::of_graph(&file.graph, &settings)?.with_notes(file.notes).with_advice(&registry);
+        let figures = lowtide_report::Report::of_graph(&file.graph, &settings)?
+            .with_notes(file.notes)
+            .with_advice(&registry);
         let analyses = Analyses::new(&file.graph, &settings);
-        let report = GraphReport { figures: &figures, document: Document::from(&figures), analyses: &analyses };
+        let report = GraphReport {
+            figures: &figures,
+            document: Document::from(&figures),
+            analyses: &analyses,
+        };
         report.save(&self.save_report)?;
         report.print(self.format)?;
         Ok(Answer::Yes)
@@ -73,7 +78,10 @@ impl Report {
             let analyses = Analyses::new(graph, settings);
             let mut object = json!({"version": VERSION});
             for def in &self.analysis {
-                ensure!(def.name() != "version", "an analysis called `version` has no key of its own in JSON");
+                ensure!(
+                    def.name() != "version",
+                    "an analysis called `version` has no key of its own in JSON"
+                );
                 object[def.name()] = def.to_json(&analyses);
             }
             return print_json(&object);

@@ -99,7 +99,10 @@ fn one_of<T: Copy + Default + Send + Sync>(named: &'static [(T, &'static str)]) 
 impl Allocation {
     fn pool(&self) -> Result<Option<PoolConfig>> {
         let is_tuned = self.cap.is_some() || self.policy.is_some() || self.strategy.is_some();
-        ensure!(self.allocator == Allocator::Pool || !is_tuned, "--cap, --policy and --strategy need --allocator pool");
+        ensure!(
+            self.allocator == Allocator::Pool || !is_tuned,
+            "--cap, --policy and --strategy need --allocator pool"
+        );
         if self.allocator != Allocator::Pool {
             return Ok(None);
         }
@@ -113,20 +116,29 @@ impl Allocation {
 
 impl Run {
     pub(super) fn run(self) -> Result<Answer, Stop> {
-        self.written().try_for_each(|path| require_writable(path))?;
+        for path in self.written() {
+            require_writable(path)?;
+        }
         // Standard output has the report.
         require_distinct(self.written().chain([&"-".into()]))?;
         let (mut executor, notes) = self.prepare()?;
         let is_for_outputs =
             self.outputs.is_some() && self.profile.is_none() && self.trace.is_none() && self.runs.is_none();
         let (warmup, runs) = if is_for_outputs { (0, 1) } else { DEFAULT_RUNS };
-        let (warmup, runs) = (self.warmup.unwrap_or(warmup), self.runs.unwrap_or(runs));
+        let warmup = self.warmup.unwrap_or(warmup);
+        let runs = self.runs.unwrap_or(runs);
         let measurements = self.measure(&mut executor, u64::from(warmup) + u64::from(runs))?;
-        let (graph, measured) = (executor.graph(), &measurements[warmup as usize..]);
+        let graph = executor.graph();
+        let measured = &measurements[warmup as usize..];
         if let Some(path) = &self.profile {
-            write_whole(path, (ExecutionProfile::of(graph, measured).to_json()? + "\n").as_bytes())?;
+            write_whole(
+                path,
+                (ExecutionProfile::of(graph, measured).to_json()? + "\n").as_bytes(),
+            )?;
         }
-        self.trace.iter().try_for_each(|path| write_whole(path, to_trace(graph, measured).as_bytes()))?;
+        for path in self.trace.iter() {
+            write_whole(path, to_trace(graph, measured).as_bytes())?;
+        }
         let figures = RunReport {
             version: VERSION,
             dims: graph.sizes().clone(),
@@ -138,7 +150,11 @@ impl Run {
             model: ModelProfile::of(graph, measured),
         };
         let analyses = Analyses::new(graph, executor.settings());
-        let report = GraphReport { figures: &figures, document: figures.to_document(&analyses), analyses: &analyses };
+        let report = GraphReport {
+            figures: &figures,
+            document: figures.to_document(&analyses),
+            analyses: &analyses,
+        };
         report.print(self.format)?;
         Ok(Answer::Yes)
     }
@@ -150,17 +166,24 @@ impl Run {
     /// The executor, and what the user should know of how it came about.
     fn prepare(&self) -> Result<(Executor, Vec<String>)> {
         let target = self.assumptions.target.map_or("cpu", |target| target.name());
-        ensure!(target == "cpu", "`run` uses lowtide's own kernels, so its target is `cpu`, not `{target}`");
+        ensure!(
+            target == "cpu",
+            "`run` uses lowtide's own kernels, so its target is `cpu`, not `{target}`"
+        );
         let mut options = Options::default();
         options.settings = self.assumptions.settings();
         options.pool = self.allocation.pool()?;
         options.poison = self.poison;
         options.seed = self.values.seed;
         let file = self.assumptions.read(&self.file)?;
-        self.written()
-            .try_for_each(|path| file.require_spared(path).and_then(|()| self.values.require_spared(path)))?;
+        for path in self.written() {
+            file.require_spared(path)
+                .and_then(|()| self.values.require_spared(path))?;
+        }
         if let Some(path) = &self.outputs {
-            let is_npz = path.extension().is_none_or(|extension| extension.eq_ignore_ascii_case("npz"));
+            let is_npz = path
+                .extension()
+                .is_none_or(|extension| extension.eq_ignore_ascii_case("npz"));
             ensure!(is_npz, "cannot write {}: --outputs writes an .npz file", path.display());
         }
         let given = self.values.read(&file.graph)?;
@@ -168,7 +191,10 @@ impl Run {
             Executor::new(&file.graph, &given, &options).map_err(|error| error.within(self.file.display()))?;
         for (name, size) in &self.assumptions.dims {
             let found = executor.graph().sizes().get(name).unwrap_or(size);
-            ensure!(found == size, "--dim says {name}={size}, but the arrays have {name}={found}");
+            ensure!(
+                found == size,
+                "--dim says {name}={size}, but the arrays have {name}={found}"
+            );
         }
         let notes = file
             .notes
@@ -181,8 +207,13 @@ impl Run {
 
     fn measure(&self, executor: &mut Executor, runs: u64) -> Result<Vec<Measurement>> {
         let graph = executor.graph();
-        let costs: Vec<_> = graph.nodes().map(|(id, _)| graph.site(id).cost().unwrap_or(0.0) + 1.0).collect();
-        let (total, mut done, progress) = (costs.iter().sum::<f64>() * runs as f64, 0.0, Progress::new());
+        let costs: Vec<_> = graph
+            .nodes()
+            .map(|(id, _)| graph.site(id).cost().unwrap_or(0.0) + 1.0)
+            .collect();
+        let total = costs.iter().sum::<f64>() * runs as f64;
+        let mut done = 0.0;
+        let progress = Progress::new();
         let mut costs = costs.iter().cycle();
         let mut measurements = Vec::new();
         for number in 0..runs {
@@ -190,7 +221,9 @@ impl Run {
                 done += costs.next().unwrap_or(&0.0);
                 progress.show("run", done / total);
             })?;
-            self.outputs.iter().filter(|_| number == 0).try_for_each(|path| write_npz(path, &run.outputs))?;
+            for path in self.outputs.iter().filter(|_| number == 0) {
+                write_npz(path, &run.outputs)?;
+            }
             measurements.push(run.measurement);
         }
         Ok(measurements)
@@ -199,20 +232,27 @@ impl Run {
 
 /// How the arena that runs differs from the file's.
 fn plan_note(read: &Graph, ran: &Graph) -> Option<String> {
-    let (old, new) = (read.arena()?, ran.arena()?);
+    let old = read.arena()?;
+    let new = ran.arena()?;
     if read.sizes() != ran.sizes() {
         Some("the file's arena is for other sizes, so the buffers were placed anew".into())
     } else if old.offsets != new.offsets {
         Some("the file's offsets are not aligned to their elements, so the buffers were placed anew".into())
     } else {
         let added = format_bytes(new.bytes.checked_sub(old.bytes).filter(|&added| added > 0)?);
-        Some(format!("the kernels' scratch adds {added} to the file's arena; `opt --target cpu` plans for it"))
+        Some(format!(
+            "the kernels' scratch adds {added} to the file's arena; `opt --target cpu` plans for it"
+        ))
     }
 }
 
 fn seed_note(executor: &Executor) -> Option<String> {
     const NAMED: usize = 3;
     let (named, rest) = executor.seeded().split_at(executor.seeded().len().min(NAMED));
-    let rest = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+    let rest = if rest.is_empty() {
+        String::new()
+    } else {
+        format!(" and {} more", rest.len())
+    };
     (!named.is_empty()).then(|| format!("seeded values stand in for `{}`{rest}", named.join("`, `")))
 }

@@ -47,9 +47,13 @@ enum Finding {
 impl Snapshots {
     pub(super) fn run(self) -> Result<Answer, Stop> {
         let registry = self.plugins.registry()?;
-        let store = Store { folder: self.snapshots.clone().unwrap_or_else(|| self.folder.join("snapshots")) };
-        let subjects =
-            find_graphs(&self.folder, &[&self.plugins.paths[..], std::slice::from_ref(&store.folder)].concat())?;
+        let store = Store {
+            folder: self.snapshots.clone().unwrap_or_else(|| self.folder.join("snapshots")),
+        };
+        let subjects = find_graphs(
+            &self.folder,
+            &[&self.plugins.paths[..], std::slice::from_ref(&store.folder)].concat(),
+        )?;
         let names: BTreeSet<_> = subjects.iter().map(|subject| subject.name.clone()).collect();
         let stored = store.names(Slot::Accepted)?;
         // With a mistyped folder, --update would otherwise delete every snapshot.
@@ -57,9 +61,14 @@ impl Snapshots {
             return Err(Error::new(format!("there are no graph files in {}", self.folder.display())).into());
         }
 
-        let (mut findings, mut errors, mut has_pass_failed) = (Vec::new(), Vec::new(), false);
+        let mut findings = Vec::new();
+        let mut errors = Vec::new();
+        let mut has_pass_failed = false;
         for subject in &subjects {
-            match subject.prepare(&registry).and_then(|job| job.run().inspect_err(|_| has_pass_failed = true)) {
+            match subject
+                .prepare(&registry)
+                .and_then(|job| job.run().inspect_err(|_| has_pass_failed = true))
+            {
                 Ok(snapshot) => findings.push(self.compare(&snapshot, &store)?),
                 Err(error) => {
                     findings.push(self.announce(Finding::Failed, &subject.name)?);
@@ -73,20 +82,35 @@ impl Snapshots {
             }
             findings.push(self.announce(Finding::Stale, name)?);
         }
-        store.names(Slot::Pending)?.difference(&names).try_for_each(|name| store.remove(name, Slot::Pending))?;
+        for name in store.names(Slot::Pending)?.difference(&names) {
+            store.remove(name, Slot::Pending)?;
+        }
 
-        let differs = findings.iter().any(|finding| !matches!(finding, Finding::Unchanged | Finding::Failed));
-        let advice = if differs && !self.update { "To accept this, run again with --update.\n" } else { "" };
+        let differs = findings
+            .iter()
+            .any(|finding| !matches!(finding, Finding::Unchanged | Finding::Failed));
+        let advice = if differs && !self.update {
+            "To accept this, run again with --update.\n"
+        } else {
+            ""
+        };
         print(&format!("Snapshots: {}.\n{advice}", self.tally(&findings)))?;
-        let Some(last) = errors.pop() else { return Ok((self.update || !differs).into()) };
+        let Some(last) = errors.pop() else {
+            return Ok((self.update || !differs).into());
+        };
         for error in &errors {
             complain(error);
         }
-        Err(if has_pass_failed { Stop::PassFailed(last) } else { Stop::BadInput(last) })
+        Err(if has_pass_failed {
+            Stop::PassFailed(last)
+        } else {
+            Stop::BadInput(last)
+        })
     }
 
     fn compare(&self, snapshot: &Snapshot, store: &Store) -> Result<Finding> {
-        let (name, new) = (&snapshot.name, normalized(&snapshot.text));
+        let name = &snapshot.name;
+        let new = normalized(&snapshot.text);
         let old = store.read(name)?;
         if old.as_ref() == Some(&new) {
             return store.remove(name, Slot::Pending).map(|()| Finding::Unchanged);
@@ -97,7 +121,9 @@ impl Snapshots {
         } else if let Some(Err(error)) = (!is_ci()).then(|| store.write(snapshot, Slot::Pending)) {
             note(error.message());
         }
-        let Some(old) = old else { return self.announce(Finding::Missing, name) };
+        let Some(old) = old else {
+            return self.announce(Finding::Missing, name);
+        };
         let finding = self.announce(Finding::Changed, name)?;
         print_lines(&unified_diff(&old, &new))?;
         print("\n")?;

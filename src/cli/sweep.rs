@@ -74,8 +74,13 @@ impl Sweep {
             runs += 1;
             watch.enter(format!("plan {runs} of {}: ", self.points));
             let mut settings = settings.clone();
-            (settings.budget, settings.max_overhead) = (budget, max_overhead);
-            let aims = Aims { budget, max_overhead, ..self.aims.clone() };
+            settings.budget = budget;
+            settings.max_overhead = max_overhead;
+            let aims = Aims {
+                budget,
+                max_overhead,
+                ..self.aims.clone()
+            };
             let flags = [aims.flags(), self.assumptions.flags(), self.plugins.flags()].concat();
             match self.aims.manager(&registry, &settings).run(&file.graph, &pipeline) {
                 Ok(outcome) => Ok((Point::of(&outcome, &flags), outcome.fits())),
@@ -83,10 +88,13 @@ impl Sweep {
             }
         };
         let (cheapest, _) = plan(Some(AMPLE), None)?;
-        let max_overhead = settings.max_overhead.or(settings.budget.is_none().then_some(MAX_OVERHEAD));
+        let max_overhead = settings
+            .max_overhead
+            .or(settings.budget.is_none().then_some(MAX_OVERHEAD));
         let (smallest, fits) = plan(settings.budget, max_overhead)?;
 
-        let (low, range) = (smallest.bytes(), cheapest.bytes().saturating_sub(smallest.bytes()));
+        let low = smallest.bytes();
+        let range = cheapest.bytes().saturating_sub(smallest.bytes());
         let mut points = vec![cheapest, smallest];
         for step in (1..self.points - 1).rev() {
             let budget =
@@ -99,9 +107,12 @@ impl Sweep {
 
         file.notes.extend(watch.finish());
         if !fits {
-            file.notes.push("no plan met the budget; `opt` says what stands in the way".into());
+            file.notes
+                .push("no plan met the budget; `opt` says what stands in the way".into());
         }
-        let report = Report::of_graph(&file.graph, &settings)?.with_pipeline(&pipeline).with_notes(file.notes);
+        let report = Report::of_graph(&file.graph, &settings)?
+            .with_pipeline(&pipeline)
+            .with_notes(file.notes);
         let curve = Curve::new(report, points);
         let document = Document::from(&curve);
         match self.format {

@@ -29,7 +29,10 @@ pub struct TestRules {
 
 impl TestRules {
     pub(super) fn run(self) -> Result<Answer, Stop> {
-        let rules = self.file.as_deref().map_or_else(Rules::built_in, |path| Ok(RuleFile::read(path)?.rules))?;
+        let rules = self
+            .file
+            .as_deref()
+            .map_or_else(Rules::built_in, |path| Ok(RuleFile::read(path)?.rules))?;
         let mut agree = 0;
         let mut differ = 0;
         let mut untested = 0;

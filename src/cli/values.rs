@@ -28,8 +28,16 @@ pub struct Values {
 impl Values {
     /// Checks that writing to `path` would not replace the arrays that are read.
     pub fn require_spared(&self, path: &Path) -> Result<()> {
-        let is_read = self.weights.iter().chain(&self.inputs).any(|read| resolved(read) == resolved(path));
-        ensure!(!is_read, "cannot write {}: it holds the arrays to run on", path.display());
+        let is_read = self
+            .weights
+            .iter()
+            .chain(&self.inputs)
+            .any(|read| resolved(read) == resolved(path));
+        ensure!(
+            !is_read,
+            "cannot write {}: it holds the arrays to run on",
+            path.display()
+        );
         Ok(())
     }
 
@@ -38,20 +46,33 @@ impl Values {
         let mut all = Arrays::new();
         for path in self.weights.iter().chain(&self.inputs) {
             let is_source = |name: &str| graph.find(name).is_some_and(|value| graph.producer(value).is_none());
-            let (used, unused): (Arrays, Arrays) =
-                read_arrays(path, graph)?.into_iter().partition(|(name, _)| is_source(name));
+            let (used, unused): (Arrays, Arrays) = read_arrays(path, graph)?
+                .into_iter()
+                .partition(|(name, _)| is_source(name));
             let has_inputs = self.inputs.as_ref() == Some(path);
             let expected = if has_inputs { graph.inputs() } else { graph.weights() };
-            let lacking: Vec<_> =
-                expected.iter().map(|&value| graph.name_of(value)).filter(|name| !used.contains_key(*name)).collect();
+            let lacking: Vec<_> = expected
+                .iter()
+                .map(|&value| graph.name_of(value))
+                .filter(|name| !used.contains_key(*name))
+                .collect();
             if let Some(name) = unused.keys().next() {
                 // Seeding a value whose array is only misnamed would give a wrong answer that looks right.
                 if !lacking.is_empty() && (has_inputs || used.is_empty()) {
-                    return Err(Error::unknown(if has_inputs { "input" } else { "weight" }, name, lacking)
-                        .within(path.display()));
+                    return Err(
+                        Error::unknown(if has_inputs { "input" } else { "weight" }, name, lacking)
+                            .within(path.display()),
+                    );
                 }
-                let others = if unused.len() > 1 { format!(" and {} more", unused.len() - 1) } else { String::new() };
-                note(&format!("{}: the graph has no use for `{name}`{others}", path.display()));
+                let others = if unused.len() > 1 {
+                    format!(" and {} more", unused.len() - 1)
+                } else {
+                    String::new()
+                };
+                note(&format!(
+                    "{}: the graph has no use for `{name}`{others}",
+                    path.display()
+                ));
             }
             all.extend(used);
         }
@@ -75,7 +96,9 @@ impl Numeric {
         if is_wanted {
             let reference = Reference::new(graph, &self.values.read(graph)?, self.values.seed);
             let reference = reference.map_err(|error| error.within(path.display()))?;
-            return Ok(Some(self.tolerance.into_iter().fold(reference, Reference::with_tolerance)));
+            return Ok(Some(
+                self.tolerance.into_iter().fold(reference, Reference::with_tolerance),
+            ));
         }
         let is_unused = self.values.inputs.is_none() && self.values.weights.is_empty() && self.tolerance.is_none();
         ensure!(is_unused, "--inputs, --weights and --tolerance need {flag}");
@@ -84,6 +107,9 @@ impl Numeric {
 }
 
 fn parse_tolerance(text: &str) -> Result<f64> {
-    let tolerance = text.parse().ok().filter(|tolerance: &f64| tolerance.is_finite() && *tolerance >= 0.0);
+    let tolerance = text
+        .parse()
+        .ok()
+        .filter(|tolerance: &f64| tolerance.is_finite() && *tolerance >= 0.0);
     tolerance.ok_or_else(|| Error::new("expected a number that is not negative, such as 1e-3"))
 }

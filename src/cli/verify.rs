@@ -44,21 +44,35 @@ impl Verify {
         self.assumptions.require_dims(&names)?;
         after.require_sizes()?;
         // The plan is tested at the sizes that it was made for, as its arena holds at no others.
-        let sizes = before.graph.sizes().clone().into_iter().chain(after.graph.sizes().clone()).collect();
+        let sizes = before
+            .graph
+            .sizes()
+            .clone()
+            .into_iter()
+            .chain(after.graph.sizes().clone())
+            .collect();
         before.graph.edit().set_sizes(&sizes);
         if is_dynamic(&before.graph) && !is_dynamic(&after.graph) {
             note("to compare a frozen graph with its original, give the --freeze and --dim that made it");
         }
-        after.notes.iter().for_each(|text| note(text));
+        for text in after.notes.iter() {
+            note(text);
+        }
         let storage = check_storage(&after.graph, &self.assumptions.settings());
-        let reference = self.test.reference(&before.graph, &self.before, self.numeric, "--numeric")?;
+        let reference = self
+            .test
+            .reference(&before.graph, &self.before, self.numeric, "--numeric")?;
         let mut gap_in_proof = None;
         let results = match reference.filter(|_| storage.is_ok()) {
-            Some(reference) => reference.test(&after.graph).map_err(|error| error.within(self.after.display()))?,
+            Some(reference) => reference
+                .test(&after.graph)
+                .map_err(|error| error.within(self.after.display()))?,
             None => match same_interface(&before.graph, &after.graph) {
                 Ok(()) => {
                     gap_in_proof = prove_same(&before.graph, &after.graph).err();
-                    Ok(gap_in_proof.as_ref().map_or(Results::Proved, |gap| Results::Unchecked(gap.to_string())))
+                    Ok(gap_in_proof
+                        .as_ref()
+                        .map_or(Results::Proved, |gap| Results::Unchecked(gap.to_string())))
                 }
                 Err(difference) => Err(difference),
             },
@@ -84,5 +98,8 @@ fn finding_id(error: &Error) -> Option<String> {
 }
 
 fn is_dynamic(graph: &Graph) -> bool {
-    graph.inputs().iter().any(|&input| graph.type_of(input).fixed_shape().is_none())
+    graph
+        .inputs()
+        .iter()
+        .any(|&input| graph.type_of(input).fixed_shape().is_none())
 }

@@ -36,13 +36,22 @@ fn parse_duration(text: &str) -> Result<Duration> {
 impl Patience {
     /// Starts the clock, and follows every search that runs under `settings`.
     pub fn watch(&self, settings: &mut Settings) -> Watch {
-        let watch = Watch { limit: self.time_limit, state: Arc::default() };
-        let (started, limit, state) = (Instant::now(), watch.limit, watch.state.clone());
+        let watch = Watch {
+            limit: self.time_limit,
+            state: Arc::default(),
+        };
+        let started = Instant::now();
+        let limit = watch.limit;
+        let state = watch.state.clone();
         settings.watcher = Some(Arc::new(move |search, spent| {
             let State { stage, progress, cut } = &mut *lock(&state);
-            progress.get_or_insert_with(Progress::new).show(&format!("{stage}{}", printable(search)), spent);
+            progress
+                .get_or_insert_with(Progress::new)
+                .show(&format!("{stage}{}", printable(search)), spent);
             let is_late = limit.is_some_and(|limit| limit <= started.elapsed());
-            cut.extend(is_late.then(|| search.into()));
+            if is_late {
+                cut.push(search.into());
+            }
             !is_late
         }));
         watch
@@ -78,7 +87,8 @@ impl Watch {
     pub fn finish(self) -> Option<String> {
         self.wipe();
         let searches = Vec::from_iter(std::mem::take(&mut lock(&self.state).cut));
-        let (limit, searches) = (self.limit.filter(|_| !searches.is_empty())?, searches.join(", "));
+        let limit = self.limit.filter(|_| !searches.is_empty())?;
+        let searches = searches.join(", ");
         Some(format!(
             "the time limit of {} s cut the search short ({searches}), so this result may not repeat",
             limit.as_secs_f64()

@@ -34,7 +34,10 @@ const MAX_PAUSE: Duration = Duration::from_millis(20);
 pub(super) fn define(path: &Path) -> Result<PassDef> {
     let manifest = manifest_in(&read_bytes(path)?).map_err(|error| error.within(path.display()))?;
     if !is_executable(path) {
-        let error = Error::new(format!("{} is neither a rule file (.ron) nor executable", path.display()));
+        let error = Error::new(format!(
+            "{} is neither a rule file (.ron) nor executable",
+            path.display()
+        ));
         return Err(error.with_help(format!("if it is a program, run: chmod +x {}", path.display())));
     }
     // A bare name would be looked up on the PATH.
@@ -45,11 +48,19 @@ pub(super) fn define(path: &Path) -> Result<PassDef> {
     let analyses = analyses.map_err(|error| error.within(path.display()))?;
     manifest.define(path, TIMEOUT, takes_any, move |mut options| {
         let seconds = options.remove(TIMEOUT.0).unwrap_or_default();
-        let timeout = seconds.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let timeout = seconds
+            .parse()
+            .ok()
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let Some(timeout) = timeout.filter(|timeout| !timeout.is_zero()) else {
             bail!("the option `timeout` must be a positive number of seconds, not `{seconds}`");
         };
-        Ok(Box::new(Executable { program: program.clone(), options, timeout, analyses: analyses.clone() }))
+        Ok(Box::new(Executable {
+            program: program.clone(),
+            options,
+            timeout,
+            analyses: analyses.clone(),
+        }))
     })
 }
 
@@ -58,16 +69,24 @@ fn find_analyses(names: &[String]) -> Result<Vec<&'static AnalysisDef>> {
 }
 
 fn manifest_in(bytes: &[u8]) -> Result<Option<Manifest>> {
-    let starts = bytes.windows(MARKER.len()).enumerate().filter(|(_, window)| *window == MARKER);
-    let json = starts.map(|(at, _)| bytes[at + MARKER.len()..].trim_ascii_start()).find(|rest| rest.starts_with(b"{"));
+    let starts = bytes
+        .windows(MARKER.len())
+        .enumerate()
+        .filter(|(_, window)| *window == MARKER);
+    let json = starts
+        .map(|(at, _)| bytes[at + MARKER.len()..].trim_ascii_start())
+        .find(|rest| rest.starts_with(b"{"));
     let manifest = json.map(|json| Manifest::deserialize(&mut serde_json::Deserializer::from_slice(json)));
-    manifest.transpose().map_err(|error| Error::new(error).within("in the JSON after `lowtide-plugin:`"))
+    manifest
+        .transpose()
+        .map_err(|error| Error::new(error).within("in the JSON after `lowtide-plugin:`"))
 }
 
 #[cfg(unix)]
 fn is_executable(path: &Path) -> bool {
     use std::os::unix::fs::PermissionsExt;
-    path.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o111 != 0)
+    path.metadata()
+        .is_ok_and(|metadata| metadata.permissions().mode() & 0o111 != 0)
 }
 
 #[cfg(not(unix))]
@@ -95,7 +114,11 @@ impl Streams {
         let mut input = tempfile::tempfile()?;
         input.write_all(request.as_bytes())?;
         input.rewind()?;
-        Ok(Self { input, output: tempfile::tempfile()?, error: tempfile::tempfile()? })
+        Ok(Self {
+            input,
+            output: tempfile::tempfile()?,
+            error: tempfile::tempfile()?,
+        })
     }
 
     fn is_flooded(&self) -> bool {
@@ -108,8 +131,11 @@ impl Streams {
 fn tail(mut file: &File, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let start = file.metadata().map(|metadata| metadata.len().saturating_sub(limit));
-    let read = start.and_then(|start| file.seek(SeekFrom::Start(start))).and_then(|_| file.read_to_end(&mut bytes));
-    read.map(|_| bytes).map_err(|error| Error::from(error).within("cannot read its output"))
+    let read = start
+        .and_then(|start| file.seek(SeekFrom::Start(start)))
+        .and_then(|_| file.read_to_end(&mut bytes));
+    read.map(|_| bytes)
+        .map_err(|error| Error::from(error).within("cannot read its output"))
 }
 
 impl Pass for Executable {
@@ -149,7 +175,10 @@ impl Pass for Executable {
 /// Makes a line of standard error a remark: about a node if it starts with the name of one of its outputs.
 fn relay(cx: &Context, line: &str) {
     let about_node = |(at, colon): (usize, &str)| {
-        Some((cx.graph().producer(cx.graph().find(&line[..at])?)?, &line[at + colon.len()..]))
+        Some((
+            cx.graph().producer(cx.graph().find(&line[..at])?)?,
+            &line[at + colon.len()..],
+        ))
     };
     match line.match_indices(": ").find_map(about_node) {
         Some((node, message)) => cx.remark(node, message),
@@ -162,7 +191,10 @@ impl Executable {
         Command::new(&self.program)
             .args(self.options.iter().map(|(name, value)| format!("--{name}={value}")))
             .env("LOWTIDE_TARGET", cx.settings().target.name())
-            .env("LOWTIDE_BUDGET", cx.goal().bytes.map(|bytes| bytes.to_string()).unwrap_or_default())
+            .env(
+                "LOWTIDE_BUDGET",
+                cx.goal().bytes.map(|bytes| bytes.to_string()).unwrap_or_default(),
+            )
             .env("LOWTIDE_EXACT", if cx.settings().exact { "1" } else { "" })
             .stdin(streams.input.try_clone()?)
             .stdout(streams.output.try_clone()?)
@@ -199,7 +231,11 @@ impl Executable {
             ([], _) => "its standard error:",
             _ => "the end of its standard error:",
         };
-        let error = error.clone().reworded(|cause| format!("{} {cause}", self.program.display()));
-        error.with_details([title]).with_details(shown.iter().map(|line| format!("  {line}")))
+        let error = error
+            .clone()
+            .reworded(|cause| format!("{} {cause}", self.program.display()));
+        error
+            .with_details([title])
+            .with_details(shown.iter().map(|line| format!("  {line}")))
     }
 }

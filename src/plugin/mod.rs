@@ -23,8 +23,14 @@ use crate::job::Aims;
 /// advice will, so load only what you trust.
 pub fn load_plugin(registry: &mut Registry, path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
-    let is_rule_file = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ron"));
-    let def = if is_rule_file { RuleFile::read(path)?.define(path)? } else { executable::define(path)? };
+    let is_rule_file = path
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("ron"));
+    let def = if is_rule_file {
+        RuleFile::read(path)?.define(path)?
+    } else {
+        executable::define(path)?
+    };
     registry.add(def)
 }
 
@@ -47,7 +53,11 @@ impl Plugins {
     /// A note for each plugin that a default pipeline does not run, which would otherwise pass for one that found nothing.
     pub fn idle_notes(&self, aims: &Aims, pipeline: &Pipeline) -> Vec<String> {
         let runs = |name: &String| pipeline.passes().iter().any(|(pass, _)| pass == name) || aims.skip.contains(name);
-        let idle = self.paths.iter().map(|path| name_of(path)).filter(|name| aims.passes.is_none() && !runs(name));
+        let idle = self
+            .paths
+            .iter()
+            .map(|path| name_of(path))
+            .filter(|name| aims.passes.is_none() && !runs(name));
         idle.map(|name| format!("`{name}` asks for no place in the default pipeline, so it runs only if -p names it"))
             .collect()
     }
@@ -74,7 +84,10 @@ struct Manifest {
 
 /// An option's default, which is kept as a pipeline would spell it.
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "the default of an option must be a string, a number or a truth value")]
+#[serde(
+    untagged,
+    expecting = "the default of an option must be a string, a number or a truth value"
+)]
 enum DefaultValue {
     Text(String),
     Truth(bool),
@@ -90,7 +103,11 @@ impl Manifest {
             DefaultValue::Integer(number) => number.to_string(),
             DefaultValue::Float(number) => format!("{number:?}"),
         };
-        self.options.0.iter().map(|(name, default)| (name.clone(), text(default))).collect()
+        self.options
+            .0
+            .iter()
+            .map(|(name, default)| (name.clone(), text(default)))
+            .collect()
     }
 
     /// The pass of the file at `path`. `standard` is the option that every plugin of its kind has, with its default.
@@ -109,7 +126,9 @@ impl Manifest {
         let mut def = PassDef::new(&name_of(path), &path.display().to_string(), move |given| {
             let mut options = defaults.clone();
             for (key, value) in given {
-                let declared = defaults.keys().find(|name| name.replace('-', "_") == key.replace('-', "_"));
+                let declared = defaults
+                    .keys()
+                    .find(|name| name.replace('-', "_") == key.replace('-', "_"));
                 if declared.is_none() && !takes_any {
                     return Err(Error::unknown("option", key, defaults.keys().map(String::as_str)));
                 }
@@ -126,7 +145,10 @@ impl Manifest {
             (Some(pass), None, None) => def.before(pass),
             (None, Some(pass), None) => def.after(pass),
             (None, None, Some(pass)) => def.instead_of(pass),
-            _ => bail!("{}: a pass can ask for only one place: `before`, `after` or `instead_of`", path.display()),
+            _ => bail!(
+                "{}: a pass can ask for only one place: `before`, `after` or `instead_of`",
+                path.display()
+            ),
         })
     }
 }

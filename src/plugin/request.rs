@@ -36,7 +36,9 @@ fn options_of(target: &Target) -> Result<Options> {
     let spelled: Pipeline = target.to_string().parse()?;
     let mut options = target.options();
     for (key, text) in spelled.passes().into_iter().flat_map(|(_, given)| given) {
-        let declared = options.keys().find(|name| name.replace('-', "_") == key.replace('-', "_"));
+        let declared = options
+            .keys()
+            .find(|name| name.replace('-', "_") == key.replace('-', "_"));
         options.insert(declared.unwrap_or(key).clone(), text.clone());
     }
     Ok(options)

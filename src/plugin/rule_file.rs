@@ -48,20 +48,51 @@ impl RuleFile {
 
     pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self> {
         let text = Text::decode(path, bytes)?;
-        let Document { about, before, after, options, groups, rules: texts, .. } =
-            Kind::RULES.parse(&text, Format::Ron)?;
-        let manifest = Manifest { about, before, after, options, ..Manifest::default() };
+        let Document {
+            about,
+            before,
+            after,
+            options,
+            groups,
+            rules: texts,
+            ..
+        } = Kind::RULES.parse(&text, Format::Ron)?;
+        let manifest = Manifest {
+            about,
+            before,
+            after,
+            options,
+            ..Manifest::default()
+        };
         let rules = Rules::new(&texts, &groups.0, &manifest.defaults()).map_err(
-            |RuleFault { rule, field, item, error, .. }| {
-                let route = ["rules".into(), rule.into(), field.into()].into_iter().chain(item.map(Segment::from));
+            |RuleFault {
+                 rule,
+                 field,
+                 item,
+                 error,
+                 ..
+             }| {
+                let route = ["rules".into(), rule.into(), field.into()]
+                    .into_iter()
+                    .chain(item.map(Segment::from));
                 text.blame(&route.collect::<Vec<_>>(), &error)
             },
         )?;
-        Ok(Self { manifest, groups, texts, rules })
+        Ok(Self {
+            manifest,
+            groups,
+            texts,
+            rules,
+        })
     }
 
     pub(super) fn define(self, path: &Path) -> Result<PassDef> {
-        let Self { manifest, groups, texts, .. } = self;
+        let Self {
+            manifest,
+            groups,
+            texts,
+            ..
+        } = self;
         manifest.define(path, (SKIP, ""), false, move |options: Options| {
             let rules = Rules::new(&texts, &groups.0, &options).map_err(|fault| fault.error)?;
             Ok(Box::new(rules.without(&options[SKIP])?))

@@ -112,7 +112,18 @@ impl Case {
     }
 
     pub fn job(&self) -> (Assumptions, Aims) {
-        let Self { passes, skip, budget, max_overhead, effort, dims, target, keep_inputs, align, .. } = self.clone();
+        let Self {
+            passes,
+            skip,
+            budget,
+            max_overhead,
+            effort,
+            dims,
+            target,
+            keep_inputs,
+            align,
+            ..
+        } = self.clone();
         let assumptions = Assumptions {
             freeze: self.freeze.unwrap_or(false),
             dims: dims.0.into_iter().collect(),
@@ -121,7 +132,17 @@ impl Case {
             align,
         };
         let exact = self.exact.unwrap_or(false);
-        (assumptions, Aims { passes, skip: skip.unwrap_or_default(), budget, max_overhead, effort, exact })
+        (
+            assumptions,
+            Aims {
+                passes,
+                skip: skip.unwrap_or_default(),
+                budget,
+                max_overhead,
+                effort,
+                exact,
+            },
+        )
     }
 }
 
@@ -136,15 +157,31 @@ impl Config {
     pub fn read(folder: &Path, inherited: Case) -> Result<Self> {
         let path = folder.join(CONFIG_FILE);
         if !path.exists() {
-            return Ok(Self { shared: Case::default().over(inherited), graphs: Map::default() });
+            return Ok(Self {
+                shared: Case::default().over(inherited),
+                graphs: Map::default(),
+            });
         }
         let bytes = read_bytes(&path)?;
         let text = Text::decode(&path, &bytes)?;
-        let with_example = |error: Error| if error.help().is_some() { error } else { error.with_help(EXAMPLE) };
+        let with_example = |error: Error| {
+            if error.help().is_some() {
+                error
+            } else {
+                error.with_help(EXAMPLE)
+            }
+        };
         let mut case: Case = text.parse(Format::Ron).map_err(with_example)?;
         let graphs = std::mem::take(&mut case.graphs);
-        let entries = folder.read_dir().into_iter().flatten().flatten().filter(|entry| is_graph(&entry.path()));
-        let files: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        let entries = folder
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|entry| is_graph(&entry.path()));
+        let files: Vec<_> = entries
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect();
         for (name, own) in &graphs.0 {
             let error = match own.graphs.is_empty() {
                 _ if !files.contains(name) => Error::unknown("graph", name, files.iter().map(String::as_str)),
@@ -153,10 +190,18 @@ impl Config {
             };
             return Err(text.blame(&["graphs".into(), name.as_str().into()], &error));
         }
-        Ok(Self { shared: case.over(inherited), graphs })
+        Ok(Self {
+            shared: case.over(inherited),
+            graphs,
+        })
     }
 
     pub fn case_of(&self, file_name: &str) -> Case {
-        self.graphs.0.get(file_name).cloned().unwrap_or_default().over(self.shared.clone())
+        self.graphs
+            .0
+            .get(file_name)
+            .cloned()
+            .unwrap_or_default()
+            .over(self.shared.clone())
     }
 }

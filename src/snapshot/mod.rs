@@ -29,7 +29,10 @@ pub struct Snapshot {
 /// Runs every graph in a folder and its subfolders, as the `lowtide.ron` files there say, with the linked passes.
 pub fn snapshots_of(folder: impl AsRef<Path>) -> Result<Vec<Snapshot>> {
     let registry = Registry::linked()?;
-    find_graphs(folder.as_ref(), &[])?.iter().map(|graph| graph.prepare(&registry)?.run()).collect()
+    find_graphs(folder.as_ref(), &[])?
+        .iter()
+        .map(|graph| graph.prepare(&registry)?.run())
+        .collect()
 }
 
 /// Defines a test that holds every graph in a folder of the calling crate to its snapshot.
@@ -47,18 +50,29 @@ macro_rules! snapshot_test {
         #[test]
         fn reports_are_as_stored() {
             let root = ::std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-            let (folder, snapshots) = (root.join($folder), root.join($snapshots));
+            let folder = root.join($folder);
+            let snapshots = root.join($snapshots);
             let cases = $crate::snapshots_of(&folder).unwrap_or_else(|error| panic!("{error}"));
-            assert!(!cases.is_empty(), "there are no graph files in {}", folder.display());
+            assert!(
+                !cases.is_empty(),
+                "there are no graph files in {}",
+                folder.display()
+            );
             let mut settings = ::insta::Settings::clone_current();
             settings.set_snapshot_path(&snapshots);
             settings.set_prepend_module_to_snapshot(false);
             settings.set_omit_expression(true);
-            settings.bind(|| cases.iter().for_each(|case| ::insta::assert_snapshot!(case.name.as_str(), case.text)));
+            settings.bind(|| {
+                for case in cases.iter() {
+                    ::insta::assert_snapshot!(case.name.as_str(), case.text);
+                }
+            });
 
             let files = snapshots.read_dir().into_iter().flatten().flatten();
             let stored = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".snap")?.to_owned()));
-            let stale: Vec<_> = stored.filter(|name| cases.iter().all(|case| case.name != *name)).collect();
+            let stale: Vec<_> = stored
+                .filter(|name| cases.iter().all(|case| case.name != *name))
+                .collect();
             assert!(stale.is_empty(), "snapshots without a graph: {stale:?}");
         }
     };
@@ -74,15 +88,20 @@ pub(crate) struct Subject {
 /// The graphs in and below `folder`, by name. Hidden entries and those in `excluded` are passed over.
 pub(crate) fn find_graphs(folder: &Path, excluded: &[PathBuf]) -> Result<Vec<Subject>> {
     let excluded: Vec<_> = excluded.iter().filter_map(|path| path.canonicalize().ok()).collect();
-    let (mut subjects, mut folders) = (Vec::new(), vec![(folder.to_owned(), String::new(), Case::default())]);
+    let mut subjects = Vec::new();
+    let mut folders = vec![(folder.to_owned(), String::new(), Case::default())];
     let mut sized_folders = Vec::new();
     while let Some((folder, prefix, inherited)) = folders.pop() {
         let unreadable = |error: std::io::Error| Error::from(error).within(format!("cannot read {}", folder.display()));
-        let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(unreadable)?;
+        let entries = folder
+            .read_dir()
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+            .map_err(unreadable)?;
         let config = Config::read(&folder, inherited)?;
         sized_folders.push((folder.clone(), config.shared.job().0));
         for entry in entries {
-            let (path, file_name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+            let path = entry.path();
+            let file_name = entry.file_name().to_string_lossy().into_owned();
             if file_name.starts_with('.') || path.canonicalize().is_ok_and(|path| excluded.contains(&path)) {
                 continue;
             }
@@ -90,23 +109,32 @@ pub(crate) fn find_graphs(folder: &Path, excluded: &[PathBuf]) -> Result<Vec<Sub
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 folders.push((path, format!("{prefix}{file_name}__"), config.shared.clone()));
             } else if is_graph(&path) {
-                subjects.push(Subject { name: format!("{prefix}{file_name}"), case: config.case_of(&file_name), path });
+                subjects.push(Subject {
+                    name: format!("{prefix}{file_name}"),
+                    case: config.case_of(&file_name),
+                    path,
+                });
             }
         }
     }
     subjects.sort_by(|a, b| (&a.name, &a.path).cmp(&(&b.name, &b.path)));
-    sized_folders.iter().try_for_each(|(folder, assumptions)| require_dims(folder, assumptions, &subjects))?;
+    for (folder, assumptions) in sized_folders.iter() {
+        require_dims(folder, assumptions, &subjects)?;
+    }
     match subjects.windows(2).find(|pair| pair[0].name == pair[1].name) {
-        Some([a, b]) => {
-            Err(Error::new(format!("{} and {} would share one snapshot", a.path.display(), b.path.display())))
-        }
+        Some([a, b]) => Err(Error::new(format!(
+            "{} and {} would share one snapshot",
+            a.path.display(),
+            b.path.display()
+        ))),
         _ => Ok(subjects),
     }
 }
 
 /// Checks that each of a folder's own `dims` is of some graph in or below it.
 fn require_dims(folder: &Path, assumptions: &Assumptions, subjects: &[Subject]) -> Result<()> {
-    let (mut names, mut verdict) = (Names::new(), Ok(()));
+    let mut names = Names::new();
+    let mut verdict = Ok(());
     for subject in subjects.iter().filter(|subject| subject.path.starts_with(folder)) {
         // A graph that cannot be read may have any dimension, and fails in its turn.
         if assumptions.require_dims(&names).is_ok() || subject.read(&mut names).is_err() {
@@ -135,21 +163,35 @@ impl Subject {
     pub fn prepare<'a>(&'a self, registry: &'a Registry) -> Result<Job<'a>> {
         let (assumptions, aims) = self.case.job();
         let settings = aims.settings(&assumptions);
-        let pipeline = aims.pipeline(registry, settings.target).map_err(|error| error.within(self.path.display()))?;
+        let pipeline = aims
+            .pipeline(registry, settings.target)
+            .map_err(|error| error.within(self.path.display()))?;
         let mut names = Names::new();
         let mut file = self.read(&mut names)?;
-        assumptions.require_dims(&names).map_err(|error| error.within(self.path.display()))?;
+        assumptions
+            .require_dims(&names)
+            .map_err(|error| error.within(self.path.display()))?;
         let place = format!("for a snapshot, each goes into {CONFIG_FILE}, as in (dims: {{\"NAME\": N}})");
         file.require_sizes().map_err(|error| error.with_note(&place))?;
         assumptions.admit(&mut file, &self.path)?;
-        Ok(Job { subject: self, registry, aims, settings, pipeline, file })
+        Ok(Job {
+            subject: self,
+            registry,
+            aims,
+            settings,
+            pipeline,
+            file,
+        })
     }
 
     fn read(&self, names: &mut Names) -> Result<GraphFile> {
-        self.case.reading().read_among(&self.path, names).map_err(|error| match self.stray_note() {
-            Some(note) => error.with_note(note),
-            None => error,
-        })
+        self.case
+            .reading()
+            .read_among(&self.path, names)
+            .map_err(|error| match self.stray_note() {
+                Some(note) => error.with_note(note),
+                None => error,
+            })
     }
 
     /// What to say if the file is RON or JSON that holds something other than a graph.
@@ -160,18 +202,28 @@ impl Subject {
             return None;
         }
         let extension = self.path.extension()?.display();
-        Some(format!("each .{extension} file is taken for a graph; move any other out of the folder"))
+        Some(format!(
+            "each .{extension} file is taken for a graph; move any other out of the folder"
+        ))
     }
 }
 
 impl Job<'_> {
     pub fn run(self) -> Result<Snapshot> {
-        let Self { subject, registry, aims, settings, pipeline, file } = self;
+        let Self {
+            subject,
+            registry,
+            aims,
+            settings,
+            pipeline,
+            file,
+        } = self;
         let outcome = aims.manager(registry, &settings).run(&file.graph, &pipeline);
         let outcome = outcome.map_err(|failure| failure.error.within(subject.path.display()))?;
         let is_detailed = subject.case.details.unwrap_or(false);
-        let mut report =
-            Report::of_outcome(&file.graph, &outcome, &settings)?.with_notes(file.notes).with_remarks(is_detailed);
+        let mut report = Report::of_outcome(&file.graph, &outcome, &settings)?
+            .with_notes(file.notes)
+            .with_remarks(is_detailed);
         // A release that adds to the default pipeline must change only the snapshots of the graphs that it acts on.
         if aims.passes.is_some() {
             report = report.with_pipeline(&pipeline);
@@ -180,6 +232,9 @@ impl Job<'_> {
         if is_detailed {
             text += &format!("\n{}", to_text(&outcome.graph, Format::Ron)?);
         }
-        Ok(Snapshot { name: subject.name.clone(), text })
+        Ok(Snapshot {
+            name: subject.name.clone(),
+            text,
+        })
     }
 }

@@ -40,13 +40,19 @@ impl Store {
         let entries = if_found(entries, "read", &self.folder)?.unwrap_or_default();
         let name =
             |entry: &std::fs::DirEntry| Some(entry.file_name().to_str()?.strip_suffix(slot.suffix())?.to_owned());
-        Ok(entries.iter().filter_map(name).filter(|name| is_graph(Path::new(name))).collect())
+        Ok(entries
+            .iter()
+            .filter_map(name)
+            .filter(|name| is_graph(Path::new(name)))
+            .collect())
     }
 
     /// The accepted report, if there is one, as [`normalized`] text.
     pub fn read(&self, name: &str) -> Result<Option<String>> {
         let path = self.path(name, Slot::Accepted);
-        let Some(bytes) = if_found(std::fs::read(&path), "read", &path)? else { return Ok(None) };
+        let Some(bytes) = if_found(std::fs::read(&path), "read", &path)? else {
+            return Ok(None);
+        };
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         let text = normalized(&text);
         let body = text.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---\n"));
@@ -55,9 +61,16 @@ impl Store {
 
     pub fn write(&self, snapshot: &Snapshot, slot: Slot) -> Result<()> {
         std::fs::create_dir_all(&self.folder).map_err(|error| failed(error, "create", &self.folder))?;
-        let is_plain = snapshot.name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+        let is_plain = snapshot
+            .name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
         // A JSON string is a YAML string too.
-        let source = if is_plain { snapshot.name.clone() } else { serde_json::json!(snapshot.name).to_string() };
+        let source = if is_plain {
+            snapshot.name.clone()
+        } else {
+            serde_json::json!(snapshot.name).to_string()
+        };
         let text = format!("---\nsource: {source}\n---\n{}", normalized(&snapshot.text));
         write_whole(&self.path(&snapshot.name, slot), text.as_bytes())
     }

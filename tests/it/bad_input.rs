@@ -14,7 +14,9 @@ const GOOD: &str = r#"Graph(
 
 fn opt(text: impl AsRef<[u8]>, flags: &[&str]) -> Run {
     let folder = Folder::new();
-    let run = folder.write("g.ron", text).run(&[&["opt", "g.ron", "-o", "out.ron"], flags].concat());
+    let run = folder
+        .write("g.ron", text)
+        .run(&[&["opt", "g.ron", "-o", "out.ron"], flags].concat());
     assert_eq!(folder.path("out.ron").exists(), run.status < 2);
     run
 }
@@ -23,7 +25,10 @@ fn opt(text: impl AsRef<[u8]>, flags: &[&str]) -> Run {
 #[track_caller]
 fn refused(old: &str, new: &str, place: &str, words: &[&str]) {
     assert!(GOOD.contains(old));
-    let run = opt(GOOD.replacen(old, new, 1), &[]).exits(2).says(&format!("g.ron:{place}")).says("^");
+    let run = opt(GOOD.replacen(old, new, 1), &[])
+        .exits(2)
+        .says(&format!("g.ron:{place}"))
+        .says("^");
     words.iter().fold(run, |run, words| run.says(words));
 }
 
@@ -32,9 +37,24 @@ fn faults_in_a_graph_are_shown_where_they_are() {
     refused(r#"out: ["hidden"])"#, r#"out: ["hidden")"#, "4:", &["xpected"]);
     refused("inputs:", "opset: 0, inputs:", "2:", &["there is no opset 0"]);
     refused("attrs", "atrs", "5:53", &["atrs", "did you mean `attrs`?"]);
-    refused(r#"in: ["hidden"]"#, r#"in: ["hiden"]"#, "5:30", &["`hiden` is not defined", "did you mean `hidden`?"]);
-    refused(r#"out: ["y"]"#, r#"out: ["hidden"]"#, "5:47", &["`hidden` is defined twice"]);
-    refused(r#""axis": -1"#, r#""axis": -1, "axis": 0"#, "5:", &["`axis` is repeated"]);
+    refused(
+        r#"in: ["hidden"]"#,
+        r#"in: ["hiden"]"#,
+        "5:30",
+        &["`hiden` is not defined", "did you mean `hidden`?"],
+    );
+    refused(
+        r#"out: ["y"]"#,
+        r#"out: ["hidden"]"#,
+        "5:47",
+        &["`hidden` is defined twice"],
+    );
+    refused(
+        r#""axis": -1"#,
+        r#""axis": -1, "axis": 0"#,
+        "5:",
+        &["`axis` is repeated"],
+    );
     refused(r#"in: ["x"]"#, r#"in: ["y"]"#, "", &["cycle"]);
     refused(
         r#""Softmax", in: ["hidden"], out: ["y"], attrs: {"axis": -1}"#,
@@ -42,7 +62,12 @@ fn faults_in_a_graph_are_shown_where_they_are() {
         "5:",
         &["MatMul"],
     );
-    refused(r#"out: ["hidden"]"#, r#"out: ["hidden"], types: ["f32[8, 4]"]"#, "4:", &["f32[8, 4]", "f32[4, 8]"]);
+    refused(
+        r#"out: ["hidden"]"#,
+        r#"out: ["hidden"], types: ["f32[8, 4]"]"#,
+        "4:",
+        &["f32[8, 4]", "f32[4, 8]"],
+    );
     refused("f32[4, 8]", "f32[batch, 8]", "2:32", &["--dim batch="]);
     refused("f32[4, 8]", "f32[4294967296, 4294967296]", "2:32", &["64 bits"]);
     refused("f32[4, 8]", "f23[4, 8]", "2:", &["f23"]);
@@ -50,7 +75,12 @@ fn faults_in_a_graph_are_shown_where_they_are() {
     refused(r#""axis""#, r#""axes""#, "5:", &["did you mean `axis`?"]);
     refused(r#"outputs: ["y"],"#, "", "8:1", &["missing field `outputs`"]);
     refused("attrs", "may-overwrite", "5:53", &["joined by `_`"]);
-    refused(r#"out: ["hidden"]"#, r#"out: ["hidden"], types: []"#, "4:", &["one type for each output"]);
+    refused(
+        r#"out: ["hidden"]"#,
+        r#"out: ["hidden"], types: []"#,
+        "4:",
+        &["one type for each output"],
+    );
     refused("Relu", "Rellu", "4:", &["did you mean `Relu`?"]);
 }
 
@@ -63,7 +93,9 @@ fn two_unnamed_dimensions_are_two_unknowns() {
     )"#;
     opt(text, &[]).exits(2).says("--dim w.0=").says("--dim x.0=");
     opt(text, &["--dim", "x.0=256"]).exits(2).says("--dim w.0=");
-    let report = opt(text, &["--dim", "x.0=256", "--dim", "w.0=1", "--format", "json"]).exits(0).json();
+    let report = opt(text, &["--dim", "x.0=256", "--dim", "w.0=1", "--format", "json"])
+        .exits(0)
+        .json();
     assert_eq!(report["before"]["peak_memory_usage"], 2052);
 }
 
@@ -86,17 +118,32 @@ fn faults_in_flags_are_named() {
 
 #[test]
 fn files_that_are_no_graphs_are_refused() {
-    for text in [&b""[..], b"\0\x01\x02\xff", b"[1, 2]", &GOOD.as_bytes()[..90], "(".repeat(100_000).as_bytes()] {
+    for text in [
+        &b""[..],
+        b"\0\x01\x02\xff",
+        b"[1, 2]",
+        &GOOD.as_bytes()[..90],
+        "(".repeat(100_000).as_bytes(),
+    ] {
         opt(text, &[]).exits(2).says("g.ron");
     }
-    Folder::new().run(&["report", "missing.ron"]).exits(2).says("cannot read missing.ron");
-    Folder::new().write("g.ron", GOOD).run(&["opt", "g.ron", "-o", "no/out.ron"]).exits(2).says("no/out.ron");
+    Folder::new()
+        .run(&["report", "missing.ron"])
+        .exits(2)
+        .says("cannot read missing.ron");
+    Folder::new()
+        .write("g.ron", GOOD)
+        .run(&["opt", "g.ron", "-o", "no/out.ron"])
+        .exits(2)
+        .says("no/out.ron");
 }
 
 #[test]
 fn a_file_in_the_place_of_another_is_called_what_it_is() {
     let folder = Folder::new();
-    folder.write("g.ron", GOOD).write("b.csv", "id,lower,upper,size\na,0,1,8\n");
+    folder
+        .write("g.ron", GOOD)
+        .write("b.csv", "id,lower,upper,size\na,0,1,8\n");
     let commands: [&[&str]; 7] = [
         &["run", "g.ron", "--profile", "profile.json", "--trace", "trace.json"],
         &["sweep", "g.ron", "--points=2"],
@@ -107,34 +154,63 @@ fn a_file_in_the_place_of_another_is_called_what_it_is() {
         &["opt", "g.ron"],
     ];
     for command in commands {
-        folder.write("a.json", folder.run(&[command, &["--format=json"]].concat()).exits(0).stdout);
+        folder.write(
+            "a.json",
+            folder.run(&[command, &["--format=json"]].concat()).exits(0).stdout,
+        );
         let name = format!("`{}`, not a", command[0]);
-        folder.run(&["report", "a.json"]).exits(2).says("a.json: this is a report of").says(&name);
-        folder.run(&["opt", "g.ron", "--profile", "a.json"]).exits(2).says(&name).says("not a profile");
+        folder
+            .run(&["report", "a.json"])
+            .exits(2)
+            .says("a.json: this is a report of")
+            .says(&name);
+        folder
+            .run(&["opt", "g.ron", "--profile", "a.json"])
+            .exits(2)
+            .says(&name)
+            .says("not a profile");
         if command[0] != "opt" {
-            folder.run(&["diff", "a.json", "g.ron"]).exits(2).says(&name).says("not a graph or a report");
+            folder
+                .run(&["diff", "a.json", "g.ron"])
+                .exits(2)
+                .says(&name)
+                .says("not a graph or a report");
         }
     }
     folder.write("rules.ron", r#"Rules(before: "cse", rules: [])"#);
-    for (file, kind) in
-        [("profile.json", "is a profile"), ("trace.json", "is a trace"), ("rules.ron", "is a rule file")]
-    {
+    for (file, kind) in [
+        ("profile.json", "is a profile"),
+        ("trace.json", "is a trace"),
+        ("rules.ron", "is a rule file"),
+    ] {
         folder.run(&["report", file]).exits(2).says(kind);
     }
-    folder.run(&["test-rules", "g.ron"]).exits(2).says("this is a graph, not a rule file");
-    folder.run(&["run", "g.ron", "--outputs", "out.safetensors"]).exits(2).says("writes an .npz");
+    folder
+        .run(&["test-rules", "g.ron"])
+        .exits(2)
+        .says("this is a graph, not a rule file");
+    folder
+        .run(&["run", "g.ron", "--outputs", "out.safetensors"])
+        .exits(2)
+        .says("writes an .npz");
 }
 
 #[test]
 fn a_plan_that_is_not_sound_is_refused() {
     let arena = r#"arena: (bytes: 256, offsets: {"x": 0, "hidden": 64, "y": 0}), outputs"#;
-    opt(GOOD.replace("outputs", arena), &[]).exits(2).says("not sound").says("`hidden` has taken its bytes");
+    opt(GOOD.replace("outputs", arena), &[])
+        .exits(2)
+        .says("not sound")
+        .says("`hidden` has taken its bytes");
 }
 
 #[test]
 fn files_as_editors_save_them_are_fine() {
     let clean = opt(GOOD, &[]).exits(0).stdout;
-    let utf16: Vec<_> = format!("\u{feff}{GOOD}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<_> = format!("\u{feff}{GOOD}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     let commented = format!("\u{feff}// A comment.\n/* Another. */ {GOOD}").replace('\n', "\r\n");
     for text in [commented.replace('\n', "").into_bytes(), commented.into_bytes(), utf16] {
         assert_eq!(opt(text, &[]).exits(0).stdout, clean);
@@ -144,10 +220,20 @@ fn files_as_editors_save_them_are_fine() {
 #[test]
 fn a_profile_may_be_saved_as_windows_does() {
     let folder = Folder::new();
-    folder.write("g.ron", GOOD).run(&["run", "g.ron", "--profile", "p.json"]).exits(0);
+    folder
+        .write("g.ron", GOOD)
+        .run(&["run", "g.ron", "--profile", "p.json"])
+        .exits(0);
     let marked = format!("\u{feff}{}", folder.read("p.json"));
-    for bytes in [marked.encode_utf16().flat_map(u16::to_le_bytes).collect(), marked.into_bytes()] {
-        folder.write("p.json", bytes).run(&["opt", "g.ron", "--profile", "p.json"]).exits(0).says("measured times");
+    for bytes in [
+        marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        marked.into_bytes(),
+    ] {
+        folder
+            .write("p.json", bytes)
+            .run(&["opt", "g.ron", "--profile", "p.json"])
+            .exits(0)
+            .says("measured times");
     }
 }
 

@@ -10,7 +10,9 @@ use crate::random_network::{SIZES, random_network};
 
 fn regions(graph: &Graph) -> usize {
     let nodes = graph.with_bodies().into_iter().flat_map(|graph| graph.nodes());
-    nodes.filter(|(_, node)| ["lowtide.Chunked", "Loop"].contains(&node.op.as_str())).count()
+    nodes
+        .filter(|(_, node)| ["lowtide.Chunked", "Loop"].contains(&node.op.as_str()))
+        .count()
 }
 
 fn within(percent: f64) -> Settings {
@@ -23,7 +25,12 @@ fn within(percent: f64) -> Settings {
 #[track_caller]
 fn assert_same_numbers(original: &Graph, chunked: &Graph, sizes: &Sizes, case: &str) -> bool {
     let input = |(position, &input): (usize, &_)| {
-        let shape: Vec<_> = original.type_of(input).shape.iter().map(|dim| dim.at(sizes).unwrap() as usize).collect();
+        let shape: Vec<_> = original
+            .type_of(input)
+            .shape
+            .iter()
+            .map(|dim| dim.at(sizes).unwrap() as usize)
+            .collect();
         let numbers = (0..shape.iter().product()).map(|index: usize| ((index * index + position) as f64).sin());
         Tensor::from_floats(DType::F32, shape, numbers).unwrap()
     };
@@ -32,7 +39,12 @@ fn assert_same_numbers(original: &Graph, chunked: &Graph, sizes: &Sizes, case: &
         Err(_) if sizes != original.sizes() => return false,
         outputs => outputs.unwrap(),
     };
-    let given = original.inputs().iter().map(|&input| original.name_of(input).into()).zip(inputs).collect();
+    let given = original
+        .inputs()
+        .iter()
+        .map(|&input| original.name_of(input).into())
+        .zip(inputs)
+        .collect();
     let story = |what: &dyn std::fmt::Display| {
         let texts = [original, chunked].map(|graph| to_text(graph, Format::Ron).unwrap());
         let lines = texts
@@ -49,10 +61,15 @@ fn assert_same_numbers(original: &Graph, chunked: &Graph, sizes: &Sizes, case: &
         let found = &found[original.name_of(output)];
         assert!(found.shape() == expected.shape(), "{}", story(&found.ty()));
         let [found, expected] = [found, &expected].map(|tensor| tensor.floats().unwrap());
-        let tolerance =
-            1e-4 * expected.iter().filter(|x| x.is_finite()).fold(1.0, |largest: f64, x| largest.max(x.abs()));
-        let wrong =
-            found.iter().zip(&expected).position(|(a, b)| b.is_finite() && (a.is_nan() || (a - b).abs() > tolerance));
+        let tolerance = 1e-4
+            * expected
+                .iter()
+                .filter(|x| x.is_finite())
+                .fold(1.0, |largest: f64, x| largest.max(x.abs()));
+        let wrong = found
+            .iter()
+            .zip(&expected)
+            .position(|(a, b)| b.is_finite() && (a.is_nan() || (a - b).abs() > tolerance));
         assert!(wrong.is_none(), "{}", story(&format!("element {wrong:?} is wrong")));
     }
     true
@@ -63,9 +80,15 @@ fn random_networks_keep_their_numbers_at_every_size() {
     let mut chunked = 0;
     let mut at_other_sizes = 0;
     for seed in seeds(100) {
-        let (original, mut settings) = (graph(&random_network(seed)), within([70.0, 40.0, 0.0][seed as usize % 3]));
+        let original = graph(&random_network(seed));
+        let mut settings = within([70.0, 40.0, 0.0][seed as usize % 3]);
         settings.effort = Effort::Low;
-        let pipeline = ["chunk", "chunk", "chunk,fuse,recompute,in-place,place", "chunk,in-place"][seed as usize % 4];
+        let pipeline = [
+            "chunk",
+            "chunk",
+            "chunk,fuse,recompute,in-place,place",
+            "chunk,in-place",
+        ][seed as usize % 4];
         if seed % 4 == 1 {
             settings.target = Target::named("onnxruntime").unwrap();
         }
@@ -73,13 +96,23 @@ fn random_networks_keep_their_numbers_at_every_size() {
         let result = graph(&to_text(&result, Format::Ron).unwrap());
         chunked += usize::from(regions(&result) > 0);
         assert_same_numbers(&original, &result, original.sizes(), &format!("seed {seed}"));
-        for sizes in [[1, 9], [7, 22], [2, 40], [1, 1]].into_iter().filter(|_| !original.sizes().is_empty()) {
-            let sizes = SIZES.iter().zip(sizes).map(|((name, _), size)| (name.to_string(), size)).collect();
+        for sizes in [[1, 9], [7, 22], [2, 40], [1, 1]]
+            .into_iter()
+            .filter(|_| !original.sizes().is_empty())
+        {
+            let sizes = SIZES
+                .iter()
+                .zip(sizes)
+                .map(|((name, _), size)| (name.to_string(), size))
+                .collect();
             at_other_sizes += usize::from(assert_same_numbers(&original, &result, &sizes, &format!("seed {seed}")));
         }
     }
     assert!(chunked > seeds(100).count() / 2, "only {chunked} were chunked");
-    assert!(at_other_sizes > seeds(100).count(), "only {at_other_sizes} runs were at other sizes");
+    assert!(
+        at_other_sizes > seeds(100).count(),
+        "only {at_other_sizes} runs were at other sizes"
+    );
 }
 
 const MEAN: &str = r#"(
@@ -95,7 +128,8 @@ const MEAN: &str = r#"(
 #[test]
 fn a_mean_over_uneven_chunks_weighs_each_by_its_length() {
     for target in ["arena", "onnxruntime"] {
-        let (original, mut settings) = (graph(MEAN), within(2.0));
+        let original = graph(MEAN);
+        let mut settings = within(2.0);
         settings.target = Target::named(target).unwrap();
         let outcome = optimize(&original, "chunk", &settings);
         assert!(outcome.after.peak < outcome.before.peak / 20);
@@ -140,7 +174,9 @@ fn exact_arithmetic_forbids_accumulating() {
     let accumulates = |exact| {
         let mut settings = within(2.0);
         settings.exact = exact;
-        to_text(&optimize(&graph(MEAN), "chunk", &settings).graph, Format::Ron).unwrap().contains("\"mean\"")
+        to_text(&optimize(&graph(MEAN), "chunk", &settings).graph, Format::Ron)
+            .unwrap()
+            .contains("\"mean\"")
     };
     assert_eq!([false, true].map(accumulates), [true, false]);
 }
@@ -162,22 +198,36 @@ fn an_op_of_a_plugin_or_of_a_file_is_chunked_along_the_axes_that_it_declares() {
 
 #[test]
 fn a_chunked_graph_passes_the_numeric_check_in_the_arena_and_as_onnx() {
-    let (folder, model) = (Folder::new(), repo("tests/graphs/chunk/acts_on_attention.ron"));
+    let folder = Folder::new();
+    let model = repo("tests/graphs/chunk/acts_on_attention.ron");
     for output in ["small.ron", "small.onnx"] {
         folder
             .run(&["opt", &model, "--budget=30%", "--check=numeric", "-o", output])
             .exits(0)
             .says("chunked")
             .says("tested");
-        assert!(!folder.run(&["report", output]).exits(0).stdout.contains("depend on data"));
+        assert!(
+            !folder
+                .run(&["report", output])
+                .exits(0)
+                .stdout
+                .contains("depend on data")
+        );
     }
 }
 
 #[test]
 fn a_skip_connection_is_rebuilt_in_each_band_rather_than_held() {
-    let original = lowtide::GraphFile::read(repo("examples/unet.onnx"), &Sizes::new()).unwrap().graph;
+    let original = lowtide::GraphFile::read(repo("examples/unet.onnx"), &Sizes::new())
+        .unwrap()
+        .graph;
     let convolutions = |graph: &Graph| {
-        graph.with_bodies().iter().flat_map(|graph| graph.nodes()).filter(|(_, node)| node.op == "Conv").count()
+        graph
+            .with_bodies()
+            .iter()
+            .flat_map(|graph| graph.nodes())
+            .filter(|(_, node)| node.op == "Conv")
+            .count()
     };
     for target in ["arena", "onnxruntime"] {
         let mut settings = within(42.0);

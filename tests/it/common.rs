@@ -15,7 +15,9 @@ pub fn repo(path: &str) -> String {
 
 /// The seeds of a randomized test: `count` of them, unless `LOWTIDE_SEEDS` gives another count or a range, as `500..600`.
 pub fn seeds(count: u64) -> std::ops::Range<u64> {
-    let Ok(text) = std::env::var("LOWTIDE_SEEDS") else { return 0..count };
+    let Ok(text) = std::env::var("LOWTIDE_SEEDS") else {
+        return 0..count;
+    };
     let (start, end) = text.split_once("..").unwrap_or(("0", &text));
     start.parse().unwrap()..end.parse().unwrap()
 }
@@ -70,7 +72,12 @@ impl Folder {
 
     pub fn run_with_input(&self, args: &[&str], input: &str) -> Run {
         let mut command = self.command(args);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         // The binary may end without reading it.
         _ = child.stdin.take().unwrap().write_all(input.as_bytes());
         child.wait_with_output().unwrap().into()
@@ -81,14 +88,23 @@ impl Folder {
     pub fn shell(&self, line: &str) -> Run {
         let script = format!(r#"lowtide() {{ "$0" "$@"; }}; {line}"#);
         let mut shell = Command::new("sh");
-        shell.args(["-c", &script, env!("CARGO_BIN_EXE_lowtide")]).current_dir(self.0.path()).output().unwrap().into()
+        shell
+            .args(["-c", &script, env!("CARGO_BIN_EXE_lowtide")])
+            .current_dir(self.0.path())
+            .output()
+            .unwrap()
+            .into()
     }
 }
 
 impl From<std::process::Output> for Run {
     fn from(output: std::process::Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { status: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Self {
+            status: output.status.code().unwrap(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 }
 
@@ -116,7 +132,9 @@ impl Run {
 
 #[track_caller]
 pub fn graph(text: &str) -> Graph {
-    GraphFile::parse("test", text, &Default::default()).unwrap_or_else(|error| panic!("{error}")).graph
+    GraphFile::parse("test", text, &Default::default())
+        .unwrap_or_else(|error| panic!("{error}"))
+        .graph
 }
 
 /// Runs a pipeline, with the checks that the manager makes after each pass.
@@ -125,6 +143,9 @@ pub fn optimize(graph: &Graph, pipeline: &str, settings: &Settings) -> Outcome {
     let outcome = Manager::new(&Registry::linked().unwrap(), settings).run(graph, &pipeline.parse().unwrap());
     outcome.unwrap_or_else(|failure| {
         let graph = lowtide::to_text(&failure.graph, lowtide::Format::Ron).unwrap();
-        panic!("{}\nin `{pipeline}`, at `{}`, on\n{graph}", failure.error, failure.pipeline)
+        panic!(
+            "{}\nin `{pipeline}`, at `{}`, on\n{graph}",
+            failure.error, failure.pipeline
+        )
     })
 }

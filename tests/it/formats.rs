@@ -60,7 +60,9 @@ fn command_line() {
 fn lowtide(folder: &Folder, args: &str) -> Run {
     let mut command = std::process::Command::new(std::env::current_exe().unwrap());
     command.args(["formats::command_line", "--exact", "--ignored", "--nocapture"]);
-    command.env(ARGS, format!("lowtide {args}")).current_dir(folder.path(""));
+    command
+        .env(ARGS, format!("lowtide {args}"))
+        .current_dir(folder.path(""));
     command.stdin(Stdio::from(std::fs::File::open(folder.path("m.route")).unwrap()));
     command.output().unwrap().into()
 }
@@ -95,7 +97,9 @@ fn it_converts_to_and_from_the_built_in_formats() {
         lowtide(&folder, &format!("opt {other} -p dce -o back.route")).exits(0);
         assert_eq!(folder.read("back.route"), ROUTE);
     }
-    lowtide(&folder, "opt m.route -o m.rout").exits(2).says("did you mean `route`?");
+    lowtide(&folder, "opt m.route -o m.rout")
+        .exits(2)
+        .says("did you mean `route`?");
 }
 
 #[test]

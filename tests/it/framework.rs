@@ -79,7 +79,9 @@ fn nodes_that_are_outlined_and_inlined_again_compute_the_same() {
 
     let mut changed = original.clone();
     let mut edit = changed.edit();
-    let inlined = edit.inline(&outlined.graph, &outlined.operands, Some(nodes[0])).unwrap();
+    let inlined = edit
+        .inline(&outlined.graph, &outlined.operands, Some(nodes[0]))
+        .unwrap();
     edit.replace_nodes(&nodes, &[(y, inlined.outputs[0])]).unwrap();
     edit.finish().unwrap();
     assert_eq!(changed.order()[1..], inlined.nodes);
@@ -90,9 +92,16 @@ fn nodes_that_are_outlined_and_inlined_again_compute_the_same() {
 #[test]
 fn a_fused_node_has_the_scope_that_holds_its_members_and_gives_theirs_back() {
     let mut original = graph(DIAMOND);
-    for (name, scope) in [("a", "block.act"), ("b", "block.gate.exp"), ("c", "block.gate"), ("y", "block.gate")] {
+    for (name, scope) in [
+        ("a", "block.act"),
+        ("b", "block.gate.exp"),
+        ("c", "block.gate"),
+        ("y", "block.gate"),
+    ] {
         let id = producer(&original, name);
-        original.edit().set_source(id, Some(scope.into()), Some(format!("model.py:{name}").into()));
+        original
+            .edit()
+            .set_source(id, Some(scope.into()), Some(format!("model.py:{name}").into()));
     }
     let y = value(&original, "y");
     original.edit().set_value_metadata(y, "unit", "volt");
@@ -104,7 +113,10 @@ fn a_fused_node_has_the_scope_that_holds_its_members_and_gives_theirs_back() {
     assert_eq!(fused.metadata_of(value(&fused, "y"))["unit"], "volt");
 
     let apart = optimize(&fused, "unplan", &Settings::default()).graph;
-    assert_eq!(apart.node(producer(&apart, "b")).scope.as_deref(), Some("block.gate.exp"));
+    assert_eq!(
+        apart.node(producer(&apart, "b")).scope.as_deref(),
+        Some("block.gate.exp")
+    );
     assert_eq!(apart.metadata_of(value(&apart, "y"))["unit"], "volt");
 }
 
@@ -114,15 +126,24 @@ fn dependencies_have_edges_for_reads_and_for_effects() {
     let graph = graph(&DIAMOND.replace(r#"(op: "Add""#, effects));
     let settings = Settings::default();
     let dependencies = Analyses::new(&graph, &settings).get::<Dependencies>();
-    let [a, b, c, first_log, second_log, _] =
-        graph.order().iter().map(|&id| dependencies.vertex(id)).collect::<Vec<_>>()[..]
+    let [a, b, c, first_log, second_log, _] = graph
+        .order()
+        .iter()
+        .map(|&id| dependencies.vertex(id))
+        .collect::<Vec<_>>()[..]
     else {
         panic!("six nodes")
     };
-    assert_eq!(dependencies[dependencies.find_edge(first_log, second_log).unwrap()], Dependency::Effect);
+    assert_eq!(
+        dependencies[dependencies.find_edge(first_log, second_log).unwrap()],
+        Dependency::Effect
+    );
     assert!(has_path_connecting(&**dependencies, b, second_log, None));
     assert!(!has_path_connecting(&**dependencies, c, second_log, None));
-    assert_eq!(dominators::simple_fast(&**dependencies, dependencies.entry()).immediate_dominator(c), Some(a));
+    assert_eq!(
+        dominators::simple_fast(&**dependencies, dependencies.entry()).immediate_dominator(c),
+        Some(a)
+    );
 }
 
 #[test]
@@ -151,19 +172,30 @@ fn a_target_prices_the_graph_before_and_has_its_own_defaults() {
     assert_eq!(outcome.before.cost, Some(132.0 + 1000.0 + 132.0 + 148.0));
     assert!(outcome.fits());
     assert!(outcome.records.iter().all(|record| record.name != "fuse"));
-    assert!(Target::named("dsp{rsam=1}").unwrap_err().help().unwrap().contains("sram"));
+    assert!(
+        Target::named("dsp{rsam=1}")
+            .unwrap_err()
+            .help()
+            .unwrap()
+            .contains("sram")
+    );
 }
 
 #[test]
 fn chunks_cost_a_sane_share_where_costs_are_in_cycles() {
     let folder = Folder::new();
     folder.write("g.ron", IN_CYCLES);
-    let report = folder.run(&["opt", "g.ron", "--budget", "512KiB", "--format", "json"]).exits(0).json();
+    let report = folder
+        .run(&["opt", "g.ron", "--budget", "512KiB", "--format", "json"])
+        .exits(0)
+        .json();
     let extra = report["after"]["cost"].as_f64().unwrap() / 40_000.0 - 1.0;
     assert!(extra > 0.0 && extra < 0.2, "{extra}");
 
-    let outcome =
-        lowtide::optimize(&graph(IN_CYCLES), &Settings::for_target(Target::named("dsp{sram=512KiB}").unwrap()));
+    let outcome = lowtide::optimize(
+        &graph(IN_CYCLES),
+        &Settings::for_target(Target::named("dsp{sram=512KiB}").unwrap()),
+    );
     let outcome = outcome.unwrap();
     // Four chunks: the region moves 128 KiB and is launched, and three more trips launch two kernels each.
     assert_eq!(outcome.after.cost, Some(40_000.0 + 2048.0 + 100.0 + 600.0));
@@ -184,9 +216,14 @@ struct LookAhead;
 
 impl Pass for LookAhead {
     fn run(&self, cx: &mut Context) -> Result<()> {
-        let sharing = cx.sharing_to_come().ok_or_else(|| Error::new("no sharing is to come"))?;
+        let sharing = cx
+            .sharing_to_come()
+            .ok_or_else(|| Error::new("no sharing is to come"))?;
         let shared = sharing.applied_to(cx.graph(), cx.settings(), lowtide::pass::Change::Nothing);
-        cx.count("bytes foreseen", Analyses::new(&shared, cx.settings()).get::<Timeline>().peak());
+        cx.count(
+            "bytes foreseen",
+            Analyses::new(&shared, cx.settings()).get::<Timeline>().peak(),
+        );
         Ok(())
     }
 }
@@ -199,16 +236,30 @@ fn a_plugin_stands_in_for_a_built_in_pass() {
     registry.add(PassDef::of::<LookAhead>("look-ahead", "test")).unwrap();
 
     let base = || "fit(in-place,place)".parse().unwrap();
-    let pipeline = |target| registry.default_pipeline(base(), Target::named(target).unwrap()).unwrap().to_string();
+    let pipeline = |target| {
+        registry
+            .default_pipeline(base(), Target::named(target).unwrap())
+            .unwrap()
+            .to_string()
+    };
     assert_eq!(pipeline("arena"), "fit(share-nothing,place)");
     assert!(!pipeline("onnxruntime").contains("share-nothing"));
-    let advised: Vec<_> = registry.advised_for(Target::arena()).iter().map(|def| def.name.as_str()).collect();
+    let advised: Vec<_> = registry
+        .advised_for(Target::arena())
+        .iter()
+        .map(|def| def.name.as_str())
+        .collect();
     assert!(advised.contains(&"share-nothing") && !advised.contains(&"in-place"));
 
     for (passes, peak) in [("look-ahead,in-place", 2048), ("look-ahead,share-nothing", 3072)] {
         let settings = Settings::default();
-        let outcome = Manager::new(&registry, &settings).run(&graph(DIAMOND), &passes.parse().unwrap()).unwrap();
-        assert_eq!((outcome.records[0].statistics["bytes foreseen"], outcome.after.peak), (peak, peak));
+        let outcome = Manager::new(&registry, &settings)
+            .run(&graph(DIAMOND), &passes.parse().unwrap())
+            .unwrap();
+        assert_eq!(
+            (outcome.records[0].statistics["bytes foreseen"], outcome.after.peak),
+            (peak, peak)
+        );
     }
 }
 
@@ -235,8 +286,13 @@ fn errors_have_kinds_and_findings_have_ids() {
 
     let hasty = graph(&DIAMOND.replace(r#"out: ["b"]"#, r#"out: ["b"], overwrites: {"b": "a"}"#));
     let error = check_storage(&hasty, &Settings::default()).unwrap_err();
-    let ErrorKind::Finding(finding) = error.kind() else { panic!("{error}") };
-    assert_eq!((finding.id, finding.node), (FindingId::Clobbered, Some(producer(&hasty, "c"))));
+    let ErrorKind::Finding(finding) = error.kind() else {
+        panic!("{error}")
+    };
+    assert_eq!(
+        (finding.id, finding.node),
+        (FindingId::Clobbered, Some(producer(&hasty, "c")))
+    );
     assert_eq!(finding.values, [value(&hasty, "a"), value(&hasty, "b")]);
 
     let error = prove_same(&graph(DIAMOND), &graph(&DIAMOND.replace("Neg", "Abs"))).unwrap_err();

@@ -18,13 +18,16 @@ fn fuzz(name: &str, samples: impl IntoIterator<Item = impl Into<Vec<u8>>>) {
     if let Some(corpus) = std::env::var_os("LOWTIDE_CORPUS") {
         let folder = Path::new(&corpus).join(name);
         std::fs::create_dir_all(&folder).unwrap();
-        samples
-            .iter()
-            .zip(0..)
-            .for_each(|(sample, number)| std::fs::write(folder.join(format!("{number}")), sample).unwrap());
+        for (sample, number) in samples.iter().zip(0..) {
+            std::fs::write(folder.join(format!("{number}")), sample).unwrap();
+        }
     }
     let count = seeds(300).count() as u64;
-    let mutants = samples.iter().cycle().zip(seeds(300)).map(|(sample, seed)| mutate(sample, seed));
+    let mutants = samples
+        .iter()
+        .cycle()
+        .zip(seeds(300))
+        .map(|(sample, seed)| mutate(sample, seed));
     let taken = mutants.filter(|bytes| is_taken(name, bytes)).count() as u64;
     assert!(0 < taken && taken < count, "{taken} of {count} were taken");
 }
@@ -32,7 +35,9 @@ fn fuzz(name: &str, samples: impl IntoIterator<Item = impl Into<Vec<u8>>>) {
 fn is_taken(name: &str, bytes: &[u8]) -> bool {
     let (_, check) = CHECKS.into_iter().find(|(known, _)| *known == name).unwrap();
     let verdict = std::panic::catch_unwind(|| check(bytes));
-    verdict.unwrap_or_else(|_| panic!("on\n{}", String::from_utf8_lossy(bytes))).is_ok()
+    verdict
+        .unwrap_or_else(|_| panic!("on\n{}", String::from_utf8_lossy(bytes)))
+        .is_ok()
 }
 
 fn files_in(folder: &Path) -> Vec<PathBuf> {
@@ -43,13 +48,20 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
 
 /// The graphs of the snapshots, and random ones with and without a plan.
 fn graphs() -> Vec<String> {
-    let folders = files_in(repo("tests/graphs").as_ref()).into_iter().filter(|path| path.is_dir());
-    let files = folders.flat_map(|folder| files_in(&folder)).filter(|path| !path.ends_with("lowtide.ron"));
+    let folders = files_in(repo("tests/graphs").as_ref())
+        .into_iter()
+        .filter(|path| path.is_dir());
+    let files = folders
+        .flat_map(|folder| files_in(&folder))
+        .filter(|path| !path.ends_with("lowtide.ron"));
     let planned = optimize(&graph(SUBJECT), "fuse,in-place,place", &Default::default()).graph;
     let random = (0..20).map(|seed| random_graph(seed, [Ops::Any, Ops::Standard][seed as usize % 2]));
     let files = files.filter(|path| path.extension() == Some("ron".as_ref()));
     let stored = files.map(|path| std::fs::read_to_string(path).unwrap());
-    stored.chain(random).chain([to_text(&planned, Format::Ron).unwrap()]).collect()
+    stored
+        .chain(random)
+        .chain([to_text(&planned, Format::Ron).unwrap()])
+        .collect()
 }
 
 #[test]
@@ -60,18 +72,28 @@ fn a_vast_sampling_ratio_is_refused_rather_than_run() {
         nodes: [(op: "RoiAlign", in: ["x", "boxes", "items"], out: ["y"], attrs: {"sampling_ratio": 4294967296})],
         outputs: ["y"],
     )"#;
-    Folder::new().write("g.ron", text).run(&["run", "g.ron"]).exits(2).says("over the limit of 1024");
+    Folder::new()
+        .write("g.ron", text)
+        .run(&["run", "g.ron"])
+        .exits(2)
+        .says("over the limit of 1024");
 }
 
 #[test]
 fn a_kernel_refuses_integers_where_it_reads_floats() {
     let cases = [
-        ("RotaryEmbedding", &["f32[1, 1, 2, 4]", "f32[1, 2, 2]", "bool[1, 2, 2]"][..]),
+        (
+            "RotaryEmbedding",
+            &["f32[1, 1, 2, 4]", "f32[1, 2, 2]", "bool[1, 2, 2]"][..],
+        ),
         ("LayerNormalization", &["f32[2, 4]", "i32[4]"]),
         ("InstanceNormalization", &["f32[1, 2, 4]", "f32[2]", "i8[2]"]),
         ("GridSample", &["f32[1, 1, 2, 2]", "i32[1, 2, 2, 2]"]),
         ("STFT", &["f32[1, 8, 1]", "i64[]", "i32[4]"]),
-        ("com.microsoft.SkipLayerNormalization", &["f32[1, 2, 4]", "f32[1, 2, 4]", "u8[4]"]),
+        (
+            "com.microsoft.SkipLayerNormalization",
+            &["f32[1, 2, 4]", "f32[1, 2, 4]", "u8[4]"],
+        ),
     ];
     for (op, types) in cases {
         let names: Vec<_> = (0..types.len()).map(|slot| format!("x{slot}")).collect();
@@ -84,7 +106,11 @@ fn a_kernel_refuses_integers_where_it_reads_floats() {
         };
         let weights: Vec<_> = names.iter().zip(types).map(weight).collect();
         let graph = json!({"weights": weights, "nodes": [{"op": op, "in": names, "out": ["y"]}], "outputs": ["y"]});
-        Folder::new().write("g.json", graph.to_string()).run(&["run", "g.json"]).exits(2).says("must hold floats");
+        Folder::new()
+            .write("g.json", graph.to_string())
+            .run(&["run", "g.json"])
+            .exits(2)
+            .says("must hold floats");
     }
 }
 
@@ -95,11 +121,17 @@ fn a_node_without_outputs_has_no_workspace() {
         (op: "GlobalMaxPool", in: ["x"], out: [""]),
     ])"#;
     let folder = Folder::new();
-    folder.write("g.ron", text).run(&["opt", "g.ron", "-p", "place", "--target", "cpu", "-o", "placed.ron"]).exits(0);
+    folder
+        .write("g.ron", text)
+        .run(&["opt", "g.ron", "-p", "place", "--target", "cpu", "-o", "placed.ron"])
+        .exits(0);
     folder.run(&["verify", "g.ron", "placed.ron"]).exits(0);
     let nested = r#"op: "acme.Do", bodies: {"body": (nodes: [(op: "Neg", in: ["x"], out: ["r"])], outputs: ["r"])}"#;
     folder.write("g.ron", text.replace(r#"op: "GlobalMaxPool""#, nested));
-    folder.run(&["report", "g.ron"]).exits(2).says("a subgraph needs an output");
+    folder
+        .run(&["report", "g.ron"])
+        .exits(2)
+        .says("a subgraph needs an output");
 }
 
 #[test]
@@ -109,21 +141,32 @@ fn ron() {
 
 #[test]
 fn json() {
-    fuzz("json", graphs().iter().map(|text| to_text(&graph(text), Format::Json).unwrap()));
+    fuzz(
+        "json",
+        graphs().iter().map(|text| to_text(&graph(text), Format::Json).unwrap()),
+    );
 }
 
 #[test]
 fn onnx() {
     let folder = Folder::new();
     let path = folder.path("m.onnx");
-    let model = |text: &String| write_graph(&graph(text), &path).ok().map(|()| std::fs::read(&path).unwrap());
+    let model = |text: &String| {
+        write_graph(&graph(text), &path)
+            .ok()
+            .map(|()| std::fs::read(&path).unwrap())
+    };
     fuzz("onnx", graphs().iter().filter_map(model));
 }
 
 #[test]
 fn plans() {
     let job = |(text, seed): (String, u64)| {
-        let pipeline = if seed % 3 == 0 { PASSES.join(",") } else { random_pipeline(seed, &PASSES) };
+        let pipeline = if seed % 3 == 0 {
+            PASSES.join(",")
+        } else {
+            random_pipeline(seed, &PASSES)
+        };
         format!("{pipeline}\n{}\n{text}", ["", "50%"][seed as usize % 2])
     };
     fuzz("plan", graphs().into_iter().zip(0..).map(job));
@@ -143,7 +186,10 @@ fn rules() {
 #[test]
 fn pipelines() {
     let written = ["dce,fuse{max_nodes=3},fixpoint(cse{always=true},fold),fit(schedule,recompute,place)".into()];
-    fuzz("pipeline", (0..4).map(|seed| random_pipeline(seed, &PASSES)).chain(written));
+    fuzz(
+        "pipeline",
+        (0..4).map(|seed| random_pipeline(seed, &PASSES)).chain(written),
+    );
 }
 
 #[test]
@@ -154,13 +200,22 @@ fn budgets() {
 #[test]
 fn csv() {
     let plain = "id,lower,upper,size\na,0,3,4\nb,3,9,4\nc,0,9,4\nd,2,21,8\n";
-    fuzz("csv", [plain, "Title\nid;begin;end;size;alignment;hint;offset\n\"a\";0;3;4;2;-1;8\nb;1;2;6,0;4;0;\n"]);
+    fuzz(
+        "csv",
+        [
+            plain,
+            "Title\nid;begin;end;size;alignment;hint;offset\n\"a\";0;3;4;2;-1;8\nb;1;2;6,0;4;0;\n",
+        ],
+    );
 }
 
 #[test]
 fn profiles() {
     let folder = Folder::new();
-    folder.write("g.ron", SUBJECT).run(&["run", "g.ron", "--profile", "p.json"]).exits(0);
+    folder
+        .write("g.ron", SUBJECT)
+        .run(&["run", "g.ron", "--profile", "p.json"])
+        .exits(0);
     fuzz("profile", [folder.read("p.json")]);
 }
 
@@ -168,11 +223,17 @@ fn profiles() {
 fn arrays() {
     let folder = Folder::new();
     let ones = |dtype, length| Tensor::new(dtype, vec![length], vec![1_u8; 8]).unwrap();
-    let arrays = Arrays::from([("x".into(), ones(DType::I32, 2)), ("packed".into(), ones(DType::U4, 15))]);
+    let arrays = Arrays::from([
+        ("x".into(), ones(DType::I32, 2)),
+        ("packed".into(), ones(DType::U4, 15)),
+    ]);
     write_npz(folder.path("a.npz"), &arrays).unwrap();
     let header = br#"{"x": {"dtype": "F32", "shape": [1, 2], "data_offsets": [0, 8]}}"#;
     let safetensors = [&(header.len() as u64).to_le_bytes()[..], header, &[0; 8]].concat();
     let header = b"{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3)}";
     let npy = [&b"\x93NUMPY\x01\0"[..], &[header.len() as u8, 0], header, &[7; 12]].concat();
-    fuzz("arrays", [std::fs::read(folder.path("a.npz")).unwrap(), safetensors, npy]);
+    fuzz(
+        "arrays",
+        [std::fs::read(folder.path("a.npz")).unwrap(), safetensors, npy],
+    );
 }

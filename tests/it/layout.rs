@@ -22,7 +22,11 @@ fn passes_and_back_ends_depend_on_the_open_crates_alone() {
         for dependency in package["dependencies"].as_array().unwrap() {
             let is_ours = dependency["path"].is_string() && dependency["kind"] != "dev";
             let name = dependency["name"].as_str().unwrap();
-            assert!(!is_ours || OPEN.contains(&name), "{} depends on {name}", package["name"]);
+            assert!(
+                !is_ours || OPEN.contains(&name),
+                "{} depends on {name}",
+                package["name"]
+            );
         }
     }
     assert!(checked >= 4);
@@ -30,14 +34,22 @@ fn passes_and_back_ends_depend_on_the_open_crates_alone() {
 
 #[test]
 fn the_open_crates_are_exported_whole() {
-    let facade = ["src/lib.rs", "src/api.rs"].map(|file| std::fs::read_to_string(repo(file)).unwrap()).concat();
+    let facade = ["src/lib.rs", "src/api.rs"]
+        .map(|file| std::fs::read_to_string(repo(file)).unwrap())
+        .concat();
     for name in OPEN {
         let export = format!("pub use {}::*;", name.replace('-', "_"));
         assert!(facade.contains(&export), "{export}");
     }
     // A module of the facade hides core's of the same name, so it must export that one in its turn.
     let core = std::fs::read_to_string(repo("core/src/lib.rs")).unwrap();
-    for module in core.lines().filter_map(|line| line.strip_prefix("pub mod ")?.strip_suffix(';')) {
-        assert!(facade.contains(&format!("pub use lowtide_core::{module}::*;")), "{module}");
+    for module in core
+        .lines()
+        .filter_map(|line| line.strip_prefix("pub mod ")?.strip_suffix(';'))
+    {
+        assert!(
+            facade.contains(&format!("pub use lowtide_core::{module}::*;")),
+            "{module}"
+        );
     }
 }

@@ -42,10 +42,17 @@ fn a_report_has_every_form_that_opt_prints() {
     let registry = Registry::linked().unwrap();
     let pipeline = "in-place,place".parse().unwrap();
     let outcome = Manager::new(&registry, &settings).run(&graph, &pipeline).unwrap();
-    let report =
-        Report::of_outcome(&graph, &outcome, &settings).unwrap().with_pipeline(&pipeline).with_advice(&registry);
+    let report = Report::of_outcome(&graph, &outcome, &settings)
+        .unwrap()
+        .with_pipeline(&pipeline)
+        .with_advice(&registry);
 
-    let opt = |form| folder.run(&["opt", "g.ron", "-p", "in-place,place", "--format", form]).exits(0).stdout;
+    let opt = |form| {
+        folder
+            .run(&["opt", "g.ron", "-p", "in-place,place", "--format", form])
+            .exits(0)
+            .stdout
+    };
     assert_eq!(report.to_text(), opt("text"));
     assert_eq!(report.to_markdown(), opt("markdown"));
     assert_eq!(report.to_html(), opt("html"));
@@ -93,11 +100,16 @@ fn a_loaded_plugin_takes_its_place_in_the_default_pipeline() {
     folder.write("kernel.ron", KERNEL);
     let mut registry = Registry::linked().unwrap();
     load_plugin(&mut registry, folder.path("kernel.ron")).unwrap();
-    assert!(load_plugin(&mut registry, folder.path("kernel.ron")).is_err(), "its name is taken");
+    assert!(
+        load_plugin(&mut registry, folder.path("kernel.ron")).is_err(),
+        "its name is taken"
+    );
 
     let pipeline = default_pipeline(&registry, Target::arena()).unwrap();
     assert!(pipeline.to_string().contains("cse,kernel,"), "{pipeline}");
-    let outcome = Manager::new(&registry, &Settings::default()).run(&graph(WIDE), &pipeline).unwrap();
+    let outcome = Manager::new(&registry, &Settings::default())
+        .run(&graph(WIDE), &pipeline)
+        .unwrap();
     assert_eq!(outcome.after.peak, 2048);
 }
 
@@ -114,18 +126,33 @@ fn a_plugin_appears_in_advice() {
     let folder = Folder::new();
     folder.write("g.ron", WIDE).write("kernel.ron", KERNEL);
     let advice = "The pass `kernel` would save 31 KiB (-p kernel,in-place).";
-    folder.run(&["report", "g.ron", "--plugin", "kernel.ron"]).exits(0).says(advice);
-    folder.run(&["opt", "g.ron", "--plugin", "kernel.ron", "--skip", "kernel"]).exits(0).says(advice);
+    folder
+        .run(&["report", "g.ron", "--plugin", "kernel.ron"])
+        .exits(0)
+        .says(advice);
+    folder
+        .run(&["opt", "g.ron", "--plugin", "kernel.ron", "--skip", "kernel"])
+        .exits(0)
+        .says(advice);
     assert!(!folder.run(&["report", "g.ron"]).exits(0).stdout.contains("`kernel`"));
 }
 
 #[test]
 fn the_packer_honours_pins_and_names_those_that_clash() {
     let block = |lifetime, pin| Block::new(lifetime, 64, 64).pinned_to(pin);
-    let packing = pack(&[block(0..2, None), block(1..3, Some(0))], None, &mut Work::new(1_000_000)).unwrap();
+    let packing = pack(
+        &[block(0..2, None), block(1..3, Some(0))],
+        None,
+        &mut Work::new(1_000_000),
+    )
+    .unwrap();
     assert_eq!(packing.offsets, [64, 0]);
     assert_eq!((packing.height, packing.lower_bound), (128, 128));
-    let clash = pack(&[block(0..2, Some(0)), block(1..3, Some(0))], None, &mut Work::new(1_000_000));
+    let clash = pack(
+        &[block(0..2, Some(0)), block(1..3, Some(0))],
+        None,
+        &mut Work::new(1_000_000),
+    );
     assert_eq!(clash, Err(PackError::Overlap(0, 1)));
 }
 
@@ -135,7 +162,10 @@ fn analyses_print_as_json() {
     folder.write("g.ron", GRAPH);
     let run = |form| folder.run(&["report", "g.ron", "--analysis", "timeline,liveness", "--format", form]);
     let answer = run("json").exits(0).json();
-    assert_eq!(Vec::from_iter(answer.as_object().unwrap().keys()), ["liveness", "timeline", "version"]);
+    assert_eq!(
+        Vec::from_iter(answer.as_object().unwrap().keys()),
+        ["liveness", "timeline", "version"]
+    );
     assert_eq!(answer["timeline"]["peak"], 3072);
     run("html").exits(2).says("text or json");
 }
@@ -146,10 +176,17 @@ fn verify_names_the_rules_that_are_broken() {
     folder.write("g.ron", GRAPH);
     let findings = |after: String, status| {
         folder.write("new.ron", after);
-        folder.run(&["verify", "g.ron", "new.ron", "--format", "json"]).exits(status).json()["findings"].clone()
+        folder
+            .run(&["verify", "g.ron", "new.ron", "--format", "json"])
+            .exits(status)
+            .json()["findings"]
+            .clone()
     };
     let hasty = GRAPH.replace(r#"out: ["a"]"#, r#"out: ["a"], overwrites: {"a": "x"}"#);
     assert_eq!(findings(GRAPH.into(), 0), json!([]));
-    assert_eq!(findings(hasty.replace("Add", "Mul"), 1), json!(["clobbered", "results-changed"]));
+    assert_eq!(
+        findings(hasty.replace("Add", "Mul"), 1),
+        json!(["clobbered", "results-changed"])
+    );
     assert_eq!(findings(GRAPH.replace("256", "8"), 1), json!(["interface-changed"]));
 }

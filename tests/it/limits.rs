@@ -32,20 +32,34 @@ fn model(graph: &[u8]) -> Vec<u8> {
 #[test]
 fn a_file_that_is_too_large_is_not_read() {
     let folder = Folder::new();
-    for (command, name) in [("report", "g.ron"), ("report", "g.onnx"), ("place", "b.csv"), ("test-rules", "r.ron")] {
-        std::fs::File::create(folder.path(name)).unwrap().set_len(1 << 31).unwrap();
-        capped(&folder, &format!("{command} {name}")).exits(2).says(name).says("larger than the limit of 2");
+    for (command, name) in [
+        ("report", "g.ron"),
+        ("report", "g.onnx"),
+        ("place", "b.csv"),
+        ("test-rules", "r.ron"),
+    ] {
+        std::fs::File::create(folder.path(name))
+            .unwrap()
+            .set_len(1 << 31)
+            .unwrap();
+        capped(&folder, &format!("{command} {name}"))
+            .exits(2)
+            .says(name)
+            .says("larger than the limit of 2");
     }
     capped(&folder, "report - < /dev/zero").exits(2).says("out of memory");
 }
 
 #[test]
 fn too_many_nodes_are_refused_before_they_are_parsed() {
-    let (folder, count) = (Folder::new(), 4_000_001);
+    let folder = Folder::new();
+    let count = 4_000_001;
     folder.write("g.ron", format!("(nodes: [{}])", r#"(op:"A"),"#.repeat(count)));
     folder.write("g.onnx", model(&field(1, &[]).repeat(count)));
     for name in ["g.ron", "g.onnx"] {
-        capped(&folder, &format!("report {name}")).exits(2).says("limit of 4000000 nodes");
+        capped(&folder, &format!("report {name}"))
+            .exits(2)
+            .says("limit of 4000000 nodes");
     }
 }
 
@@ -59,9 +73,15 @@ fn subgraphs_nest_as_deep_in_every_format() {
     }
     let json = r#"{"nodes": [{"op": "If", "bodies": {"body": "#.repeat(1000);
     let onnx = model(&(0..1000).fold(Vec::new(), |graph, _| field(1, &field(5, &field(6, &graph)))));
-    folder.write("a.ron", nested(25)).write("b.ron", nested(1000)).write("c.json", json).write("d.onnx", onnx);
+    folder
+        .write("a.ron", nested(25))
+        .write("b.ron", nested(1000))
+        .write("c.json", json)
+        .write("d.onnx", onnx);
     for name in ["a.ron", "b.ron", "c.json", "d.onnx"] {
-        capped(&folder, &format!("report {name}")).exits(2).says("the limit is 24 subgraphs");
+        capped(&folder, &format!("report {name}"))
+            .exits(2)
+            .says("the limit is 24 subgraphs");
     }
 }
 
@@ -74,9 +94,15 @@ fn nested_loops_whose_states_grow_are_read_in_good_time() {
         let body = format!(r#"(inputs: [{inputs}], nodes: [{inner}], outputs: ["on", "b"])"#);
         format!(r#"(op: "Loop", in: ["", "", "a"], out: ["b"], bodies: {{"body": {body}}})"#)
     };
-    let loops = (0..24).fold(r#"(op: "Concat", in: ["a", "a"], out: ["b"], attrs: {"axis": 0})"#.into(), wrap);
+    let loops = (0..24).fold(
+        r#"(op: "Concat", in: ["a", "a"], out: ["b"], attrs: {"axis": 0})"#.into(),
+        wrap,
+    );
     let folder = Folder::new();
-    folder.write("g.ron", format!(r#"(inputs: [(name: "a", type: "f32[1]")], nodes: [{loops}], outputs: ["b"])"#));
+    folder.write(
+        "g.ron",
+        format!(r#"(inputs: [(name: "a", type: "f32[1]")], nodes: [{loops}], outputs: ["b"])"#),
+    );
     capped(&folder, "opt g.ron -p '' -o g.onnx").exits(0);
     capped(&folder, "report g.onnx").exits(2).says("unbound dimensions");
 }
@@ -84,7 +110,10 @@ fn nested_loops_whose_states_grow_are_read_in_good_time() {
 #[test]
 fn a_tensor_has_at_most_64_axes() {
     let report = |rank| {
-        let text = format!(r#"(inputs: [(name: "x", type: "f32[{}]")], outputs: ["x"])"#, vec!["1"; rank].join(", "));
+        let text = format!(
+            r#"(inputs: [(name: "x", type: "f32[{}]")], outputs: ["x"])"#,
+            vec!["1"; rank].join(", ")
+        );
         capped(Folder::new().write("g.ron", text), "report g.ron")
     };
     report(64).exits(0);
@@ -104,10 +133,14 @@ fn a_loop_of_too_many_trips_is_planned_but_not_run() {
         outputs: ["y"],
     )"#;
     let folder = Folder::new();
-    folder.write("counted.ron", text).write("endless.ron", text.replace(r#"in: ["count""#, r#"in: ["""#));
+    folder
+        .write("counted.ron", text)
+        .write("endless.ron", text.replace(r#"in: ["count""#, r#"in: ["""#));
     for name in ["counted.ron", "endless.ron"] {
         capped(&folder, &format!("opt {name}")).exits(0);
-        capped(&folder, &format!("run {name}")).exits(2).says("limit of 10000000 trips");
+        capped(&folder, &format!("run {name}"))
+            .exits(2)
+            .says("limit of 10000000 trips");
     }
 }
 
@@ -117,5 +150,7 @@ fn run_refuses_what_is_over_the_cap_on_its_memory() {
         r#"(inputs: [(name: "x", type: "f32[n]")], nodes: [(op: "Neg", in: ["x"], out: ["y"])], outputs: ["y"])"#;
     let folder = Folder::new();
     capped(folder.write("g.ron", text), "run g.ron --dim n=1000").exits(0);
-    capped(&folder, "run g.ron --dim n=200000000").exits(2).says("but this machine has");
+    capped(&folder, "run g.ron --dim n=200000000")
+        .exits(2)
+        .says("but this machine has");
 }

@@ -25,16 +25,26 @@ impl Pass for Custom {
 
 fn run(pipeline: &str, pass: fn(&mut Context) -> Result<()>) -> Result<Outcome, Box<Failure>> {
     let mut registry = Registry::linked().unwrap();
-    registry.add(PassDef::new("custom", "test", move |_| Ok(Box::new(Custom(pass))))).unwrap();
+    registry
+        .add(PassDef::new("custom", "test", move |_| Ok(Box::new(Custom(pass)))))
+        .unwrap();
     Manager::new(&registry, &Settings::default()).run(&graph(CHAIN), &pipeline.parse().unwrap())
 }
 
 #[track_caller]
 fn fails(pass: fn(&mut Context) -> Result<()>, words: &str) {
-    let Err(failure) = run("dce,custom,place", pass) else { panic!("the pass got through") };
+    let Err(failure) = run("dce,custom,place", pass) else {
+        panic!("the pass got through")
+    };
     let message = failure.error.to_string();
-    assert!(message.contains("the pass `custom`") && message.contains(words), "{message}");
-    assert_eq!((failure.pipeline.to_string().as_str(), failure.graph), ("custom,place", graph(CHAIN)));
+    assert!(
+        message.contains("the pass `custom`") && message.contains(words),
+        "{message}"
+    );
+    assert_eq!(
+        (failure.pipeline.to_string().as_str(), failure.graph),
+        ("custom,place", graph(CHAIN))
+    );
 }
 
 fn edit(cx: &mut Context, change: impl FnOnce(&mut Editor, &[NodeId])) -> Result<()> {
@@ -51,18 +61,33 @@ fn a_pass_that_goes_wrong_is_named_with_the_graph_that_it_got() {
     fails(|_| bail!("no luck"), "no luck");
     fails(|_| panic!("out of range"), "out of range");
     fails(|cx| edit(cx, |edit, order| edit.remove(order[0])), "broke the graph");
-    fails(|cx| edit(cx, |edit, order| edit.set_order(&[order[1], order[0], order[2]]).unwrap()), "broke the graph");
+    fails(
+        |cx| {
+            edit(cx, |edit, order| {
+                edit.set_order(&[order[1], order[0], order[2]]).unwrap()
+            })
+        },
+        "broke the graph",
+    );
     let overwrite = |cx: &mut Context| {
-        edit(cx, |edit, order| edit.set_sharing(order[1], [(0, lowtide::ir::Share::Overwrite(0))].into(), []))
+        edit(cx, |edit, order| {
+            edit.set_sharing(order[1], [(0, lowtide::ir::Share::Overwrite(0))].into(), [])
+        })
     };
     fails(overwrite, "`b` has taken its bytes");
 }
 
 #[test]
 fn changed_arithmetic_is_not_called_proved() {
-    let square =
-        |cx: &mut Context| edit(cx, |edit, order| edit.set_operand(order[2], 0, edit.graph().find("b").unwrap()));
-    assert_eq!(run("custom", square).unwrap().results, Results::Unchecked("custom changed the arithmetic".into()));
+    let square = |cx: &mut Context| {
+        edit(cx, |edit, order| {
+            edit.set_operand(order[2], 0, edit.graph().find("b").unwrap())
+        })
+    };
+    assert_eq!(
+        run("custom", square).unwrap().results,
+        Results::Unchecked("custom changed the arithmetic".into())
+    );
 }
 
 #[test]
@@ -87,7 +112,14 @@ fn an_analysis_is_kept_until_an_edit_reaches_what_it_reads() {
         run(pipeline, ask).unwrap();
         RUNS.take()
     };
-    assert_eq!([runs("dce"), runs("custom,dce,place,custom"), runs("custom,in-place,custom")], [0, 1, 2]);
+    assert_eq!(
+        [
+            runs("dce"),
+            runs("custom,dce,place,custom"),
+            runs("custom,in-place,custom")
+        ],
+        [0, 1, 2]
+    );
 }
 
 #[test]
@@ -99,10 +131,16 @@ fn an_edit_drops_the_decisions_above_it() {
 #[test]
 fn a_fixpoint_that_never_settles_is_stopped() {
     let grow = |cx: &mut Context| {
-        edit(cx, |edit, _| _ = edit.push(Node::new("Neg", [edit.graph().inputs()[0]]), ["n"]).unwrap())
+        edit(cx, |edit, _| {
+            _ = edit.push(Node::new("Neg", [edit.graph().inputs()[0]]), ["n"]).unwrap()
+        })
     };
     let outcome = run("fixpoint(custom)", grow).unwrap();
-    assert!(outcome.records.last().unwrap().remarks[0].message.contains("still changing"));
+    assert!(
+        outcome.records.last().unwrap().remarks[0]
+            .message
+            .contains("still changing")
+    );
     assert_eq!(run("fit(custom)", grow).unwrap().graph, graph(CHAIN));
 }
 
@@ -116,8 +154,14 @@ fn pipelines_print_as_text_that_parses() {
 #[test]
 fn one_call_analyses_a_graph() {
     let report = MemoryAnalyzer::analyze_memory_usage(&graph(CHAIN));
-    assert_eq!((report.analysis.total_memory_usage, report.analysis.peak_memory_usage), (4096, 3072));
-    assert_eq!((report.analysis.fragmentation_ratio, report.analysis.peak_lower_bound), (None, 1024));
+    assert_eq!(
+        (report.analysis.total_memory_usage, report.analysis.peak_memory_usage),
+        (4096, 3072)
+    );
+    assert_eq!(
+        (report.analysis.fragmentation_ratio, report.analysis.peak_lower_bound),
+        (None, 1024)
+    );
     assert_eq!(report.analysis.memory_by_operation.values().sum::<u64>(), 4096);
 }
 
@@ -127,10 +171,14 @@ fn a_new_node_must_exist_for_its_element_types() {
         edit(cx, |edit, order| {
             let x = edit.graph().inputs()[0];
             let truth = edit.insert_value(order[0], Node::new("IsNaN", [x]), "truth").unwrap();
-            edit.insert_value(order[0], Node::new("Add", [truth, truth]), "sum").unwrap();
+            edit.insert_value(order[0], Node::new("Add", [truth, truth]), "sum")
+                .unwrap();
         })
     };
-    fails(adds_a_sum_of_truths, "`sum`: Add of opset 21 does not take bool as operand 1");
+    fails(
+        adds_a_sum_of_truths,
+        "`sum`: Add of opset 21 does not take bool as operand 1",
+    );
 }
 
 #[test]
@@ -148,5 +196,8 @@ lowtide::register_target!(lowtide::Target::new("twin", "the other"));
 
 #[test]
 fn two_targets_with_one_name_are_an_error() {
-    assert_eq!(lowtide::Target::named("twin").unwrap_err().message(), "the target `twin` is registered 2 times");
+    assert_eq!(
+        lowtide::Target::named("twin").unwrap_err().message(),
+        "the target `twin` is registered 2 times"
+    );
 }

@@ -5,12 +5,21 @@ use std::path::{Path, PathBuf};
 use crate::common::{Folder, repo};
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let docs = ["docs", "docs/design"].into_iter().flat_map(|folder| std::fs::read_dir(repo(folder)).unwrap());
+    let docs = ["docs", "docs/design"]
+        .into_iter()
+        .flat_map(|folder| std::fs::read_dir(repo(folder)).unwrap());
     let paths = docs
         .map(|entry| entry.unwrap().path())
         .chain(["README.md", "CONTRIBUTING.md", "bench/planners.md"].map(|name| repo(name).into()));
     let pages = paths.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
-    pages.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap().replace("\r\n", "\n"))).collect()
+    pages
+        .map(|path| {
+            (
+                path.clone(),
+                std::fs::read_to_string(path).unwrap().replace("\r\n", "\n"),
+            )
+        })
+        .collect()
 }
 
 #[cfg(unix)]
@@ -39,7 +48,10 @@ mod commands {
     const STAND_INS: [(&str, &str); 3] = [
         ("cargo run --release -- ", "lowtide "),
         ("| dot -Tsvg ", ""),
-        ("git worktree add ../base HEAD^", "mkdir ../base && cp -R graphs ../base"),
+        (
+            "git worktree add ../base HEAD^",
+            "mkdir ../base && cp -R graphs ../base",
+        ),
     ];
 
     enum Step<'a> {
@@ -51,7 +63,10 @@ mod commands {
 
     fn steps(page: &str) -> Vec<Step<'_>> {
         let parts: Vec<_> = page.split("\n```").collect();
-        parts.chunks_exact(2).flat_map(|pair| steps_of_block(pair[0], pair[1])).collect()
+        parts
+            .chunks_exact(2)
+            .flat_map(|pair| steps_of_block(pair[0], pair[1]))
+            .collect()
     }
 
     fn steps_of_block<'a>(prose: &'a str, block: &'a str) -> Vec<Step<'a>> {
@@ -73,7 +88,11 @@ mod commands {
             }
             "ron" => {
                 let paragraph = prose.trim_end().rsplit("\n\n").next().unwrap();
-                let name = paragraph.split('`').skip(1).step_by(2).find(|name| name.ends_with(".ron"));
+                let name = paragraph
+                    .split('`')
+                    .skip(1)
+                    .step_by(2)
+                    .find(|name| name.ends_with(".ron"));
                 name.map(|name| Step::Save { name, text }).into_iter().collect()
             }
             "rust" | "toml" | "python" | "text" => Vec::new(),
@@ -84,18 +103,24 @@ mod commands {
     /// Does what a page says, in a folder that has only the examples.
     fn follow(page: &str) {
         let folder = Folder::new();
-        folder.shell(&format!("mkdir home && ln -s {:?} home/examples", repo("examples"))).exits(0);
+        folder
+            .shell(&format!("mkdir home && ln -s {:?} home/examples", repo("examples")))
+            .exits(0);
         for step in steps(page) {
             match step {
                 Step::Save { name, text } => _ = folder.write(&format!("home/{name}"), text),
                 Step::Run { command, .. } if ELSEWHERE.iter().any(|(part, _)| command.contains(part)) => {}
                 Step::Run { command, shown } => {
-                    let line =
-                        STAND_INS.iter().fold(command.to_owned(), |line, (part, other)| line.replace(part, other));
+                    let line = STAND_INS
+                        .iter()
+                        .fold(command.to_owned(), |line, (part, other)| line.replace(part, other));
                     let run = folder.shell(&format!("set -ex; cd home; export HOME=$PWD; {line}"));
                     // Where the output is shown, it may be that of a check that says no.
                     let status = i32::from(run.status == 1 && !shown.is_empty());
-                    shown.split('…').map(str::trim).fold(run.exits(status), |run, piece| run.says(piece));
+                    shown
+                        .split('…')
+                        .map(str::trim)
+                        .fold(run.exits(status), |run, piece| run.says(piece));
                 }
             }
         }
@@ -117,7 +142,9 @@ mod commands {
         let steps: Vec<_> = pages.iter().flat_map(|(_, page)| steps(page)).collect();
         for (part, _) in ELSEWHERE.iter().chain(&STAND_INS) {
             assert!(
-                steps.iter().any(|step| matches!(step, Step::Run { command, .. } if command.contains(part))),
+                steps
+                    .iter()
+                    .any(|step| matches!(step, Step::Run { command, .. } if command.contains(part))),
                 "{part}"
             );
         }
@@ -127,12 +154,19 @@ mod commands {
 #[test]
 fn a_command_within_a_sentence_has_real_flags() {
     for (path, text) in pages() {
-        let prose = text.split("\n```").step_by(2).flat_map(|prose| prose.split('`').skip(1).step_by(2));
+        let prose = text
+            .split("\n```")
+            .step_by(2)
+            .flat_map(|prose| prose.split('`').skip(1).step_by(2));
         for command in prose.filter_map(|code| code.strip_prefix("lowtide ")) {
             let words: Vec<_> = command.split_whitespace().collect();
             let help = Folder::new().run(&[words[0], "--help"]).exits(0).stdout;
             for flag in words.iter().filter(|word| word.starts_with('-')) {
-                assert!(help.split([' ', ',', '\n']).any(|word| word == *flag), "{}: {command}", path.display());
+                assert!(
+                    help.split([' ', ',', '\n']).any(|word| word == *flag),
+                    "{}: {command}",
+                    path.display()
+                );
             }
         }
     }
@@ -141,9 +175,16 @@ fn a_command_within_a_sentence_has_real_flags() {
 #[test]
 fn every_link_to_a_file_leads_to_one() {
     for (path, text) in pages() {
-        let links = text.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
+        let links = text
+            .split("](")
+            .skip(1)
+            .filter_map(|rest| rest.split([')', '#']).next());
         for link in links.filter(|link| !link.is_empty() && !link.starts_with("http")) {
-            assert!(path.with_file_name(Path::new(link)).exists(), "{}: {link}", path.display());
+            assert!(
+                path.with_file_name(Path::new(link)).exists(),
+                "{}: {link}",
+                path.display()
+            );
         }
     }
 }

@@ -21,7 +21,9 @@ fn prepared() -> Folder {
 
 fn contents(folder: &Folder, within: &str) -> BTreeMap<std::ffi::OsString, Vec<u8>> {
     let entries = folder.path(within).read_dir().unwrap().map(Result::unwrap);
-    entries.filter_map(|entry| Some((entry.file_name(), std::fs::read(entry.path()).ok()?))).collect()
+    entries
+        .filter_map(|entry| Some((entry.file_name(), std::fs::read(entry.path()).ok()?)))
+        .collect()
 }
 
 /// A cap on the size of files fails a write midway. Unless it is ignored, its signal ends the process right there.
@@ -29,7 +31,10 @@ fn contents(folder: &Folder, within: &str) -> BTreeMap<std::ffi::OsString, Vec<u
 fn a_write_that_fails_or_is_interrupted_leaves_nothing() {
     let folder = prepared();
     let rows: String = (0..200).map(|n| format!("b{n},{n},{},8\n", n + 1)).collect();
-    folder.write("b.csv", format!("id,lower,upper,size\n{rows}")).write("out/g.onnx", "old").write("out/o.npz", "old");
+    folder
+        .write("b.csv", format!("id,lower,upper,size\n{rows}"))
+        .write("out/g.onnx", "old")
+        .write("out/o.npz", "old");
     let before = contents(&folder, "out");
     let commands = [
         "opt g.ron -o out/g.onnx",
@@ -38,8 +43,13 @@ fn a_write_that_fails_or_is_interrupted_leaves_nothing() {
         "place b.csv -o out/b.csv",
     ];
     for command in commands {
-        folder.shell(&format!("ulimit -f 1; trap '' XFSZ; lowtide {command}")).exits(2).says("cannot write out/");
-        folder.shell(&format!("ulimit -f 1; ulimit -c 0; lowtide {command}; kill -l $?")).says("XFSZ");
+        folder
+            .shell(&format!("ulimit -f 1; trap '' XFSZ; lowtide {command}"))
+            .exits(2)
+            .says("cannot write out/");
+        folder
+            .shell(&format!("ulimit -f 1; ulimit -c 0; lowtide {command}; kill -l $?"))
+            .says("XFSZ");
         assert_eq!(contents(&folder, "out"), before, "{command}");
     }
 }
@@ -47,22 +57,46 @@ fn a_write_that_fails_or_is_interrupted_leaves_nothing() {
 #[test]
 fn old_weights_stay_until_the_new_graph_is_written_too() {
     let folder = prepared();
-    folder.write("g.ron", GRAPH.replace("Graph(", &format!(r#"Graph(name: "{}","#, "n".repeat(100_000))));
+    folder.write(
+        "g.ron",
+        GRAPH.replace("Graph(", &format!(r#"Graph(name: "{}","#, "n".repeat(100_000))),
+    );
     let before = contents(folder.write("out/g.ron", "old").write("out/g.ron.data", "old"), "out");
-    folder.shell("ulimit -f 64; trap '' XFSZ; lowtide opt g.ron -o out/g.ron").exits(2).says("cannot write out/g.ron:");
+    folder
+        .shell("ulimit -f 64; trap '' XFSZ; lowtide opt g.ron -o out/g.ron")
+        .exits(2)
+        .says("cannot write out/g.ron:");
     assert_eq!(contents(&folder, "out"), before);
 }
 
 #[test]
 fn a_closed_pipe_is_no_fault_and_a_full_device_is_one() {
     let folder = prepared();
-    for command in ["report g.ron", "opt g.ron -o -", "run g.ron", "sweep g.ron", "passes", "--help"] {
+    for command in [
+        "report g.ron",
+        "opt g.ron -o -",
+        "run g.ron",
+        "sweep g.ron",
+        "passes",
+        "--help",
+    ] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let mut closed = folder.command(&command.split(' ').collect::<Vec<_>>());
-        assert!(closed.stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap().success(), "{command}");
+        assert!(
+            closed
+                .stdout(writer.try_clone().unwrap())
+                .stderr(writer)
+                .status()
+                .unwrap()
+                .success(),
+            "{command}"
+        );
     }
-    folder.shell("lowtide report g.ron > /dev/full").exits(2).says("cannot write to standard output");
+    folder
+        .shell("lowtide report g.ron > /dev/full")
+        .exits(2)
+        .says("cannot write to standard output");
 }
 
 #[test]
@@ -83,7 +117,10 @@ fn nothing_that_was_read_is_written_over_by_something_else() {
         "run g.json --inputs x.npz --outputs x.npz",
     ];
     for command in commands {
-        folder.shell(&format!("lowtide {command}")).exits(2).says("it holds the");
+        folder
+            .shell(&format!("lowtide {command}"))
+            .exits(2)
+            .says("it holds the");
         assert_eq!(contents(&folder, ""), before, "{command}");
     }
 }
@@ -100,6 +137,9 @@ fn a_graph_may_replace_its_original() {
 fn a_read_only_file_is_not_replaced() {
     let folder = prepared();
     let before = contents(&folder, ".");
-    folder.shell("chmod a-w g.json; lowtide opt g.ron -o g.json").exits(2).says("g.json: it is read-only");
+    folder
+        .shell("chmod a-w g.json; lowtide opt g.ron -o g.json")
+        .exits(2)
+        .says("g.json: it is read-only");
     assert_eq!(contents(&folder, "."), before);
 }

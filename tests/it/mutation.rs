@@ -20,15 +20,20 @@ pub fn mutate(bytes: &[u8], seed: u64) -> Vec<u8> {
     let is_op = |word: &[u8]| OpDef::all().any(|def| def.name().as_bytes() == word);
     // Names of fields are left alone: any other is refused at once.
     let is_value = |&at: &usize| {
-        let is_key = pieces.get(at + 1).is_some_and(|next| next.starts_with(b":") || next.starts_with(b"\":"));
+        let is_key = pieces
+            .get(at + 1)
+            .is_some_and(|next| next.starts_with(b":") || next.starts_with(b"\":"));
         kind < 2 || is_word(&pieces[at][0]) && !is_key
     };
     let places: Vec<_> = (0..pieces.len()).filter(is_value).collect();
     if places.is_empty() {
         return [bytes, &[below(256) as u8]].concat();
     }
-    let (at, other, byte) = (places[below(places.len())], pieces[places[below(places.len())]], [below(256) as u8]);
-    let (old, repeated) = (pieces[at], [pieces[at], b", ", pieces[at]].concat());
+    let at = places[below(places.len())];
+    let other = pieces[places[below(places.len())]];
+    let byte = [below(256) as u8];
+    let old = pieces[at];
+    let repeated = [pieces[at], b", ", pieces[at]].concat();
     let choices: Vec<&[u8]> = match kind {
         0 => vec![&byte, &byte, &[0xff], &[]],
         1 => vec![other, &[]],

@@ -35,14 +35,19 @@ fn bytes(folder: &Folder, name: &str) -> Vec<u8> {
 
 /// The data of a graph's first weight.
 fn weight(folder: &Folder, name: &str) -> Option<Vec<u8>> {
-    let graph = lowtide::GraphFile::read(folder.path(name), &Default::default()).unwrap().graph;
+    let graph = lowtide::GraphFile::read(folder.path(name), &Default::default())
+        .unwrap()
+        .graph;
     Some(graph.fact(graph.weights()[0]).data()?.bytes().to_vec())
 }
 
 /// Puts `new` in the place of `old`, which is as long, in `m.onnx`.
 fn patch(folder: &Folder, old: &str, new: &str) {
     let mut model = bytes(folder, "m.onnx");
-    let at = model.windows(old.len()).position(|window| window == old.as_bytes()).unwrap();
+    let at = model
+        .windows(old.len())
+        .position(|window| window == old.as_bytes())
+        .unwrap();
     model[at..at + old.len()].copy_from_slice(new.as_bytes());
     folder.write("m.onnx", model);
 }
@@ -50,7 +55,10 @@ fn patch(folder: &Folder, old: &str, new: &str) {
 #[test]
 fn a_model_is_measured_without_its_weights() {
     let run = Folder::new().run(&["report", &repo("examples/unet.onnx"), "--format", "json"]);
-    assert_eq!(run.exits(0).says("`unet.weights` is missing").json()["before"]["peak_memory_usage"], 134_217_728);
+    assert_eq!(
+        run.exits(0).says("`unet.weights` is missing").json()["before"]["peak_memory_usage"],
+        134_217_728
+    );
 }
 
 #[test]
@@ -60,7 +68,10 @@ fn a_model_comes_back_from_text_as_it_was() {
     for text in ["m.ron", "m.json"] {
         convert(&folder, "direct.onnx", text);
         convert(&folder, text, "back.onnx");
-        assert!(bytes(&folder, "back.onnx") == bytes(&folder, "direct.onnx"), "through {text}");
+        assert!(
+            bytes(&folder, "back.onnx") == bytes(&folder, "direct.onnx"),
+            "through {text}"
+        );
     }
 }
 
@@ -86,8 +97,14 @@ fn a_graph_comes_back_from_onnx_as_it_was() {
     );
     convert(&folder, "m.ron", "direct.ron");
     convert(&folder, "m.onnx", "back.ron");
-    let lines =
-        |name| folder.read(name).lines().filter(|line| !line.contains("\"onnx.")).collect::<Vec<_>>().join("\n");
+    let lines = |name| {
+        folder
+            .read(name)
+            .lines()
+            .filter(|line| !line.contains("\"onnx."))
+            .collect::<Vec<_>>()
+            .join("\n")
+    };
     assert_eq!(lines("back.ron"), lines("direct.ron"));
 }
 
@@ -99,7 +116,10 @@ fn the_output_finds_its_weights_wherever_it_is_written() {
         folder.run(&["opt", "m.onnx", "-o", name]).exits(0);
         assert_eq!(weight(&folder, name).unwrap(), WEIGHTS[8..], "{name}");
     }
-    assert!(!folder.path("beside.onnx.data").exists(), "weights in the same folder are shared");
+    assert!(
+        !folder.path("beside.onnx.data").exists(),
+        "weights in the same folder are shared"
+    );
     for (from, to) in [("other/far.onnx", "other/far.onnx"), ("other/far.ron", "up.onnx")] {
         convert(&folder, from, to);
         assert_eq!(weight(&folder, to).unwrap(), WEIGHTS[8..], "{to}");
@@ -109,15 +129,29 @@ fn the_output_finds_its_weights_wherever_it_is_written() {
 
 #[test]
 fn the_weights_that_were_read_are_never_overwritten() {
-    let large = format!(r#"weights: [(name: "large", type: "u8[70000]", data: "{}"), "#, "2a".repeat(70000));
+    let large = format!(
+        r#"weights: [(name: "large", type: "u8[70000]", data: "{}"), "#,
+        "2a".repeat(70000)
+    );
     let folder = Folder::new();
-    folder.write("m.ron", EXTERNAL.replace("w.bin", "m.ron.data").replace("weights: [", &large));
-    folder.write("m.ron.data", &*WEIGHTS).run(&["opt", "m.ron", "-p", "", "-o", "m.ron"]).exits(0);
+    folder.write(
+        "m.ron",
+        EXTERNAL.replace("w.bin", "m.ron.data").replace("weights: [", &large),
+    );
+    folder
+        .write("m.ron.data", &*WEIGHTS)
+        .run(&["opt", "m.ron", "-p", "", "-o", "m.ron"])
+        .exits(0);
     assert_eq!(weight(&folder, "m.ron").unwrap(), [42; 70000]);
     assert_eq!(bytes(&folder, "m.ron.data"), *WEIGHTS);
 
-    folder.write("n.ron", EXTERNAL.replace("w.bin", "w.onnx")).write("w.onnx", &*WEIGHTS);
-    folder.run(&["opt", "n.ron", "-o", "w.onnx"]).exits(2).says("holds the weights");
+    folder
+        .write("n.ron", EXTERNAL.replace("w.bin", "w.onnx"))
+        .write("w.onnx", &*WEIGHTS);
+    folder
+        .run(&["opt", "n.ron", "-o", "w.onnx"])
+        .exits(2)
+        .says("holds the weights");
     assert_eq!(bytes(&folder, "w.onnx"), *WEIGHTS);
 }
 
@@ -125,19 +159,36 @@ fn the_weights_that_were_read_are_never_overwritten() {
 fn a_missing_weights_file_keeps_its_name_and_offsets() {
     let folder = model(EXTERNAL);
     std::fs::remove_file(folder.path("w.bin")).unwrap();
-    folder.run(&["opt", "m.onnx", "-o", "out.onnx"]).exits(0).says("`w.bin` is missing");
-    assert_eq!(weight(folder.write("w.bin", &*WEIGHTS), "out.onnx").unwrap(), WEIGHTS[8..]);
+    folder
+        .run(&["opt", "m.onnx", "-o", "out.onnx"])
+        .exits(0)
+        .says("`w.bin` is missing");
+    assert_eq!(
+        weight(folder.write("w.bin", &*WEIGHTS), "out.onnx").unwrap(),
+        WEIGHTS[8..]
+    );
 }
 
 #[test]
 fn a_bad_weights_file_is_refused() {
     let folder = model(EXTERNAL);
-    folder.write("w.bin", &WEIGHTS[..20]).run(&["report", "m.onnx"]).exits(2).says("`w.bin` is truncated");
-    folder.write("w.bin", "version https://git-lfs.github.com/spec/v1").run(&["report", "m.onnx"]).exits(2).says("LFS");
+    folder
+        .write("w.bin", &WEIGHTS[..20])
+        .run(&["report", "m.onnx"])
+        .exits(2)
+        .says("`w.bin` is truncated");
+    folder
+        .write("w.bin", "version https://git-lfs.github.com/spec/v1")
+        .run(&["report", "m.onnx"])
+        .exits(2)
+        .says("LFS");
     for outside in ["../ab", "/a/bc"] {
         let folder = model(EXTERNAL);
         patch(&folder, "w.bin", outside);
-        folder.run(&["report", "m.onnx"]).exits(2).says("outside the model's folder");
+        folder
+            .run(&["report", "m.onnx"])
+            .exits(2)
+            .says("outside the model's folder");
     }
 }
 
@@ -145,11 +196,16 @@ fn a_bad_weights_file_is_refused() {
 #[test]
 fn links_may_lead_only_to_where_the_model_is() {
     let folder = model(EXTERNAL);
-    folder.write("copy/m.onnx", bytes(&folder, "m.onnx")).write("cache/unrelated", "");
+    folder
+        .write("copy/m.onnx", bytes(&folder, "m.onnx"))
+        .write("cache/unrelated", "");
     for link in ["copy/w.bin", "cache/w.bin", "cache/m.onnx"] {
         std::os::unix::fs::symlink(folder.path(link.split_once('/').unwrap().1), folder.path(link)).unwrap();
     }
-    folder.run(&["report", "copy/m.onnx"]).exits(2).says("outside the model's folder");
+    folder
+        .run(&["report", "copy/m.onnx"])
+        .exits(2)
+        .says("outside the model's folder");
     assert_eq!(weight(&folder, "cache/m.onnx").unwrap(), WEIGHTS[8..]);
 }
 
@@ -158,7 +214,10 @@ fn a_file_that_is_no_model_is_told_for_what_it_is() {
     let folder = Folder::new();
     let cases: [(&[u8], &str); 7] = [
         (b"", "empty"),
-        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS pointer"),
+        (
+            b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n",
+            "Git LFS pointer",
+        ),
         (b"PK\x03\x04\0\0", "PyTorch checkpoint"),
         (b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
         (b"<!DOCTYPE html>", "web page"),
@@ -166,7 +225,11 @@ fn a_file_that_is_no_model_is_told_for_what_it_is() {
         (b"\x08\x08\x3a\x02\x0f\xff\x42\x02\x10\x12", "malformed"),
     ];
     for (contents, verdict) in cases {
-        folder.write("m.onnx", contents).run(&["report", "m.onnx"]).exits(2).says(verdict);
+        folder
+            .write("m.onnx", contents)
+            .run(&["report", "m.onnx"])
+            .exits(2)
+            .says(verdict);
     }
 }
 
@@ -182,7 +245,11 @@ fn no_damage_to_a_model_goes_unexplained() {
     for (at, byte) in (0..whole.len()).flat_map(|at| [0, 0x7f, 0xff].map(|byte| (at, byte))) {
         let mut damaged = whole.clone();
         damaged[at] = byte;
-        assert!(read(&damaged).err().is_none_or(|error| error.message().contains("bad.onnx")));
+        assert!(
+            read(&damaged)
+                .err()
+                .is_none_or(|error| error.message().contains("bad.onnx"))
+        );
     }
 }
 
@@ -190,7 +257,10 @@ fn no_damage_to_a_model_goes_unexplained() {
 fn a_fault_in_a_model_names_its_node() {
     let folder = model(EXTERNAL);
     patch(&folder, "MatMul", "Expand");
-    folder.run(&["report", "m.onnx"]).exits(2).says("m.onnx: node `y`: Expand");
+    folder
+        .run(&["report", "m.onnx"])
+        .exits(2)
+        .says("m.onnx: node `y`: Expand");
 }
 
 #[test]
@@ -202,14 +272,21 @@ fn old_opsets_have_their_own_defaults() {
             outputs: ["y"],
         )"#,
     );
-    folder.run(&["opt", "m.onnx", "-p", "cse", "-o", "-"]).exits(0).says("Dropout").says("f32[2, 6]");
+    folder
+        .run(&["opt", "m.onnx", "-p", "cse", "-o", "-"])
+        .exits(0)
+        .says("Dropout")
+        .says("f32[2, 6]");
 }
 
 #[test]
 fn a_misspelt_op_is_told_its_near_name() {
     let folder = model(EXTERNAL);
     patch(&folder, "MatMul", "MatMal");
-    folder.run(&["report", "m.onnx"]).exits(0).says("`MatMal` is no standard op: did you mean `MatMul`?");
+    folder
+        .run(&["report", "m.onnx"])
+        .exits(0)
+        .says("`MatMal` is no standard op: did you mean `MatMul`?");
 }
 
 #[test]
@@ -224,9 +301,15 @@ fn sizes_are_asked_for_and_never_guessed() {
             outputs: ["found", "y"],
         )"#,
     );
-    let run = folder.run(&["report", "m.onnx"]).exits(2).says("add --dim w.0=N --dim x.0=N\n");
+    let run = folder
+        .run(&["report", "m.onnx"])
+        .exits(2)
+        .says("add --dim w.0=N --dim x.0=N\n");
     run.says("`x.0` is axis 0 of `x`, which has no name");
-    let run = folder.run(&["report", "m.onnx", "--dim=x.0=4", "--dim=w.0=1"]).exits(2).says("add --dim y.0=N\n");
+    let run = folder
+        .run(&["report", "m.onnx", "--dim=x.0=4", "--dim=w.0=1"])
+        .exits(2)
+        .says("add --dim y.0=N\n");
     run.says("`y` (from Expand), which the values in `shape` decide");
 
     let run = folder.run(&["report", "m.onnx", "--dim=x.0=4", "--dim=w.0=1", "--dim=y.0=8"]);
@@ -258,12 +341,25 @@ fn a_model_stays_dynamic_unless_it_is_frozen() {
             outputs: ["y", "s"],
         )"#,
     );
-    folder.run(&["opt", "m.onnx", "--dim=n=4", "-o", "dynamic.onnx"]).exits(0);
-    folder.run(&["opt", "dynamic.onnx", "-p", "", "-o", "-"]).exits(0).says("f32[n, 2]").says("Shape");
-    folder.run(&["opt", "m.onnx", "--dim=n=4", "--freeze", "-o", "frozen.onnx"]).exits(0);
-    let frozen = folder.run(&["opt", "frozen.onnx", "-p", "", "-o", "-"]).exits(0).says("f32[4, 2]");
+    folder
+        .run(&["opt", "m.onnx", "--dim=n=4", "-o", "dynamic.onnx"])
+        .exits(0);
+    folder
+        .run(&["opt", "dynamic.onnx", "-p", "", "-o", "-"])
+        .exits(0)
+        .says("f32[n, 2]")
+        .says("Shape");
+    folder
+        .run(&["opt", "m.onnx", "--dim=n=4", "--freeze", "-o", "frozen.onnx"])
+        .exits(0);
+    let frozen = folder
+        .run(&["opt", "frozen.onnx", "-p", "", "-o", "-"])
+        .exits(0)
+        .says("f32[4, 2]");
     assert!(!frozen.stdout.contains("Shape"), "{}", frozen.stdout);
-    folder.run(&["verify", "m.onnx", "frozen.onnx", "--dim=n=4", "--freeze"]).exits(0);
+    folder
+        .run(&["verify", "m.onnx", "frozen.onnx", "--dim=n=4", "--freeze"])
+        .exits(0);
 }
 
 #[test]
@@ -277,7 +373,11 @@ fn a_large_folded_value_is_proved_by_computing_it_again() {
             outputs: ["y"],
         )"#
     ));
-    folder.run(&["opt", "m.onnx", "-o", "out.ron"]).exits(0).says("1 value stored").says("proved the same");
+    folder
+        .run(&["opt", "m.onnx", "-o", "out.ron"])
+        .exits(0)
+        .says("1 value stored")
+        .says("proved the same");
     folder.write("wrong.ron", folder.read("out.ron").replace("599.0", "598.0"));
     folder.run(&["verify", "m.onnx", "out.ron"]).exits(0);
     folder.run(&["verify", "m.onnx", "wrong.ron"]).exits(1);
@@ -285,12 +385,22 @@ fn a_large_folded_value_is_proved_by_computing_it_again() {
 
 #[test]
 fn writing_onnx_claims_no_saving_from_a_plan() {
-    let (folder, tour) = (Folder::new(), repo("examples/tour.ron"));
+    let folder = Folder::new();
+    let tour = repo("examples/tour.ron");
     for passes in [&[][..], &["-p", "fuse,in-place,place"]] {
-        let run = folder.run(&[&["opt", &tour, "-o", "m.onnx", "--format", "json"], passes].concat()).exits(0).json();
-        let written = folder.run(&["report", "m.onnx", "--target=onnxruntime", "--format", "json"]).exits(0).json();
+        let run = folder
+            .run(&[&["opt", &tour, "-o", "m.onnx", "--format", "json"], passes].concat())
+            .exits(0)
+            .json();
+        let written = folder
+            .run(&["report", "m.onnx", "--target=onnxruntime", "--format", "json"])
+            .exits(0)
+            .json();
         assert_eq!(run["assumptions"]["target"], "onnxruntime");
-        assert_eq!(run["after"]["peak_memory_usage"], written["before"]["peak_memory_usage"]);
+        assert_eq!(
+            run["after"]["peak_memory_usage"],
+            written["before"]["peak_memory_usage"]
+        );
     }
 }
 
@@ -314,5 +424,8 @@ fn the_list_of_ops_is_that_of_the_registry() {
         std::fs::write(repo("docs/ops.md"), &page).unwrap();
     }
     let stored = std::fs::read_to_string(repo("docs/ops.md")).unwrap();
-    assert!(stored == page, "docs/ops.md is out of date: run `UPDATE_DOCS=1 cargo test list_of_ops`");
+    assert!(
+        stored == page,
+        "docs/ops.md is out of date: run `UPDATE_DOCS=1 cargo test list_of_ops`"
+    );
 }

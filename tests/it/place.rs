@@ -13,11 +13,16 @@ a,0,1,2\nb,0,2,2\nc,1,3,1\nd,1,4,1\ne,2,4,1\nf,2,3,1\ng,3,5,2\nh,4,5,2\n";
 
 /// Places a file, with the result on standard output and the report on standard error.
 fn place(file: impl AsRef<[u8]>, flags: &[&str]) -> Run {
-    Folder::new().write("in.csv", file).run(&[&["place", "in.csv", "-o", "-"], flags].concat())
+    Folder::new()
+        .write("in.csv", file)
+        .run(&[&["place", "in.csv", "-o", "-"], flags].concat())
 }
 
 fn report(file: &str, flags: &[&str], status: i32) -> serde_json::Value {
-    Folder::new().run_with_input(&[&["place", "-", "--format", "json"], flags].concat(), file).exits(status).json()
+    Folder::new()
+        .run_with_input(&[&["place", "-", "--format", "json"], flags].concat(), file)
+        .exits(status)
+        .json()
 }
 
 /// Rows that fill a rectangle of this height without a gap: hard to place, but known to fit.
@@ -27,8 +32,16 @@ fn jigsaw(seed: u64, steps: u32, height: u32) -> String {
     let mut live = vec![(0, height)];
     let mut rows = String::from("id,lower,upper,size\n");
     for step in 1..=steps {
-        let first = if step == steps { 0 } else { random.rand_range(0..live.len() as u32) as usize };
-        let last = if step == steps { live.len() } else { live.len().min(first + 1 + live.len() / 8) };
+        let first = if step == steps {
+            0
+        } else {
+            random.rand_range(0..live.len() as u32) as usize
+        };
+        let last = if step == steps {
+            live.len()
+        } else {
+            live.len().min(first + 1 + live.len() / 8)
+        };
         let ended: Vec<_> = live.drain(first..last).collect();
         rows.extend(ended.iter().map(|(start, size)| format!("x,{start},{step},{size}\n")));
         let room: u32 = ended.iter().map(|(_, size)| size).sum();
@@ -41,7 +54,10 @@ fn jigsaw(seed: u64, steps: u32, height: u32) -> String {
 #[test]
 fn offsets_are_written_and_reported() {
     let folder = Folder::new();
-    let run = folder.write("in.csv", PLAIN).run(&["place", "in.csv", "--capacity", "1KiB", "-o", "out.csv"]).exits(0);
+    let run = folder
+        .write("in.csv", PLAIN)
+        .run(&["place", "in.csv", "--capacity", "1KiB", "-o", "out.csv"])
+        .exits(0);
     assert_eq!(folder.read("out.csv"), PLACED);
     let expected = "\
 4 buffers
@@ -66,10 +82,16 @@ fn a_result_reads_back_as_pins() {
 
 #[test]
 fn every_spelling_of_a_file_gives_the_same_result() {
-    let utf16 = format!("\u{feff}{}", PLAIN.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16 = format!("\u{feff}{}", PLAIN.replace(',', "\t"))
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     let spellings = [
         format!("\u{feff}{}", PLAIN.replace(',', ";").replace('\n', "\r\n")),
-        format!("sep=;\nBuffers of a model;;;\n;;;\n{}", PLAIN.replace(',', ";").replace('\n', "\n;;;\n\n")),
+        format!(
+            "sep=;\nBuffers of a model;;;\n;;;\n{}",
+            PLAIN.replace(',', ";").replace('\n', "\n;;;\n\n")
+        ),
         format!("\"{}\"", PLAIN.trim_end().replace(',', "\",\"").replace('\n', "\"\n\"")),
         format!("# exported today\n{PLAIN}Total,12,42,28\n"),
         PLAIN.replace(',', " , ").replace("id", "ID").replace("size", "Size"),
@@ -78,7 +100,12 @@ fn every_spelling_of_a_file_gives_the_same_result() {
         "buffer,start,END,size\na,0,2,4\nb,3,8,4\nc,0,8,8\nd,9,20,12\n".into(),
     ];
     for file in spellings.map(String::into_bytes).into_iter().chain([utf16]) {
-        assert_eq!(place(&file, &[]).exits(0).stdout, PLACED, "{}", String::from_utf8_lossy(&file));
+        assert_eq!(
+            place(&file, &[]).exits(0).stdout,
+            PLACED,
+            "{}",
+            String::from_utf8_lossy(&file)
+        );
     }
 }
 
@@ -111,7 +138,10 @@ fn a_bound_above_the_peak_is_proved() {
 
 #[test]
 fn a_tight_fit_is_found() {
-    assert_eq!(report(&jigsaw(1, 40, 1 << 20), &["--capacity", "1MiB"], 0)["arena_bytes"], 1 << 20);
+    assert_eq!(
+        report(&jigsaw(1, 40, 1 << 20), &["--capacity", "1MiB"], 0)["arena_bytes"],
+        1 << 20
+    );
 }
 
 #[test]
@@ -121,15 +151,28 @@ fn impossible_is_told_from_not_found() {
     run.says("No placement exists within 4 bytes: at least 5 bytes are needed.");
 
     let report = report(&jigsaw(1, 5000, 1 << 30), &["--capacity", "1GiB", "--effort", "low"], 1);
-    assert_eq!((&report["status"], &report["arena_lower_bound"]), (&"not_found".into(), &(1 << 30).into()));
-    assert!(report["summary"].as_str().unwrap().starts_with("No placement was found"));
+    assert_eq!(
+        (&report["status"], &report["arena_lower_bound"]),
+        (&"not_found".into(), &(1 << 30).into())
+    );
+    assert!(
+        report["summary"]
+            .as_str()
+            .unwrap()
+            .starts_with("No placement was found")
+    );
 }
 
 #[test]
 fn pins_that_cannot_hold_are_named() {
     let run = place("id,lower,upper,size,offset\na,0,2,8,0\nb,1,3,8,4\n", &[]).exits(1);
-    assert_eq!(run.says("No placement exists: `a` and `b` are live together").stdout, "");
-    place(PLACED, &["--align", "16"]).exits(1).says("`a` is pinned to 8, which is not a multiple of its alignment 16");
+    assert_eq!(
+        run.says("No placement exists: `a` and `b` are live together").stdout,
+        ""
+    );
+    place(PLACED, &["--align", "16"])
+        .exits(1)
+        .says("`a` is pinned to 8, which is not a multiple of its alignment 16");
 }
 
 #[test]
@@ -139,20 +182,53 @@ fn bad_files_are_refused_with_line_and_cause() {
         ("a,0,3,4\n", 1, "there is no column `id`"),
         ("id,lower,upper,end,size\n", 1, "`upper` and `end` name the same column"),
         ("id,lower,upper,size\r\n\r\na,0,3\r\n", 3, "`size` is missing"),
-        ("id,lower,upper,size\na,0,3,1,024\n", 2, "the row has 5 cells, but the header 4"),
-        ("id;lower;upper;size\na;0;3;1.000\n", 2, "`size` is `1.000`, which is not a plain whole number"),
-        ("id,lower,upper,size\na,0,3,-4\n", 2, "`size` is `-4`, which is negative"),
-        ("id,lower,upper,size\na,0,9223372036854775808,4\n", 2, "which is too large"),
-        ("id,lower,end,size\na,0,9223372036854775807,4\n", 2, "`end` is too large"),
+        (
+            "id,lower,upper,size\na,0,3,1,024\n",
+            2,
+            "the row has 5 cells, but the header 4",
+        ),
+        (
+            "id;lower;upper;size\na;0;3;1.000\n",
+            2,
+            "`size` is `1.000`, which is not a plain whole number",
+        ),
+        (
+            "id,lower,upper,size\na,0,3,-4\n",
+            2,
+            "`size` is `-4`, which is negative",
+        ),
+        (
+            "id,lower,upper,size\na,0,9223372036854775808,4\n",
+            2,
+            "which is too large",
+        ),
+        (
+            "id,lower,end,size\na,0,9223372036854775807,4\n",
+            2,
+            "`end` is too large",
+        ),
         ("id,lower,upper,size\na,3,2,4\n", 2, "ends at 2, before it starts at 3"),
         ("id,lower,end,size\na,3,2,4\n", 2, "ends at 2, before it starts at 3"),
-        ("id,lower,upper,size,alignment\na,0,3,4,0\n", 2, "`alignment` must be at least 1"),
+        (
+            "id,lower,upper,size,alignment\na,0,3,4,0\n",
+            2,
+            "`alignment` must be at least 1",
+        ),
         ("id,lower,upper,size,offset\na,0,3,4,-1\n", 2, "leave the cell empty"),
         ("id,lower,upper,size,gaps\na,0,3,4,1-2\n", 2, "`gaps` are not supported"),
     ];
     for (file, line, cause) in cases {
-        assert_eq!(place(file, &[]).exits(2).says(&format!("in.csv:{line}:")).says(cause).stdout, "");
+        assert_eq!(
+            place(file, &[])
+                .exits(2)
+                .says(&format!("in.csv:{line}:"))
+                .says(cause)
+                .stdout,
+            ""
+        );
     }
     place("", &[]).exits(2).says("in.csv: the file is empty");
-    place("id,lower,upper,size\na,0,3,18446744073709551615\n", &[]).exits(2).says("in.csv: the buffers are too large");
+    place("id,lower,upper,size\na,0,3,18446744073709551615\n", &[])
+        .exits(2)
+        .says("in.csv: the buffers are too large");
 }

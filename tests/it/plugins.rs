@@ -22,29 +22,47 @@ fn the_guide_shows_the_examples_as_they_are() {
     let guide = read("docs/plugins.md");
     let in_crate =
         ["Cargo.toml", "src/lib.rs", "src/main.rs", "tests/snapshots.rs"].map(|file| format!("stash/{file}"));
-    for file in in_crate.iter().map(String::as_str).chain(["model.ron", "kernels.ron", "strip.py", "linger.py"]) {
+    for file in in_crate
+        .iter()
+        .map(String::as_str)
+        .chain(["model.ron", "kernels.ron", "strip.py", "linger.py"])
+    {
         let block = format!("\n{}```\n", read(&format!("examples/plugins/{file}")));
         assert!(guide.contains(&block), "docs/plugins.md does not show {file} as it is");
     }
     let guide = read("docs/backends.md");
     for file in ["target", "ops", "preempt", "listing", "header"] {
         let block = format!("\n{}```\n", read(&format!("examples/plugins/wren/src/{file}.rs")));
-        assert!(guide.contains(&block), "docs/backends.md does not show {file}.rs as it is");
+        assert!(
+            guide.contains(&block),
+            "docs/backends.md does not show {file}.rs as it is"
+        );
     }
 }
 
 #[test]
 fn a_rule_file_is_listed_takes_its_place_and_has_options() {
-    let (folder, rules) = (Folder::new(), repo("examples/plugins/kernels.ron"));
+    let folder = Folder::new();
+    let rules = repo("examples/plugins/kernels.ron");
     let model = std::fs::read_to_string(repo("examples/plugins/model.ron")).unwrap();
     folder.write("model.ron", model.replace("debug.Check", "Identity"));
     let listing = folder.run(&["passes", "--plugin", &rules]).exits(0);
     listing.says(&rules).says("option max_head=128").says("cse,kernels,");
 
-    let opt =
-        |flags: &[&str]| folder.run(&[&["opt", "model.ron", "-o", "-", "--plugin", &rules], flags].concat()).exits(0);
-    opt(&["--remarks"]).says("acme.FlashAttention").says(r#""head": 64"#).says("mixed: rewritten by flash-attention");
-    for flags in [&["-p", "cse,kernels{max_head=32}"][..], &["-p", "cse,kernels{skip=flash-attention}"], &["--exact"]] {
+    let opt = |flags: &[&str]| {
+        folder
+            .run(&[&["opt", "model.ron", "-o", "-", "--plugin", &rules], flags].concat())
+            .exits(0)
+    };
+    opt(&["--remarks"])
+        .says("acme.FlashAttention")
+        .says(r#""head": 64"#)
+        .says("mixed: rewritten by flash-attention");
+    for flags in [
+        &["-p", "cse,kernels{max_head=32}"][..],
+        &["-p", "cse,kernels{skip=flash-attention}"],
+        &["--exact"],
+    ] {
         assert!(!opt(flags).stdout.contains("FlashAttention"), "{flags:?}");
     }
     let run = folder.run(&["opt", "model.ron", "--plugin", &rules, "-p", "kernels{max_hed=1}"]);
@@ -55,27 +73,54 @@ fn a_rule_file_is_listed_takes_its_place_and_has_options() {
 fn a_plugin_without_a_place_runs_only_where_it_is_named() {
     let folder = folder();
     folder.write("relu.ron", RELU_RULE);
-    folder.run(&["opt", "g.ron", "--plugin", "relu.ron"]).exits(0).says("runs only if -p names it");
-    let report =
-        folder.run(&["opt", "g.ron", "--plugin", "relu.ron", "-p", "fixpoint(relu)", "--format", "json"]).json();
+    folder
+        .run(&["opt", "g.ron", "--plugin", "relu.ron"])
+        .exits(0)
+        .says("runs only if -p names it");
+    let report = folder
+        .run(&[
+            "opt",
+            "g.ron",
+            "--plugin",
+            "relu.ron",
+            "-p",
+            "fixpoint(relu)",
+            "--format",
+            "json",
+        ])
+        .json();
     assert_eq!(report["after"]["nodes"], 2);
-    folder.run(&["opt", "g.ron", "-p", "relu"]).exits(2).says("needs --plugin");
+    folder
+        .run(&["opt", "g.ron", "-p", "relu"])
+        .exits(2)
+        .says("needs --plugin");
 }
 
 #[test]
 fn two_passes_with_one_name_are_an_error() {
     let folder = folder();
-    folder.write("a/relu.ron", RELU_RULE).write("b/relu.ron", RELU_RULE).write("dce.ron", RELU_RULE);
+    folder
+        .write("a/relu.ron", RELU_RULE)
+        .write("b/relu.ron", RELU_RULE)
+        .write("dce.ron", RELU_RULE);
     let run = folder.run(&["passes", "--plugin", "a/relu.ron", "--plugin", "b/relu.ron"]);
-    run.exits(2).says("two passes are named `relu`: one from a/relu.ron and one from b/relu.ron");
-    folder.run(&["passes", "--plugin", "dce.ron"]).exits(2).says("one from lowtide-passes and one from dce.ron");
+    run.exits(2)
+        .says("two passes are named `relu`: one from a/relu.ron and one from b/relu.ron");
+    folder
+        .run(&["passes", "--plugin", "dce.ron"])
+        .exits(2)
+        .says("one from lowtide-passes and one from dce.ron");
 }
 
 #[test]
 fn snapshots_run_plugins_and_pass_over_their_files() {
     let folder = folder();
-    folder.write("relu.ron", RELU_RULE).write("lowtide.ron", r#"Snapshots(passes: "relu")"#);
-    folder.run(&["snapshot", ".", "--update", "--plugin", "relu.ron"]).exits(0);
+    folder
+        .write("relu.ron", RELU_RULE)
+        .write("lowtide.ron", r#"Snapshots(passes: "relu")"#);
+    folder
+        .run(&["snapshot", ".", "--update", "--plugin", "relu.ron"])
+        .exits(0);
     assert!(folder.read("snapshots/g.ron.snap").contains("nodes: 3 -> 2"));
 }
 
@@ -90,12 +135,29 @@ mod programs {
         folder.write("source", format!("#!/bin/sh\n{body}\n"));
         // A file that this process wrote could still be open in another test's child, and then cannot be run.
         let mut install = std::process::Command::new("install");
-        assert!(install.arg(folder.path("source")).arg(folder.path("plug")).status().unwrap().success());
+        assert!(
+            install
+                .arg(folder.path("source"))
+                .arg(folder.path("plug"))
+                .status()
+                .unwrap()
+                .success()
+        );
         folder
     }
 
     fn opt(folder: &Folder, pipeline: &str) -> Run {
-        folder.run(&["opt", "g.ron", "--plugin", "plug", "-p", pipeline, "-o", "out.ron", "--remarks"])
+        folder.run(&[
+            "opt",
+            "g.ron",
+            "--plugin",
+            "plug",
+            "-p",
+            pipeline,
+            "-o",
+            "out.ron",
+            "--remarks",
+        ])
     }
 
     #[test]
@@ -104,14 +166,21 @@ mod programs {
             r#"# lowtide-plugin: {"about": "swaps an op", "after": "dce", "options": {"to": "Abs", "n": 2}}
             echo "y: got $*" >&2; sed "s/Exp/${2#--to=}/""#,
         );
-        folder.run(&["passes", "--plugin", "plug"]).exits(0).says("swaps an op").says("dce,plug,").says("timeout=30");
+        folder
+            .run(&["passes", "--plugin", "plug"])
+            .exits(0)
+            .says("swaps an op")
+            .says("dce,plug,")
+            .says("timeout=30");
         opt(&folder, "fixpoint(plug{to=Neg})")
             .exits(0)
             .says("plug: y: got --n=2 --to=Neg")
             .says("plug changed the arith");
         assert!(folder.read("out.ron").contains("Neg"));
         opt(&folder, "plug{other=1}").exits(2).says("unknown option `other`");
-        opt(&folder, "plug{timeout=soon}").exits(2).says("positive number of seconds");
+        opt(&folder, "plug{timeout=soon}")
+            .exits(2)
+            .says("positive number of seconds");
     }
 
     #[test]
@@ -122,7 +191,9 @@ mod programs {
         );
         folder.run(&["opt", "g.ron", "-p", "", "-o", "reply.json"]).exits(0);
         let flags = ["--budget", "1MiB", "--align", "16", "--keep-inputs", "--effort", "low"];
-        folder.run(&[&["opt", "g.ron", "--plugin", "plug", "-p", "plug"], &flags[..]].concat()).exits(0);
+        folder
+            .run(&[&["opt", "g.ron", "--plugin", "plug", "-p", "plug"], &flags[..]].concat())
+            .exits(0);
         let [request, graph] =
             ["request", "reply.json"].map(|name| folder.read(name).parse::<serde_json::Value>().unwrap());
         assert_eq!(request["graph"], graph);
@@ -140,7 +211,10 @@ mod programs {
         assert_eq!([&b["bytes"], &b["first"], &b["last"]], [1024, 1, 2]);
 
         let folder = with_script(r#"# lowtide-plugin: {"analyses": ["livenes"]}"#);
-        folder.run(&["passes", "--plugin", "plug"]).exits(2).says("did you mean `liveness`?");
+        folder
+            .run(&["passes", "--plugin", "plug"])
+            .exits(2)
+            .says("did you mean `liveness`?");
     }
 
     #[test]
@@ -156,7 +230,10 @@ mod programs {
         assert!(folder.path("runs").exists());
 
         let folder = with_script(r#"# lowtide-plugin: {"instead_of": "place", "after": "dce"}"#);
-        folder.run(&["passes", "--plugin", "plug"]).exits(2).says("only one place");
+        folder
+            .run(&["passes", "--plugin", "plug"])
+            .exits(2)
+            .says("only one place");
     }
 
     #[test]
@@ -165,12 +242,21 @@ mod programs {
         let graph = GRAPH.replace(r#"out: ["y"]"#, r#"out: ["y"], scope: "head""#);
         folder.write(
             "g.ron",
-            graph.replace("outputs:", r#"value_metadata: {"a": {"k": "1"}, "b": {"k": "2"}}, outputs:"#),
+            graph.replace(
+                "outputs:",
+                r#"value_metadata: {"a": {"k": "1"}, "b": {"k": "2"}}, outputs:"#,
+            ),
         );
         opt(&folder, "plug").exits(0);
         let written = folder.read("out.ron");
-        assert!(written.contains(r#"scope: "head""#) && written.contains(r#""b": {"k": "2"}"#), "{written}");
-        assert!(written.contains("renamed") && !written.contains(r#""k": "1""#), "{written}");
+        assert!(
+            written.contains(r#"scope: "head""#) && written.contains(r#""b": {"k": "2"}"#),
+            "{written}"
+        );
+        assert!(
+            written.contains("renamed") && !written.contains(r#""k": "1""#),
+            "{written}"
+        );
     }
 
     #[test]
@@ -178,7 +264,10 @@ mod programs {
         let folder = with_script("touch ran; cat");
         folder.run(&["passes", "--plugin", "plug"]).exits(0);
         folder.run(&["opt", "g.ron", "-p", "plug"]).exits(2);
-        folder.write("lowtide.ron", r#"Snapshots(plugin: "plug")"#).run(&["snapshot", "."]).exits(2);
+        folder
+            .write("lowtide.ron", r#"Snapshots(plugin: "plug")"#)
+            .run(&["snapshot", "."])
+            .exits(2);
         assert!(!folder.path("ran").exists());
         opt(&folder, "plug{anything=1}").exits(0).says("proved the same");
         assert!(folder.path("ran").exists());
@@ -192,13 +281,27 @@ mod programs {
             ("echo garbage", "did not print a valid graph"),
             (r"printf '\377\376\377'", "did not print a valid graph"),
             ("true", "is empty"),
-            (r#"sed 's/"in": \["a"\]/"in": ["nothing"]/'"#, "`nothing` is not defined"),
+            (
+                r#"sed 's/"in": \["a"\]/"in": ["nothing"]/'"#,
+                "`nothing` is not defined",
+            ),
             ("exec sleep 60", "did not finish within 1s"),
         ];
         for (script, cause) in failures {
             let folder = with_script(&format!("echo last words >&2; {script}"));
-            let run = opt(&folder, if script.contains("sleep") { "plug{timeout=1}" } else { "plug" }).exits(3);
-            run.says("the pass `plug` failed").says(cause).says("last words").says("--plugin plug");
+            let run = opt(
+                &folder,
+                if script.contains("sleep") {
+                    "plug{timeout=1}"
+                } else {
+                    "plug"
+                },
+            )
+            .exits(3);
+            run.says("the pass `plug` failed")
+                .says(cause)
+                .says("last words")
+                .says("--plugin plug");
             assert!(!folder.path("out.ron").exists());
             assert_eq!(folder.read("g.ron"), GRAPH);
         }
@@ -206,10 +309,15 @@ mod programs {
 
     #[test]
     fn a_program_is_held_to_the_interface_and_to_sound_storage() {
-        opt(&with_script(r#"sed 's/"y"/"z"/g'"#), "plug").exits(3).says("broke the graph");
-        opt(&with_script(r#"sed 's/"a": [0-9][0-9]*/"a": 0/; s/"x": [0-9][0-9]*/"x": 0/'"#), "place,plug")
+        opt(&with_script(r#"sed 's/"y"/"z"/g'"#), "plug")
             .exits(3)
             .says("broke the graph");
+        opt(
+            &with_script(r#"sed 's/"a": [0-9][0-9]*/"a": 0/; s/"x": [0-9][0-9]*/"x": 0/'"#),
+            "place,plug",
+        )
+        .exits(3)
+        .says("broke the graph");
     }
 
     #[test]
@@ -240,8 +348,18 @@ mod programs {
     #[test]
     fn a_file_that_cannot_be_a_plugin_is_bad_input() {
         let folder = with_script(r#"# lowtide-plugin: {"aftr": "dce"}"#);
-        folder.run(&["passes", "--plugin", "plug"]).exits(2).says("unknown field `aftr`");
-        folder.write("plain.py", "").run(&["passes", "--plugin", "plain.py"]).exits(2).says("chmod +x plain.py");
-        folder.run(&["passes", "--plugin", "absent"]).exits(2).says("cannot read absent");
+        folder
+            .run(&["passes", "--plugin", "plug"])
+            .exits(2)
+            .says("unknown field `aftr`");
+        folder
+            .write("plain.py", "")
+            .run(&["passes", "--plugin", "plain.py"])
+            .exits(2)
+            .says("chmod +x plain.py");
+        folder
+            .run(&["passes", "--plugin", "absent"])
+            .exits(2)
+            .says("cannot read absent");
     }
 }

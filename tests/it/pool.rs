@@ -14,7 +14,9 @@ const STRATEGIES: [AdaptiveStrategy; 4] = [Fixed, HitRate, MemoryPressure, Predi
 
 fn config(cap: usize, policy: MemoryEvictionPolicy, strategy: AdaptiveStrategy) -> PoolConfig {
     let mut config = PoolConfig::default();
-    (config.max_size_bytes, config.eviction_policy, config.adaptive_strategy) = (cap, policy, strategy);
+    config.max_size_bytes = cap;
+    config.eviction_policy = policy;
+    config.adaptive_strategy = strategy;
     config
 }
 
@@ -31,8 +33,12 @@ fn policies_that_evict(bytes: usize) -> Vec<MemoryEvictionPolicy> {
     let evicts = |&policy: &MemoryEvictionPolicy| {
         let mut pool = MemoryPool::new(config(245, policy, Fixed));
         cycle(&mut pool, 10, 5);
-        (0..2).for_each(|_| _ = pool.take(20));
-        (0..2).for_each(|_| pool.give(20, ()));
+        for _ in 0..2 {
+            pool.take(20);
+        }
+        for _ in 0..2 {
+            pool.give(20, ());
+        }
         for (bytes, times) in [(90, 2), (5, 1), (100, 20), (1, 1)] {
             cycle(&mut pool, bytes, times);
         }
@@ -93,7 +99,10 @@ fn only_the_fixed_cap_never_moves() {
         cycle(pool, 50, 64);
         pool.take(500);
     });
-    assert!(fixed == 1600 && others.iter().all(|&cap| cap < 1600), "{fixed}, {others:?}");
+    assert!(
+        fixed == 1600 && others.iter().all(|&cap| cap < 1600),
+        "{fixed}, {others:?}"
+    );
 }
 
 #[test]
@@ -101,7 +110,9 @@ fn the_hit_rate_cap_falls_with_hits_and_rises_with_misses() {
     assert_eq!(caps_after(|pool| cycle(pool, 50, 96)), [1600, 1372, 1600, 100]);
     let caps = caps_after(|pool| {
         cycle(pool, 50, 96);
-        (1..=32).for_each(|bytes| cycle(pool, bytes, 1));
+        for bytes in 1..=32 {
+            cycle(pool, bytes, 1);
+        }
     });
     assert_eq!(caps[..3], [1600, 1510, 1600]);
 }
@@ -112,12 +123,20 @@ fn only_the_memory_pressure_cap_yields_to_the_bytes_in_use() {
     let mut pool = MemoryPool::new(config(1600, LRU, MemoryPressure));
     cycle(&mut pool, 900, 1);
     pool.take(1000);
-    assert_eq!(pool.get_stats().peak_footprint_bytes, 1000, "the idle block goes before the new one comes");
+    assert_eq!(
+        pool.get_stats().peak_footprint_bytes,
+        1000,
+        "the idle block goes before the new one comes"
+    );
 }
 
 #[test]
 fn only_the_predictive_cap_runs_ahead_of_a_growing_demand() {
-    let caps = caps_after(|pool| [200, 400].into_iter().for_each(|bytes| cycle(pool, bytes, 32)));
+    let caps = caps_after(|pool| {
+        for bytes in [200, 400] {
+            cycle(pool, bytes, 32);
+        }
+    });
     assert_eq!(caps, [1600, 1444, 1600, 600]);
 }
 
@@ -127,8 +146,14 @@ fn a_block_over_the_cap_does_not_flush_the_others() {
     cycle(&mut pool, 25, 4);
     cycle(&mut pool, 101, 1);
     let stats = pool.get_stats();
-    assert_eq!((stats.total_tensors, stats.total_shapes, stats.total_evictions), (1, 1, 1));
-    assert_eq!((stats.total_requests, stats.hit_rate, stats.miss_rate, stats.utilization), (5, 0.6, 0.4, 0.25));
+    assert_eq!(
+        (stats.total_tensors, stats.total_shapes, stats.total_evictions),
+        (1, 1, 1)
+    );
+    assert_eq!(
+        (stats.total_requests, stats.hit_rate, stats.miss_rate, stats.utilization),
+        (5, 0.6, 0.4, 0.25)
+    );
 }
 
 #[test]
@@ -140,8 +165,12 @@ fn a_replay_counts_what_the_executor_does() {
         options.pool = Some(config);
         let graph = graph(&random_graph(seed as u64, Ops::Standard));
         // A few return state that they also update, which no plan can do.
-        let Ok(mut executor) = Executor::new(&graph, &Arrays::new(), &options) else { continue };
-        (0..5).for_each(|_| drop(executor.run().unwrap()));
+        let Ok(mut executor) = Executor::new(&graph, &Arrays::new(), &options) else {
+            continue;
+        };
+        for _ in 0..5 {
+            drop(executor.run().unwrap());
+        }
         let replayed = replay(&Analyses::new(executor.graph(), executor.settings()), config, 5);
         evictions += replayed.total_evictions;
         assert_eq!(executor.pool_stats(), Some(replayed), "seed {seed}");
@@ -151,21 +180,36 @@ fn a_replay_counts_what_the_executor_does() {
 
 #[test]
 fn the_recommended_flags_give_the_recommended_pool() {
-    let (folder, tour) = (Folder::new(), repo("examples/tour.ron"));
+    let folder = Folder::new();
+    let tour = repo("examples/tour.ron");
     let compare = ["pool", &tour, "--dim", "batch=64", "--budget", "125%"];
-    let comparison = folder.run(&[&compare[..], &["--format", "json"]].concat()).exits(0).json();
+    let comparison = folder
+        .run(&[&compare[..], &["--format", "json"]].concat())
+        .exits(0)
+        .json();
     let text = folder.run(&compare).says("(arena)").stdout;
     let flags: Vec<_> = text.lines().last().unwrap().split_whitespace().collect();
-    let run =
-        folder.run(&[&["run", &tour, "--dim", "batch=64", "--format", "json"], &flags[..]].concat()).exits(0).json();
+    let run = folder
+        .run(&[&["run", &tour, "--dim", "batch=64", "--format", "json"], &flags[..]].concat())
+        .exits(0)
+        .json();
     assert_eq!(run["pool"], comparison["recommended"]);
     let [footprint, measured] =
         [&run["pool"]["peak_footprint_bytes"], &run["measured_peak_bytes"]].map(|n| n.as_u64().unwrap());
     assert!(footprint <= comparison["budget_bytes"].as_u64().unwrap());
     // The rest is what the matrix product packs.
-    assert!((footprint..footprint + (512 << 10)).contains(&measured), "{measured} for {footprint}");
+    assert!(
+        (footprint..footprint + (512 << 10)).contains(&measured),
+        "{measured} for {footprint}"
+    );
     assert_eq!(comparison["pools"].as_array().unwrap().len(), 8 * 5 * 4);
 
-    folder.run(&["pool", &tour, "--budget", "1MiB"]).exits(1).says("No pool fits in 1 MiB");
-    folder.run(&["run", &tour, "--policy", "lru"]).exits(2).says("need --allocator pool");
+    folder
+        .run(&["pool", &tour, "--budget", "1MiB"])
+        .exits(1)
+        .says("No pool fits in 1 MiB");
+    folder
+        .run(&["run", &tour, "--policy", "lru"])
+        .exits(2)
+        .says("need --allocator pool");
 }

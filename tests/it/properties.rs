@@ -42,7 +42,11 @@ fn any_pipeline_gives_a_sound_plan_that_reads_back_the_same() {
             assert_eq!(to_text(&after, format).unwrap(), text, "seed {seed}");
             let verdict = check_storage(&after, &settings).and_then(|()| prove_same(&before, &after));
             assert_eq!(verdict, Ok(()), "seed {seed}, {pipeline}\n{text}");
-            assert_eq!(optimize(&after, "", &settings).before, outcome.after, "seed {seed}, {pipeline}\n{text}");
+            assert_eq!(
+                optimize(&after, "", &settings).before,
+                outcome.after,
+                "seed {seed}, {pipeline}\n{text}"
+            );
         }
     }
 }
@@ -56,11 +60,19 @@ fn any_pipeline_for_any_target_computes_the_same_numbers() {
         let pipeline = random_pipeline(seed, &PASSES);
         let after = optimize(&before, &pipeline, &settings).graph;
         let verdict = Reference::new(&before, &Arrays::new(), seed).and_then(|reference| reference.test(&after)?);
-        assert!(verdict.is_ok(), "seed {seed}, {pipeline}: {verdict:?}\n{}{}", ron(&before), ron(&after));
+        assert!(
+            verdict.is_ok(),
+            "seed {seed}, {pipeline}: {verdict:?}\n{}{}",
+            ron(&before),
+            ron(&after)
+        );
         tested += usize::from(matches!(verdict, Ok(Results::Tested { .. })));
     }
     // The others give nothing but NaN, which any graph might.
-    assert!(tested >= seeds(300).count() * 4 / 5, "only {tested} graphs were compared");
+    assert!(
+        tested >= seeds(300).count() * 4 / 5,
+        "only {tested} graphs were compared"
+    );
 }
 
 #[test]
@@ -69,9 +81,16 @@ fn the_default_pipeline_repeats_and_makes_nothing_worse() {
         settings.budget = None;
         let [outcome, again] = [(); 2].map(|()| lowtide::optimize(&before, &settings).unwrap());
         assert_eq!(ron(&outcome.graph), ron(&again.graph), "seed {seed}");
-        assert!(outcome.after.peak <= outcome.before.peak, "seed {seed}\n{}", ron(&before));
+        assert!(
+            outcome.after.peak <= outcome.before.peak,
+            "seed {seed}\n{}",
+            ron(&before)
+        );
         let [old, new] = [outcome.before, outcome.after].map(|figures| figures.cost.unwrap_or(0.0));
-        assert!(new <= old * 1.05 + 1e-9, "seed {seed}: the cost went from {old} to {new}");
+        assert!(
+            new <= old * 1.05 + 1e-9,
+            "seed {seed}: the cost went from {old} to {new}"
+        );
     }
 }
 
@@ -81,7 +100,12 @@ fn no_plan_goes_below_the_lower_bound() {
         settings.budget = Some(Budget::Bytes(0));
         let bound = Analyses::new(&before, &settings).get::<LowerBound>().bytes();
         let outcome = optimize(&before, "dce,cse,fuse,schedule,recompute,in-place", &settings);
-        assert!(bound <= outcome.after.peak, "seed {seed}: {bound}\n{}{}", ron(&before), ron(&outcome.graph));
+        assert!(
+            bound <= outcome.after.peak,
+            "seed {seed}: {bound}\n{}{}",
+            ron(&before),
+            ron(&outcome.graph)
+        );
     }
 }
 
@@ -93,14 +117,23 @@ fn the_source_of_a_copy_may_live_in_the_state_that_the_copy_updates() {
         outputs: ["y"],
         updates: {"y": "s"},
     )"#;
-    assert_eq!(Analyses::new(&graph(text), &Settings::default()).get::<LowerBound>().bytes(), 1024);
+    assert_eq!(
+        Analyses::new(&graph(text), &Settings::default())
+            .get::<LowerBound>()
+            .bytes(),
+        1024
+    );
 }
 
 #[test]
 fn captures_that_merge_are_read_once() {
     let branch = |x| format!(r#"(nodes: [(op: "Neg", in: ["{x}"], out: ["r"])], outputs: ["r"])"#);
     let text = |other| {
-        let bodies = format!(r#"{{"then_branch": {}, "else_branch": {}}}"#, branch("x"), branch(other));
+        let bodies = format!(
+            r#"{{"then_branch": {}, "else_branch": {}}}"#,
+            branch("x"),
+            branch(other)
+        );
         format!(
             r#"(inputs: [(name: "x", type: "f32[4]"), (name: "c", type: "bool[]")], outputs: ["y"], nodes: [
                 (op: "Identity", in: ["x"], out: ["copy"]),
@@ -127,7 +160,10 @@ fn a_recomputed_copy_is_neither_merged_nor_moved_ahead() {
         outputs: ["y"],
     )"#;
     let after = optimize(&graph(text), "cse{always=true},schedule", &Settings::default()).graph;
-    let order: Vec<_> = after.nodes().map(|(_, node)| after.name_of(node.output(0).unwrap())).collect();
+    let order: Vec<_> = after
+        .nodes()
+        .map(|(_, node)| after.name_of(node.output(0).unwrap()))
+        .collect();
     assert_eq!(order, ["a", "wide", "b", "a2", "y"]);
 }
 
@@ -136,7 +172,11 @@ fn the_planners_never_raise_the_peak_that_they_count_on() {
     for (seed, before, settings) in cases() {
         let peak = |pipeline| optimize(&before, pipeline, &settings).after.peak;
         let [given, scheduled, recomputed] = ["", "schedule", "schedule,recompute"].map(peak);
-        assert!(recomputed <= scheduled && scheduled <= given, "seed {seed}\n{}", ron(&before));
+        assert!(
+            recomputed <= scheduled && scheduled <= given,
+            "seed {seed}\n{}",
+            ron(&before)
+        );
         assert!(peak("in-place") <= given, "seed {seed}\n{}", ron(&before));
     }
 }
@@ -144,12 +184,14 @@ fn the_planners_never_raise_the_peak_that_they_count_on() {
 /// The checker and `Liveness` share no code, so each is a test of the other.
 #[test]
 fn the_checker_refuses_exactly_the_offsets_that_collide() {
-    let (mut refused, mut accepted) = (0, 0);
+    let mut refused = 0;
+    let mut accepted = 0;
     for (seed, before, settings) in cases() {
         let placed = optimize(&before, "place", &settings).graph;
         let liveness = Analyses::new(&placed, &settings).get::<Liveness>();
         let buffers = liveness.buffers();
-        let (moved, other) = (seed as usize % buffers.len(), seed as usize / 3 % buffers.len());
+        let moved = seed as usize % buffers.len();
+        let other = seed as usize / 3 % buffers.len();
         let mut arena = placed.arena().unwrap().clone();
         let mut offsets: Vec<_> = (buffers.iter())
             .map(|buffer| match buffer.owner {
@@ -157,7 +199,9 @@ fn the_checker_refuses_exactly_the_offsets_that_collide() {
                 Owner::Workspace(node) => arena.workspaces[&node],
             })
             .collect();
-        let (Owner::Value(value), true) = (buffers[moved].owner, placed.with_bodies().len() == 1) else { continue };
+        let (Owner::Value(value), true) = (buffers[moved].owner, placed.with_bodies().len() == 1) else {
+            continue;
+        };
         offsets[moved] = offsets[other];
         arena.offsets.insert(value, offsets[moved]);
         arena.bytes = arena.bytes.max(offsets[moved] + buffers[moved].bytes);
@@ -173,11 +217,19 @@ fn the_checker_refuses_exactly_the_offsets_that_collide() {
         // The model holds state to the end and unread inputs for a step, where a replay sees that nobody minds.
         let is_read = |index: &usize| buffers[*index].last > 0;
         if placed.updates().is_empty() && colliding.iter().chain([&moved]).all(is_read) {
-            assert_eq!(check_storage(&corrupted, &settings).is_err(), collides, "seed {seed}\n{}", ron(&corrupted));
+            assert_eq!(
+                check_storage(&corrupted, &settings).is_err(),
+                collides,
+                "seed {seed}\n{}",
+                ron(&corrupted)
+            );
             *(if collides { &mut refused } else { &mut accepted }) += 1;
         }
     }
-    assert!(refused > 10 && accepted > 10, "{refused} refused and {accepted} accepted");
+    assert!(
+        refused > 10 && accepted > 10,
+        "{refused} refused and {accepted} accepted"
+    );
 }
 
 #[test]
@@ -190,7 +242,11 @@ fn the_checker_refuses_to_overwrite_what_is_still_needed() {
             if operand.is_some_and(|value| liveness.last_use(value) > liveness.step(id)) {
                 let mut corrupted = before.clone();
                 corrupted.edit().set_sharing(id, [(0, Share::Overwrite(0))].into(), []);
-                assert!(check_storage(&corrupted, &settings).is_err(), "seed {seed}\n{}", ron(&corrupted));
+                assert!(
+                    check_storage(&corrupted, &settings).is_err(),
+                    "seed {seed}\n{}",
+                    ron(&corrupted)
+                );
                 refused += 1;
             }
         }
@@ -203,11 +259,18 @@ fn no_proof_survives_a_changed_op() {
     let mut refused = 0;
     for (seed, before, settings) in cases() {
         let planned = optimize(&before, "dce,cse,fuse,in-place,dce", &settings).graph;
-        for (old, new) in [("\"Tanh\"", "\"Exp\""), ("\"Sub\"", "\"Add\""), ("test.Effect", "test.Other")] {
+        for (old, new) in [
+            ("\"Tanh\"", "\"Exp\""),
+            ("\"Sub\"", "\"Add\""),
+            ("test.Effect", "test.Other"),
+        ] {
             let text = ron(&planned);
             // Every such node changes, since one that feeds only an unread result of a group may.
             if text.contains(old) && !text.contains("Fused") {
-                assert!(prove_same(&before, &graph(&text.replace(old, new))).is_err(), "seed {seed}: {old}\n{text}");
+                assert!(
+                    prove_same(&before, &graph(&text.replace(old, new))).is_err(),
+                    "seed {seed}: {old}\n{text}"
+                );
                 refused += 1;
             }
         }

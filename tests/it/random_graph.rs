@@ -5,8 +5,18 @@ use std::fmt::Write;
 use oorandom::Rand32;
 
 /// The passes of the default pipeline.
-pub const PASSES: [&str; 10] =
-    ["dce", "cse", "fold", "rewrite", "chunk", "fuse", "schedule", "recompute", "in-place", "place"];
+pub const PASSES: [&str; 10] = [
+    "dce",
+    "cse",
+    "fold",
+    "rewrite",
+    "chunk",
+    "fuse",
+    "schedule",
+    "recompute",
+    "in-place",
+    "place",
+];
 /// Those whose results can be proved.
 pub const PROVABLE: [&str; 7] = ["dce", "cse", "fuse", "schedule", "recompute", "in-place", "place"];
 
@@ -32,9 +42,21 @@ struct Generator {
 
 /// The text of a graph of matrices.
 pub fn random_graph(seed: u64, ops: Ops) -> String {
-    let value = |name: &str, shape| Value { name: name.into(), shape };
-    let sources = [value("x", [4, 4]), value("z", [8, 4]), value("s", [4, 4]), value("w", [4, 4])];
-    let mut generator = Generator { random: Rand32::new(seed), values: sources.to_vec(), nodes: String::new() };
+    let value = |name: &str, shape| Value {
+        name: name.into(),
+        shape,
+    };
+    let sources = [
+        value("x", [4, 4]),
+        value("z", [8, 4]),
+        value("s", [4, 4]),
+        value("w", [4, 4]),
+    ];
+    let mut generator = Generator {
+        random: Rand32::new(seed),
+        values: sources.to_vec(),
+        nodes: String::new(),
+    };
     for _ in 0..generator.below(24) {
         let kind = generator.below(if ops == Ops::Any { 18 } else { 13 });
         generator.add(kind);
@@ -42,9 +64,13 @@ pub fn random_graph(seed: u64, ops: Ops) -> String {
 
     let mut outputs = vec![generator.values[generator.values.len() - 1].clone()];
     outputs.extend((0..generator.below(3)).map(|_| generator.pick()).collect::<Vec<_>>());
-    let update = outputs.iter().find(|output| output.shape == [4, 4] && output.name.starts_with('v'));
+    let update = outputs
+        .iter()
+        .find(|output| output.shape == [4, 4] && output.name.starts_with('v'));
     let state = generator.one_of(&["s", "w", "", ""]);
-    let updates = update.filter(|_| !state.is_empty()).map(|output| format!("{:?}: {state:?}", output.name));
+    let updates = update
+        .filter(|_| !state.is_empty())
+        .map(|output| format!("{:?}: {state:?}", output.name));
     let outputs: std::collections::BTreeSet<_> = outputs.iter().map(|output| &output.name).collect();
     format!(
         r#"Graph(
@@ -100,21 +126,37 @@ impl Generator {
 
     fn ints(&mut self, numbers: &[i64]) -> String {
         let name = format!("k{}", self.nodes.len());
-        _ = writeln!(self.nodes, r#"        (op: "Constant", out: [{name:?}], attrs: {{"value_ints": {numbers:?}}}),"#);
+        _ = writeln!(
+            self.nodes,
+            r#"        (op: "Constant", out: [{name:?}], attrs: {{"value_ints": {numbers:?}}}),"#
+        );
         name
     }
 
     /// `OUT` in `fields` stands for the first output.
     fn node(&mut self, op: &str, operands: &[&str], shapes: &[[u32; 2]], fields: &str) {
-        let names: Vec<_> = (0..shapes.len()).map(|index| format!("v{}", self.values.len() + index)).collect();
+        let names: Vec<_> = (0..shapes.len())
+            .map(|index| format!("v{}", self.values.len() + index))
+            .collect();
         let types: Vec<_> = shapes.iter().map(|shape| format!("f32{shape:?}")).collect();
         let fields = fields.replace("OUT", &names[0]);
-        _ = writeln!(self.nodes, "        (op: {op:?}, in: {operands:?}, out: {names:?}, types: {types:?}, {fields}),");
-        self.values.extend(names.into_iter().zip(shapes).map(|(name, &shape)| Value { name, shape }));
+        _ = writeln!(
+            self.nodes,
+            "        (op: {op:?}, in: {operands:?}, out: {names:?}, types: {types:?}, {fields}),"
+        );
+        self.values.extend(
+            names
+                .into_iter()
+                .zip(shapes)
+                .map(|(name, &shape)| Value { name, shape }),
+        );
     }
 
     fn add(&mut self, kind: u32) -> Option<()> {
-        let Value { name: a, shape: shape @ [rows, columns] } = self.pick();
+        let Value {
+            name: a,
+            shape: shape @ [rows, columns],
+        } = self.pick();
         match kind {
             0..=2 => {
                 let op = self.one_of(&["Relu", "Neg", "Tanh", "Identity", "Softmax"]);
@@ -136,7 +178,8 @@ impl Generator {
                 self.node("Reshape", &[&a, &sizes], &[to], "");
             }
             9 => {
-                let (axis, step) = (self.below(2) as usize, self.one_of(&[1, 1, 2]));
+                let axis = self.below(2) as usize;
+                let step = self.one_of(&[1, 1, 2]);
                 let start = self.below(shape[axis]);
                 let end = start + 1 + self.below(shape[axis] - start);
                 let [starts, ends, axes, steps] = [start, end, axis as u32, step].map(|n| self.ints(&[n.into()]));
@@ -146,16 +189,23 @@ impl Generator {
             }
             10 => {
                 let b = self.pick_where(|other| other[1] == columns && other[0] + rows <= 16)?;
-                self.node("Concat", &[&a, &b.name], &[[rows + b.shape[0], columns]], r#"attrs: {"axis": 0}"#);
+                self.node(
+                    "Concat",
+                    &[&a, &b.name],
+                    &[[rows + b.shape[0], columns]],
+                    r#"attrs: {"axis": 0}"#,
+                );
             }
             11 => {
-                let (row, sizes) = (self.pick_where(|[rows, _]| rows == 1)?, self.ints(&[4, 1]));
+                let row = self.pick_where(|[rows, _]| rows == 1)?;
+                let sizes = self.ints(&[4, 1]);
                 self.node("Expand", &[&row.name, &sizes], &[[4, row.shape[1]]], "");
             }
             12 => {
                 let b = self.pick_where(|other| other == shape)?.name;
                 let branch = |op, x| format!(r#"(nodes: [(op: {op:?}, in: [{x:?}], out: ["r"])], outputs: ["r"])"#);
-                let (then, otherwise) = (branch("Neg", a), branch("Relu", b));
+                let then = branch("Neg", a);
+                let otherwise = branch("Relu", b);
                 self.node(
                     "If",
                     &["c"],
@@ -163,13 +213,28 @@ impl Generator {
                     &format!(r#"bodies: {{"then_branch": {then}, "else_branch": {otherwise}}}"#),
                 );
             }
-            13 => self.node("test.View", &[&a], &[shape], &format!(r#"pure: true, cost: 0, views: {{"OUT": {a:?}}}"#)),
+            13 => self.node(
+                "test.View",
+                &[&a],
+                &[shape],
+                &format!(r#"pure: true, cost: 0, views: {{"OUT": {a:?}}}"#),
+            ),
             14 => {
                 let b = self.pick().name;
-                self.node("test.Update", &[&a, &b], &[shape], &format!("pure: true, cost: 9, may_overwrite: [{a:?}]"));
+                self.node(
+                    "test.Update",
+                    &[&a, &b],
+                    &[shape],
+                    &format!("pure: true, cost: 9, may_overwrite: [{a:?}]"),
+                );
             }
             15 => self.node("test.Effect", &[&a], &[shape], "cost: 1"),
-            16 => self.node("test.Pair", &[&a], &[shape, [4, 4]], "pure: true, cost: 5, workspace: 100"),
+            16 => self.node(
+                "test.Pair",
+                &[&a],
+                &[shape, [4, 4]],
+                "pure: true, cost: 5, workspace: 100",
+            ),
             _ => self.node("test.Grow", &[&a], &[[16, 16]], "pure: true, cost: 3"),
         }
         Some(())

@@ -38,11 +38,20 @@ pub fn random_network(seed: u64) -> String {
         network.add();
     }
     let (last, shape) = network.values[network.values.len() - 1].clone();
-    let axis = if network.below(2) == 0 { 1 } else { network.below(shape.len() as i64) };
-    let (op, axes) = (network.one_of(&["ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"]), network.ints(&[axis]));
+    let axis = if network.below(2) == 0 {
+        1
+    } else {
+        network.below(shape.len() as i64)
+    };
+    let op = network.one_of(&["ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"]);
+    let axes = network.ints(&[axis]);
     network.node(op, &[&last, &axes], "");
     let mut outputs = vec![network.values[network.values.len() - 1].0.clone()];
-    outputs.extend((network.below(6) == 0).then(|| network.pick().0).filter(|other| *other != outputs[0]));
+    outputs.extend(
+        (network.below(6) == 0)
+            .then(|| network.pick().0)
+            .filter(|other| *other != outputs[0]),
+    );
     network.text(&outputs)
 }
 
@@ -73,12 +82,15 @@ impl Network {
 
     fn stored(&mut self, ty: String, data: String) -> String {
         let name = format!("w{}", self.weights.len());
-        self.weights.push(format!("(name: {name:?}, type: {ty:?}, data: {data})"));
+        self.weights
+            .push(format!("(name: {name:?}, type: {ty:?}, data: {data})"));
         name
     }
 
     fn weight(&mut self, shape: &[i64]) -> String {
-        let data: Vec<_> = (0..shape.iter().product()).map(|_| self.random.rand_float() - 0.5).collect();
+        let data: Vec<_> = (0..shape.iter().product())
+            .map(|_| self.random.rand_float() - 0.5)
+            .collect();
         self.stored(format!("f32{shape:?}"), format!("{data:?}"))
     }
 
@@ -89,41 +101,59 @@ impl Network {
     /// Adds the node if its shape rule accepts it, and its result is neither empty nor huge.
     fn node(&mut self, op: &str, operands: &[&str], attrs: &str) -> Option<String> {
         let name = format!("v{}", self.values.len());
-        self.nodes.push(format!("(op: {op:?}, in: {operands:?}, out: [{name:?}], attrs: {{{attrs}}})"));
+        self.nodes.push(format!(
+            "(op: {op:?}, in: {operands:?}, out: [{name:?}], attrs: {{{attrs}}})"
+        ));
         let graph = GraphFile::parse("test", &self.text(std::slice::from_ref(&name)), &Default::default())
             .ok()
             .map(|file| file.graph);
         let graph = graph
             .filter(|graph| graph.require_sizes().is_ok() && (1..200_000).contains(&graph.bytes(graph.outputs()[0])));
-        let Some(graph) = graph else { return self.nodes.pop().and(None) };
-        self.values.push((name.clone(), graph.type_of(graph.outputs()[0]).shape.to_vec()));
+        let Some(graph) = graph else {
+            return self.nodes.pop().and(None);
+        };
+        self.values
+            .push((name.clone(), graph.type_of(graph.outputs()[0]).shape.to_vec()));
         Some(name)
     }
 
     /// The attributes of a window that slides along the last two axes, and its length along each.
     fn window(&mut self) -> (String, [i64; 2]) {
-        let (kernel, stride) = ([1 + self.below(4), 1 + self.below(2)], 1 + self.below(2));
+        let kernel = [1 + self.below(4), 1 + self.below(2)];
+        let stride = 1 + self.below(2);
         let pads = [kernel[0], kernel[1], kernel[0], kernel[1]].map(|length| self.below(length));
         let padding = match self.below(5) {
             0 => r#""auto_pad": "SAME_UPPER""#.to_owned(),
             _ => format!(r#""pads": {pads:?}"#),
         };
-        (format!(r#""kernel_shape": {kernel:?}, "strides": [{stride}, 1], {padding}"#), kernel)
+        (
+            format!(r#""kernel_shape": {kernel:?}, "strides": [{stride}, 1], {padding}"#),
+            kernel,
+        )
     }
 
     fn add(&mut self) -> Option<String> {
-        let (a, shape) = if self.below(4) == 0 { self.pick() } else { self.values.last()?.clone() };
-        let (axis, other) = (self.below(4), self.pick().0);
+        let (a, shape) = if self.below(4) == 0 {
+            self.pick()
+        } else {
+            self.values.last()?.clone()
+        };
+        let axis = self.below(4);
+        let other = self.pick().0;
         let along = format!(r#""axis": {axis}"#);
         match self.below(18) {
             0 => self.node("Tanh", &[&a], ""),
             1 | 2 => self.node("Add", &[&a, &other], ""),
             3 | 4 => {
-                let ((window, [rows, columns]), channels) = (self.window(), shape[1].fixed()?);
-                let (groups, dilation) = (self.one_of(&[1, 1, 2, channels]), self.one_of(&[1, 1, 2]));
-                let [filters, bias] =
-                    [&[2 * groups.max(3), channels / groups, rows, columns][..], &[2 * groups.max(3)]]
-                        .map(|shape| self.weight(shape));
+                let (window, [rows, columns]) = self.window();
+                let channels = shape[1].fixed()?;
+                let groups = self.one_of(&[1, 1, 2, channels]);
+                let dilation = self.one_of(&[1, 1, 2]);
+                let [filters, bias] = [
+                    &[2 * groups.max(3), channels / groups, rows, columns][..],
+                    &[2 * groups.max(3)],
+                ]
+                .map(|shape| self.weight(shape));
                 self.node(
                     "Conv",
                     &[&a, &filters, &bias],
@@ -136,7 +166,9 @@ impl Network {
                 self.node("ConvTranspose", &[&a, &filters], &window)
             }
             6 => {
-                let (op, window, ceil) = (self.one_of(&["MaxPool", "AveragePool"]), self.window().0, self.below(2));
+                let op = self.one_of(&["MaxPool", "AveragePool"]);
+                let window = self.window().0;
+                let ceil = self.below(2);
                 self.node(op, &[&a], &format!(r#"{window}, "ceil_mode": {ceil}"#))
             }
             7 => {
@@ -163,8 +195,12 @@ impl Network {
                     [1, -1, 0, 0],
                 ]);
                 // A size that does not divide at every batch would be an error of the graph's own.
-                (to[1] != 2 || shape[1].fixed()? % 2 == 0).then_some(())?;
-                (to[3] != 2 || shape[3].fixed()? % 2 == 0).then_some(())?;
+                if !(to[1] != 2 || shape[1].fixed()? % 2 == 0) {
+                    return None;
+                }
+                if !(to[3] != 2 || shape[3].fixed()? % 2 == 0) {
+                    return None;
+                }
                 let to = self.ints(&to);
                 self.node("Reshape", &[&a, &to], "")
             }
@@ -192,7 +228,8 @@ impl Network {
             }
             16 => {
                 let mut pads = [0; 8];
-                (pads[axis as usize], pads[axis as usize + 4]) = (self.below(3), self.below(3));
+                pads[axis as usize] = self.below(3);
+                pads[axis as usize + 4] = self.below(3);
                 let pads = self.ints(&pads);
                 self.node("Pad", &[&a, &pads], "")
             }

@@ -7,11 +7,19 @@ use crate::common::{Folder, repo};
 
 #[test]
 fn a_file_of_a_later_release_asks_for_an_upgrade() {
-    let (folder, tour) = (Folder::new(), repo("examples/tour.ron"));
-    let (ron, json) = ("(novel: [1], version: 2)", r#"{"novel": [1], "version": 2}"#);
+    let folder = Folder::new();
+    let tour = repo("examples/tour.ron");
+    let ron = "(novel: [1], version: 2)";
+    let json = r#"{"novel": [1], "version": 2}"#;
     let marked = format!(r#"(metadata: {{"onnx.graph.lowtide": {json:?}}}, outputs: [])"#);
-    folder.write("marked.ron", marked).run(&["opt", "marked.ron", "-p", "", "-o", "later.onnx"]).exits(0);
-    folder.write("later.ron", ron).write("later.json", json).write("graphs/lowtide.ron", ron);
+    folder
+        .write("marked.ron", marked)
+        .run(&["opt", "marked.ron", "-p", "", "-o", "later.onnx"])
+        .exits(0);
+    folder
+        .write("later.ron", ron)
+        .write("later.json", json)
+        .write("graphs/lowtide.ron", ron);
     folder.write("report.json", r#"{"version": 2, "before": {"peak_memory_usage": []}}"#);
     let commands: [&[&str]; 7] = [
         &["report", "later.ron"],
@@ -23,11 +31,19 @@ fn a_file_of_a_later_release_asks_for_an_upgrade() {
         &["snapshot", "graphs"],
     ];
     for command in commands {
-        folder.run(command).exits(2).says("has format version 2").says("upgrade lowtide");
+        folder
+            .run(command)
+            .exits(2)
+            .says("has format version 2")
+            .says("upgrade lowtide");
     }
-    folder.write("graphs/lowtide.ron", "(version: 1)").write("graphs/g.ron", "(outputs: [])");
+    folder
+        .write("graphs/lowtide.ron", "(version: 1)")
+        .write("graphs/g.ron", "(outputs: [])");
     folder.write("rules.ron", "(version: 1, rules: [])");
-    folder.run(&["snapshot", "graphs", "--update", "--plugin", "rules.ron"]).exits(0);
+    folder
+        .run(&["snapshot", "graphs", "--update", "--plugin", "rules.ron"])
+        .exits(0);
 }
 
 #[cfg(unix)]
@@ -41,7 +57,10 @@ mod stored {
     use super::*;
 
     fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
-        let entries: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+        let entries: Vec<_> = std::fs::read_dir(folder)
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+            .collect();
         assert!(!entries.is_empty());
         entries
     }
@@ -53,10 +72,17 @@ mod stored {
     /// Runs a release's script on a copy of its folder. Gives each file in `results` as it was, and as it is now.
     fn rerun(release: &Path, script: &str, results: &str) -> Vec<(PathBuf, [Vec<u8>; 2])> {
         let folder = Folder::new();
-        folder.shell(&format!("set -ex; cp -R {release:?}/. .; rm -r {results}; . ./{script}")).exits(0);
+        folder
+            .shell(&format!(
+                "set -ex; cp -R {release:?}/. .; rm -r {results}; . ./{script}"
+            ))
+            .exits(0);
         let both = |old: PathBuf| {
             let new = folder.path(results).join(old.file_name().unwrap());
-            (old.clone(), [old, new].map(|path| std::fs::read(&path).unwrap_or_else(|_| panic!("{path:?} is gone"))))
+            (
+                old.clone(),
+                [old, new].map(|path| std::fs::read(&path).unwrap_or_else(|_| panic!("{path:?} is gone"))),
+            )
         };
         entries(release.join(results)).into_iter().map(both).collect()
     }
@@ -64,17 +90,25 @@ mod stored {
     /// Each number, string, truth value and null, with the way to it. `mark` stands for a position in a list.
     fn leaves(json: &Value, way: &str, mark: fn(usize) -> String) -> Vec<(String, Value)> {
         let children: Vec<_> = match json {
-            Value::Array(items) => items.iter().enumerate().map(|(index, item)| (mark(index), item)).collect(),
+            Value::Array(items) => items
+                .iter()
+                .enumerate()
+                .map(|(index, item)| (mark(index), item))
+                .collect(),
             Value::Object(entries) => entries.iter().map(|(key, value)| (key.clone(), value)).collect(),
             leaf => return vec![(way.into(), leaf.clone())],
         };
-        let inner = children.into_iter().flat_map(|(key, child)| leaves(child, &format!("{way}/{key}"), mark));
+        let inner = children
+            .into_iter()
+            .flat_map(|(key, child)| leaves(child, &format!("{way}/{key}"), mark));
         inner.chain([(way.into(), Value::Null)]).collect()
     }
 
     /// All that a JSON file says, but for its version.
     fn facts(json: &Value) -> BTreeSet<String> {
-        let leaves = leaves(json, "", |index| index.to_string()).into_iter().filter(|(way, _)| way != "/version");
+        let leaves = leaves(json, "", |index| index.to_string())
+            .into_iter()
+            .filter(|(way, _)| way != "/version");
         leaves.map(|(way, leaf)| format!("{way} = {leaf}")).collect()
     }
 

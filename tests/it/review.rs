@@ -24,7 +24,9 @@ fn snapshot(folder: &Folder, flags: &[&str]) -> Run {
 
 fn files(folder: &Folder, path: &str) -> Vec<String> {
     let entries = std::fs::read_dir(folder.path(path)).unwrap();
-    let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    let mut names: Vec<_> = entries
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .collect();
     names.sort();
     names
 }
@@ -32,30 +34,49 @@ fn files(folder: &Folder, path: &str) -> Vec<String> {
 #[test]
 fn snapshots_are_missing_then_accepted_then_changed_then_stale() {
     let folder = Folder::new();
-    folder.write("graphs/a.ron", block(false, "256")).write("graphs/deep/b.ron", block(false, "64"));
-    let in_ci = folder.command(&["snapshot", "graphs"]).env("CI", "true").output().unwrap();
+    folder
+        .write("graphs/a.ron", block(false, "256"))
+        .write("graphs/deep/b.ron", block(false, "64"));
+    let in_ci = folder
+        .command(&["snapshot", "graphs"])
+        .env("CI", "true")
+        .output()
+        .unwrap();
     assert_eq!(in_ci.status.code(), Some(1));
     assert_eq!(files(&folder, "graphs"), ["a.ron", "deep"], "nothing is written in CI");
 
     snapshot(&folder, &[]).exits(1).says("missing: a.ron").says("2 missing");
-    assert_eq!(files(&folder, "graphs/snapshots"), ["a.ron.snap.new", "deep__b.ron.snap.new"]);
+    assert_eq!(
+        files(&folder, "graphs/snapshots"),
+        ["a.ron.snap.new", "deep__b.ron.snap.new"]
+    );
     snapshot(&folder, &["--update"]).exits(0).says("2 added");
     assert_eq!(files(&folder, "graphs/snapshots"), ["a.ron.snap", "deep__b.ron.snap"]);
     snapshot(&folder, &[]).exits(0).says("2 unchanged");
 
     let accepted = folder.read("graphs/snapshots/a.ron.snap");
     folder.write("graphs/a.ron", block(true, "256"));
-    snapshot(&folder, &[]).exits(1).says("changed: a.ron").says("-peak: 3072 ->").says("+peak: 4096 ->");
+    snapshot(&folder, &[])
+        .exits(1)
+        .says("changed: a.ron")
+        .says("-peak: 3072 ->")
+        .says("+peak: 4096 ->");
     assert_eq!(folder.read("graphs/snapshots/a.ron.snap"), accepted);
     folder.write("graphs/a.ron", block(false, "256"));
     snapshot(&folder, &[]).exits(0);
-    assert!(!folder.path("graphs/snapshots/a.ron.snap.new").exists(), "nothing is left to review");
+    assert!(
+        !folder.path("graphs/snapshots/a.ron.snap.new").exists(),
+        "nothing is left to review"
+    );
 
     std::fs::remove_file(folder.path("graphs/a.ron")).unwrap();
     folder.write("graphs/snapshots/someone_elses.snap", "---\n---\n");
     snapshot(&folder, &[]).exits(1).says("stale: a.ron");
     snapshot(&folder, &["--update"]).exits(0).says("1 deleted");
-    assert_eq!(files(&folder, "graphs/snapshots"), ["deep__b.ron.snap", "someone_elses.snap"]);
+    assert_eq!(
+        files(&folder, "graphs/snapshots"),
+        ["deep__b.ron.snap", "someone_elses.snap"]
+    );
 }
 
 /// `cargo insta review` accepts a pending snapshot by loading it and saving it as the accepted one.
@@ -81,7 +102,9 @@ fn insta_reads_pending_snapshots_and_lowtide_reads_what_insta_writes() {
 fn the_folder_says_how_each_graph_is_run() {
     let folder = Folder::new();
     folder.write("graphs/fixed.ron", block(true, "256"));
-    folder.write("graphs/small.ron", block(true, "n")).write("graphs/large.ron", block(true, "n"));
+    folder
+        .write("graphs/small.ron", block(true, "n"))
+        .write("graphs/large.ron", block(true, "n"));
     let config = r#"(passes: "place", dims: {"n": 16}, graphs: {"large.ron": (dims: {"n": 32}, budget: 100)})"#;
     folder.write("graphs/lowtide.ron", config);
     snapshot(&folder, &["--update"]).exits(0);
@@ -90,34 +113,61 @@ fn the_folder_says_how_each_graph_is_run() {
     assert!(stored("small").contains("dim: n=16\n") && !stored("small").contains("budget"));
     assert!(stored("large").contains("dim: n=32\n") && stored("large").contains("budget: 100, MISSED"));
 
-    snapshot(folder.write("graphs/lowtide.ron", "()"), &[]).exits(2).says("each goes into lowtide.ron");
+    snapshot(folder.write("graphs/lowtide.ron", "()"), &[])
+        .exits(2)
+        .says("each goes into lowtide.ron");
     folder.write("graphs/lowtide.ron", r#"(plugin: "./program")"#);
-    snapshot(&folder, &[]).exits(2).says("unknown field `plugin`").says("lowtide.ron:1:2");
+    snapshot(&folder, &[])
+        .exits(2)
+        .says("unknown field `plugin`")
+        .says("lowtide.ron:1:2");
 }
 
 #[test]
 fn a_bad_graph_keeps_its_snapshot_and_does_not_hide_the_others() {
     let folder = Folder::new();
-    folder.write("graphs/a.ron", block(false, "256")).write("graphs/b.ron", block(false, "256"));
+    folder
+        .write("graphs/a.ron", block(false, "256"))
+        .write("graphs/b.ron", block(false, "256"));
     snapshot(&folder, &["--update"]).exits(0);
-    folder.write("graphs/a.ron", "Graph(nodez: [])").write("graphs/b.ron", block(true, "256"));
-    snapshot(&folder, &["--update"]).exits(2).says("unknown field `nodez`").says("1 updated, 1 failed");
+    folder
+        .write("graphs/a.ron", "Graph(nodez: [])")
+        .write("graphs/b.ron", block(true, "256"));
+    snapshot(&folder, &["--update"])
+        .exits(2)
+        .says("unknown field `nodez`")
+        .says("1 updated, 1 failed");
     assert_eq!(files(&folder, "graphs/snapshots"), ["a.ron.snap", "b.ron.snap"]);
 
     folder.write("empty/notes.txt", "");
-    folder.run(&["snapshot", "empty", "--snapshots", "graphs/snapshots", "--update"]).exits(2).says("no graph files");
-    folder.run(&["snapshot", "nowhere"]).exits(2).says("cannot read nowhere");
+    folder
+        .run(&["snapshot", "empty", "--snapshots", "graphs/snapshots", "--update"])
+        .exits(2)
+        .says("no graph files");
+    folder
+        .run(&["snapshot", "nowhere"])
+        .exits(2)
+        .says("cannot read nowhere");
 }
 
 #[test]
 fn a_size_for_a_folder_must_be_of_some_graph_in_it() {
     let folder = Folder::new();
-    folder.write("graphs/a.ron", block(false, "256")).write("graphs/deep/b.ron", block(false, "batch"));
+    folder
+        .write("graphs/a.ron", block(false, "256"))
+        .write("graphs/deep/b.ron", block(false, "batch"));
     folder.write("graphs/fixed/c.ron", block(false, "256"));
-    snapshot(folder.write("graphs/lowtide.ron", r#"(dims: {"batch": 8})"#), &["--update"]).exits(0);
+    snapshot(
+        folder.write("graphs/lowtide.ron", r#"(dims: {"batch": 8})"#),
+        &["--update"],
+    )
+    .exits(0);
     assert!(!folder.read("graphs/snapshots/a.ron.snap").contains("batch"));
     folder.write("graphs/deep/lowtide.ron", r#"(dims: {"bacth": 2})"#);
-    snapshot(&folder, &["--update"]).exits(2).says("lowtide.ron: unknown dimension `bacth`").says("mean `batch`?");
+    snapshot(&folder, &["--update"])
+        .exits(2)
+        .says("lowtide.ron: unknown dimension `bacth`")
+        .says("mean `batch`?");
 }
 
 #[test]
@@ -125,14 +175,18 @@ fn a_file_that_is_no_graph_is_to_be_moved_out() {
     let folder = Folder::new();
     folder.write("graphs/a.ron", block(false, "256").replace("Relu", "Rellu"));
     assert!(!snapshot(&folder, &[]).exits(2).stderr.contains("out of the folder"));
-    snapshot(folder.write("graphs/config.json", r#"{"layers": 2}"#), &[]).exits(2).says("out of the folder");
+    snapshot(folder.write("graphs/config.json", r#"{"layers": 2}"#), &[])
+        .exits(2)
+        .says("out of the folder");
 }
 
 #[test]
 fn one_node_in_two_thousand_changes_a_handful_of_lines() {
     let deep = |changed_op: &str| {
         let layer = |n: usize| {
-            let (x, w, op) = (format!("v{n}"), "w", if n == 250 { changed_op } else { "Relu" });
+            let x = format!("v{n}");
+            let w = "w";
+            let op = if n == 250 { changed_op } else { "Relu" };
             [
                 json!({"op": "MatMul", "in": [x, w], "out": [format!("a{n}")]}),
                 json!({"op": op, "in": [format!("a{n}")], "out": [format!("b{n}")]}),
@@ -140,8 +194,8 @@ fn one_node_in_two_thousand_changes_a_handful_of_lines() {
                 json!({"op": "Add", "in": [x, format!("c{n}")], "out": [format!("v{}", n + 1)]}),
             ]
         };
-        let (inputs, weights) =
-            (json!([{"name": "v0", "type": "f32[8, 64]"}]), json!([{"name": "w", "type": "f32[64, 64]"}]));
+        let inputs = json!([{"name": "v0", "type": "f32[8, 64]"}]);
+        let weights = json!([{"name": "w", "type": "f32[64, 64]"}]);
         let nodes: Value = (0..500).flat_map(layer).collect();
         json!({"inputs": inputs, "weights": weights, "nodes": nodes, "outputs": ["v500"]}).to_string()
     };
@@ -165,9 +219,14 @@ fn only_a_pipeline_that_the_user_wrote_is_stored() {
 #[test]
 fn settings_as_people_type_them_are_taken_or_explained() {
     let folder = Folder::new();
-    folder.write("graphs/a.ron", block(false, "256")).write("graphs/lowtide.ron", r#"(budget: "90%")"#);
+    folder
+        .write("graphs/a.ron", block(false, "256"))
+        .write("graphs/lowtide.ron", r#"(budget: "90%")"#);
     snapshot(&folder, &["--update"]).exits(0);
-    for same in ["\u{feff}(\r\n\tbudget: \"90%\", // note\r\n)", r#"Snapshots(budget: Some("90%"), passes: None)"#] {
+    for same in [
+        "\u{feff}(\r\n\tbudget: \"90%\", // note\r\n)",
+        r#"Snapshots(budget: Some("90%"), passes: None)"#,
+    ] {
         snapshot(folder.write("graphs/lowtide.ron", same), &[]).exits(0);
     }
     let faults = [
@@ -179,16 +238,24 @@ fn settings_as_people_type_them_are_taken_or_explained() {
         ("(dims:\u{a0}{})", "invisible character here, U+00A0"),
         ("# settings\n()", "`#` starts no comment"),
         (r#"(graphs: {"lowtide.ron": ()})"#, "unknown graph"),
-        (r#"(graphs: {"a.ron": (graphs: {"a.ron": ()})})"#, "cannot have `graphs`"),
+        (
+            r#"(graphs: {"a.ron": (graphs: {"a.ron": ()})})"#,
+            "cannot have `graphs`",
+        ),
     ];
     for (text, cause) in faults {
-        snapshot(folder.write("graphs/lowtide.ron", text), &[]).exits(2).says(cause).says("lowtide.ron:1:");
+        snapshot(folder.write("graphs/lowtide.ron", text), &[])
+            .exits(2)
+            .says(cause)
+            .says("lowtide.ron:1:");
     }
 }
 
 fn old_and_new() -> Folder {
     let folder = Folder::new();
-    folder.write("old.ron", block(false, "256")).write("new.ron", block(true, "256"));
+    folder
+        .write("old.ron", block(false, "256"))
+        .write("new.ron", block(true, "256"));
     folder
 }
 
@@ -212,8 +279,18 @@ fn diff_names_the_buffers_that_entered_or_left_the_peak() {
         op   old    new   change
         Add  4 B  1 KiB  +1020 B
     ");
-    let markdown =
-        folder.run(&["diff", "new.ron", "old.ron", "--format", "markdown", "--fail-above", "2%"]).exits(0).stdout;
+    let markdown = folder
+        .run(&[
+            "diff",
+            "new.ron",
+            "old.ron",
+            "--format",
+            "markdown",
+            "--fail-above",
+            "2%",
+        ])
+        .exits(0)
+        .stdout;
     insta::assert_snapshot!(markdown, @"
     ### `block`: the peak shrank by 1 KiB (-25.0%)
 
@@ -241,21 +318,45 @@ fn diff_names_the_buffers_that_entered_or_left_the_peak() {
 
     </details>
     ");
-    folder.run(&["diff", "old.ron", "old.ron"]).exits(0).says("the peak is unchanged");
+    folder
+        .run(&["diff", "old.ron", "old.ron"])
+        .exits(0)
+        .says("the peak is unchanged");
 }
 
 #[test]
 fn the_changes_at_the_peak_add_up_and_a_new_name_is_not_one() {
     let folder = old_and_new();
-    folder.write("wider.ron", block(true, "300")).write("renamed.ron", block(false, "256").replace("wide", "broad"));
-    let diff = |new| folder.run(&["diff", "old.ron", new, "--format", "json"]).exits(0).json();
+    folder
+        .write("wider.ron", block(true, "300"))
+        .write("renamed.ron", block(false, "256").replace("wide", "broad"));
+    let diff = |new| {
+        folder
+            .run(&["diff", "old.ron", new, "--format", "json"])
+            .exits(0)
+            .json()
+    };
     let sum = |list: &Value, pointer| -> i64 {
-        list.as_array().unwrap().iter().map(|entry| entry.pointer(pointer).unwrap().as_i64().unwrap()).sum()
+        list.as_array()
+            .unwrap()
+            .iter()
+            .map(|entry| entry.pointer(pointer).unwrap().as_i64().unwrap())
+            .sum()
     };
     let wider = diff("wider.ron");
-    let (entered, resized) = (&wider["at_peak"]["entered"], &wider["at_peak"]["resized"]);
-    assert_eq!(wider["peak_memory_usage"], json!({"old": 3072, "new": 4800, "change": 1728}));
-    assert_eq!((sum(entered, "/bytes"), sum(resized, "/new/bytes") - sum(resized, "/old/bytes")), (1200, 528));
+    let entered = &wider["at_peak"]["entered"];
+    let resized = &wider["at_peak"]["resized"];
+    assert_eq!(
+        wider["peak_memory_usage"],
+        json!({"old": 3072, "new": 4800, "change": 1728})
+    );
+    assert_eq!(
+        (
+            sum(entered, "/bytes"),
+            sum(resized, "/new/bytes") - sum(resized, "/old/bytes")
+        ),
+        (1200, 528)
+    );
 
     let at_peak = &diff("renamed.ron")["at_peak"];
     assert_eq!((&at_peak["entered"], &at_peak["left"]), (&json!([]), &json!([])));
@@ -265,18 +366,37 @@ fn the_changes_at_the_peak_add_up_and_a_new_name_is_not_one() {
 #[test]
 fn fail_above_allows_its_limit_and_not_a_byte_more() {
     let folder = old_and_new();
-    for (limit, status) in [("2%", 1), ("33.3%", 1), ("33.4%", 0), ("1023", 1), ("1KiB", 0), ("0", 1), ("-2%", 2)] {
-        folder.run(&["diff", "old.ron", "new.ron", "--fail-above", limit]).exits(status);
+    for (limit, status) in [
+        ("2%", 1),
+        ("33.3%", 1),
+        ("33.4%", 0),
+        ("1023", 1),
+        ("1KiB", 0),
+        ("0", 1),
+        ("-2%", 2),
+    ] {
+        folder
+            .run(&["diff", "old.ron", "new.ron", "--fail-above", limit])
+            .exits(status);
     }
-    folder.run(&["diff", "new.ron", "old.ron", "--fail-above", "0"]).exits(0);
+    folder
+        .run(&["diff", "new.ron", "old.ron", "--fail-above", "0"])
+        .exits(0);
 
     for (name, alignment) in [("tight.json", "64"), ("loose.json", "4096")] {
         folder.write(
             name,
-            folder.run(&["opt", "old.ron", "-p", "place", "--align", alignment, "--format", "json"]).exits(0).stdout,
+            folder
+                .run(&[
+                    "opt", "old.ron", "-p", "place", "--align", alignment, "--format", "json",
+                ])
+                .exits(0)
+                .stdout,
         );
     }
-    let run = folder.run(&["diff", "tight.json", "loose.json", "--fail-above", "2%"]).exits(1);
+    let run = folder
+        .run(&["diff", "tight.json", "loose.json", "--fail-above", "2%"])
+        .exits(1);
     run.says("FAILED: the arena grew").says("the alignment: 64 → 4096");
 }
 
@@ -285,23 +405,50 @@ fn diff_takes_reports_graphs_and_pipes_alike() {
     let folder = old_and_new();
     let expected = folder.run(&["diff", "old.ron", "new.ron"]).exits(0).stdout;
     let report = |graph| folder.run(&["report", graph, "--format", "json"]).exits(0).stdout;
-    folder.write("old.json", report("old.ron")).write("new.json", report("new.ron"));
+    folder
+        .write("old.json", report("old.ron"))
+        .write("new.json", report("new.ron"));
     folder.run(&["opt", "new.ron", "-p", "", "-o", "graph.json"]).exits(0);
-    for pair in [["old.json", "new.json"], ["old.json", "new.ron"], ["old.ron", "graph.json"]] {
-        assert_eq!(folder.run(&["diff", pair[0], pair[1]]).exits(0).stdout, expected, "{pair:?}");
+    for pair in [
+        ["old.json", "new.json"],
+        ["old.json", "new.ron"],
+        ["old.ron", "graph.json"],
+    ] {
+        assert_eq!(
+            folder.run(&["diff", pair[0], pair[1]]).exits(0).stdout,
+            expected,
+            "{pair:?}"
+        );
     }
     for piped in ["old.ron", "old.json"] {
-        assert_eq!(folder.run_with_input(&["diff", "-", "new.ron"], &folder.read(piped)).exits(0).stdout, expected);
+        assert_eq!(
+            folder
+                .run_with_input(&["diff", "-", "new.ron"], &folder.read(piped))
+                .exits(0)
+                .stdout,
+            expected
+        );
     }
 
-    folder.run(&["diff", "old.json", "new.json", "--dim", "n=2"]).exits(2).says("reports that are already made");
-    folder.write("later.json", report("old.ron").replacen("\"version\": 1", "\"version\": 9", 1));
-    folder.run(&["diff", "later.json", "new.json"]).exits(2).says("upgrade lowtide");
+    folder
+        .run(&["diff", "old.json", "new.json", "--dim", "n=2"])
+        .exits(2)
+        .says("reports that are already made");
+    folder.write(
+        "later.json",
+        report("old.ron").replacen("\"version\": 1", "\"version\": 9", 1),
+    );
+    folder
+        .run(&["diff", "later.json", "new.json"])
+        .exits(2)
+        .says("upgrade lowtide");
 }
 
 #[test]
 fn markdown_has_the_figures_first_and_folds_the_details() {
-    let run = old_and_new().run(&["opt", "new.ron", "-p", "place", "--budget", "3KiB", "--format", "markdown"]);
+    let run = old_and_new().run(&[
+        "opt", "new.ron", "-p", "place", "--budget", "3KiB", "--format", "markdown",
+    ]);
     insta::assert_snapshot!(run.exits(1).stdout, @"
     ### `block`: peak 4 KiB
 
@@ -353,7 +500,10 @@ fn markdown_has_the_figures_first_and_folds_the_details() {
 fn dot_gives_one_colour_to_each_buffer() {
     let folder = Folder::new();
     folder.write("g.ron", block(false, "256"));
-    let dot = folder.run(&["opt", "g.ron", "-p", "in-place", "--format", "dot"]).exits(0).stdout;
+    let dot = folder
+        .run(&["opt", "g.ron", "-p", "in-place", "--format", "dot"])
+        .exits(0)
+        .stdout;
     let colour = |name: &str| {
         let (before, _) = dot.split_once(&format!("\">{name}<br/>")).unwrap();
         before.rsplit_once("bgcolor=\"").unwrap().1
@@ -373,12 +523,31 @@ fn names_stay_text_in_every_form() {
     };
     let folder = Folder::new();
     folder.write("old.json", graph(4)).write("new.json", graph(8));
-    let forms =
-        [("opt", "text"), ("opt", "markdown"), ("opt", "html"), ("opt", "dot"), ("diff", "text"), ("diff", "markdown")];
+    let forms = [
+        ("opt", "text"),
+        ("opt", "markdown"),
+        ("opt", "html"),
+        ("opt", "dot"),
+        ("diff", "text"),
+        ("diff", "markdown"),
+    ];
     for (command, form) in forms {
-        let files: &[_] = if command == "diff" { &["old.json", "new.json"] } else { &["new.json"] };
-        let output = folder.run(&[&[command, "--format", form], files].concat()).exits(0).stdout;
-        assert!(!output.contains('\u{1b}') && !output.contains("\n# [a]"), "{command} as {form}:\n{output}");
-        assert!(form == "text" || !output.contains("</script><b>"), "{command} as {form}:\n{output}");
+        let files: &[_] = if command == "diff" {
+            &["old.json", "new.json"]
+        } else {
+            &["new.json"]
+        };
+        let output = folder
+            .run(&[&[command, "--format", form], files].concat())
+            .exits(0)
+            .stdout;
+        assert!(
+            !output.contains('\u{1b}') && !output.contains("\n# [a]"),
+            "{command} as {form}:\n{output}"
+        );
+        assert!(
+            form == "text" || !output.contains("</script><b>"),
+            "{command} as {form}:\n{output}"
+        );
     }
 }

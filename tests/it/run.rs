@@ -24,11 +24,17 @@ fn arrays<const N: usize>(entries: [(&str, Tensor); N]) -> Arrays {
 /// A graph of `x` and `w`, both `f32[4, 4]`, the state `s` like them, and the condition `c`.
 fn small(nodes: &str, ending: &str) -> Graph {
     let inputs = r#"(name: "x", type: "f32[4, 4]"), (name: "s", type: "f32[4, 4]"), (name: "c", type: "bool[]")"#;
-    graph(&format!(r#"(inputs: [{inputs}], weights: [(name: "w", type: "f32[4, 4]")], nodes: [{nodes}], {ending})"#))
+    graph(&format!(
+        r#"(inputs: [{inputs}], weights: [(name: "w", type: "f32[4, 4]")], nodes: [{nodes}], {ending})"#
+    ))
 }
 
 fn run(graph: &Graph, given: &Arrays) -> Arrays {
-    Executor::new(graph, given, &Options::default()).unwrap_or_else(|error| panic!("{error}")).run().unwrap().outputs
+    Executor::new(graph, given, &Options::default())
+        .unwrap_or_else(|error| panic!("{error}"))
+        .run()
+        .unwrap()
+        .outputs
 }
 
 /// Demands that `planned` gives the bits that `original` does, in the arena and in a pool, with dead bytes poisoned.
@@ -36,24 +42,44 @@ fn run(graph: &Graph, given: &Arrays) -> Arrays {
 fn assert_runs_as(original: &Graph, planned: &Graph, seed: u64) {
     let input = |(position, &input): (usize, &_)| match original.type_of(input).fixed_shape().unwrap() {
         shape if shape.is_empty() => ints(DType::Bool, &[], &[i128::from(seed % 2)]),
-        shape => floats(&shape, (0..shape.iter().product()).map(|index: usize| ((index * 7 + position) as f64).sin())),
+        shape => floats(
+            &shape,
+            (0..shape.iter().product()).map(|index: usize| ((index * 7 + position) as f64).sin()),
+        ),
     };
     let inputs: Vec<_> = original.inputs().iter().enumerate().map(input).collect();
-    let given = original.inputs().iter().map(|&input| original.name_of(input).into()).zip(inputs.clone()).collect();
+    let given = original
+        .inputs()
+        .iter()
+        .map(|&input| original.name_of(input).into())
+        .zip(inputs.clone())
+        .collect();
     let with_weights = Executor::new(original, &given, &Options::default()).unwrap();
     let expected = with_weights.graph().evaluate(&inputs).unwrap();
-    let names = original.outputs().iter().map(|&output| original.name_of(output).to_owned());
+    let names = original
+        .outputs()
+        .iter()
+        .map(|&output| original.name_of(output).to_owned());
     let (expected, mut given): (Arrays, Arrays) = (names.zip(expected).collect(), given);
     // Seeded weights suit their readers, which a pass may have removed.
     for &weight in with_weights.graph().weights() {
-        let lowtide::ir::Origin::Weight(stored) = with_weights.graph().origin(weight) else { continue };
-        given.extend(stored.data.clone().map(|data| (original.name_of(weight).to_owned(), data)));
+        let lowtide::ir::Origin::Weight(stored) = with_weights.graph().origin(weight) else {
+            continue;
+        };
+        given.extend(
+            stored
+                .data
+                .clone()
+                .map(|data| (original.name_of(weight).to_owned(), data)),
+        );
     }
     for pool in [None, Some(Default::default())] {
         let mut options = Options::default();
-        (options.poison, options.pool) = (true, pool);
-        let outputs =
-            Executor::new(planned, &given, &options).and_then(|mut executor| executor.run()).map(|run| run.outputs);
+        options.poison = true;
+        options.pool = pool;
+        let outputs = Executor::new(planned, &given, &options)
+            .and_then(|mut executor| executor.run())
+            .map(|run| run.outputs);
         assert!(
             outputs.as_ref() == Ok(&expected),
             "{outputs:?}\n{}",
@@ -65,8 +91,10 @@ fn assert_runs_as(original: &Graph, planned: &Graph, seed: u64) {
 #[test]
 fn any_plan_gives_the_bits_of_a_plain_evaluation() {
     for seed in seeds(300) {
-        let (original, mut settings) = (graph(&random_graph(seed, Ops::Standard)), Settings::default());
-        (settings.effort, settings.alignment) = (Effort::Low, [1, 64][seed as usize / 2 % 2]);
+        let original = graph(&random_graph(seed, Ops::Standard));
+        let mut settings = Settings::default();
+        settings.effort = Effort::Low;
+        settings.alignment = [1, 64][seed as usize / 2 % 2];
         settings.budget = (seed % 3 == 0).then_some(Budget::Bytes(0));
         if check_storage(&original, &settings).is_ok() {
             let pipeline = random_pipeline(seed, &PROVABLE);
@@ -211,8 +239,14 @@ fn a_loop_may_grow_its_state_and_decide_when_to_stop() {
         )})],
         outputs: ["y", "sums"],
     )"#;
-    let outputs = run(&graph(text), &arrays([("x", floats(&[1], [3])), ("limit", floats(&[], [20]))]));
-    assert_eq!(outputs, arrays([("y", floats(&[8], [3; 8])), ("sums", floats(&[3], [6, 12, 24]))]));
+    let outputs = run(
+        &graph(text),
+        &arrays([("x", floats(&[1], [3])), ("limit", floats(&[], [20]))]),
+    );
+    assert_eq!(
+        outputs,
+        arrays([("y", floats(&[8], [3; 8])), ("sums", floats(&[3], [6, 12, 24]))])
+    );
 }
 
 #[test]
@@ -230,12 +264,24 @@ fn seeded_values_are_valid_indices_and_keep_a_deep_network_in_range() {
         (0..100).map(layer).collect::<String>(),
     ));
     let outputs = run(&deep, &Arrays::new());
-    let largest = outputs["h100"].floats().unwrap().into_iter().map(f64::abs).fold(0.0, f64::max);
+    let largest = outputs["h100"]
+        .floats()
+        .unwrap()
+        .into_iter()
+        .map(f64::abs)
+        .fold(0.0, f64::max);
     assert!((0.01..100.0).contains(&largest), "{largest}");
     assert_eq!(run(&deep, &Arrays::new()), outputs);
     let mut options = Options::default();
     options.seed = 1;
-    assert_ne!(Executor::new(&deep, &Arrays::new(), &options).unwrap().run().unwrap().outputs, outputs);
+    assert_ne!(
+        Executor::new(&deep, &Arrays::new(), &options)
+            .unwrap()
+            .run()
+            .unwrap()
+            .outputs,
+        outputs
+    );
 }
 
 lowtide::register_op!(
@@ -249,9 +295,18 @@ fn poison_shows_bytes_that_were_never_written() {
     for poison in [false, true] {
         let mut options = Options::default();
         options.poison = poison;
-        let run = Executor::new(&small(nodes, r#"outputs: ["y"]"#), &Arrays::new(), &options).unwrap().run().unwrap();
-        assert_eq!(run.outputs["y"].floats().unwrap().iter().all(|number| number.is_nan()), poison);
-        assert_eq!(run.measurement.heap_peak_bytes, None, "a library must not bring its own allocator");
+        let run = Executor::new(&small(nodes, r#"outputs: ["y"]"#), &Arrays::new(), &options)
+            .unwrap()
+            .run()
+            .unwrap();
+        assert_eq!(
+            run.outputs["y"].floats().unwrap().iter().all(|number| number.is_nan()),
+            poison
+        );
+        assert_eq!(
+            run.measurement.heap_peak_bytes, None,
+            "a library must not bring its own allocator"
+        );
     }
 }
 
@@ -292,16 +347,42 @@ fn the_heap_holds_the_arena_and_little_else() {
     )"#;
     let folder = Folder::new();
     folder.write("loop.ron", looping).write("chunked.ron", chunked);
-    let args = ["opt", "chunked.ron", "-p", "in-place,place", "--check", "numeric", "-o", "g.ron"];
+    let args = [
+        "opt",
+        "chunked.ron",
+        "-p",
+        "in-place,place",
+        "--check",
+        "numeric",
+        "-o",
+        "g.ron",
+    ];
     folder.run(&args).exits(0).says("bit for bit");
     assert!(folder.read("g.ron").contains(r#"views: {"wt": "w"}"#));
-    for (file, passes) in [(&*repo("examples/tour.ron"), &[][..]), ("loop.ron", &[]), ("chunked.ron", &args[2..4])] {
-        let planned =
-            folder.run(&[&["opt", file, "--target", "cpu", "-o", "g.ron", "--format", "json"], passes].concat()).json();
-        let report = folder.run(&["run", "g.ron", "--runs", "1", "--format", "json"]).exits(0).json();
+    for (file, passes) in [
+        (&*repo("examples/tour.ron"), &[][..]),
+        ("loop.ron", &[]),
+        ("chunked.ron", &args[2..4]),
+    ] {
+        let planned = folder
+            .run(
+                &[
+                    &["opt", file, "--target", "cpu", "-o", "g.ron", "--format", "json"],
+                    passes,
+                ]
+                .concat(),
+            )
+            .json();
+        let report = folder
+            .run(&["run", "g.ron", "--runs", "1", "--format", "json"])
+            .exits(0)
+            .json();
         assert_eq!(report["arena_bytes"], planned["after"]["arena_bytes"]);
         let [arena, measured] = ["arena_bytes", "measured_peak_bytes"].map(|field| report[field].as_u64().unwrap());
-        assert!((arena..arena + (2 << 20)).contains(&measured), "{measured} for an arena of {arena}");
+        assert!(
+            (arena..arena + (2 << 20)).contains(&measured),
+            "{measured} for an arena of {arena}"
+        );
     }
 }
 
@@ -319,27 +400,43 @@ fn arrays_go_in_and_out_by_name() {
         write_npz(folder.write("g.ron", SUM).path("in.npz"), &given).unwrap();
         folder.run(&[&["run", "g.ron", "--inputs", "in.npz", "--outputs", "out.npz"], flags].concat())
     };
-    let (x, z) = (("x", floats(&[2], [1, 2])), ("z", floats(&[2], [10, 20])));
+    let x = ("x", floats(&[2], [1, 2]));
+    let z = ("z", floats(&[2], [10, 20]));
     let output = || read_arrays(folder.path("out.npz"), &graph(SUM)).unwrap();
-    run(arrays([x.clone(), z.clone()]), &[]).exits(0).says("n=2, 1 run without warm-up");
+    run(arrays([x.clone(), z.clone()]), &[])
+        .exits(0)
+        .says("n=2, 1 run without warm-up");
     assert_eq!(output(), arrays([("y", floats(&[2], [111, 122]))]));
     run(arrays([x.clone(), z.clone(), ("w", floats(&[1], [0]))]), &[]).exits(0);
     assert_eq!(output(), arrays([("y", floats(&[2], [11, 22]))]));
-    run(arrays([x.clone()]), &[]).exits(0).says("seeded values stand in for `z`");
+    run(arrays([x.clone()]), &[])
+        .exits(0)
+        .says("seeded values stand in for `z`");
 
-    run(arrays([x.clone(), ("Z", z.1.clone())]), &[]).exits(2).says("unknown input `Z`").says("did you mean `z`?");
+    run(arrays([x.clone(), ("Z", z.1.clone())]), &[])
+        .exits(2)
+        .says("unknown input `Z`")
+        .says("did you mean `z`?");
     run(arrays([x.clone(), ("z", floats(&[1], [1]))]), &[])
         .exits(2)
         .says("`z` must be f32[n], here f32[2], but the array is f32[1]");
-    run(arrays([x.clone(), ("z", ints(DType::I64, &[2], &[1, 2]))]), &[]).exits(2).says("the array is i64[2]");
-    run(arrays([x, z]), &["--dim", "n=3"]).exits(2).says("--dim says n=3, but the arrays have n=2");
+    run(arrays([x.clone(), ("z", ints(DType::I64, &[2], &[1, 2]))]), &[])
+        .exits(2)
+        .says("the array is i64[2]");
+    run(arrays([x, z]), &["--dim", "n=3"])
+        .exits(2)
+        .says("--dim says n=3, but the arrays have n=2");
     folder.run(&["run", "g.ron"]).exits(2).says("add --dim n=N");
-    folder.run(&["run", "g.ron", "--inputs", "g.ron"]).exits(2).says("neither an .npz nor a safetensors file");
+    folder
+        .run(&["run", "g.ron", "--inputs", "g.ron"])
+        .exits(2)
+        .says("neither an .npz nor a safetensors file");
 }
 
 #[test]
 fn no_damage_to_an_array_file_causes_a_panic() {
-    let (folder, graph) = (Folder::new(), graph(SUM));
+    let folder = Folder::new();
+    let graph = graph(SUM);
     write_npz(folder.path("in.npz"), &arrays([("x", floats(&[2], [1, 2]))])).unwrap();
     let whole = std::fs::read(folder.path("in.npz")).unwrap();
     let is_refused = |bytes: &[u8]| read_arrays(folder.write("bad.npz", bytes).path("bad.npz"), &graph).is_err();
@@ -351,37 +448,68 @@ fn no_damage_to_an_array_file_causes_a_panic() {
 #[test]
 fn what_cannot_run_is_refused_before_it_starts() {
     let folder = Folder::new();
-    let refusal =
-        |text: &str| folder.write("g.ron", text).run(&["run", "g.ron", "--dim", "n=4", "--outputs", "o.npz"]).exits(2);
+    let refusal = |text: &str| {
+        folder
+            .write("g.ron", text)
+            .run(&["run", "g.ron", "--dim", "n=4", "--outputs", "o.npz"])
+            .exits(2)
+    };
     let unknown = SUM
         .replacen("\"Add\"", r#""acme.Blur", types: ["f32[n]"]"#, 1)
         .replace("\"Add\"", r#""acme.Glow", types: ["f32[n]"]"#);
     refusal(&unknown).says("no kernel for the ops `acme.Blur`, `acme.Glow`");
     let placed = |arena: &str| SUM.replace("outputs:", &format!(r#"dims: {{"n": 4}}, arena: {arena}, outputs:"#));
-    refusal(&placed(r#"(bytes: 1000000000000000000, offsets: {"x": 0, "z": 16, "a": 32, "y": 0})"#))
-        .says("but this machine has");
+    refusal(&placed(
+        r#"(bytes: 1000000000000000000, offsets: {"x": 0, "z": 16, "a": 32, "y": 0})"#,
+    ))
+    .says("but this machine has");
     refusal(&placed(r#"(bytes: 64, offsets: {"x": 0, "z": 0, "a": 32, "y": 0})"#)).says("the storage is not sound");
     assert!(!folder.path("o.npz").exists());
 
-    folder.write("g.ron", placed(r#"(bytes: 999, offsets: {"x": 0, "z": 16, "a": 32, "y": 0})"#));
-    assert_eq!(folder.run(&["run", "g.ron", "--format", "json"]).json()["arena_bytes"], 999);
-    folder.write("g.ron", placed(r#"(bytes: 999, offsets: {"x": 1, "z": 17, "a": 33, "y": 1})"#));
+    folder.write(
+        "g.ron",
+        placed(r#"(bytes: 999, offsets: {"x": 0, "z": 16, "a": 32, "y": 0})"#),
+    );
+    assert_eq!(
+        folder.run(&["run", "g.ron", "--format", "json"]).json()["arena_bytes"],
+        999
+    );
+    folder.write(
+        "g.ron",
+        placed(r#"(bytes: 999, offsets: {"x": 1, "z": 17, "a": 33, "y": 1})"#),
+    );
     folder.run(&["run", "g.ron"]).exits(0).says("placed anew");
 }
 
 #[test]
 fn numeric_checks_tell_rounding_from_a_wrong_result() {
     let folder = Folder::new();
-    let regrouped = SUM.replace(r#"["x", "z"]"#, r#"["x", "w"]"#).replace(r#"["a", "w"]"#, r#"["a", "z"]"#);
-    folder.write("g.ron", SUM).write("regrouped.ron", regrouped).write("wrong.ron", SUM.replacen("Add", "Sub", 1));
+    let regrouped = SUM
+        .replace(r#"["x", "z"]"#, r#"["x", "w"]"#)
+        .replace(r#"["a", "w"]"#, r#"["a", "z"]"#);
+    folder
+        .write("g.ron", SUM)
+        .write("regrouped.ron", regrouped)
+        .write("wrong.ron", SUM.replacen("Add", "Sub", 1));
     let verify =
         |after: &str, flags: &[&str]| folder.run(&[&["verify", "g.ron", after, "--dim", "n=999"], flags].concat());
     verify("regrouped.ron", &[]).exits(1);
-    verify("regrouped.ron", &["--numeric"]).exits(0).says("tested the same, to").says("(1e-4 allowed)");
+    verify("regrouped.ron", &["--numeric"])
+        .exits(0)
+        .says("tested the same, to")
+        .says("(1e-4 allowed)");
     verify("regrouped.ron", &["--numeric", "--tolerance", "0"]).exits(1);
-    verify("wrong.ron", &["--numeric"]).exits(1).says("NOT the same: the output `y`: element");
-    verify("wrong.ron", &["--tolerance", "1"]).exits(2).says("need --numeric");
-    let planned = folder.run(&["opt", "g.ron", "--dim", "n=999", "--check", "numeric", "--format", "json"]).exits(0);
+    verify("wrong.ron", &["--numeric"])
+        .exits(1)
+        .says("NOT the same: the output `y`: element");
+    verify("wrong.ron", &["--tolerance", "1"])
+        .exits(2)
+        .says("need --numeric");
+    let planned = folder
+        .run(&[
+            "opt", "g.ron", "--dim", "n=999", "--check", "numeric", "--format", "json",
+        ])
+        .exits(0);
     assert_eq!(planned.says("tested bit for bit").json()["check"]["results"], "tested");
 
     let nan = |op: &str| SUM.replacen("Add", op, 1).replace("[100]", "[NaN]");

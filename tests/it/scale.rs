@@ -7,7 +7,10 @@ use crate::common::Folder;
 fn run(command: &str, graph: &Value, flags: &[&str]) -> Value {
     let folder = Folder::new();
     folder.write("graph.json", graph.to_string());
-    folder.run(&[&[command, "graph.json", "--format", "json"], flags].concat()).exits(0).json()
+    folder
+        .run(&[&[command, "graph.json", "--format", "json"], flags].concat())
+        .exits(0)
+        .json()
 }
 
 #[test]
@@ -21,14 +24,18 @@ fn thousands_of_updates_by_one_operand_all_run_in_place() {
         "nodes": Vec::from_iter(names("old").zip(names("new")).map(update)),
         "outputs": Vec::from_iter(names("new")),
     });
-    assert_eq!(run("opt", &graph, &["--effort", "low"])["after"]["arena_bytes"], 256 * (COUNT + 1));
+    assert_eq!(
+        run("opt", &graph, &["--effort", "low"])["after"]["arena_bytes"],
+        256 * (COUNT + 1)
+    );
 }
 
 #[test]
 fn a_long_chain_of_views_is_one_buffer_and_gets_no_advice() {
     const COUNT: usize = 50_001;
     let view = |index: usize| {
-        let (source, name) = (format!("v{index}"), format!("v{}", index + 1));
+        let source = format!("v{index}");
+        let name = format!("v{}", index + 1);
         json!({"op": "acme.View", "in": [source], "out": [name], "types": ["f32[64]"], "views": {&name: source}})
     };
     let graph = json!({
@@ -38,7 +45,11 @@ fn a_long_chain_of_views_is_one_buffer_and_gets_no_advice() {
     });
     let report = run("report", &graph, &[]);
     assert_eq!(report["before"]["total_memory_usage"], 256);
-    assert!(report["notes"].to_string().contains("no pass was tried"), "{}", report["notes"]);
+    assert!(
+        report["notes"].to_string().contains("no pass was tried"),
+        "{}",
+        report["notes"]
+    );
 }
 
 #[test]

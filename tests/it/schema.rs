@@ -55,11 +55,20 @@ fn annotations(graph: &Graph) -> Vec<String> {
     for graph in graph.with_bodies() {
         for (id, node) in graph.nodes() {
             lines.extend(node.scope.iter().map(|scope| format!("{} in {scope}", graph.label(id))));
-            lines.extend(node.location.iter().map(|location| format!("{} at {location}", graph.label(id))));
+            lines.extend(
+                node.location
+                    .iter()
+                    .map(|location| format!("{} at {location}", graph.label(id))),
+            );
         }
         for value in graph.values() {
             let name = graph.name_of(value);
-            lines.extend(graph.metadata_of(value).iter().map(|(key, text)| format!("{name} has {key}={text}")));
+            lines.extend(
+                graph
+                    .metadata_of(value)
+                    .iter()
+                    .map(|(key, text)| format!("{name} has {key}={text}")),
+            );
         }
     }
     lines.sort();
@@ -71,7 +80,9 @@ fn ron(text: &str) -> String {
 }
 
 fn error_of(text: &str) -> Error {
-    GraphFile::parse("g", text, &Default::default()).and_then(|file| file.require_sizes()).unwrap_err()
+    GraphFile::parse("g", text, &Default::default())
+        .and_then(|file| file.require_sizes())
+        .unwrap_err()
 }
 
 #[track_caller]
@@ -110,8 +121,14 @@ fn sources_and_metadata_survive_every_format_and_freezing() {
 
 #[test]
 fn metadata_is_for_the_values_of_its_own_graph() {
-    refused(&ANNOTATED.replace(r#""w": {"#, r#""ww": {"#), &["g:17:", "`ww` is not defined"]);
-    refused(&ANNOTATED.replace(r#"{"r": {"#, r#"{"h": {"#), &["g:11:", "`h` belongs to a graph around this one"]);
+    refused(
+        &ANNOTATED.replace(r#""w": {"#, r#""ww": {"#),
+        &["g:17:", "`ww` is not defined"],
+    );
+    refused(
+        &ANNOTATED.replace(r#"{"r": {"#, r#"{"h": {"#),
+        &["g:11:", "`h` belongs to a graph around this one"],
+    );
 }
 
 #[test]
@@ -131,15 +148,29 @@ fn a_declaration_says_what_each_node_could_and_the_node_goes_first() {
 fn declarations_hold_in_subgraphs_and_stand_at_the_top() {
     let declared = ANNOTATED.replace("dims:", r#"ops: {"acme.Neg": (types: ["like 0"], cost: 7)}, dims:"#);
     assert!(ron(&declared.replace(r#""Neg""#, r#""acme.Neg""#)).contains(r#"types: ["f32[n]"], cost: 7"#));
-    refused(&declared.replace(r#""Neg""#, r#""acme.Nag""#), &["g:13:", "did you mean `acme.Neg`?"]);
-    refused(&ANNOTATED.replace("(nodes:", "(ops: {}, nodes:"), &["g:13:", "a subgraph cannot declare ops"]);
+    refused(
+        &declared.replace(r#""Neg""#, r#""acme.Nag""#),
+        &["g:13:", "did you mean `acme.Neg`?"],
+    );
+    refused(
+        &ANNOTATED.replace("(nodes:", "(ops: {}, nodes:"),
+        &["g:13:", "a subgraph cannot declare ops"],
+    );
 }
 
 #[test]
 fn faults_of_declared_ops_are_shown_where_they_are() {
     let cases = [
-        (r#"(op: "acme.Split""#, r#"(op: "acme.Spilt""#, ["g:10:14", "did you mean `acme.Split`?"]),
-        (r#"(op: "acme.Split""#, r#"(op: "other.Thing""#, ["g:10:14", "declare it under `ops`"]),
+        (
+            r#"(op: "acme.Split""#,
+            r#"(op: "acme.Spilt""#,
+            ["g:10:14", "did you mean `acme.Split`?"],
+        ),
+        (
+            r#"(op: "acme.Split""#,
+            r#"(op: "other.Thing""#,
+            ["g:10:14", "declare it under `ops`"],
+        ),
         ("like 1", "like 2", ["g:8:", "operand 2, which this node lacks"]),
         ("[1]", "[5]", ["g:8:", "operand 5, which this node lacks"]),
         ("like 1", "like x", ["g:3:", "f16 like 0"]),
@@ -168,26 +199,49 @@ fn a_dimension_in_the_wrong_case_is_pointed_out() {
 fn a_failure_of_the_system_keeps_its_kind() {
     let folder = Folder::new();
     let missing = ErrorKind::Io(std::io::ErrorKind::NotFound);
-    assert_eq!(*GraphFile::read(folder.path("no.ron"), &Default::default()).unwrap_err().kind(), missing);
-    assert_eq!(*lowtide::write_graph(&graph(EXPANDED), folder.path("no/g.ron")).unwrap_err().kind(), missing);
+    assert_eq!(
+        *GraphFile::read(folder.path("no.ron"), &Default::default())
+            .unwrap_err()
+            .kind(),
+        missing
+    );
+    assert_eq!(
+        *lowtide::write_graph(&graph(EXPANDED), folder.path("no/g.ron"))
+            .unwrap_err()
+            .kind(),
+        missing
+    );
 }
 
 #[test]
 fn text_in_another_encoding_is_refused() {
     let folder = Folder::new();
     folder.write("g.ron", [b"// caf\xe9\n", EXPANDED.as_bytes()].concat());
-    folder.run(&["report", "g.ron"]).exits(2).says("g.ron: the file is not UTF-8 text").says("save it as UTF-8");
+    folder
+        .run(&["report", "g.ron"])
+        .exits(2)
+        .says("g.ron: the file is not UTF-8 text")
+        .says("save it as UTF-8");
 }
 
 #[test]
 fn the_header_of_an_array_is_any_python_literal() {
     let decode = |header: &str, wanted| {
-        let file = [b"\x93NUMPY\x01\0", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), &[1, 2]].concat();
+        let file = [
+            b"\x93NUMPY\x01\0",
+            &(header.len() as u16).to_le_bytes()[..],
+            header.as_bytes(),
+            &[1, 2],
+        ]
+        .concat();
         decode_npy(file.into(), wanted).map(|tensor| tensor.ty().to_string())
     };
     let floats = "{'descr': '<f1', 'fortran_order': False, 'shape': (2,), }   \n";
     assert_eq!(decode(floats, Some(DType::F8E5M2)).unwrap(), "f8e5m2[2]");
-    assert_eq!(decode(r#"{"shape":(),"fortran_order":False,"descr":"=i2"}"#, None).unwrap(), "i16[]");
+    assert_eq!(
+        decode(r#"{"shape":(),"fortran_order":False,"descr":"=i2"}"#, None).unwrap(),
+        "i16[]"
+    );
     assert!(decode(&floats.replace("2,", "4294967296, 4294967296, 2"), Some(DType::F8E5M2)).is_err());
     assert!(decode(&"[".repeat(60_000), None).is_err());
 }

@@ -14,11 +14,19 @@ lowtide::snapshot_test!("tests/graphs", "snapshots");
 fn each_pass_has_cases_where_it_acts_and_where_it_must_not() {
     let cases = lowtide::snapshots_of(repo("tests/graphs")).unwrap();
     let registry = Registry::linked().unwrap();
-    for pass in registry.passes().filter(|pass| pass.origin == "lowtide-passes").map(|pass| &pass.name) {
+    for pass in registry
+        .passes()
+        .filter(|pass| pass.origin == "lowtide-passes")
+        .map(|pass| &pass.name)
+    {
         let mut seen = BTreeSet::new();
         for case in &cases {
-            let Some(name) = case.name.strip_prefix(&format!("{pass}__")) else { continue };
-            let has_acted = ["+", "-"].iter().any(|sign| case.text.contains(&format!("\n  {pass} {sign}")));
+            let Some(name) = case.name.strip_prefix(&format!("{pass}__")) else {
+                continue;
+            };
+            let has_acted = ["+", "-"]
+                .iter()
+                .any(|sign| case.text.contains(&format!("\n  {pass} {sign}")));
             assert_eq!(has_acted, name.starts_with("acts_"), "{}\n{}", case.name, case.text);
             seen.insert(has_acted);
         }

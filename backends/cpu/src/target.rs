@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Default, Serialize, Deserialize)]
 struct Cpu;
 
-register_target!(Target::of::<Cpu>("cpu", "an arena that also holds the scratch of lowtide's own kernels"));
+register_target!(Target::of::<Cpu>(
+    "cpu",
+    "an arena that also holds the scratch of lowtide's own kernels"
+));
 
 impl Runtime for Cpu {
     fn scratch(&self, site: &Site) -> u64 {

@@ -56,7 +56,10 @@ impl Analyses<'_> {
         let aliasing = self.get::<Aliasing>();
         let storage = aliasing.storage(value);
         let base = self.graph().arena()?.offsets.get(&aliasing.buffer_of(value).opener)?;
-        Some(Address { offset: base + storage.offset?, layout: storage.layout.clone() })
+        Some(Address {
+            offset: base + storage.offset?,
+            layout: storage.layout.clone(),
+        })
     }
 }
 
@@ -77,8 +80,16 @@ impl Aliasing {
     }
 
     fn open(&mut self, graph: &Graph, opener: ValueId, is_apart: bool) -> Storage {
-        let buffer = self.buffers.push(Buffer { opener, bytes: graph.bytes(opener), is_apart });
-        Storage { buffer, offset: Some(0), layout: Layout::Dense }
+        let buffer = self.buffers.push(Buffer {
+            opener,
+            bytes: graph.bytes(opener),
+            is_apart,
+        });
+        Storage {
+            buffer,
+            offset: Some(0),
+            layout: Layout::Dense,
+        }
     }
 
     fn shared(&self, graph: &Graph, site: &Site, output: usize) -> Option<Storage> {
@@ -90,17 +101,29 @@ impl Aliasing {
                     Some((elements, layout)) => (byte_offset(site, &elements), layout),
                     None => (None, Layout::Unknown),
                 };
-                let offset = source.offset.zip(offset).and_then(|(base, offset)| base.checked_add_signed(offset));
-                Storage { buffer: source.buffer, offset, layout }
+                let offset = source
+                    .offset
+                    .zip(offset)
+                    .and_then(|(base, offset)| base.checked_add_signed(offset));
+                Storage {
+                    buffer: source.buffer,
+                    offset,
+                    layout,
+                }
             }
             Share::Overwrite(slot) => {
                 let source = &self.storage[node.operand(slot)?];
                 match source.layout {
                     Layout::Dense => source.clone(),
-                    _ if graph.bytes(node.output(output)?) == self.buffers[source.buffer].bytes => {
-                        Storage { buffer: source.buffer, offset: Some(0), layout: Layout::Dense }
-                    }
-                    _ => Storage { layout: Layout::Unknown, ..source.clone() },
+                    _ if graph.bytes(node.output(output)?) == self.buffers[source.buffer].bytes => Storage {
+                        buffer: source.buffer,
+                        offset: Some(0),
+                        layout: Layout::Dense,
+                    },
+                    _ => Storage {
+                        layout: Layout::Unknown,
+                        ..source.clone()
+                    },
                 }
             }
             Share::State => self.storage[graph.updates()[&node.output(output)?]].clone(),
@@ -119,12 +142,19 @@ impl Aliasing {
         let mut buffers = IdMap::default();
         for (id, buffer) in self.buffers.iter() {
             let outermost = place[id].map_or(id, |(whole, _)| whole);
-            let merged = || buffers.push(Buffer { opener: buffer.opener, ..self.buffers[outermost].clone() });
+            let merged = || {
+                buffers.push(Buffer {
+                    opener: buffer.opener,
+                    ..self.buffers[outermost].clone()
+                })
+            };
             renumbered[id] = Some(*renumbered[outermost].get_or_insert_with(merged));
         }
         for value in graph.values() {
             let storage = &mut self.storage[value];
-            storage.offset = storage.offset.map(|offset| offset + place[storage.buffer].map_or(0, |(_, base)| base));
+            storage.offset = storage
+                .offset
+                .map(|offset| offset + place[storage.buffer].map_or(0, |(_, base)| base));
             storage.buffer = renumbered[storage.buffer].unwrap_or(storage.buffer);
         }
         Self { buffers, ..self }
@@ -132,7 +162,9 @@ impl Aliasing {
 }
 
 fn byte_offset(site: &Site, elements: &crate::ir::Dim) -> Option<i64> {
-    elements.at(site.sizes())?.checked_mul(i64::from(site.input(0).ok()?.dtype.bits() / 8))
+    elements
+        .at(site.sizes())?
+        .checked_mul(i64::from(site.input(0).ok()?.dtype.bits() / 8))
 }
 
 impl Analysis for Aliasing {
@@ -140,8 +172,15 @@ impl Analysis for Aliasing {
 
     fn compute(analyses: &Analyses) -> Self {
         let graph = analyses.graph();
-        let nowhere = Storage { buffer: BufferId::from_index(0), offset: None, layout: Layout::Unknown };
-        let mut this = Self { buffers: IdMap::default(), storage: graph.value_map(nowhere) };
+        let nowhere = Storage {
+            buffer: BufferId::from_index(0),
+            offset: None,
+            layout: Layout::Unknown,
+        };
+        let mut this = Self {
+            buffers: IdMap::default(),
+            storage: graph.value_map(nowhere),
+        };
         for &value in graph.inputs().iter().chain(graph.weights()).chain(graph.captures()) {
             this.storage[value] = this.open(graph, value, *graph.origin(value) != Origin::Input);
         }
@@ -152,11 +191,17 @@ impl Analysis for Aliasing {
                 let shared = this.shared(graph, &site, index);
                 this.storage[value] = shared.unwrap_or_else(|| this.open(graph, value, site.is_constant()));
             }
-            let Some(whole) = node.output(0).filter(|_| !node.assembled().is_empty()) else { continue };
+            let Some(whole) = node.output(0).filter(|_| !node.assembled().is_empty()) else {
+                continue;
+            };
             let parts = site.parts().unwrap_or_default();
             wholes.extend(node.assembled().iter().filter_map(|&slot| {
                 let offset = byte_offset(&site, parts.get(slot)?)?.try_into().ok()?;
-                Some((this.storage[node.operand(slot)?].buffer, this.storage[whole].buffer, offset))
+                Some((
+                    this.storage[node.operand(slot)?].buffer,
+                    this.storage[whole].buffer,
+                    offset,
+                ))
             }));
         }
         this.merge(graph, wholes)
@@ -165,7 +210,8 @@ impl Analysis for Aliasing {
     fn describe(&self, graph: &Graph) -> String {
         let line = |value| {
             let Storage { offset, layout, .. } = self.storage(value);
-            let (name, buffer) = (graph.name_of(value), graph.name_of(self.buffer_of(value).opener));
+            let name = graph.name_of(value);
+            let buffer = graph.name_of(self.buffer_of(value).opener);
             let offset = offset.map_or("an unknown offset".into(), |offset| format!("offset {offset}"));
             format!("{name} is in {buffer} at {offset}, {layout:?}\n")
         };
@@ -177,9 +223,12 @@ impl Analysis for Aliasing {
             let Storage { offset, layout, .. } = self.storage(value);
             let buffer = self.buffer_of(value);
             let strides = match layout {
-                Layout::Strided(strides) => {
-                    Some(strides.iter().map(|stride| stride.at(graph.sizes())).collect::<Vec<_>>())
-                }
+                Layout::Strided(strides) => Some(
+                    strides
+                        .iter()
+                        .map(|stride| stride.at(graph.sizes()))
+                        .collect::<Vec<_>>(),
+                ),
                 _ => None,
             };
             json!({

@@ -32,7 +32,12 @@ impl Analysis for Cost {
 
     fn compute(analyses: &Analyses) -> Self {
         let graph = analyses.graph();
-        let mut this = Self { nodes: graph.node_map(None), known: 0.0, known_nodes: 0, unknown_nodes: 0 };
+        let mut this = Self {
+            nodes: graph.node_map(None),
+            known: 0.0,
+            known_nodes: 0,
+            unknown_nodes: 0,
+        };
         for (id, _) in graph.nodes() {
             this.nodes[id] = analyses.cost(id);
             match this.nodes[id] {

@@ -66,11 +66,18 @@ impl Dependencies {
 
     /// The node of a vertex, unless that is the entry or the exit.
     pub fn node(&self, vertex: NodeIndex) -> Option<NodeId> {
-        if let Vertex::Node(node) = self.graph[vertex] { Some(node) } else { None }
+        if let Vertex::Node(node) = self.graph[vertex] {
+            Some(node)
+        } else {
+            None
+        }
     }
 
     pub(super) fn of(graph: &Graph) -> Self {
-        let mut this = Self { graph: DiGraph::new(), vertices: graph.node_map(NodeIndex::end()) };
+        let mut this = Self {
+            graph: DiGraph::new(),
+            vertices: graph.node_map(NodeIndex::end()),
+        };
         let mut last_effect = this.graph.add_node(Vertex::Entry);
         for (id, node) in graph.nodes() {
             let vertex = this.graph.add_node(Vertex::Node(id));
@@ -97,7 +104,9 @@ impl Dependencies {
     }
 
     fn add_read(&mut self, graph: &Graph, value: ValueId, reader: NodeIndex) {
-        let source = graph.producer(value).map_or(self.entry(), |producer| self.vertices[producer]);
+        let source = graph
+            .producer(value)
+            .map_or(self.entry(), |producer| self.vertices[producer]);
         self.graph.add_edge(source, reader, Dependency::Read(value));
     }
 }
@@ -120,12 +129,18 @@ impl Analysis for Dependencies {
     fn describe(&self, graph: &Graph) -> String {
         let mut text = String::new();
         for edge in self.graph.edge_references() {
-            let (Some(earlier), Some(later)) = (self.node(edge.source()), self.node(edge.target())) else { continue };
+            let (Some(earlier), Some(later)) = (self.node(edge.source()), self.node(edge.target())) else {
+                continue;
+            };
             let reason = match edge.weight() {
                 Dependency::Read(value) => graph.name_of(*value),
                 _ => "its effects",
             };
-            text += &format!("{} waits for {}, for {reason}\n", graph.label(later), graph.label(earlier));
+            text += &format!(
+                "{} waits for {}, for {reason}\n",
+                graph.label(later),
+                graph.label(earlier)
+            );
         }
         text
     }
@@ -134,7 +149,9 @@ impl Analysis for Dependencies {
         let step = |vertex: NodeIndex| self.node(vertex).map(|_| vertex.index() - 1);
         let mut edges = Vec::new();
         for edge in self.graph.edge_references() {
-            let (Some(earlier), Some(later)) = (step(edge.source()), step(edge.target())) else { continue };
+            let (Some(earlier), Some(later)) = (step(edge.source()), step(edge.target())) else {
+                continue;
+            };
             let value = match edge.weight() {
                 Dependency::Read(value) => Some(graph.name_of(*value)),
                 _ => None,

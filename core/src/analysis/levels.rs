@@ -23,7 +23,11 @@ impl Levels {
         for node in (1..leaves).rev() {
             highest[node] = highest[2 * node].max(highest[2 * node + 1]);
         }
-        Self { leaves, highest, added: vec![0; 2 * leaves] }
+        Self {
+            leaves,
+            highest,
+            added: vec![0; 2 * leaves],
+        }
     }
 
     /// Adds bytes to each of these steps, or takes them off.
@@ -41,7 +45,9 @@ impl Levels {
             self.added[node] += bytes;
             self.highest[node] += bytes;
         } else if steps.start.max(span.start) < steps.end.min(span.end) {
-            halves(node, span).into_iter().for_each(|(child, half)| self.add_below(child, half, steps, bytes));
+            for (child, half) in halves(node, span) {
+                self.add_below(child, half, steps, bytes);
+            }
             self.highest[node] = self.highest[2 * node].max(self.highest[2 * node + 1]) + self.added[node];
         }
     }
@@ -52,7 +58,9 @@ impl Levels {
         } else if steps.start <= span.start && span.end <= steps.end {
             return Some(self.highest[node]);
         }
-        let below = halves(node, span).into_iter().filter_map(|(child, half)| self.highest_below(child, half, steps));
+        let below = halves(node, span)
+            .into_iter()
+            .filter_map(|(child, half)| self.highest_below(child, half, steps));
         below.max().map(|highest| highest + self.added[node])
     }
 }
@@ -70,10 +78,14 @@ mod tests {
     fn agrees_with_a_plain_list() {
         let mut rng = oorandom::Rand32::new(1);
         let mut range = || rng.rand_range(0..14) as usize..rng.rand_range(0..14) as usize;
-        let (mut levels, mut plain) = (Levels::new(&[5; 13]), [5; 13]);
+        let mut levels = Levels::new(&[5; 13]);
+        let mut plain = [5; 13];
         for bytes in -200..200 {
-            let (changed, asked) = (range(), range());
-            changed.clone().for_each(|step| plain[step] += bytes);
+            let changed = range();
+            let asked = range();
+            for step in changed.clone() {
+                plain[step] += bytes;
+            }
             levels.add(changed, bytes);
             assert_eq!(levels.highest(asked.clone()), asked.map(|step| plain[step]).max());
         }

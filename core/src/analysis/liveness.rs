@@ -93,7 +93,9 @@ impl Analyses<'_> {
     /// The bytes to set aside in an arena for a node's workspace. A placed subgraph needs its whole arena.
     pub fn workspace_room(&self, id: NodeId) -> u64 {
         self.workspace(id, |body| {
-            body.graph().arena().map_or_else(|| body.get::<Timeline>().peak(), |arena| arena.bytes)
+            body.graph()
+                .arena()
+                .map_or_else(|| body.get::<Timeline>().peak(), |arena| arena.bytes)
         })
     }
 
@@ -101,9 +103,15 @@ impl Analyses<'_> {
         let site = self.graph().site(id);
         // A sweep holds no intermediate whole.
         let bodies = site.node().bodies.values().filter(|_| !site.is_elementwise());
-        let inner = bodies.map(|body| measure(&Analyses::new(body, &self.settings().for_body()))).max();
+        let inner = bodies
+            .map(|body| measure(&Analyses::new(body, &self.settings().for_body())))
+            .max();
         // Without an output, no kernel runs.
-        let scratch = site.node().results().next().map_or(0, |_| self.settings().target.scratch(&site));
+        let scratch = site
+            .node()
+            .results()
+            .next()
+            .map_or(0, |_| self.settings().target.scratch(&site));
         site.node().claims.workspace + scratch + inner.unwrap_or(0)
     }
 }
@@ -112,31 +120,45 @@ impl Analysis for Liveness {
     const READS: Layer = Layer::Sharing;
 
     fn compute(analyses: &Analyses) -> Self {
-        let (graph, aliasing) = (analyses.graph(), analyses.get::<Aliasing>());
+        let graph = analyses.graph();
+        let aliasing = analyses.get::<Aliasing>();
         let order = graph.order();
         let end = order.len().max(1);
-        let (mut steps, mut last_uses) = (graph.node_map(0), graph.value_map(0));
+        let mut steps = graph.node_map(0);
+        let mut last_uses = graph.value_map(0);
         for (step, (id, node)) in graph.nodes().enumerate() {
             steps[id] = step;
-            node.reads().chain(node.results()).for_each(|(_, value)| last_uses[value] = step);
+            for (_, value) in node.reads().chain(node.results()) {
+                last_uses[value] = step;
+            }
         }
         let kept_inputs = graph.inputs().iter().filter(|_| analyses.settings().keep_inputs);
-        let kept = graph.outputs().iter().chain(graph.updates().values()).chain(kept_inputs);
-        kept.for_each(|&value| last_uses[value] = end);
+        let kept = graph
+            .outputs()
+            .iter()
+            .chain(graph.updates().values())
+            .chain(kept_inputs);
+        for &value in kept {
+            last_uses[value] = end;
+        }
 
         let mut ends = aliasing.buffers().with_all(0);
         for value in graph.values() {
             let buffer = aliasing.storage(value).buffer;
             ends[buffer] = last_uses[value].max(ends[buffer]);
         }
-        let (mut buffers, mut positions) = (Vec::new(), ends.with_all(None));
+        let mut buffers = Vec::new();
+        let mut positions = ends.with_all(None);
         for (id, buffer) in aliasing.buffers().iter().filter(|(_, buffer)| !buffer.is_apart) {
             positions[id] = Some(buffers.len());
             let is_reserved = analyses.settings().reserves_outputs() && graph.is_output(buffer.opener);
             buffers.push(LiveBuffer {
                 owner: Owner::Value(buffer.opener),
                 bytes: buffer.bytes,
-                first: graph.producer(buffer.opener).filter(|_| !is_reserved).map_or(0, |node| steps[node]),
+                first: graph
+                    .producer(buffer.opener)
+                    .filter(|_| !is_reserved)
+                    .map_or(0, |node| steps[node]),
                 last: ends[id].min(end - 1),
                 is_kept: ends[id] == end,
             });
@@ -155,12 +177,26 @@ impl Analysis for Liveness {
                 });
             }
         }
-        Self { order, steps, last_uses, workspaces, buffers, positions }
+        Self {
+            order,
+            steps,
+            last_uses,
+            workspaces,
+            buffers,
+            positions,
+        }
     }
 
     fn describe(&self, graph: &Graph) -> String {
-        let line =
-            |b: &LiveBuffer| format!("{}: {} bytes, steps {} to {}\n", b.owner.name(graph), b.bytes, b.first, b.last);
+        let line = |b: &LiveBuffer| {
+            format!(
+                "{}: {} bytes, steps {} to {}\n",
+                b.owner.name(graph),
+                b.bytes,
+                b.first,
+                b.last
+            )
+        };
         self.buffers.iter().map(line).collect()
     }
 

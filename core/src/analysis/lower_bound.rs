@@ -57,14 +57,24 @@ impl Families {
             let mut is_free = graph.fact(value).settled().is_some();
             may_be_state[value] = graph.is_state(value) || graph.updates().contains_key(&value);
             if let Origin::Result(id, index) = *graph.origin(value) {
-                let (site, node) = (graph.site(id), graph.node(id));
+                let site = graph.site(id);
+                let node = graph.node(id);
                 let declared = node.claims.views.get(&index).copied();
-                if let Some(source) = declared.or(site.may_view().then_some(0)).and_then(|slot| node.operand(slot)) {
-                    floor = if declared.is_some() { this.floors[source] } else { floor.min(this.floors[source]) };
+                if let Some(source) = declared
+                    .or(site.may_view().then_some(0))
+                    .and_then(|slot| node.operand(slot))
+                {
+                    floor = if declared.is_some() {
+                        this.floors[source]
+                    } else {
+                        floor.min(this.floors[source])
+                    };
                     may_be_state[value] |= may_be_state[source];
                     this.join(value, source);
                 } else if index == 0 && site.parts().is_some() {
-                    node.reads().for_each(|(_, part)| this.join(value, part));
+                    for (_, part) in node.reads() {
+                        this.join(value, part);
+                    }
                 } else {
                     let takes_state =
                         |(slot, old)| may_be_state[old] && site.may_overwrite(index, slot, &Layout::Dense);
@@ -80,7 +90,11 @@ impl Families {
             this.floors[value] = this.floors[value].min(this.floors[twin]);
         }
         // State is counted once, apart from all this, and any member of its family may live in it.
-        let states: FxHashSet<_> = graph.values().filter(|&v| may_be_state[v]).map(|v| this.root(v)).collect();
+        let states: FxHashSet<_> = graph
+            .values()
+            .filter(|&v| may_be_state[v])
+            .map(|v| this.root(v))
+            .collect();
         for value in graph.values() {
             if states.contains(&this.root(value)) {
                 this.floors[value] = 0;
@@ -101,7 +115,10 @@ impl Families {
     fn room(&mut self, values: impl Iterator<Item = ValueId>) -> u64 {
         let mut members: Vec<_> = values.map(|value| (self.root(value), self.floors[value])).collect();
         members.sort_unstable();
-        members.chunk_by(|a, b| a.0 == b.0).map(|family| family[family.len() - 1].1).sum()
+        members
+            .chunk_by(|a, b| a.0 == b.0)
+            .map(|family| family[family.len() - 1].1)
+            .sum()
     }
 }
 
@@ -112,35 +129,59 @@ impl Analysis for LowerBound {
         let graph = analyses.graph();
         let is_permanent = |input| analyses.settings().keep_inputs || graph.is_state(input);
         let input_bytes = |wanted: bool| -> u64 {
-            graph.inputs().iter().filter(|&&input| is_permanent(input) == wanted).map(|&input| graph.bytes(input)).sum()
+            graph
+                .inputs()
+                .iter()
+                .filter(|&&input| is_permanent(input) == wanted)
+                .map(|&input| graph.bytes(input))
+                .sum()
         };
         let mut families = Families::find(graph, is_permanent);
         let mut bytes = input_bytes(false).max(families.room(graph.outputs().iter().copied()));
         let mut bottleneck = None;
 
         let mut is_needed = graph.value_map(false);
-        graph.outputs().iter().for_each(|&output| is_needed[output] = true);
+        for &output in graph.outputs().iter() {
+            is_needed[output] = true;
+        }
         for id in graph.order().into_iter().rev() {
-            let (site, node) = (graph.site(id), graph.node(id));
-            if site.is_pure() && !node.results().any(|(_, v)| is_needed[v] && graph.fact(v).settled().is_none()) {
+            let site = graph.site(id);
+            let node = graph.node(id);
+            if site.is_pure()
+                && !node
+                    .results()
+                    .any(|(_, v)| is_needed[v] && graph.fact(v).settled().is_none())
+            {
                 continue;
             }
-            node.reads().for_each(|(_, value)| is_needed[value] = true);
+            for (_, value) in node.reads() {
+                is_needed[value] = true;
+            }
             if site.is_elementwise() {
                 continue;
             }
-            let may_share = node.reads().any(|(slot, _)| site.may_overwrite(0, slot, &Layout::Dense));
+            let may_share = node
+                .reads()
+                .any(|(slot, _)| site.may_overwrite(0, slot, &Layout::Dense));
             let own_outputs = node.results().filter(|&(index, _)| index > 0 || !may_share);
             let room = families.room(node.reads().chain(own_outputs).map(|(_, value)| value)) + node.claims.workspace;
             if room > bytes {
-                (bytes, bottleneck) = (room, Some(id));
+                bytes = room;
+                bottleneck = Some(id);
             }
         }
-        Self { bytes: bytes + input_bytes(true), bottleneck }
+        Self {
+            bytes: bytes + input_bytes(true),
+            bottleneck,
+        }
     }
 
     fn describe(&self, graph: &Graph) -> String {
-        format!("{} bytes, for {}\n", self.bytes, self.bottleneck.map_or("the inputs or outputs", |id| graph.label(id)))
+        format!(
+            "{} bytes, for {}\n",
+            self.bytes,
+            self.bottleneck.map_or("the inputs or outputs", |id| graph.label(id))
+        )
     }
 
     fn to_json(&self, graph: &Graph) -> Value {

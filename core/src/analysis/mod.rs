@@ -87,11 +87,15 @@ impl<'a> Analyses<'a> {
         let now = self.graph.revisions();
         let cached = self.cache.borrow().get(&TypeId::of::<A>()).cloned();
         let valid = cached.filter(|(then, _)| now.lowest_change(*then).is_none_or(|layer| layer > A::READS));
-        valid.and_then(|(_, analysis)| analysis.downcast().ok()).unwrap_or_else(|| {
-            let analysis = Rc::new(A::compute(self));
-            self.cache.borrow_mut().insert(TypeId::of::<A>(), (now, analysis.clone()));
-            analysis
-        })
+        valid
+            .and_then(|(_, analysis)| analysis.downcast().ok())
+            .unwrap_or_else(|| {
+                let analysis = Rc::new(A::compute(self));
+                self.cache
+                    .borrow_mut()
+                    .insert(TypeId::of::<A>(), (now, analysis.clone()));
+                analysis
+            })
     }
 }
 

@@ -26,7 +26,10 @@ impl Needed {
     }
 
     fn of(graph: &Graph, dependencies: &Dependencies) -> Self {
-        let mut needed = Self { nodes: graph.node_map(false), values: graph.value_map(false) };
+        let mut needed = Self {
+            nodes: graph.node_map(false),
+            values: graph.value_map(false),
+        };
         let backwards = Reversed(&**dependencies);
         let mut walk = Dfs::new(backwards, dependencies.exit());
         while let Some(vertex) = walk.next(backwards) {

@@ -35,7 +35,8 @@ impl Analysis for Timeline {
 
     fn compute(analyses: &Analyses) -> Self {
         let liveness = analyses.get::<Liveness>();
-        let (mut live, mut freed) = (vec![0; liveness.step_count()], vec![0; liveness.step_count()]);
+        let mut live = vec![0; liveness.step_count()];
+        let mut freed = vec![0; liveness.step_count()];
         for buffer in liveness.buffers() {
             live[buffer.first] += buffer.bytes;
             freed[buffer.last] += buffer.bytes;
@@ -48,7 +49,11 @@ impl Analysis for Timeline {
     }
 
     fn describe(&self, graph: &Graph) -> String {
-        graph.nodes().zip(&self.live).map(|((id, _), bytes)| format!("{}: {bytes} bytes\n", graph.label(id))).collect()
+        graph
+            .nodes()
+            .zip(&self.live)
+            .map(|((id, _), bytes)| format!("{}: {bytes} bytes\n", graph.label(id)))
+            .collect()
     }
 
     fn to_json(&self, _: &Graph) -> Value {

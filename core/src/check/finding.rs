@@ -41,7 +41,11 @@ pub enum FindingId {
 
 impl FindingId {
     pub(super) fn at(self, node: impl Into<Option<NodeId>>, values: impl IntoIterator<Item = ValueId>) -> Finding {
-        Finding { id: self, node: node.into(), values: values.into_iter().collect() }
+        Finding {
+            id: self,
+            node: node.into(),
+            values: values.into_iter().collect(),
+        }
     }
 }
 

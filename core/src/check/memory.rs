@@ -24,7 +24,10 @@ impl<W: Copy> Memory<W> {
         let covered: Vec<_> = self.runs(bytes).collect();
         for (run, old) in covered {
             self.0.remove(&run.start);
-            for rest in [run.start..bytes.start, bytes.end..run.end].into_iter().filter(|rest| !rest.is_empty()) {
+            for rest in [run.start..bytes.start, bytes.end..run.end]
+                .into_iter()
+                .filter(|rest| !rest.is_empty())
+            {
                 self.0.insert(rest.start, (rest.end, old));
             }
         }
@@ -33,7 +36,11 @@ impl<W: Copy> Memory<W> {
 
     /// The runs that overlap `bytes`, last first.
     pub fn runs(&self, bytes: &Bytes) -> impl Iterator<Item = (Bytes, W)> {
-        let before = self.0.range(..bytes.end).rev().map(|(&start, &(end, writer))| (start..end, writer));
+        let before = self
+            .0
+            .range(..bytes.end)
+            .rev()
+            .map(|(&start, &(end, writer))| (start..end, writer));
         before.take_while(|(run, _)| overlap(run, bytes))
     }
 }

@@ -31,7 +31,9 @@ pub(super) fn locate(graph: &Graph) -> Result<IdMap<ValueId, Place>> {
         whole: None,
     };
     let mut places = graph.value_map(own(ValueId::from_index(0), 0));
-    graph.values().for_each(|value| places[value] = own(value, graph.bytes(value)));
+    for value in graph.values() {
+        places[value] = own(value, graph.bytes(value));
+    }
     for (id, node) in graph.nodes() {
         let site = graph.site(id);
         for (index, value) in node.results() {
@@ -40,28 +42,47 @@ pub(super) fn locate(graph: &Graph) -> Result<IdMap<ValueId, Place>> {
                 None => continue,
                 Some(Share::View(slot)) => view(&site, index, slot, source(slot)),
                 Some(Share::Overwrite(slot)) => overwrite(&site, index, slot, source(slot), &places[value]),
-                Some(Share::State) => Ok(Place { writer: value, ..places[graph.updates()[&value]].clone() }),
+                Some(Share::State) => Ok(Place {
+                    writer: value,
+                    ..places[graph.updates()[&value]].clone()
+                }),
             };
             places[value] = place.map_err(|error| {
-                IllegalSharing.at(id, [value]).saying(error).within(format!("`{}`", graph.name_of(value)))
+                IllegalSharing
+                    .at(id, [value])
+                    .saying(error)
+                    .within(format!("`{}`", graph.name_of(value)))
             })?;
         }
-        assemble(graph, &site, &mut places)
-            .map_err(|error| IllegalSharing.at(id, []).saying(error).within(format!("`{}`", graph.label(id))))?;
+        assemble(graph, &site, &mut places).map_err(|error| {
+            IllegalSharing
+                .at(id, [])
+                .saying(error)
+                .within(format!("`{}`", graph.label(id)))
+        })?;
     }
     Ok(places)
 }
 
 fn view(site: &Site, output: usize, slot: usize, source: &Place) -> Result<Place> {
     if site.node().claims.views.contains_key(&output) {
-        return Ok(Place { layout: Layout::Unknown, ..source.clone() });
+        return Ok(Place {
+            layout: Layout::Unknown,
+            ..source.clone()
+        });
     }
     let window = site.view(output, &source.layout).filter(|_| slot == 0);
     let (Some((offset, layout)), Some(ty)) = (window, site.output(output)) else {
-        bail!("{} cannot give a view of that operand as it lies in memory", site.node().op);
+        bail!(
+            "{} cannot give a view of that operand as it lies in memory",
+            site.node().op
+        );
     };
-    let number =
-        |dim: &Dim| dim.at(site.sizes()).map(i128::from).ok_or_else(|| Error::new(format!("{dim} has no size")));
+    let number = |dim: &Dim| {
+        dim.at(site.sizes())
+            .map(i128::from)
+            .ok_or_else(|| Error::new(format!("{dim} has no size")))
+    };
     let width = i128::from(ty.dtype.bits() / 8);
     let first = source.first + number(&offset)? * width;
     let size = i128::from(ty.bytes_at(site.sizes()).unwrap_or(0));
@@ -75,39 +96,71 @@ fn view(site: &Site, output: usize, slot: usize, source: &Place) -> Result<Place
     }
     let is_within = bytes.is_empty() || (source.bytes.start <= bytes.start && bytes.end <= source.bytes.end);
     ensure!(is_within, "the view reaches outside its source");
-    Ok(Place { first, bytes, layout, ..source.clone() })
+    Ok(Place {
+        first,
+        bytes,
+        layout,
+        ..source.clone()
+    })
 }
 
 fn overwrite(site: &Site, output: usize, slot: usize, source: &Place, own: &Place) -> Result<Place> {
-    ensure!(site.may_overwrite(output, slot, &source.layout), "{} may not overwrite that operand", site.node().op);
+    ensure!(
+        site.may_overwrite(output, slot, &source.layout),
+        "{} may not overwrite that operand",
+        site.node().op
+    );
     ensure!(
         own.bytes.end <= source.bytes.end - source.bytes.start,
         "it does not fit in the operand that it overwrites"
     );
     Ok(match source.layout {
-        Layout::Dense => {
-            Place { writer: own.writer, bytes: source.first..source.first + own.bytes.end, ..source.clone() }
-        }
-        _ if own.bytes.end == source.bytes.end - source.bytes.start => {
-            Place { writer: own.writer, first: source.bytes.start, layout: Layout::Dense, ..source.clone() }
-        }
-        _ => Place { writer: own.writer, layout: Layout::Unknown, ..source.clone() },
+        Layout::Dense => Place {
+            writer: own.writer,
+            bytes: source.first..source.first + own.bytes.end,
+            ..source.clone()
+        },
+        _ if own.bytes.end == source.bytes.end - source.bytes.start => Place {
+            writer: own.writer,
+            first: source.bytes.start,
+            layout: Layout::Dense,
+            ..source.clone()
+        },
+        _ => Place {
+            writer: own.writer,
+            layout: Layout::Unknown,
+            ..source.clone()
+        },
     })
 }
 
 fn assemble(graph: &Graph, site: &Site, places: &mut IdMap<ValueId, Place>) -> Result<()> {
     let node = site.node();
-    let Some(whole) = node.output(0).filter(|_| !node.assembled().is_empty()) else { return Ok(()) };
+    let Some(whole) = node.output(0).filter(|_| !node.assembled().is_empty()) else {
+        return Ok(());
+    };
     let offsets = site.parts().filter(|_| node.share(0).is_none());
-    let Some(offsets) = offsets else { bail!("its operands cannot be assembled in place") };
+    let Some(offsets) = offsets else {
+        bail!("its operands cannot be assembled in place")
+    };
     for (slot, part) in node.reads().filter(|(slot, _)| node.assembled().contains(slot)) {
-        let Place { home, bytes, layout, .. } = places[part].clone();
+        let Place {
+            home, bytes, layout, ..
+        } = places[part].clone();
         let is_movable =
             graph.producer(home).is_some_and(|id| !graph.site(id).is_constant()) && places[home].whole.is_none();
         let fills_home = layout == Layout::Dense && bytes == places[home].bytes;
-        let offset = offsets.get(slot).and_then(|offset| offset.at(graph.sizes())).filter(|_| is_movable && fills_home);
-        let Some(offset) = offset else { bail!("`{}` cannot be written into its place", graph.name_of(part)) };
-        places[home].whole = Some((whole, i128::from(offset) * i128::from(graph.type_of(whole).dtype.bits() / 8)));
+        let offset = offsets
+            .get(slot)
+            .and_then(|offset| offset.at(graph.sizes()))
+            .filter(|_| is_movable && fills_home);
+        let Some(offset) = offset else {
+            bail!("`{}` cannot be written into its place", graph.name_of(part))
+        };
+        places[home].whole = Some((
+            whole,
+            i128::from(offset) * i128::from(graph.type_of(whole).dtype.bits() / 8),
+        ));
     }
     Ok(())
 }

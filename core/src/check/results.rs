@@ -10,8 +10,10 @@ use crate::numbering::{Instance, Number, Numbering};
 
 /// Checks that the inputs and outputs have the same names, types and order, and that the same state is updated.
 pub fn same_interface(before: &Graph, after: &Graph) -> Result<()> {
-    for (kind, old, new) in [("input", before.inputs(), after.inputs()), ("output", before.outputs(), after.outputs())]
-    {
+    for (kind, old, new) in [
+        ("input", before.inputs(), after.inputs()),
+        ("output", before.outputs(), after.outputs()),
+    ] {
         demand!(
             old.len() == new.len(),
             InterfaceChanged.at(None, []),
@@ -41,7 +43,12 @@ fn updated_state(graph: &Graph, output: ValueId) -> Option<&str> {
 
 fn describe(graph: &Graph, value: ValueId) -> String {
     let state = updated_state(graph, value).map(|state| format!(", updating `{state}`"));
-    format!("`{}`: {}{}", graph.name_of(value), graph.type_of(value), state.unwrap_or_default())
+    format!(
+        "`{}`: {}{}",
+        graph.name_of(value),
+        graph.type_of(value),
+        state.unwrap_or_default()
+    )
 }
 
 /// Proves that two graphs with the [same interface](same_interface) compute the same, or says where the proof fails.
@@ -102,10 +109,13 @@ impl Instance<'_> {
 
     /// Whether it claims no more than `original` does.
     fn is_vouched_for_by(&self, original: &Self) -> bool {
-        let (own, theirs) = (&self.node().claims, &original.node().claims);
+        let own = &self.node().claims;
+        let theirs = &original.node().claims;
         let sources = |instance: &Self| -> Vec<_> {
             let views = instance.node().claims.views.iter();
-            views.map(|(&output, &slot)| (output, instance.operands.get(slot).copied())).collect()
+            views
+                .map(|(&output, &slot)| (output, instance.operands.get(slot).copied()))
+                .collect()
         };
         own.workspace >= theirs.workspace
             && own.may_overwrite.is_subset(&theirs.may_overwrite)

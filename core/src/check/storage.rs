@@ -14,11 +14,18 @@ use crate::{Result, Settings};
 /// Checks that every read finds the value it wants, in this graph and in its subgraphs.
 pub fn check_storage(graph: &Graph, settings: &Settings) -> Result<()> {
     let analyses = Analyses::new(graph, settings);
-    let mut replay =
-        Replay { graph, analyses, places: locate(graph)?, bases: graph.value_map(0), memory: Memory::new() };
+    let mut replay = Replay {
+        graph,
+        analyses,
+        places: locate(graph)?,
+        bases: graph.value_map(0),
+        memory: Memory::new(),
+    };
     replay.assign_addresses()?;
     replay.run()?;
-    let bodies = graph.nodes().flat_map(|(id, node)| node.bodies.iter().map(move |(name, body)| (id, name, body)));
+    let bodies = graph
+        .nodes()
+        .flat_map(|(id, node)| node.bodies.iter().map(move |(name, body)| (id, name, body)));
     for (id, name, body) in bodies {
         check_storage(body, &settings.for_body())
             .map_err(|e| e.within(format!("in `{name}` of `{}`", graph.label(id))))?;
@@ -34,11 +41,19 @@ enum Writer {
 
 impl Writer {
     fn value(self) -> Option<ValueId> {
-        if let Self::Value(value) = self { Some(value) } else { None }
+        if let Self::Value(value) = self {
+            Some(value)
+        } else {
+            None
+        }
     }
 
     fn node(self) -> Option<NodeId> {
-        if let Self::Workspace(node) = self { Some(node) } else { None }
+        if let Self::Workspace(node) = self {
+            Some(node)
+        } else {
+            None
+        }
     }
 }
 
@@ -69,7 +84,11 @@ impl Replay<'_> {
     }
 
     fn assign_addresses(&mut self) -> Result<()> {
-        let homes: Vec<_> = self.graph.values().filter(|&value| self.places[value].home == value).collect();
+        let homes: Vec<_> = self
+            .graph
+            .values()
+            .filter(|&value| self.places[value].home == value)
+            .collect();
         let mut outermost = self.graph.value_map(None::<(ValueId, i128)>);
         for &home in homes.iter().rev() {
             outermost[home] = Some(match self.places[home].whole {
@@ -86,7 +105,8 @@ impl Replay<'_> {
             let start = match (starts[whole], offsets.as_mut().filter(|_| !self.is_apart(home))) {
                 (Some(start), _) => start,
                 (None, Some(offsets)) => {
-                    self.in_arena(Writer::Value(home), offsets.remove(&home), self.graph.bytes(whole))?.start
+                    self.in_arena(Writer::Value(home), offsets.remove(&home), self.graph.bytes(whole))?
+                        .start
                 }
                 (None, None) => (whole.index() as i128 + 1) << 66,
             };
@@ -107,11 +127,17 @@ impl Replay<'_> {
     }
 
     fn in_arena(&self, owner: Writer, offset: Option<u64>, size: u64) -> Result<Bytes> {
-        let (Some(arena), 1..) = (self.graph.arena(), size) else { return Ok(0..0) };
-        let misplaced = |fault: String| {
-            Err(Misplaced.at(owner.node(), owner.value()).saying(format!("{} {fault}", self.describe(owner))))
+        let (Some(arena), 1..) = (self.graph.arena(), size) else {
+            return Ok(0..0);
         };
-        let Some(offset) = offset else { return misplaced("has no offset in the arena".into()) };
+        let misplaced = |fault: String| {
+            Err(Misplaced
+                .at(owner.node(), owner.value())
+                .saying(format!("{} {fault}", self.describe(owner))))
+        };
+        let Some(offset) = offset else {
+            return misplaced("has no offset in the arena".into());
+        };
         if !offset.is_multiple_of(arena.alignment) {
             return misplaced(format!("is at {offset}, not a multiple of {}", arena.alignment));
         }
@@ -139,7 +165,11 @@ impl Replay<'_> {
     fn read(&self, value: ValueId, reader: Reader) -> Result<()> {
         let bytes = self.address(value);
         let wanted = self.places[value].writer;
-        let Some((_, found)) = self.memory.runs(&bytes).find(|&(_, found)| !self.stands_for(found, wanted)) else {
+        let Some((_, found)) = self
+            .memory
+            .runs(&bytes)
+            .find(|&(_, found)| !self.stands_for(found, wanted))
+        else {
             return Ok(());
         };
         let (node, who) = match reader {
@@ -168,7 +198,9 @@ impl Replay<'_> {
             let (whole, _) = self.places[self.places[part].home].whole?;
             let node = self.graph.node(self.graph.producer(whole)?);
             let mut parts = node.assembled().iter().filter_map(|&slot| node.operand(slot));
-            parts.any(|operand| self.places[operand].writer == part).then_some(whole)
+            parts
+                .any(|operand| self.places[operand].writer == part)
+                .then_some(whole)
         };
         found == Writer::Value(wanted)
             || std::iter::successors(Some(wanted), assembled_into).any(|whole| found == Writer::Value(whole))
@@ -208,7 +240,12 @@ impl Replay<'_> {
             let holds_update =
                 |(_, found)| found == Writer::Value(output) || found == Writer::Value(self.places[output].writer);
             let is_intact = self.memory.runs(&self.address(state)).all(holds_update);
-            demand!(is_intact, Clobbered.at(None, [state]), "two states overlap, at {}", self.name(state));
+            demand!(
+                is_intact,
+                Clobbered.at(None, [state]),
+                "two states overlap, at {}",
+                self.name(state)
+            );
         }
         Ok(())
     }
@@ -224,7 +261,10 @@ impl Replay<'_> {
             self.read(part, Reader::Step(id))?;
         }
 
-        let writes = || node.results().filter(|&(index, _)| !matches!(node.share(index), Some(Share::View(_))));
+        let writes = || {
+            node.results()
+                .filter(|&(index, _)| !matches!(node.share(index), Some(Share::View(_))))
+        };
         let is_overwrite = |index| matches!(node.share(index), Some(Share::Overwrite(_)));
         for (_, value) in writes().filter(|&(index, _)| !is_overwrite(index)) {
             self.write(value);
@@ -238,8 +278,16 @@ impl Replay<'_> {
         for (_, value) in writes() {
             self.read(value, Reader::Step(id))?;
         }
-        let is_intact = self.memory.runs(&workspace).all(|(_, found)| found == Writer::Workspace(id));
-        demand!(is_intact, Clobbered.at(id, []), "an output of `{}` overlaps its workspace", graph.label(id));
+        let is_intact = self
+            .memory
+            .runs(&workspace)
+            .all(|(_, found)| found == Writer::Workspace(id));
+        demand!(
+            is_intact,
+            Clobbered.at(id, []),
+            "an output of `{}` overlaps its workspace",
+            graph.label(id)
+        );
         Ok(())
     }
 
@@ -271,9 +319,16 @@ impl Replay<'_> {
             self.name(value),
             self.name(home)
         );
-        let taken = if let Some(Share::Overwrite(slot)) = node.share(output) { node.operand(slot) } else { None };
+        let taken = if let Some(Share::Overwrite(slot)) = node.share(output) {
+            node.operand(slot)
+        } else {
+            None
+        };
         let bytes = self.address(value);
-        for (slot, operand) in node.reads().filter(|&(_, operand)| overlap(&self.address(operand), &bytes)) {
+        for (slot, operand) in node
+            .reads()
+            .filter(|&(_, operand)| overlap(&self.address(operand), &bytes))
+        {
             demand!(
                 Some(operand) == taken && site.may_overwrite(output, slot, &self.places[operand].layout),
                 IllegalSharing.at(id, [operand, value]),

@@ -56,7 +56,11 @@ impl Attr {
 
     /// The list.
     pub fn as_list(&self) -> Option<&[Self]> {
-        if let Self::List(items) = self { Some(items) } else { None }
+        if let Self::List(items) = self {
+            Some(items)
+        } else {
+            None
+        }
     }
 
     /// The list, if it holds integers alone.
@@ -71,7 +75,11 @@ impl Attr {
 
     /// The tensor.
     pub fn as_tensor(&self) -> Option<&Tensor> {
-        if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
+        if let Self::Tensor(tensor) = self {
+            Some(tensor)
+        } else {
+            None
+        }
     }
 }
 

@@ -83,11 +83,18 @@ impl Dim {
     pub fn operation(&self) -> Option<(Operation, Self, Self)> {
         let Form::Sum(terms) = &self.0 else { return None };
         let Term { factors, coefficient } = terms.first()?;
-        let product = |atoms: &[Atom]| Self::normalized(vec![Term { factors: atoms.to_vec(), coefficient: 1 }]);
+        let product = |atoms: &[Atom]| {
+            Self::normalized(vec![Term {
+                factors: atoms.to_vec(),
+                coefficient: 1,
+            }])
+        };
         Some(match &factors[..] {
-            _ if terms.len() > 1 => {
-                (Operation::Add, Self::normalized(terms[..1].to_vec()), Self::normalized(terms[1..].to_vec()))
-            }
+            _ if terms.len() > 1 => (
+                Operation::Add,
+                Self::normalized(terms[..1].to_vec()),
+                Self::normalized(terms[1..].to_vec()),
+            ),
             _ if *coefficient != 1 => (Operation::Mul, product(factors), (*coefficient).into()),
             [Atom::Quotient(a, b)] => (Operation::Div, a.clone(), b.clone()),
             [Atom::Min(a, b)] => (Operation::Min, a.clone(), b.clone()),
@@ -148,7 +155,11 @@ impl Dim {
             Atom::Broadcast(a, b) => Some(broadcast_numbers(a.at(sizes)?, b.at(sizes)?)),
         };
         terms.iter().try_fold(0_i64, |sum, term| {
-            sum.checked_add(term.factors.iter().try_fold(term.coefficient, |product, a| product.checked_mul(atom(a)?))?)
+            sum.checked_add(
+                term.factors
+                    .iter()
+                    .try_fold(term.coefficient, |product, a| product.checked_mul(atom(a)?))?,
+            )
         })
     }
 
@@ -166,7 +177,10 @@ impl Dim {
             Atom::Max(a, b) => inner(a).maximum(&inner(b)),
             Atom::Broadcast(a, b) => inner(a).broadcast(&inner(b)),
         };
-        terms.iter().map(|term| term.factors.iter().map(atom).product::<Self>() * term.coefficient).sum()
+        terms
+            .iter()
+            .map(|term| term.factors.iter().map(atom).product::<Self>() * term.coefficient)
+            .sum()
     }
 
     /// The names in the expression that have no upper bound.
@@ -185,7 +199,9 @@ impl Dim {
                 Atom::AtMost(name, _) => _ = bounded.insert(name.to_string()),
                 _ => {}
             }
-            atom.parts().for_each(|part| part.collect_names(plain, bounded));
+            for part in atom.parts() {
+                part.collect_names(plain, bounded);
+            }
         }
     }
 
@@ -236,7 +252,10 @@ impl Dim {
     pub(crate) fn agrees_with(&self, other: &Self, sizes: &Sizes) -> bool {
         let agrees_at = |factor: u64| {
             let larger = |((name, size), position): ((&String, &u64), u64)| {
-                (name.clone(), size.saturating_mul(factor + 1).saturating_add(factor * position))
+                (
+                    name.clone(),
+                    size.saturating_mul(factor + 1).saturating_add(factor * position),
+                )
             };
             let sizes = sizes.iter().zip(1..).map(larger).collect();
             self.at(&sizes).is_some_and(|size| other.at(&sizes) == Some(size))
@@ -296,27 +315,46 @@ impl Dim {
                 _ => ANY,
             },
             Atom::Min(a, b) | Atom::Max(a, b) => {
-                let pick = if matches!(atom, Atom::Min(..)) { f64::min } else { f64::max };
-                let (a, b) = (a.range(), b.range());
+                let pick = if matches!(atom, Atom::Min(..)) {
+                    f64::min
+                } else {
+                    f64::max
+                };
+                let a = a.range();
+                let b = b.range();
                 (pick(a.0, b.0), pick(a.1, b.1))
             }
             Atom::Broadcast(a, b) => {
-                let (a, b) = (a.range(), b.range());
+                let a = a.range();
+                let b = b.range();
                 (a.0.min(b.0).max(0.0), a.1.max(b.1).max(0.0))
             }
         };
         let times = |a: (f64, f64), b: (f64, f64)| {
             let corners = [a.0 * b.0, a.0 * b.1, a.1 * b.0, a.1 * b.1].map(|x| if x.is_nan() { 0.0 } else { x });
-            (corners.into_iter().fold(ANY.1, f64::min), corners.into_iter().fold(ANY.0, f64::max))
+            (
+                corners.into_iter().fold(ANY.1, f64::min),
+                corners.into_iter().fold(ANY.0, f64::max),
+            )
         };
-        let term = |t: &Term| t.factors.iter().map(atom).fold((t.coefficient as f64, t.coefficient as f64), times);
+        let term = |t: &Term| {
+            t.factors
+                .iter()
+                .map(atom)
+                .fold((t.coefficient as f64, t.coefficient as f64), times)
+        };
         terms.iter().map(term).fold((0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1))
     }
 
     pub(super) fn atom(&self) -> Option<&Atom> {
         let Form::Sum(terms) = &self.0 else { return None };
         match terms.as_slice() {
-            [Term { factors, coefficient: 1 }] if factors.len() == 1 => factors.first(),
+            [
+                Term {
+                    factors,
+                    coefficient: 1,
+                },
+            ] if factors.len() == 1 => factors.first(),
             _ => None,
         }
     }
@@ -324,20 +362,33 @@ impl Dim {
     fn terms(&self) -> Option<Vec<Term>> {
         match &self.0 {
             Form::Fixed(0) => Some(Vec::new()),
-            Form::Fixed(number) => Some(vec![Term { factors: Vec::new(), coefficient: *number }]),
+            Form::Fixed(number) => Some(vec![Term {
+                factors: Vec::new(),
+                coefficient: *number,
+            }]),
             Form::Sum(terms) if !self.is_unnamed() => Some(terms.to_vec()),
             _ => None,
         }
     }
 
     fn weight(&self) -> usize {
-        let Form::Sum(terms) = &self.0 else { return if self.fixed().is_some() { 1 } else { MAX_WEIGHT } };
+        let Form::Sum(terms) = &self.0 else {
+            return if self.fixed().is_some() { 1 } else { MAX_WEIGHT };
+        };
         let atoms = terms.iter().flat_map(|term| &term.factors);
-        terms.len() + atoms.map(|atom| 1 + atom.parts().map(Self::weight).sum::<usize>()).sum::<usize>()
+        terms.len()
+            + atoms
+                .map(|atom| 1 + atom.parts().map(Self::weight).sum::<usize>())
+                .sum::<usize>()
     }
 
     fn normalized(mut terms: Vec<Term>) -> Self {
-        terms.sort_by(|a, b| b.factors.len().cmp(&a.factors.len()).then_with(|| a.factors.cmp(&b.factors)));
+        terms.sort_by(|a, b| {
+            b.factors
+                .len()
+                .cmp(&a.factors.len())
+                .then_with(|| a.factors.cmp(&b.factors))
+        });
         terms.dedup_by(|next, kept| {
             let alike = next.factors == kept.factors;
             if alike {
@@ -349,7 +400,9 @@ impl Dim {
         match terms.first() {
             None => 0.into(),
             Some(term) if term.factors.is_empty() => term.coefficient.into(),
-            _ => Some(Self(Form::Sum(terms.into()))).filter(|dim| dim.weight() <= MAX_WEIGHT).unwrap_or(Self::UNKNOWN),
+            _ => Some(Self(Form::Sum(terms.into())))
+                .filter(|dim| dim.weight() <= MAX_WEIGHT)
+                .unwrap_or(Self::UNKNOWN),
         }
     }
 
@@ -368,8 +421,11 @@ impl Dim {
         if let (Some(a), Some(b)) = (self.fixed(), other.fixed()) {
             return Some(a.saturating_mul(b).into());
         }
-        let (left, right) = (self.terms()?, other.terms()?);
-        Some(Self::normalized(left.iter().flat_map(|a| right.iter().map(|b| a.times(b))).collect()))
+        let left = self.terms()?;
+        let right = other.terms()?;
+        Some(Self::normalized(
+            left.iter().flat_map(|a| right.iter().map(|b| a.times(b))).collect(),
+        ))
     }
 
     fn over(&self, divisor: &Self) -> Option<Self> {
@@ -386,8 +442,19 @@ impl Dim {
 
     /// Cancels the names in a divisor that is one product, so that the quotient has a value where they are 0.
     fn over_product(&self, divisor: &Self) -> Option<Self> {
-        let [Term { factors, coefficient: number @ 1.. }] = &divisor.terms()?[..] else { return None };
-        let names = Self::normalized(vec![Term { factors: factors.clone(), coefficient: 1 }]);
+        let [
+            Term {
+                factors,
+                coefficient: number @ 1..,
+            },
+        ] = &divisor.terms()?[..]
+        else {
+            return None;
+        };
+        let names = Self::normalized(vec![Term {
+            factors: factors.clone(),
+            coefficient: 1,
+        }]);
         self.over_exactly(&names)?.over(&(*number).into())
     }
 
@@ -396,17 +463,38 @@ impl Dim {
         let terms = self.terms()?;
         let is_whole = |term: &Term| term.factors.is_empty() || term.coefficient % divisor == 0;
         let part = |terms: &[Term], coefficient: &dyn Fn(&Term) -> i64| {
-            Self::normalized(terms.iter().map(|term| Term { coefficient: coefficient(term), ..term.clone() }).collect())
+            Self::normalized(
+                terms
+                    .iter()
+                    .map(|term| Term {
+                        coefficient: coefficient(term),
+                        ..term.clone()
+                    })
+                    .collect(),
+            )
         };
-        let whole = part(&terms, &|term| if is_whole(term) { term.coefficient.div_euclid(divisor) } else { 0 });
+        let whole = part(&terms, &|term| {
+            if is_whole(term) {
+                term.coefficient.div_euclid(divisor)
+            } else {
+                0
+            }
+        });
         let rest = (self - &whole * divisor).terms()?;
         let varying: Vec<&Term> = rest.iter().filter(|term| !term.factors.is_empty()).collect();
         if varying.is_empty() {
             return Some(whole);
         }
-        let common = varying.iter().fold(divisor, |common, term| num_integer::gcd(common, term.coefficient));
-        let (rest, divisor) = (part(&rest, &|term| term.coefficient.div_euclid(common)), divisor / common);
-        let constant = rest.terms()?.iter().find(|term| term.factors.is_empty()).map_or(0, |term| term.coefficient);
+        let common = varying
+            .iter()
+            .fold(divisor, |common, term| num_integer::gcd(common, term.coefficient));
+        let rest = part(&rest, &|term| term.coefficient.div_euclid(common));
+        let divisor = divisor / common;
+        let constant = rest
+            .terms()?
+            .iter()
+            .find(|term| term.factors.is_empty())
+            .map_or(0, |term| term.coefficient);
         Some(match (&rest - constant).atom() {
             Some(Atom::Quotient(a, b)) if b.fixed().is_some_and(|b| b > 0) => {
                 whole + (a + b * constant) / (b * divisor)
@@ -418,9 +506,12 @@ impl Dim {
     /// Long division, if it leaves no remainder.
     fn over_exactly(&self, divisor: &Self) -> Option<Self> {
         let leading = divisor.terms()?.into_iter().next()?;
-        let (mut quotient, mut rest) = (Self::from(0), self.clone());
+        let mut quotient = Self::from(0);
+        let mut rest = self.clone();
         for _ in 0..MAX_WEIGHT {
-            let Some(term) = rest.terms()?.into_iter().next() else { return Some(quotient) };
+            let Some(term) = rest.terms()?.into_iter().next() else {
+                return Some(quotient);
+            };
             let step = Self::normalized(vec![term.over(&leading)?]);
             rest = rest - &step * divisor;
             quotient = quotient + step;
@@ -433,7 +524,10 @@ impl Term {
     fn times(&self, other: &Self) -> Self {
         let mut factors = [self.factors.as_slice(), &other.factors].concat();
         factors.sort();
-        Self { factors, coefficient: self.coefficient.saturating_mul(other.coefficient) }
+        Self {
+            factors,
+            coefficient: self.coefficient.saturating_mul(other.coefficient),
+        }
     }
 
     fn over(mut self, divisor: &Self) -> Option<Self> {
@@ -441,7 +535,10 @@ impl Term {
             self.factors.remove(self.factors.iter().position(|own| own == factor)?);
         }
         let divides = self.coefficient.checked_rem(divisor.coefficient)? == 0;
-        divides.then(|| Self { coefficient: self.coefficient / divisor.coefficient, ..self })
+        divides.then(|| Self {
+            coefficient: self.coefficient / divisor.coefficient,
+            ..self
+        })
     }
 }
 
@@ -483,7 +580,10 @@ impl From<Atom> for Dim {
         if atom.parts().any(Self::is_unnamed) {
             return Self::UNKNOWN;
         }
-        Self::normalized(vec![Term { factors: vec![atom], coefficient: 1 }])
+        Self::normalized(vec![Term {
+            factors: vec![atom],
+            coefficient: 1,
+        }])
     }
 }
 
@@ -573,14 +673,18 @@ mod tests {
             2 => return (number.into(), number),
             _ => {}
         }
-        let ((x, m), (y, n)) = (random(rng, depth - 1, sizes), random(rng, depth - 1, sizes));
+        let (x, m) = random(rng, depth - 1, sizes);
+        let (y, n) = random(rng, depth - 1, sizes);
         match choice {
             3 => (x + y, m + n),
             4 => (x - y, m - n),
             5 => (x * y, m * n),
             6 => (x / number, m.div_euclid(number)),
             7 => (x.minimum(&y), m.min(n)),
-            8 => (x.maximum(&0.into()).broadcast(&y.maximum(&0.into())), broadcast_numbers(m, n)),
+            8 => (
+                x.maximum(&0.into()).broadcast(&y.maximum(&0.into())),
+                broadcast_numbers(m, n),
+            ),
             _ => (x.maximum(&y), m.max(n)),
         }
     }

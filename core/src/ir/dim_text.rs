@@ -51,9 +51,12 @@ impl Display for Dim {
 
 impl Display for Atom {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let operand = |dim: &Dim| match dim.fixed().is_some() || dim.name().is_some() {
-            true => dim.to_string(),
-            false => format!("({dim})"),
+        let operand = |dim: &Dim| {
+            if dim.fixed().is_some() || dim.name().is_some() {
+                dim.to_string()
+            } else {
+                format!("({dim})")
+            }
         };
         match self {
             Self::Named(name) => write_name(f, name),
@@ -102,11 +105,19 @@ impl<'a> Parser<'a> {
     }
 
     pub fn expect(&mut self, token: &str) -> Result<()> {
-        if self.eat(token) { Ok(()) } else { Err(self.unexpected(&format!("`{token}`"))) }
+        if self.eat(token) {
+            Ok(())
+        } else {
+            Err(self.unexpected(&format!("`{token}`")))
+        }
     }
 
     pub fn end(&self) -> Result<()> {
-        if self.rest.trim().is_empty() { Ok(()) } else { Err(self.unexpected("the end")) }
+        if self.rest.trim().is_empty() {
+            Ok(())
+        } else {
+            Err(self.unexpected("the end"))
+        }
     }
 
     fn unexpected(&self, wanted: &str) -> Error {
@@ -123,7 +134,9 @@ impl<'a> Parser<'a> {
                 () if self.eat("+") => sum + self.product()?,
                 () if self.eat("-") => sum - self.product()?,
                 () if self.eat("<=") => {
-                    let Some(name) = sum.name() else { bail!("only a name can be given a bound with `<=`") };
+                    let Some(name) = sum.name() else {
+                        bail!("only a name can be given a bound with `<=`")
+                    };
                     return Ok(Dim::at_most(self.nested(Self::expression)?).christened(name));
                 }
                 () => return Ok(sum),
@@ -148,7 +161,10 @@ impl<'a> Parser<'a> {
 
     fn nested(&mut self, parse: fn(&mut Self) -> Result<Dim>) -> Result<Dim> {
         self.nesting += 1;
-        ensure!(self.nesting <= MAX_NESTING, "the expression is nested over {MAX_NESTING} deep");
+        ensure!(
+            self.nesting <= MAX_NESTING,
+            "the expression is nested over {MAX_NESTING} deep"
+        );
         let dim = parse(self);
         self.nesting -= 1;
         dim
@@ -165,15 +181,22 @@ impl<'a> Parser<'a> {
             let inner = self.expression()?;
             return self.expect(")").map(|()| inner);
         }
-        let (word, rest) = self.rest.split_at(self.rest.find(|c| !is_name_char(c)).unwrap_or(self.rest.len()));
+        let (word, rest) = self
+            .rest
+            .split_at(self.rest.find(|c| !is_name_char(c)).unwrap_or(self.rest.len()));
         if word.is_empty() {
             return Err(self.unexpected("a dimension"));
         }
         self.rest = rest;
         if word.starts_with(|c: char| c.is_ascii_digit()) {
             let digits = word.replace('_', "");
-            ensure!(digits.bytes().all(|byte| byte.is_ascii_digit()), "`{word}` is not a whole number");
-            let Ok(number) = digits.parse::<i64>() else { bail!("{word} does not fit in 64 bits") };
+            ensure!(
+                digits.bytes().all(|byte| byte.is_ascii_digit()),
+                "`{word}` is not a whole number"
+            );
+            let Ok(number) = digits.parse::<i64>() else {
+                bail!("{word} does not fit in 64 bits")
+            };
             return Ok(number.into());
         }
         let function = match word {
@@ -195,7 +218,9 @@ impl<'a> Parser<'a> {
     fn quoted_name(&mut self) -> Result<Dim> {
         let mut name = String::new();
         loop {
-            let Some((part, rest)) = self.rest.split_once('\'') else { bail!("a quoted name is not closed") };
+            let Some((part, rest)) = self.rest.split_once('\'') else {
+                bail!("a quoted name is not closed")
+            };
             name.push_str(part);
             self.rest = rest.strip_prefix('\'').unwrap_or(rest);
             if self.rest.len() == rest.len() {

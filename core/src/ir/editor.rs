@@ -48,7 +48,11 @@ impl From<&str> for Output {
 
 impl<S: Into<String>, T: Into<Option<Type>>> From<(S, T)> for Output {
     fn from((name, ty): (S, T)) -> Self {
-        Self { name: name.into(), ty: ty.into(), metadata: None }
+        Self {
+            name: name.into(),
+            ty: ty.into(),
+            metadata: None,
+        }
     }
 }
 
@@ -102,9 +106,16 @@ impl Editor<'_> {
 
     /// Gives a weight other data of its type.
     pub fn set_weight_data(&mut self, value: ValueId, data: Tensor) {
-        let Origin::Weight(weight) = &mut self.graph.values[value].origin else { return };
+        let Origin::Weight(weight) = &mut self.graph.values[value].origin else {
+            return;
+        };
         let overridable = weight.overridable;
-        *weight = Weight { data: Some(data.clone()), overridable, ..Weight::default() }.into();
+        *weight = Weight {
+            data: Some(data.clone()),
+            overridable,
+            ..Weight::default()
+        }
+        .into();
         self.graph.facts[value].known = (!overridable && !self.graph.is_state(value)).then_some(Known::Data(data));
         self.touch_keeping_sharing(Layer::Dataflow);
     }
@@ -127,7 +138,11 @@ impl Editor<'_> {
     /// Hands a value back to the caller.
     pub fn add_output(&mut self, value: ValueId) {
         self.touch(Layer::Dataflow);
-        self.graph.output_positions.entry(value).or_default().push(self.graph.outputs.len());
+        self.graph
+            .output_positions
+            .entry(value)
+            .or_default()
+            .push(self.graph.outputs.len());
         self.graph.outputs.push(value);
     }
 
@@ -158,7 +173,9 @@ impl Editor<'_> {
             return;
         }
         let had_derived = !self.graph.derived.is_empty();
-        self.graph.derived.retain(|name| sizes.get(name).is_none_or(|size| old.get(name) == Some(size)));
+        self.graph
+            .derived
+            .retain(|name| sizes.get(name).is_none_or(|size| old.get(name) == Some(size)));
         self.replace_sizes(sizes);
         if had_derived {
             self.derive_sizes();
@@ -177,14 +194,21 @@ impl Editor<'_> {
         self.touch(Layer::Dataflow);
         let name = self.free_name(name);
         if fact.ty.shape.iter().any(Dim::is_unnamed) {
-            let christen = |(axis, dim): (usize, &Dim)| match dim.is_unnamed() {
-                true => dim.christened(&format!("{name}.{axis}")),
-                false => dim.clone(),
+            let christen = |(axis, dim): (usize, &Dim)| {
+                if dim.is_unnamed() {
+                    dim.christened(&format!("{name}.{axis}"))
+                } else {
+                    dim.clone()
+                }
             };
             fact.ty.shape = fact.ty.shape.iter().enumerate().map(christen).collect();
         }
         self.graph.facts.push(fact);
-        let value = self.graph.values.push(Value { name: name.clone(), origin, metadata: None });
+        let value = self.graph.values.push(Value {
+            name: name.clone(),
+            origin,
+            metadata: None,
+        });
         self.graph.names.insert(name, value);
         value
     }
@@ -227,7 +251,11 @@ impl Editor<'_> {
         outputs: impl IntoIterator<Item = impl Into<Output>>,
     ) -> Result<NodeId> {
         if let Some(anchor) = before {
-            ensure!(!self.graph.steps[anchor].is_removed, "`{}` was removed", self.graph.label(anchor));
+            ensure!(
+                !self.graph.steps[anchor].is_removed,
+                "`{}` was removed",
+                self.graph.label(anchor)
+            );
             let is_copy = !node.outputs.is_empty();
             if !is_copy && node.scope.is_none() && node.location.is_none() {
                 node = node.standing_for([self.graph.node(anchor)]);
@@ -239,7 +267,10 @@ impl Editor<'_> {
     /// Adds a node with one output just before `anchor`, and gives that output.
     pub fn insert_value(&mut self, anchor: NodeId, node: Node, output: impl Into<Output>) -> Result<ValueId> {
         let id = self.insert_before(anchor, node, [output])?;
-        self.graph.node(id).output(0).ok_or_else(|| Error::new("the output has no name"))
+        self.graph
+            .node(id)
+            .output(0)
+            .ok_or_else(|| Error::new("the output has no name"))
     }
 
     fn add_node(&mut self, before: Option<NodeId>, mut node: Node, outputs: Vec<Output>) -> Result<NodeId> {
@@ -249,7 +280,12 @@ impl Editor<'_> {
         node.assembled.clear();
         let facts = infer(self.graph.site_of(&node), &outputs)?;
         self.touch(Layer::Dataflow);
-        let id = self.graph.steps.push(Step { node: node.into(), previous: None, next: None, is_removed: false });
+        let id = self.graph.steps.push(Step {
+            node: node.into(),
+            previous: None,
+            next: None,
+            is_removed: false,
+        });
         for (index, (output, fact)) in outputs.iter().zip(facts).enumerate() {
             let value = fact.map(|fact| self.add_value(&output.name, fact, Origin::Result(id, index)));
             self.node_mut(id).outputs[index] = value;
@@ -258,7 +294,9 @@ impl Editor<'_> {
             }
         }
         if let Some(uses) = &mut self.graph.scratchpad.uses {
-            self.graph.steps[id].node.reads().for_each(|(slot, value)| uses.entry(value).or_default().push((id, slot)));
+            for (slot, value) in self.graph.steps[id].node.reads() {
+                uses.entry(value).or_default().push((id, slot));
+            }
         }
         let previous = before.map_or(self.graph.last, |anchor| self.graph.steps[anchor].previous);
         self.link(previous, Some(id));
@@ -269,7 +307,15 @@ impl Editor<'_> {
 
     /// Removes a node, and frees the names of its outputs. Nothing may still read them when the pass ends.
     pub fn remove(&mut self, id: NodeId) {
-        let Step { node, previous, next, is_removed: false } = self.graph.steps[id].clone() else { return };
+        let Step {
+            node,
+            previous,
+            next,
+            is_removed: false,
+        } = self.graph.steps[id].clone()
+        else {
+            return;
+        };
         if node.shares.is_empty() && node.assembled.is_empty() {
             self.touch_keeping_sharing(Layer::Dataflow);
         } else {
@@ -287,7 +333,9 @@ impl Editor<'_> {
         if self.graph.node(id).operand(slot) != Some(value) {
             self.touch(Layer::Dataflow);
             self.node_mut(id).set_operand(slot, value);
-            self.graph.scratchpad.uses.iter_mut().for_each(|uses| uses.entry(value).or_default().push((id, slot)));
+            for uses in self.graph.scratchpad.uses.iter_mut() {
+                uses.entry(value).or_default().push((id, slot));
+            }
         }
     }
 
@@ -346,7 +394,9 @@ impl Editor<'_> {
     /// Makes one node read `new` wherever it reads `old`.
     pub fn replace_operand(&mut self, id: NodeId, old: ValueId, new: ValueId) {
         let slots: Vec<_> = self.graph.node(id).reads().filter(|&(_, value)| value == old).collect();
-        slots.into_iter().for_each(|(slot, _)| self.set_operand(id, slot, new));
+        for (slot, _) in slots {
+            self.set_operand(id, slot, new);
+        }
     }
 
     /// Makes every node that reads `old` read `new`. If `old` is an output of the graph, it stays one.
@@ -354,7 +404,9 @@ impl Editor<'_> {
         let mut uses = self.graph.scratchpad.uses.take().unwrap_or_else(|| {
             let mut uses = FxHashMap::<_, Vec<_>>::default();
             for (id, node) in self.graph.nodes() {
-                node.reads().for_each(|(slot, value)| uses.entry(value).or_default().push((id, slot)));
+                for (slot, value) in node.reads() {
+                    uses.entry(value).or_default().push((id, slot));
+                }
             }
             uses
         });
@@ -372,11 +424,17 @@ impl Editor<'_> {
         if old == new || !self.graph.is_output(old) {
             return Ok(());
         }
-        let (old_name, new_name) = (self.graph.name_of(old), self.graph.name_of(new));
-        ensure!(self.graph.can_replace(old, new), "`{new_name}` cannot take the name of the output `{old_name}`");
+        let old_name = self.graph.name_of(old);
+        let new_name = self.graph.name_of(new);
+        ensure!(
+            self.graph.can_replace(old, new),
+            "`{new_name}` cannot take the name of the output `{old_name}`"
+        );
         self.swap_names(old, new);
         let positions = self.graph.output_positions.remove(&old).unwrap_or_default();
-        positions.iter().for_each(|&position| self.graph.outputs[position] = new);
+        for &position in positions.iter() {
+            self.graph.outputs[position] = new;
+        }
         self.graph.output_positions.insert(new, positions);
         if let Some(state) = self.graph.updates.remove(&old) {
             self.graph.updates.insert(new, state);
@@ -412,7 +470,11 @@ impl Editor<'_> {
         let names = [b, a].map(|value| self.graph.values[value].name.clone());
         for (value, name) in [a, b].into_iter().zip(names) {
             self.graph.values[value].name = name.clone();
-            if self.graph.producer(value).is_none_or(|node| !self.graph.steps[node].is_removed) {
+            if self
+                .graph
+                .producer(value)
+                .is_none_or(|node| !self.graph.steps[node].is_removed)
+            {
                 self.graph.names.insert(name, value);
             } else {
                 self.graph.names.remove(&name);
@@ -478,7 +540,9 @@ impl Editor<'_> {
         ensure!(old == new, "the new order does not name every node exactly once");
         self.touch(Layer::Order);
         let ids = || order.iter().copied().map(Some);
-        [None].into_iter().chain(ids()).zip(ids().chain([None])).for_each(|(earlier, later)| self.link(earlier, later));
+        for (earlier, later) in [None].into_iter().chain(ids()).zip(ids().chain([None])) {
+            self.link(earlier, later);
+        }
         Ok(())
     }
 
@@ -489,12 +553,14 @@ impl Editor<'_> {
         shares: BTreeMap<usize, Share>,
         assembled: impl IntoIterator<Item = usize>,
     ) {
-        let (node, assembled) = (self.graph.node(id), assembled.into_iter().collect());
+        let node = self.graph.node(id);
+        let assembled = assembled.into_iter().collect();
         if (&node.shares, &node.assembled) != (&shares, &assembled) {
             self.touch(Layer::Sharing);
             self.graph.sharing_nodes.insert(id);
             let node = self.node_mut(id);
-            (node.shares, node.assembled) = (shares, assembled);
+            node.shares = shares;
+            node.assembled = assembled;
         }
     }
 

@@ -28,7 +28,11 @@ fn entries<K, V>(map: &BTreeMap<K, V>) -> usize {
 }
 
 fn named<V>(map: &BTreeMap<String, V>, owned: impl Fn(&V) -> usize) -> usize {
-    entries(map) + map.iter().map(|(name, value)| name.capacity() + owned(value)).sum::<usize>()
+    entries(map)
+        + map
+            .iter()
+            .map(|(name, value)| name.capacity() + owned(value))
+            .sum::<usize>()
 }
 
 fn texts(metadata: &Metadata) -> usize {
@@ -61,16 +65,33 @@ impl Graph {
             total.nodes +=
                 graph.steps.allocated() + graph.steps.iter().map(|(_, step)| node(&step.node)).sum::<usize>();
             total.values += graph.values.allocated() + graph.facts.allocated();
-            total.values += graph.names.iter().next().map_or(0, |(name, id)| size_of_val(name) + size_of_val(id))
+            total.values += graph
+                .names
+                .iter()
+                .next()
+                .map_or(0, |(name, id)| size_of_val(name) + size_of_val(id))
                 * graph.names.capacity();
             for (id, value) in graph.values.iter() {
-                let known = if let Some(Known::Dims(dims)) = &graph.facts[id].known { size_of_val(&**dims) } else { 0 };
-                let weight = if let Origin::Weight(_) = value.origin { size_of::<Weight>() } else { 0 };
+                let known = if let Some(Known::Dims(dims)) = &graph.facts[id].known {
+                    size_of_val(&**dims)
+                } else {
+                    0
+                };
+                let weight = if let Origin::Weight(_) = value.origin {
+                    size_of::<Weight>()
+                } else {
+                    0
+                };
                 total.values += value.name.len() + size_of_val(&*graph.facts[id].ty.shape) + known + weight;
             }
-            let interface: usize =
-                [&graph.inputs, &graph.weights, &graph.captures, &graph.outputs].into_iter().map(list).sum();
-            let arena = graph.arena.as_ref().map_or(0, |arena| entries(&arena.offsets) + entries(&arena.workspaces));
+            let interface: usize = [&graph.inputs, &graph.weights, &graph.captures, &graph.outputs]
+                .into_iter()
+                .map(list)
+                .sum();
+            let arena = graph
+                .arena
+                .as_ref()
+                .map_or(0, |arena| entries(&arena.offsets) + entries(&arena.workspaces));
             total.rest += size_of::<Self>() + graph.name.capacity() + interface + entries(&graph.updates) + arena;
             total.rest += named(&graph.sizes, |_| 0) + texts(&graph.metadata);
         }

@@ -36,7 +36,9 @@ impl Revisions {
 
     pub fn lowest_change(self, earlier: Self) -> Option<Layer> {
         let layers = [Layer::Dataflow, Layer::Order, Layer::Sharing, Layer::Offsets];
-        layers.into_iter().find(|&layer| self.0[layer as usize] != earlier.0[layer as usize])
+        layers
+            .into_iter()
+            .find(|&layer| self.0[layer as usize] != earlier.0[layer as usize])
     }
 }
 
@@ -57,7 +59,12 @@ pub struct Arena {
 impl Arena {
     /// An arena with nothing placed in it yet.
     pub fn new(bytes: u64, alignment: u64) -> Self {
-        Self { bytes, alignment, offsets: BTreeMap::new(), workspaces: BTreeMap::new() }
+        Self {
+            bytes,
+            alignment,
+            offsets: BTreeMap::new(),
+            workspaces: BTreeMap::new(),
+        }
     }
 }
 
@@ -206,8 +213,15 @@ impl Graph {
 
     /// Every value: inputs, weights, captures, and then results in order.
     pub fn values(&self) -> impl Iterator<Item = ValueId> {
-        let results = self.nodes().flat_map(|(_, node)| node.results().map(|(_, value)| value));
-        self.inputs.iter().chain(&self.weights).chain(&self.captures).copied().chain(results)
+        let results = self
+            .nodes()
+            .flat_map(|(_, node)| node.results().map(|(_, value)| value));
+        self.inputs
+            .iter()
+            .chain(&self.weights)
+            .chain(&self.captures)
+            .copied()
+            .chain(results)
     }
 
     /// This graph and all the subgraphs within it, outer ones first.
@@ -215,7 +229,11 @@ impl Graph {
         let mut graphs = vec![self];
         let mut next = 0;
         while let Some(&graph) = graphs.get(next) {
-            graphs.extend(graph.nodes().flat_map(|(_, node)| node.bodies.values().map(Arc::as_ref)));
+            graphs.extend(
+                graph
+                    .nodes()
+                    .flat_map(|(_, node)| node.bodies.values().map(Arc::as_ref)),
+            );
             next += 1;
         }
         graphs
@@ -265,7 +283,11 @@ impl Graph {
 
     /// The node that computes a value, if one does.
     pub fn producer(&self, value: ValueId) -> Option<NodeId> {
-        if let Origin::Result(node, _) = self.values[value].origin { Some(node) } else { None }
+        if let Origin::Result(node, _) = self.values[value].origin {
+            Some(node)
+        } else {
+            None
+        }
     }
 
     /// Whether the caller gets this value back.
@@ -330,7 +352,13 @@ impl PartialEq for Graph {
         let values = |graph: &Self| -> Vec<_> {
             graph
                 .values()
-                .map(|id| (graph.values[id].name.clone(), graph.origin(id).clone(), graph.fact(id).clone()))
+                .map(|id| {
+                    (
+                        graph.values[id].name.clone(),
+                        graph.origin(id).clone(),
+                        graph.fact(id).clone(),
+                    )
+                })
                 .collect()
         };
         (self.opset, &self.outputs, &self.updates, &self.arena)

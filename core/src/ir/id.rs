@@ -57,7 +57,10 @@ impl<K: Id, V> IdMap<K, V> {
 
     /// The entries with their ids, oldest first.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (K, &V)> + ExactSizeIterator {
-        self.0.iter().enumerate().map(|(index, entry)| (K::from_index(index), entry))
+        self.0
+            .iter()
+            .enumerate()
+            .map(|(index, entry)| (K::from_index(index), entry))
     }
 
     /// The entries within a range of ids, with their ids.

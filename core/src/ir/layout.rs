@@ -22,7 +22,11 @@ impl Layout {
     pub fn from_strides(shape: &[Dim], strides: Vec<Dim>) -> Self {
         let dense = Self::dense_strides(shape);
         let is_dense = (0..shape.len()).all(|axis| shape[axis] == 1 || strides[axis] == dense[axis]);
-        if is_dense { Self::Dense } else { Self::Strided(strides.into()) }
+        if is_dense {
+            Self::Dense
+        } else {
+            Self::Strided(strides.into())
+        }
     }
 
     /// The strides of a dense tensor of this shape.
@@ -53,6 +57,9 @@ pub struct Window {
 impl Window {
     /// The window with this offset and these strides.
     pub fn new(offset: impl Into<Dim>, strides: Vec<Dim>) -> Self {
-        Self { offset: offset.into(), strides }
+        Self {
+            offset: offset.into(),
+            strides,
+        }
     }
 }

@@ -83,7 +83,11 @@ impl Graph {
             ty: Some(self.type_of(value).clone()),
             metadata: self.values[value].metadata.clone(),
         };
-        self.node(id).outputs().iter().map(|output| output.map_or("".into(), like)).collect()
+        self.node(id)
+            .outputs()
+            .iter()
+            .map(|output| output.map_or("".into(), like))
+            .collect()
     }
 
     /// A node as it would be in another graph, where `values` stand for all that it reads.
@@ -116,7 +120,11 @@ impl Graph {
             let missing = || Error::new(format!("`{}` is no result of the nodes", self.name_of(output)));
             edit.add_output(values.get(output).ok_or_else(missing)?);
         }
-        Ok(Outlined { graph, operands, values })
+        Ok(Outlined {
+            graph,
+            operands,
+            values,
+        })
     }
 }
 
@@ -173,8 +181,14 @@ impl Editor<'_> {
             nodes.push(self.clone_node(body, id, &mut values, before)?);
         }
         let missing = || Error::new("the subgraph takes more operands than it was given");
-        let outputs = body.outputs().iter().map(|&output| values.get(output).ok_or_else(missing));
-        Ok(Inlined { nodes, outputs: outputs.collect::<Result<_>>()? })
+        let outputs = body
+            .outputs()
+            .iter()
+            .map(|&output| values.get(output).ok_or_else(missing));
+        Ok(Inlined {
+            nodes,
+            outputs: outputs.collect::<Result<_>>()?,
+        })
     }
 
     /// Removes nodes, once the second value of each pair has taken the uses of the first, which is one of their results.

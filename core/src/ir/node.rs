@@ -105,7 +105,10 @@ impl Node {
         let nodes: Vec<_> = nodes.into_iter().collect();
         self.location = nodes.iter().find_map(|node| node.location.clone());
         let scopes = nodes.iter().filter_map(|node| node.scope.as_deref());
-        self.scope = scopes.reduce(common_scope).filter(|scope| !scope.is_empty()).map(Arc::from);
+        self.scope = scopes
+            .reduce(common_scope)
+            .filter(|scope| !scope.is_empty())
+            .map(Arc::from);
         self
     }
 
@@ -116,12 +119,19 @@ impl Node {
 
     /// The value read in this slot.
     pub fn operand(&self, slot: usize) -> Option<ValueId> {
-        self.inputs.get(slot).copied().unwrap_or_else(|| self.captures.get(slot - self.inputs.len()).copied())
+        self.inputs
+            .get(slot)
+            .copied()
+            .unwrap_or_else(|| self.captures.get(slot - self.inputs.len()).copied())
     }
 
     /// Every use of a value, captures and repeats included, with its slot.
     pub fn reads(&self) -> impl Iterator<Item = (usize, ValueId)> {
-        let operands = self.inputs.iter().copied().chain(self.captures.iter().copied().map(Some));
+        let operands = self
+            .inputs
+            .iter()
+            .copied()
+            .chain(self.captures.iter().copied().map(Some));
         operands.enumerate().filter_map(|(slot, value)| Some((slot, value?)))
     }
 
@@ -145,17 +155,27 @@ impl Node {
 
     /// The outputs that are not omitted, each with its position.
     pub fn results(&self) -> impl Iterator<Item = (usize, ValueId)> {
-        self.outputs.iter().enumerate().filter_map(|(index, value)| Some((index, (*value)?)))
+        self.outputs
+            .iter()
+            .enumerate()
+            .filter_map(|(index, value)| Some((index, (*value)?)))
     }
 
     /// Whose bytes an output shares, by the node's claim or by a pass's decision.
     pub fn share(&self, output: usize) -> Option<Share> {
-        self.claims.views.get(&output).map(|&slot| Share::View(slot)).or_else(|| self.shares.get(&output).copied())
+        self.claims
+            .views
+            .get(&output)
+            .map(|&slot| Share::View(slot))
+            .or_else(|| self.shares.get(&output).copied())
     }
 
     /// Whose bytes an output shares by a pass's decision alone.
     pub fn decided_share(&self, output: usize) -> Option<Share> {
-        self.shares.get(&output).copied().filter(|_| !self.claims.views.contains_key(&output))
+        self.shares
+            .get(&output)
+            .copied()
+            .filter(|_| !self.claims.views.contains_key(&output))
     }
 
     /// The slots of the operands that are written where they belong in the first output, and so need no copying.

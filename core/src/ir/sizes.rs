@@ -46,7 +46,10 @@ impl Graph {
     /// The names in the types of the inputs and weights, whose sizes the caller chooses.
     pub fn free_dimensions(&self) -> BTreeSet<String> {
         let sources = self.inputs.iter().chain(&self.weights);
-        sources.flat_map(|&value| self.type_of(value).shape.iter()).flat_map(Dim::names).collect()
+        sources
+            .flat_map(|&value| self.type_of(value).shape.iter())
+            .flat_map(Dim::names)
+            .collect()
     }
 
     /// The sizes below which some node cannot run, if inferring the graph anew with them would give simpler shapes.
@@ -56,17 +59,28 @@ impl Graph {
         if self.least_sizes.is_empty() {
             return None;
         }
-        let dims: BTreeSet<&Dim> = self.values().flat_map(|value| self.type_of(value).shape.iter()).collect();
-        dims.into_iter().any(|dim| dim.assuming(&self.least_sizes) != *dim).then_some(&self.least_sizes)
+        let dims: BTreeSet<&Dim> = self
+            .values()
+            .flat_map(|value| self.type_of(value).shape.iter())
+            .collect();
+        dims.into_iter()
+            .any(|dim| dim.assuming(&self.least_sizes) != *dim)
+            .then_some(&self.least_sizes)
     }
 
     /// Takes note of the sizes that a new node rules out.
     pub(super) fn raise_least_sizes(&mut self, id: NodeId) {
         for requirement in self.site(id).requirements() {
             let names = Vec::from_iter(requirement.names());
-            let ([name], false) = (&names[..], requirement.depends_on_data()) else { continue };
+            let ([name], false) = (&names[..], requirement.depends_on_data()) else {
+                continue;
+            };
             let old = self.least_sizes.get(name).copied().unwrap_or(0);
-            let is_met = |size: &u64| requirement.at(&[(name.clone(), *size)].into()).is_none_or(|slack| slack >= 0);
+            let is_met = |size: &u64| {
+                requirement
+                    .at(&[(name.clone(), *size)].into())
+                    .is_none_or(|slack| slack >= 0)
+            };
             if let Some(least @ 1..) = (old..old + MAX_RAISE).find(is_met) {
                 self.least_sizes.insert(name.clone(), least);
             }
@@ -93,12 +107,19 @@ impl Graph {
             };
             let declared: Vec<_> = node.outputs().iter().map(declare).collect();
             let mut inferred = match self.site(id).group() {
-                Some(body) => body.outputs.iter().map(|&output| Some(body.facts[output].clone())).collect(),
+                Some(body) => body
+                    .outputs
+                    .iter()
+                    .map(|&output| Some(body.facts[output].clone()))
+                    .collect(),
                 None => infer(self.site(id), &declared).unwrap_or_default(),
             };
             for (index, value) in node.results() {
                 let old = self.facts[value].ty.clone();
-                let fact = inferred.get_mut(index).and_then(Option::take).unwrap_or_else(|| old.clone().into());
+                let fact = inferred
+                    .get_mut(index)
+                    .and_then(Option::take)
+                    .unwrap_or_else(|| old.clone().into());
                 for (dim, found) in old.shape.iter().zip(fact.ty.shape.iter()) {
                     if let (Some(name), None) = (dim.name(), dim.at(sizes))
                         && let Some(size @ 0..) = found.at(sizes)
@@ -106,7 +127,10 @@ impl Graph {
                         sizes.insert(name.into(), size as u64);
                     }
                 }
-                self.facts[value] = Fact { ty: pinned(&fact.ty, sizes), ..fact };
+                self.facts[value] = Fact {
+                    ty: pinned(&fact.ty, sizes),
+                    ..fact
+                };
             }
         }
     }
@@ -125,7 +149,9 @@ impl Graph {
             }
             let guesses = self.guess_input_sizes(id, name, sizes);
             body.pin(sizes);
-            Arc::make_mut(&mut self.steps[id].node).bodies.insert(name.clone(), body.clone().into());
+            Arc::make_mut(&mut self.steps[id].node)
+                .bodies
+                .insert(name.clone(), body.clone().into());
             self.retract_wrong_guesses(id, name, &guesses, sizes);
             if !self.site(id).runs_body(name) {
                 let outer: BTreeSet<_> = body
@@ -144,7 +170,9 @@ impl Graph {
     /// Gives the unbound dimensions of a subgraph's inputs the sizes that they have on the first trip.
     fn guess_input_sizes(&self, id: NodeId, name: &str, sizes: &mut Sizes) -> Vec<Guess> {
         let mut node = self.node(id).clone();
-        let Some(body) = std::mem::take(&mut node.bodies).remove(name) else { return Vec::new() };
+        let Some(body) = std::mem::take(&mut node.bodies).remove(name) else {
+            return Vec::new();
+        };
         let first_trip = self.body_inputs(&node, name).ok().flatten().unwrap_or_default();
         let mut guesses = Vec::new();
         for (input, (&value, first)) in body.inputs.iter().zip(&first_trip).enumerate() {
@@ -153,7 +181,11 @@ impl Graph {
                     && let Some(size @ 0..) = found.at(sizes)
                 {
                     sizes.insert(name.into(), size as u64);
-                    guesses.push(Guess { name: name.into(), input, axis });
+                    guesses.push(Guess {
+                        name: name.into(),
+                        input,
+                        axis,
+                    });
                 }
             }
         }
@@ -191,16 +223,31 @@ impl Editor<'_> {
     /// caller may override. It keeps the name, so nothing is folded that is true at these sizes alone.
     pub fn derive_sizes(&mut self) {
         let given = self.graph.given_sizes();
-        if self.graph.dimension_names().0.iter().all(|name| given.contains_key(name)) {
+        if self
+            .graph
+            .dimension_names()
+            .0
+            .iter()
+            .all(|name| given.contains_key(name))
+        {
             return;
         }
         let mut sizes = given.clone();
         let mut pinned = self.graph.clone();
         pinned.store_sizes(&given);
         pinned.pin(&mut sizes);
-        self.graph.derived = sizes.keys().filter(|name| !given.contains_key(*name)).cloned().collect();
+        self.graph.derived = sizes
+            .keys()
+            .filter(|name| !given.contains_key(*name))
+            .cloned()
+            .collect();
         // A size that is only added cannot outdate a plan, which was made at the same given sizes.
-        if self.graph.sizes.iter().all(|(name, size)| sizes.get(name).is_none_or(|new| new == size)) {
+        if self
+            .graph
+            .sizes
+            .iter()
+            .all(|(name, size)| sizes.get(name).is_none_or(|new| new == size))
+        {
             self.graph.store_sizes(&sizes);
         } else {
             self.replace_sizes(&sizes);

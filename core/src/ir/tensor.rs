@@ -33,9 +33,16 @@ impl Hash for Tensor {
 impl Tensor {
     /// A tensor over these bytes, which must be as many as the type takes.
     pub fn new(dtype: DType, shape: Vec<usize>, bytes: impl Into<Bytes>) -> Result<Self> {
-        let tensor = Self { dtype, shape, bytes: bytes.into() };
-        let (ty, found) = (tensor.ty(), tensor.bytes.len() as u64);
-        let Some(wanted) = ty.bytes_at(&Default::default()) else { bail!("the size of {ty} does not fit in 64 bits") };
+        let tensor = Self {
+            dtype,
+            shape,
+            bytes: bytes.into(),
+        };
+        let ty = tensor.ty();
+        let found = tensor.bytes.len() as u64;
+        let Some(wanted) = ty.bytes_at(&Default::default()) else {
+            bail!("the size of {ty} does not fit in 64 bits")
+        };
         ensure!(found == wanted, "{ty} takes {wanted} bytes, but the data has {found}");
         Ok(tensor)
     }
@@ -49,7 +56,10 @@ impl Tensor {
         let mut bytes = Vec::new();
         for number in numbers {
             let element = &number.to_le_bytes()[..dtype.bits() as usize / 8];
-            ensure!(decode_int(dtype, element) == Some(number), "{dtype} cannot hold {number}");
+            ensure!(
+                decode_int(dtype, element) == Some(number),
+                "{dtype} cannot hold {number}"
+            );
             bytes.extend_from_slice(element);
         }
         Self::new(dtype, shape, bytes)
@@ -62,7 +72,9 @@ impl Tensor {
             DType::F64 => numbers.flat_map(f64::to_le_bytes).collect(),
             DType::F32 => numbers.flat_map(|number| (number as f32).to_le_bytes()).collect(),
             DType::F16 => numbers.flat_map(|number| f16::from_f64(number).to_le_bytes()).collect(),
-            DType::BF16 => numbers.flat_map(|number| bf16::from_f64(number).to_le_bytes()).collect(),
+            DType::BF16 => numbers
+                .flat_map(|number| bf16::from_f64(number).to_le_bytes())
+                .collect(),
             _ => bail!("{dtype} cannot be given as floating-point numbers"),
         };
         Self::new(dtype, shape, bytes)
@@ -114,7 +126,8 @@ impl Tensor {
 fn decode_int(dtype: DType, element: &[u8]) -> Option<i128> {
     let mut wide = [0; 16];
     wide[..element.len()].copy_from_slice(element);
-    let (unsigned, spare) = (i128::from_le_bytes(wide), 128 - dtype.bits());
+    let unsigned = i128::from_le_bytes(wide);
+    let spare = 128 - dtype.bits();
     match dtype {
         DType::I64 | DType::I32 | DType::I16 | DType::I8 => Some(unsigned << spare >> spare),
         DType::U64 | DType::U32 | DType::U16 | DType::U8 => Some(unsigned),

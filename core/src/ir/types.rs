@@ -63,7 +63,10 @@ impl DType {
 
     /// The bytes that this many packed elements take, if that fits in 64 bits.
     pub fn bytes(self, elements: u64) -> Option<u64> {
-        (u128::from(elements) * u128::from(self.bits())).div_ceil(8).try_into().ok()
+        (u128::from(elements) * u128::from(self.bits()))
+            .div_ceil(8)
+            .try_into()
+            .ok()
     }
 }
 
@@ -78,10 +81,12 @@ impl FromStr for DType {
 
     fn from_str(text: &str) -> Result<Self> {
         let found = Self::ALL.iter().find(|entry| entry.1 == text).map(|entry| entry.0);
-        found.ok_or_else(|| match Error::unknown("element type", text, Self::ALL.iter().map(|entry| entry.1)) {
-            error if error.help().is_some() => error,
-            error => error.with_help("element types are spelled like f32, bf16, i64, u8 and bool"),
-        })
+        found.ok_or_else(
+            || match Error::unknown("element type", text, Self::ALL.iter().map(|entry| entry.1)) {
+                error if error.help().is_some() => error,
+                error => error.with_help("element types are spelled like f32, bf16, i64, u8 and bool"),
+            },
+        )
     }
 }
 
@@ -101,7 +106,10 @@ impl Type {
 
     /// The type with these elements and dimensions.
     pub fn new(dtype: DType, shape: impl IntoIterator<Item = impl Into<Dim>>) -> Self {
-        Self { dtype, shape: shape.into_iter().map(Into::into).collect() }
+        Self {
+            dtype,
+            shape: shape.into_iter().map(Into::into).collect(),
+        }
     }
 
     /// The type of what a node would give if it could run at the sizes to plan for: no bytes, of no kind.
@@ -112,7 +120,10 @@ impl Type {
     /// The same shape with other elements.
     #[must_use]
     pub fn with_dtype(&self, dtype: DType) -> Self {
-        Self { dtype, shape: self.shape.clone() }
+        Self {
+            dtype,
+            shape: self.shape.clone(),
+        }
     }
 
     /// The number of axes.
@@ -162,11 +173,19 @@ impl FromStr for Type {
             return Err(Error::new(format!("`{text}` is not a type")).with_help("write `f32[8, 256]`, or `f32[]`"));
         };
         let dtype: DType = dtype.trim().parse()?;
-        let (mut parser, mut shape) = (Parser::new(dims), Vec::new());
+        let mut parser = Parser::new(dims);
+        let mut shape = Vec::new();
         while !parser.eat("]") {
             let dim = parser.expression()?;
-            ensure!(dim.fixed().is_none_or(|size| size >= 0), "the dimension {dim} is negative");
-            ensure!(shape.len() < Self::MAX_RANK, "a tensor has at most {} axes", Self::MAX_RANK);
+            ensure!(
+                dim.fixed().is_none_or(|size| size >= 0),
+                "the dimension {dim} is negative"
+            );
+            ensure!(
+                shape.len() < Self::MAX_RANK,
+                "a tensor has at most {} axes",
+                Self::MAX_RANK
+            );
             shape.push(dim);
             if !parser.eat(",") {
                 parser.expect("]")?;

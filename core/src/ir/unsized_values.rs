@@ -18,11 +18,15 @@ impl Graph {
         let mut total = 0_u64;
         for graph in self.with_bodies() {
             for value in graph.values() {
-                let workspace = graph.producer(value).map_or(0, |node| graph.node(node).claims.workspace);
+                let workspace = graph
+                    .producer(value)
+                    .map_or(0, |node| graph.node(node).claims.workspace);
                 let bytes = graph.type_of(value).bytes_at(&graph.sizes).unwrap_or(u64::MAX);
                 total = total.saturating_add(bytes).saturating_add(workspace);
                 if total > MAX_TOTAL_BYTES {
-                    let error = self.unbound_dimensions().unwrap_or_else(|| graph.why_uncountable(value));
+                    let error = self
+                        .unbound_dimensions()
+                        .unwrap_or_else(|| graph.why_uncountable(value));
                     return Err((graph.name_of(value).into(), error));
                 }
             }
@@ -33,10 +37,16 @@ impl Graph {
     fn why_uncountable(&self, value: ValueId) -> Error {
         let name = self.name_of(value);
         let ty = self.type_of(value);
-        match ty.shape.iter().find(|dim| dim.at(&self.sizes).is_some_and(|size| size < 0)) {
+        match ty
+            .shape
+            .iter()
+            .find(|dim| dim.at(&self.sizes).is_some_and(|size| size < 0))
+        {
             Some(dim) => Error::new(format!("`{name}` is {ty}, and {dim} is negative at these sizes")),
-            None => Error::new(format!("`{name}` is {ty}, which takes the graph's size past what 64 bits can count"))
-                .with_help("all values and workspaces together may take 2^61 bytes"),
+            None => Error::new(format!(
+                "`{name}` is {ty}, which takes the graph's size past what 64 bits can count"
+            ))
+            .with_help("all values and workspaces together may take 2^61 bytes"),
         }
     }
 
@@ -51,8 +61,11 @@ impl Graph {
             names.push(format!("and {} more", asked.len() - MAX_EXPLAINED));
         }
         let noun = if asked.len() == 1 { "dimension" } else { "dimensions" };
-        let mut error = Error::new(format!("unbound {noun} {}: there is no size to plan for", names.join(", ")))
-            .with_help(self.how_to_bind(&asked));
+        let mut error = Error::new(format!(
+            "unbound {noun} {}: there is no size to plan for",
+            names.join(", ")
+        ))
+        .with_help(self.how_to_bind(&asked));
         for meaning in self.explain_dimensions(asked).into_iter().take(MAX_EXPLAINED) {
             error = error.with_note(meaning);
         }
@@ -78,7 +91,9 @@ impl Graph {
         // Exporters name dimensions by formulas, such as `past + 1`.
         let is_formula = |name: &String| {
             let parts = name.parse().map(|dim: Dim| dim.names()).unwrap_or_default();
-            parts.iter().any(|part| part.len() < name.len() && unbound.contains(part))
+            parts
+                .iter()
+                .any(|part| part.len() < name.len() && unbound.contains(part))
         };
         let open: BTreeSet<_> = unbound.iter().filter(|name| !is_formula(name)).cloned().collect();
         let of_inputs = &open & &self.free_dimensions();

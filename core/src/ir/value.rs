@@ -46,7 +46,11 @@ pub struct FileRange {
 impl FileRange {
     /// The data at `offset` in `path`.
     pub fn new(path: impl Into<String>, offset: u64) -> Self {
-        Self { path: path.into(), offset, found_at: None }
+        Self {
+            path: path.into(),
+            offset,
+            found_at: None,
+        }
     }
 }
 
@@ -85,29 +89,45 @@ impl Fact {
         let numbers: Option<Vec<i128>> = elements.iter().map(|dim| dim.fixed().map(i128::from)).collect();
         let known = match (numbers, ty.fixed_shape()) {
             (Some(numbers), Some(shape)) if ty.dtype.is_float() => {
-                Tensor::from_floats(ty.dtype, shape, numbers.into_iter().map(|n| n as f64)).ok().map(Known::Data)
+                Tensor::from_floats(ty.dtype, shape, numbers.into_iter().map(|n| n as f64))
+                    .ok()
+                    .map(Known::Data)
             }
             (Some(numbers), Some(shape)) => Tensor::from_ints(ty.dtype, shape, numbers).ok().map(Known::Data),
             _ if elements.iter().all(Dim::is_unnamed) => None,
             _ => Some(Known::Dims(elements.into())),
         };
-        Self { ty, known, is_provisional: false }
+        Self {
+            ty,
+            known,
+            is_provisional: false,
+        }
     }
 
     /// The same, marked as [provisional](Self::is_provisional).
     #[must_use]
     pub fn provisional(self) -> Self {
-        Self { is_provisional: true, ..self }
+        Self {
+            is_provisional: true,
+            ..self
+        }
     }
 
     /// The data, if it is the same at every size.
     pub fn data(&self) -> Option<&Tensor> {
-        if let Some(Known::Data(tensor)) = &self.known { Some(tensor) } else { None }
+        if let Some(Known::Data(tensor)) = &self.known {
+            Some(tensor)
+        } else {
+            None
+        }
     }
 
     /// Whether the value has at most [`Self::SMALL`] elements, at every size.
     pub fn is_small(&self) -> bool {
-        self.ty.elements().fixed().is_some_and(|count| count <= Self::SMALL as i64)
+        self.ty
+            .elements()
+            .fixed()
+            .is_some_and(|count| count <= Self::SMALL as i64)
     }
 
     /// The elements of a known integer or boolean value. Single ones among them may be [`Dim::UNKNOWN`].
@@ -115,7 +135,11 @@ impl Fact {
         match self.known.as_ref()? {
             Known::Dims(dims) => Some(dims.to_vec()),
             Known::Items(..) => None,
-            Known::Data(tensor) => tensor.ints()?.into_iter().map(|n| i64::try_from(n).ok().map(Dim::from)).collect(),
+            Known::Data(tensor) => tensor
+                .ints()?
+                .into_iter()
+                .map(|n| i64::try_from(n).ok().map(Dim::from))
+                .collect(),
         }
     }
 
@@ -132,12 +156,20 @@ impl Fact {
 
 impl From<Type> for Fact {
     fn from(ty: Type) -> Self {
-        Self { ty, known: None, is_provisional: false }
+        Self {
+            ty,
+            known: None,
+            is_provisional: false,
+        }
     }
 }
 
 impl From<Tensor> for Fact {
     fn from(tensor: Tensor) -> Self {
-        Self { ty: tensor.ty(), known: Some(Known::Data(tensor)), is_provisional: false }
+        Self {
+            ty: tensor.ty(),
+            known: Some(Known::Data(tensor)),
+            is_provisional: false,
+        }
     }
 }

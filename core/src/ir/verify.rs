@@ -18,10 +18,16 @@ impl Graph {
     /// Checks the structure of the graph. [`Editor::finish`](super::Editor::finish) checks its types as well.
     pub fn verify(&self) -> Result<()> {
         let mut is_defined = self.value_map(false);
-        self.inputs.iter().chain(&self.weights).chain(&self.captures).for_each(|&value| is_defined[value] = true);
+        for &value in self.inputs.iter().chain(&self.weights).chain(&self.captures) {
+            is_defined[value] = true;
+        }
         for (id, node) in self.nodes() {
             for (_, value) in node.reads() {
-                ensure!(is_defined.contains(value), "`{}` reads a value of another graph", self.label(id));
+                ensure!(
+                    is_defined.contains(value),
+                    "`{}` reads a value of another graph",
+                    self.label(id)
+                );
                 ensure!(
                     is_defined[value],
                     "`{}` reads `{}`, {}",
@@ -31,20 +37,30 @@ impl Graph {
                 );
             }
             self.verify_node(node).map_err(|error| self.blame(id, error))?;
-            node.results().for_each(|(_, value)| is_defined[value] = true);
+            for (_, value) in node.results() {
+                is_defined[value] = true;
+            }
         }
         if let Some(&output) = self.outputs.iter().find(|&&output| !is_defined[output]) {
             bail!("the output `{}` was removed", self.name_of(output));
         }
         let mut updated = BTreeSet::new();
         for (&output, &state) in &self.updates {
-            let (new, old) = (self.name_of(output), self.name_of(state));
+            let new = self.name_of(output);
+            let old = self.name_of(state);
             ensure!(self.is_output(output), "`{new}` updates `{old}`, but is not an output");
             let is_source = matches!(self.origin(state), Origin::Input | Origin::Weight(_)) && is_defined[state];
-            ensure!(is_source, "`{new}` updates `{old}`, which is neither an input nor a weight");
+            ensure!(
+                is_source,
+                "`{new}` updates `{old}`, which is neither an input nor a weight"
+            );
             ensure!(updated.insert(state), "`{old}` is updated twice");
-            let (new_type, old_type) = (self.type_of(output), self.type_of(state));
-            ensure!(new_type == old_type, "`{new}` is {new_type}, and cannot update `{old}`, which is {old_type}");
+            let new_type = self.type_of(output);
+            let old_type = self.type_of(state);
+            ensure!(
+                new_type == old_type,
+                "`{new}` is {new_type}, and cannot update `{old}`, which is {old_type}"
+            );
         }
         Ok(())
     }
@@ -61,18 +77,33 @@ impl Graph {
     }
 
     fn verify_node(&self, node: &Node) -> Result<()> {
-        let views = node.claims.views.iter().map(|(&output, &slot)| (output, Share::View(slot)));
-        let overwrites =
-            node.claims.may_overwrite.iter().chain(&node.assembled).map(|&slot| (0, Share::Overwrite(slot)));
-        for (output, share) in
-            views.chain(overwrites).chain(node.shares.iter().map(|(&output, &share)| (output, share)))
+        let views = node
+            .claims
+            .views
+            .iter()
+            .map(|(&output, &slot)| (output, Share::View(slot)));
+        let overwrites = node
+            .claims
+            .may_overwrite
+            .iter()
+            .chain(&node.assembled)
+            .map(|&slot| (0, Share::Overwrite(slot)));
+        for (output, share) in views
+            .chain(overwrites)
+            .chain(node.shares.iter().map(|(&output, &share)| (output, share)))
         {
-            let Some(value) = node.output(output) else { bail!("it has no output {output} to share bytes") };
+            let Some(value) = node.output(output) else {
+                bail!("it has no output {output} to share bytes")
+            };
             let has_partner = match share {
                 Share::View(slot) | Share::Overwrite(slot) => node.operand(slot).is_some(),
                 Share::State => self.updates.contains_key(&value),
             };
-            ensure!(has_partner, "`{}` shares bytes with a value that is not an operand", self.name_of(value));
+            ensure!(
+                has_partner,
+                "`{}` shares bytes with a value that is not an operand",
+                self.name_of(value)
+            );
         }
         ensure!(
             node.claims.cost.is_none_or(|cost| cost.is_finite() && cost >= 0.0),
@@ -103,7 +134,11 @@ impl Graph {
             for (value, fact) in node.outputs.iter().flatten().zip(facts.into_iter().flatten()) {
                 let old = &self.facts[*value].ty;
                 // Other operands may let a dimension simplify further, and the types that follow from it would drift.
-                let ty = if old.agrees_with(&fact.ty, &self.sizes) { old.clone() } else { fact.ty };
+                let ty = if old.agrees_with(&fact.ty, &self.sizes) {
+                    old.clone()
+                } else {
+                    fact.ty
+                };
                 self.facts[*value] = Fact { ty, ..fact };
             }
         }
@@ -113,10 +148,18 @@ impl Graph {
     /// Whether a node's op derives all of its outputs' types, so that a file need not give them.
     pub fn infers_types(&self, id: NodeId) -> bool {
         let outputs = self.node(id).outputs();
-        let names: Vec<_> =
-            outputs.iter().map(|output| output.map_or("", |value| self.name_of(value)).into()).collect();
-        let Ok(facts) = infer(self.site(id), &names) else { return false };
-        outputs.iter().flatten().zip(facts.iter().flatten()).all(|(&value, fact)| *self.type_of(value) == fact.ty)
+        let names: Vec<_> = outputs
+            .iter()
+            .map(|output| output.map_or("", |value| self.name_of(value)).into())
+            .collect();
+        let Ok(facts) = infer(self.site(id), &names) else {
+            return false;
+        };
+        outputs
+            .iter()
+            .flatten()
+            .zip(facts.iter().flatten())
+            .all(|(&value, fact)| *self.type_of(value) == fact.ty)
     }
 
     fn renew_bodies(&mut self, id: NodeId) -> Result<()> {
@@ -125,9 +168,13 @@ impl Graph {
             let pairs = || body.captures.iter().zip(&node.captures);
             if pairs().any(|(&inner, &outer)| body.facts[inner] != self.facts[outer]) {
                 let mut renewed = Graph::clone(body);
-                pairs().for_each(|(&inner, &outer)| renewed.facts[inner] = self.facts[outer].clone());
+                for (&inner, &outer) in pairs() {
+                    renewed.facts[inner] = self.facts[outer].clone();
+                }
                 renewed.infer_again().map_err(|error| error.within(name))?;
-                std::sync::Arc::make_mut(&mut self.steps[id].node).bodies.insert(name.clone(), renewed.into());
+                std::sync::Arc::make_mut(&mut self.steps[id].node)
+                    .bodies
+                    .insert(name.clone(), renewed.into());
             }
         }
         Ok(())

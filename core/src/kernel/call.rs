@@ -25,7 +25,10 @@ pub struct OnTensors<F> {
 impl<F: FnMut(&str, Vec<Tensor>) -> Result<Vec<Tensor>>> OnTensors<F> {
     /// `run` gets the name of the subgraph too.
     pub fn new(run: F) -> Self {
-        Self { run, outputs: Vec::new() }
+        Self {
+            run,
+            outputs: Vec::new(),
+        }
     }
 }
 
@@ -57,7 +60,8 @@ pub(crate) struct Destination<'a> {
 impl Destination<'_> {
     /// The bytes that the output fills.
     pub fn size(&self) -> Result<usize> {
-        let (size, room) = (byte_count(self.dtype, &self.shape), self.bytes.as_ref().map_or(0, |bytes| bytes.len()));
+        let size = byte_count(self.dtype, &self.shape);
+        let room = self.bytes.as_ref().map_or(0, |bytes| bytes.len());
         if size > room {
             let ty = Type::new(self.dtype, self.shape.iter().map(|&size| size as i64));
             bail!("an output comes out as {ty}, which does not fit in the {room} bytes planned for it");
@@ -79,7 +83,8 @@ impl<'a> Call<'a> {
 
     /// An operand that must be there.
     pub fn input(&self, slot: usize) -> Result<&'a Operand<'a>> {
-        self.operand(slot).ok_or_else(|| Error::new(format!("operand {} is missing", slot + 1)))
+        self.operand(slot)
+            .ok_or_else(|| Error::new(format!("operand {} is missing", slot + 1)))
     }
 
     /// The elements of a dense operand, or none if it is omitted.
@@ -89,7 +94,10 @@ impl<'a> Call<'a> {
 
     /// The shape of an output, which is empty if the output is omitted.
     pub fn shape(&self, output: usize) -> Vec<usize> {
-        self.outputs.get(output).and_then(Option::as_ref).map_or(Vec::new(), |output| output.shape.clone())
+        self.outputs
+            .get(output)
+            .and_then(Option::as_ref)
+            .map_or(Vec::new(), |output| output.shape.clone())
     }
 
     /// Settles the shape of an output for which the rule has only a bound. Call it before taking the output.
@@ -101,7 +109,9 @@ impl<'a> Call<'a> {
 
     /// Takes the elements of an output, or its bytes if `T` is `u8`. An omitted output has none.
     pub fn output<T: Pod>(&mut self, output: usize) -> Result<&'a mut [T]> {
-        let Some(Some(output)) = self.outputs.get_mut(output) else { return Ok(&mut []) };
+        let Some(Some(output)) = self.outputs.get_mut(output) else {
+            return Ok(&mut []);
+        };
         let size = output.size()?;
         match output.bytes.take() {
             Some(bytes) if size > 0 => bytemuck::try_cast_slice_mut(&mut bytes[..size])
@@ -112,10 +122,17 @@ impl<'a> Call<'a> {
 
     /// Fills an output with these numbers, converted to its type.
     pub fn write<L: Lane>(&mut self, output: usize, numbers: impl IntoIterator<Item = L>) -> Result<()> {
-        let Some(&Some(Destination { dtype, .. })) = self.outputs.get(output) else { return Ok(()) };
-        let (mut numbers, mut piece, width) = (numbers.into_iter(), [L::default(); PIECE], dtype.bits() as usize / 8);
+        let Some(&Some(Destination { dtype, .. })) = self.outputs.get(output) else {
+            return Ok(());
+        };
+        let mut numbers = numbers.into_iter();
+        let mut piece = [L::default(); PIECE];
+        let width = dtype.bits() as usize / 8;
         for target in self.output(output)?.chunks_mut(PIECE * width) {
-            piece[..target.len() / width].iter_mut().zip(&mut numbers).for_each(|(slot, number)| *slot = number);
+            piece[..target.len() / width]
+                .iter_mut()
+                .zip(&mut numbers)
+                .for_each(|(slot, number)| *slot = number);
             L::store(&piece, dtype, target);
         }
         Ok(())
@@ -123,7 +140,10 @@ impl<'a> Call<'a> {
 
     /// Takes all the room that an output has, for a kernel that learns the shape as it writes.
     pub fn room(&mut self, output: usize) -> &'a mut [u8] {
-        self.outputs.get_mut(output).and_then(|output| output.as_mut()?.bytes.take()).unwrap_or_default()
+        self.outputs
+            .get_mut(output)
+            .and_then(|output| output.as_mut()?.bytes.take())
+            .unwrap_or_default()
     }
 
     /// Gives an output the shape and the elements of `source`.
@@ -139,7 +159,10 @@ impl<'a> Call<'a> {
     /// Takes `count` elements of the scratch that the kernel [declared](super::Kernel::with_scratch), with any contents.
     pub fn scratch<T: Pod>(&mut self, count: usize) -> Result<&'a mut [T]> {
         let padding = self.scratch.as_ptr().align_offset(8);
-        match self.scratch.split_off_mut(..count.saturating_mul(size_of::<T>()).saturating_add(padding)) {
+        match self
+            .scratch
+            .split_off_mut(..count.saturating_mul(size_of::<T>()).saturating_add(padding))
+        {
             _ if count == 0 => Ok(&mut []),
             Some(bytes) => Ok(bytemuck::cast_slice_mut(&mut bytes[padding..])),
             None => bail!("it needs more scratch than was planned for"),
@@ -153,6 +176,8 @@ impl<'a> Call<'a> {
 
     /// Takes what runs the node's subgraphs.
     pub fn bodies(&mut self) -> Result<&'a mut dyn RunBody> {
-        self.bodies.take().ok_or_else(|| Error::new("its subgraphs have been taken already"))
+        self.bodies
+            .take()
+            .ok_or_else(|| Error::new("its subgraphs have been taken already"))
     }
 }

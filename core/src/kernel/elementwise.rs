@@ -27,7 +27,8 @@ impl Formula {
     /// A function of one element of each of the `N` operands that are not omitted.
     pub fn new<L: Lane, const N: usize>(function: impl Fn([L; N]) -> L + Send + Sync + 'static) -> Self {
         let apply = move |blocks: &[&[u8]], target: &mut [u8]| {
-            let (blocks, target) = (std::array::from_fn(|slot| cast_slice(blocks[slot])), cast_slice_mut(target));
+            let blocks = std::array::from_fn(|slot| cast_slice(blocks[slot]));
+            let target = cast_slice_mut(target);
             // Models spend no time in the other lanes, and a second copy of each formula takes time to compile.
             if const { matches!(L::DTYPE, DType::F32) } {
                 vectorized(
@@ -38,7 +39,10 @@ impl Formula {
                 map(&function, blocks, target);
             }
         };
-        Self { lane: L::DTYPE, apply: Box::new(apply) }
+        Self {
+            lane: L::DTYPE,
+            apply: Box::new(apply),
+        }
     }
 
     /// Combines any number of operands from left to right, and applies `finish` to the result.
@@ -50,11 +54,18 @@ impl Formula {
             target.copy_from_slice(blocks[0]);
             let target: &mut [L] = cast_slice_mut(target);
             for block in &blocks[1..] {
-                target.iter_mut().zip(cast_slice(block)).for_each(|(sum, next)| *sum = combine(*sum, *next));
+                for (sum, next) in target.iter_mut().zip(cast_slice(block)) {
+                    *sum = combine(*sum, *next);
+                }
             }
-            target.iter_mut().for_each(|sum| *sum = finish(*sum));
+            for sum in target.iter_mut() {
+                *sum = finish(*sum);
+            }
         };
-        Self { lane: L::DTYPE, apply: Box::new(apply) }
+        Self {
+            lane: L::DTYPE,
+            apply: Box::new(apply),
+        }
     }
 }
 
@@ -103,7 +114,11 @@ impl Program {
             bail!("there is no kernel for {dtype}");
         }
         let apply = move |blocks: &[&[u8]], target: &mut [u8]| convert(from, blocks[0], to, target);
-        Ok(if from == to { register } else { self.add(Origin::Step(Box::new(apply), vec![register]), to) })
+        Ok(if from == to {
+            register
+        } else {
+            self.add(Origin::Step(Box::new(apply), vec![register]), to)
+        })
     }
 
     /// Adds the steps of a node that reads these registers, and gives back those of its outputs.
@@ -113,17 +128,33 @@ impl Program {
                 bail!("there is no kernel for the op `{}`", site.node().op);
             };
             let Formula { lane, apply } = choose(site)?;
-            let operands = operands.iter().map(|&operand| self.converted(operand, lane)).collect::<Result<_>>()?;
+            let operands = operands
+                .iter()
+                .map(|&operand| self.converted(operand, lane))
+                .collect::<Result<_>>()?;
             let result = self.add(Origin::Step(apply, operands), lane);
-            return Ok(vec![self.converted(result, site.output(0).map_or(lane, |ty| ty.dtype))?]);
+            return Ok(vec![
+                self.converted(result, site.output(0).map_or(lane, |ty| ty.dtype))?,
+            ]);
         };
-        ensure!(body.weights().is_empty(), "there is no kernel for a group with weights of its own");
+        ensure!(
+            body.weights().is_empty(),
+            "there is no kernel for a group with weights of its own"
+        );
         let mut registers = body.value_map(0);
-        body.inputs().iter().chain(body.captures()).zip(operands).for_each(|(&value, &at)| registers[value] = at);
+        body.inputs()
+            .iter()
+            .chain(body.captures())
+            .zip(operands)
+            .for_each(|(&value, &at)| registers[value] = at);
         for (id, node) in body.nodes() {
             let operands: Vec<_> = node.reads().map(|(_, value)| registers[value]).collect();
-            let results = self.compile(&body.site(id), &operands).map_err(|error| error.within(&node.op))?;
-            node.results().for_each(|(index, value)| registers[value] = results[index]);
+            let results = self
+                .compile(&body.site(id), &operands)
+                .map_err(|error| error.within(&node.op))?;
+            for (index, value) in node.results() {
+                registers[value] = results[index];
+            }
         }
         Ok(body.outputs().iter().map(|&output| registers[output]).collect())
     }
@@ -134,35 +165,53 @@ impl Program {
         for (origin, _) in &self.registers {
             shapes.push(match origin {
                 Origin::Slot(slot) => call.input(*slot)?.shape().to_vec(),
-                Origin::Step(_, from) => {
-                    from.iter().try_fold(Vec::new(), |shape, &at| broadcast(&shape, &shapes[at]))?
-                }
+                Origin::Step(_, from) => from
+                    .iter()
+                    .try_fold(Vec::new(), |shape, &at| broadcast(&shape, &shapes[at]))?,
             });
         }
         Ok(shapes)
     }
 
     fn run(&self, call: &mut Call) -> Result<()> {
-        let (shapes, Some(&first)) = (self.shapes(call)?, self.results.first()) else { return Ok(()) };
-        let (shape, total) = (&shapes[first], count(&shapes[first]));
+        let (shapes, Some(&first)) = (self.shapes(call)?, self.results.first()) else {
+            return Ok(());
+        };
+        let shape = &shapes[first];
+        let total = count(&shapes[first]);
         for other in &shapes {
-            ensure!(broadcast(other, shape)? == *shape, "a value of {other:?} is larger than the outputs, {shape:?}");
+            ensure!(
+                broadcast(other, shape)? == *shape,
+                "a value of {other:?} is larger than the outputs, {shape:?}"
+            );
         }
         let mut outputs = Vec::new();
         for index in 0..call.outputs.len() {
             call.set_shape(index, shape.clone());
-            call.outputs[index].iter().try_for_each(|output| output.size().map(drop))?;
+            for output in call.outputs[index].iter() {
+                output.size().map(drop)?;
+            }
             outputs.push(call.room(index));
         }
-        let widths: Vec<_> = self.registers.iter().map(|(_, dtype)| dtype.bits() as usize / 8).collect();
-        let block = (REGISTER_BYTES / widths.iter().sum::<usize>().max(1)).max(1).next_multiple_of(32);
+        let widths: Vec<_> = self
+            .registers
+            .iter()
+            .map(|(_, dtype)| dtype.bits() as usize / 8)
+            .collect();
+        let block = (REGISTER_BYTES / widths.iter().sum::<usize>().max(1))
+            .max(1)
+            .next_multiple_of(32);
         let mut registers = Vec::new();
         for ((origin, _), width) in self.registers.iter().zip(&widths) {
             let source = match origin {
                 Origin::Slot(slot) => Source::of(call.input(*slot)?, shape),
                 Origin::Step(apply, from) => Source::Step(&**apply, from),
             };
-            registers.push(Register { source, width: *width, words: vec![0; (block.min(total) * width).div_ceil(8)] });
+            registers.push(Register {
+                source,
+                width: *width,
+                words: vec![0; (block.min(total) * width).div_ceil(8)],
+            });
         }
         for start in (0..total).step_by(block) {
             let length = block.min(total - start);
@@ -170,7 +219,11 @@ impl Program {
             for register in &mut registers {
                 blocks.push(register.advance(start, length, &blocks, &outputs));
             }
-            for (output, &result) in outputs.iter_mut().zip(&self.results).filter(|(output, _)| !output.is_empty()) {
+            for (output, &result) in outputs
+                .iter_mut()
+                .zip(&self.results)
+                .filter(|(output, _)| !output.is_empty())
+            {
                 output[start * widths[result]..][..blocks[result].len()].copy_from_slice(blocks[result]);
             }
         }
@@ -180,7 +233,12 @@ impl Program {
 
 fn broadcast(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
     let mut shape = [&vec![1; b.len().saturating_sub(a.len())], a].concat();
-    for (merged, &size) in shape.iter_mut().rev().zip(b.iter().rev()).filter(|(_, size)| **size != 1) {
+    for (merged, &size) in shape
+        .iter_mut()
+        .rev()
+        .zip(b.iter().rev())
+        .filter(|(_, size)| **size != 1)
+    {
         if ![1, size].contains(&std::mem::replace(merged, size)) {
             return Err(Error::new(format!("shape mismatch: {a:?} and {b:?} do not broadcast")));
         }

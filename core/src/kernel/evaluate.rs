@@ -20,7 +20,10 @@ struct Aligned {
 impl Aligned {
     fn zeroed(length: usize) -> Result<Self> {
         let mut words = Vec::new();
-        ensure!(words.try_reserve_exact(length.div_ceil(8)).is_ok(), "there is no memory for {length} bytes");
+        ensure!(
+            words.try_reserve_exact(length.div_ceil(8)).is_ok(),
+            "there is no memory for {length} bytes"
+        );
         words.resize(length.div_ceil(8), 0);
         Ok(Self { words, length })
     }
@@ -51,7 +54,9 @@ impl Tensor {
 impl Site<'_> {
     /// Runs the node on these operands, one for each slot. It gives one tensor for each output that is not omitted.
     pub fn evaluate(&self, operands: &[Option<Tensor>]) -> Result<Vec<Option<Tensor>>> {
-        let planned = (0..self.node().outputs().len()).map(|index| self.output(index).cloned()).collect();
+        let planned = (0..self.node().outputs().len())
+            .map(|index| self.output(index).cloned())
+            .collect();
         self.evaluate_within(operands, planned, u64::MAX)
     }
 
@@ -62,22 +67,32 @@ impl Site<'_> {
         outputs: Vec<Option<Type>>,
         limit: u64,
     ) -> Result<Vec<Option<Tensor>>> {
-        let tensors = operands.iter().map(|tensor| tensor.as_ref().map(Tensor::aligned).transpose());
+        let tensors = operands
+            .iter()
+            .map(|tensor| tensor.as_ref().map(Tensor::aligned).transpose());
         let tensors = tensors.collect::<Result<Vec<_>>>()?;
         let operands = tensors.iter().map(|tensor| tensor.clone().map(Fact::from)).collect();
         let instance = Instance::of_facts(self, Actual { operands, outputs })?;
-        let (site, count) = (instance.site(), self.node().outputs().len());
+        let site = instance.site();
+        let count = self.node().outputs().len();
         let allocate = |bytes: Option<u64>| match bytes {
             Some(bytes) if bytes <= limit => Aligned::zeroed(bytes as usize),
             _ => bail!("a result is too large"),
         };
         let kernel = Kernel::of(&site)?;
-        let rooms =
-            (0..count).map(|index| site.output(index).map(|ty| allocate(ty.bytes_at(site.sizes()))).transpose());
-        let (mut rooms, mut scratch) = (rooms.collect::<Result<Vec<_>>>()?, allocate(Some(kernel.scratch_bytes()))?);
+        let rooms = (0..count).map(|index| {
+            site.output(index)
+                .map(|ty| allocate(ty.bytes_at(site.sizes())))
+                .transpose()
+        });
+        let mut rooms = rooms.collect::<Result<Vec<_>>>()?;
+        let mut scratch = allocate(Some(kernel.scratch_bytes()))?;
         let shapes = kernel.run(
             &instance,
-            &tensors.iter().map(|tensor| tensor.as_ref().map(Operand::from)).collect::<Vec<_>>(),
+            &tensors
+                .iter()
+                .map(|tensor| tensor.as_ref().map(Operand::from))
+                .collect::<Vec<_>>(),
             rooms.iter_mut().map(|room| room.as_mut().map(Aligned::bytes)).collect(),
             scratch.bytes(),
             &mut OnTensors::new(|name, mut inputs| {
@@ -86,21 +101,33 @@ impl Site<'_> {
             }),
         )?;
         let tensor = |(index, (room, shape)): (usize, (Option<Aligned>, Option<Vec<usize>>))| {
-            let (dtype, shape) = (site.output(index)?.dtype, shape?);
-            let room = Aligned { length: byte_count(dtype, &shape), ..room? };
+            let dtype = site.output(index)?.dtype;
+            let shape = shape?;
+            let room = Aligned {
+                length: byte_count(dtype, &shape),
+                ..room?
+            };
             Some(Tensor::new(dtype, shape, Bytes::from_owner(room)))
         };
-        rooms.into_iter().zip(shapes).enumerate().map(|output| tensor(output).transpose()).collect()
+        rooms
+            .into_iter()
+            .zip(shapes)
+            .enumerate()
+            .map(|output| tensor(output).transpose())
+            .collect()
     }
 }
 
 impl Graph {
     /// Computes a value from stored data alone, if pure nodes with kernels lead from that data to it.
     pub fn constant(&self, value: ValueId) -> Option<Tensor> {
-        let (mut computed, mut pending) = (FxHashMap::<ValueId, Tensor>::default(), vec![value]);
+        let mut computed = FxHashMap::<ValueId, Tensor>::default();
+        let mut pending = vec![value];
         loop {
             let at_hand = |value: ValueId| self.fact(value).data().or(computed.get(&value)).cloned();
-            let Some(&next) = pending.last() else { return at_hand(value) };
+            let Some(&next) = pending.last() else {
+                return at_hand(value);
+            };
             if at_hand(next).is_some() {
                 pending.pop();
                 continue;
@@ -123,13 +150,21 @@ impl Graph {
     /// Computes the outputs from the inputs, followed by any captures. It keeps every value, and follows no plan.
     pub fn evaluate(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let wanted = self.inputs().len() + self.captures().len();
-        ensure!(inputs.len() == wanted, "the graph takes {wanted} inputs, but got {}", inputs.len());
+        ensure!(
+            inputs.len() == wanted,
+            "the graph takes {wanted} inputs, but got {}",
+            inputs.len()
+        );
         let mut values = self.value_map(None);
         for (&value, input) in self.inputs().iter().chain(self.captures()).zip(inputs) {
             values[value] = Some(input.clone());
         }
         for &value in self.weights() {
-            let data = if let Origin::Weight(weight) = self.origin(value) { weight.data.clone() } else { None };
+            let data = if let Origin::Weight(weight) = self.origin(value) {
+                weight.data.clone()
+            } else {
+                None
+            };
             ensure!(data.is_some(), "the weight `{}` has no data", self.name_of(value));
             values[value] = data;
         }
@@ -138,8 +173,14 @@ impl Graph {
             let operands: Vec<_> = slots.map(|slot| values[node.operand(slot)?].clone()).collect();
             let blame = |error: Error| error.within(format!("{} `{}`", node.op, self.label(id)));
             let mut results = self.site(id).evaluate(&operands).map_err(blame)?;
-            node.results().for_each(|(index, value)| values[value] = results[index].take());
+            for (index, value) in node.results() {
+                values[value] = results[index].take();
+            }
         }
-        Ok(self.outputs().iter().filter_map(|&output| values[output].clone()).collect())
+        Ok(self
+            .outputs()
+            .iter()
+            .filter_map(|&output| values[output].clone())
+            .collect())
     }
 }

@@ -30,28 +30,45 @@ impl<'a> Instance<'a> {
     /// The node of `site` with these operands, one for each slot.
     pub fn new(site: &Site<'a>, operands: &[Option<Operand>]) -> Result<Self> {
         let fact = |(slot, operand): (usize, &Option<Operand>)| {
-            let (operand, planned) = (operand.as_ref()?, site.operand(slot)?);
-            let (typed, is_constant) = (Fact::from(operand.ty()), planned.data().is_some() && !planned.is_small());
+            let operand = operand.as_ref()?;
+            let planned = site.operand(slot)?;
+            let typed = Fact::from(operand.ty());
+            let is_constant = planned.data().is_some() && !planned.is_small();
             Some(match typed.is_small() {
                 true => operand.to_tensor().map_or(typed, Fact::from),
                 false if is_constant && planned.ty == typed.ty => planned.clone(),
                 false => typed,
             })
         };
-        let outputs = (0..site.node().outputs().len()).map(|index| site.output(index).cloned()).collect();
-        Self::of_facts(site, Actual { operands: operands.iter().enumerate().map(fact).collect(), outputs })
+        let outputs = (0..site.node().outputs().len())
+            .map(|index| site.output(index).cloned())
+            .collect();
+        Self::of_facts(
+            site,
+            Actual {
+                operands: operands.iter().enumerate().map(fact).collect(),
+                outputs,
+            },
+        )
     }
 
     /// The instance for these operands, where `facts` has the types that were planned for the outputs.
     pub(crate) fn of_facts(site: &Site<'a>, facts: Actual) -> Result<Self> {
-        let mut this = Self { planned: *site, facts, seed: None };
+        let mut this = Self {
+            planned: *site,
+            facts,
+            seed: None,
+        };
         let inferred = site.def().map_or(Ok(Vec::new()), |def| (def.infer)(&this.site()))?;
         for (index, output) in this.facts.outputs.iter_mut().enumerate() {
             let Some(planned) = output else { continue };
             let ty = inferred.get(index).map_or(&*planned, |fact| &fact.ty);
             let size = |axis: usize| {
-                let size = ty.shape[axis].at(site.sizes()).or_else(|| planned.shape.get(axis)?.at(site.sizes()));
-                size.filter(|size| *size >= 0).ok_or_else(|| Error::new(format!("an output comes out as {ty}")))
+                let size = ty.shape[axis]
+                    .at(site.sizes())
+                    .or_else(|| planned.shape.get(axis)?.at(site.sizes()));
+                size.filter(|size| *size >= 0)
+                    .ok_or_else(|| Error::new(format!("an output comes out as {ty}")))
             };
             *planned = Type::new(ty.dtype, (0..ty.rank()).map(size).collect::<Result<Vec<_>>>()?);
         }
@@ -61,7 +78,10 @@ impl<'a> Instance<'a> {
     /// Sets the seed that a random op uses if it has none of its own. Otherwise every run draws other numbers.
     #[must_use]
     pub fn seeded(self, seed: u64) -> Self {
-        Self { seed: Some(seed), ..self }
+        Self {
+            seed: Some(seed),
+            ..self
+        }
     }
 
     pub(crate) fn seed(&self) -> u64 {
@@ -92,7 +112,10 @@ pub(crate) fn view<'a>(site: &Site, output: usize, source: &Operand<'a>) -> Opti
     }
     let strides = source.strides().iter().map(|&stride| (stride as i64).into()).collect();
     let (offset, layout) = site.view(output, &Layout::Strided(strides))?;
-    let strides =
-        layout.strides(&ty.shape)?.iter().map(|stride| Some(stride.fixed()? as isize)).collect::<Option<_>>()?;
+    let strides = layout
+        .strides(&ty.shape)?
+        .iter()
+        .map(|stride| Some(stride.fixed()? as isize))
+        .collect::<Option<_>>()?;
     Some(source.window(offset.fixed()? as isize, ty.fixed_shape()?, strides))
 }

@@ -29,11 +29,17 @@ impl DType {
 }
 
 fn decode<const WIDTH: usize, L>(bytes: &[u8], numbers: &mut [L], convert: impl Fn([u8; WIDTH]) -> L) {
-    numbers.iter_mut().zip(bytes.as_chunks().0).for_each(|(number, element)| *number = convert(*element));
+    numbers
+        .iter_mut()
+        .zip(bytes.as_chunks().0)
+        .for_each(|(number, element)| *number = convert(*element));
 }
 
 fn encode<const WIDTH: usize, L: Copy>(numbers: &[L], bytes: &mut [u8], convert: impl Fn(L) -> [u8; WIDTH]) {
-    numbers.iter().zip(bytes.as_chunks_mut().0).for_each(|(number, element)| *element = convert(*number));
+    numbers
+        .iter()
+        .zip(bytes.as_chunks_mut().0)
+        .for_each(|(number, element)| *element = convert(*number));
 }
 
 macro_rules! lanes {
@@ -100,7 +106,8 @@ fn convert_through<L: Lane>(from: DType, source: &[u8], to: DType, target: &mut 
     } else if from == L::DTYPE {
         return L::store(cast_slice(source), to, target);
     }
-    let (mut numbers, bytes) = ([L::default(); PIECE], |dtype: DType| PIECE * dtype.bits() as usize / 8);
+    let mut numbers = [L::default(); PIECE];
+    let bytes = |dtype: DType| PIECE * dtype.bits() as usize / 8;
     for (source, target) in source.chunks(bytes(from)).zip(target.chunks_mut(bytes(to))) {
         L::load(from, source, &mut numbers);
         L::store(&numbers, to, target);

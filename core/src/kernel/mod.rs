@@ -37,21 +37,36 @@ pub struct Kernel {
 impl Kernel {
     /// The kernel that runs this function.
     pub fn new(run: impl Fn(&mut Call) -> Result<()> + Send + Sync + 'static) -> Self {
-        Self { run: Box::new(run), scratch: 0, takes_packed: false }
+        Self {
+            run: Box::new(run),
+            scratch: 0,
+            takes_packed: false,
+        }
     }
 
     /// Declares one piece of scratch, of this type at the sizes to plan for, for [`Call::scratch`] to hand out.
     #[must_use]
     pub fn with_scratch(self, site: &Site, piece: &Type) -> Self {
         // Each piece may need padding, since the scratch as a whole is at any alignment.
-        let bytes = piece.bytes_at(site.sizes()).unwrap_or(0).min(1 << 56).next_multiple_of(8) + 8;
-        Self { scratch: self.scratch + bytes, ..self }
+        let bytes = piece
+            .bytes_at(site.sizes())
+            .unwrap_or(0)
+            .min(1 << 56)
+            .next_multiple_of(8)
+            + 8;
+        Self {
+            scratch: self.scratch + bytes,
+            ..self
+        }
     }
 
     /// Says that it understands elements narrower than a byte.
     #[must_use]
     pub fn takes_packed(self) -> Self {
-        Self { takes_packed: true, ..self }
+        Self {
+            takes_packed: true,
+            ..self
+        }
     }
 
     /// Lets a kernel written for `L` serve `dtype`, by converting through scratch.
@@ -70,7 +85,10 @@ impl Kernel {
             self = self.with_scratch(site, &ty.with_dtype(lane));
         }
         let run = self.run;
-        Ok(Self { run: Box::new(move |call| run_converted::<L>(call, &*run, &is_converted)), ..self })
+        Ok(Self {
+            run: Box::new(move |call| run_converted::<L>(call, &*run, &is_converted)),
+            ..self
+        })
     }
 }
 
@@ -114,27 +132,59 @@ impl Kernel {
     ) -> Result<Vec<Option<Vec<usize>>>> {
         let site = instance.site();
         let overwritten = overwritten(&site);
-        for (slot, input) in inputs.iter().enumerate().filter_map(|(slot, input)| Some((slot, input.as_ref()?))) {
+        for (slot, input) in inputs
+            .iter()
+            .enumerate()
+            .filter_map(|(slot, input)| Some((slot, input.as_ref()?)))
+        {
             let may_share = overwritten == Some(slot) || matches!(site.role(), Role::Assembly(_));
-            ensure!(input.is_aligned(), "operand {} is not aligned to its elements", slot + 1);
-            ensure!(input.is_dense() || site.reads_strided(), "operand {} must be dense", slot + 1);
-            ensure!(input.output().is_none() || may_share || site.is_elementwise(), "its kernel cannot run in place");
+            ensure!(
+                input.is_aligned(),
+                "operand {} is not aligned to its elements",
+                slot + 1
+            );
+            ensure!(
+                input.is_dense() || site.reads_strided(),
+                "operand {} must be dense",
+                slot + 1
+            );
+            ensure!(
+                input.output().is_none() || may_share || site.is_elementwise(),
+                "its kernel cannot run in place"
+            );
         }
         let destination = |(index, bytes)| {
-            Some(Destination { dtype: site.output(index)?.dtype, shape: instance.shape(index)?, bytes: Some(bytes?) })
+            Some(Destination {
+                dtype: site.output(index)?.dtype,
+                shape: instance.shape(index)?,
+                bytes: Some(bytes?),
+            })
         };
         let mut outputs: Vec<_> = outputs.into_iter().enumerate().map(destination).collect();
-        let source = overwritten.and_then(|slot| inputs.get(slot)?.as_ref()).filter(|source| source.output().is_none());
+        let source = overwritten
+            .and_then(|slot| inputs.get(slot)?.as_ref())
+            .filter(|source| source.output().is_none());
         if let (Some(source), Some(Some(first))) = (source, outputs.first_mut()) {
             let size = first.size()?;
-            first.bytes.iter_mut().for_each(|bytes| source.copy_to(&mut bytes[..size]));
+            for bytes in first.bytes.iter_mut() {
+                source.copy_to(&mut bytes[..size]);
+            }
         }
-        let mut call = Call { site, inputs, outputs, scratch, seed: instance.seed(), bodies: Some(bodies) };
+        let mut call = Call {
+            site,
+            inputs,
+            outputs,
+            scratch,
+            seed: instance.seed(),
+            bodies: Some(bodies),
+        };
         if !site.node().bodies.is_empty() || call.outputs.iter().flatten().any(|output| count(&output.shape) > 0) {
             (self.run)(&mut call)?;
         }
         let mut shapes = call.outputs.into_iter().map(|output| Some(output?.shape));
-        Ok((0..site.node().outputs().len()).map(|index| shapes.next().flatten().or(instance.shape(index))).collect())
+        Ok((0..site.node().outputs().len())
+            .map(|index| shapes.next().flatten().or(instance.shape(index)))
+            .collect())
     }
 }
 
@@ -151,8 +201,13 @@ fn types<'a>(site: &Site<'a>) -> impl Iterator<Item = &'a Type> {
 fn run_group(call: &mut Call) -> Result<()> {
     let node = call.site.node();
     let inputs: Vec<_> = call.inputs[..node.inputs.len()].iter().flatten().cloned().collect();
-    let results = call.bodies()?.run(node.bodies.keys().next().map_or("", String::as_str), &inputs)?;
-    results.iter().enumerate().try_for_each(|(index, result)| call.set_output(index, result))
+    let results = call
+        .bodies()?
+        .run(node.bodies.keys().next().map_or("", String::as_str), &inputs)?;
+    results
+        .iter()
+        .enumerate()
+        .try_for_each(|(index, result)| call.set_output(index, result))
 }
 
 fn copy_windows(call: &mut Call) -> Result<()> {
@@ -163,17 +218,22 @@ fn copy_windows(call: &mut Call) -> Result<()> {
         let reshaped = || Some(source.clone()).filter(|_| byte_count(source.dtype(), source.shape()) == target.len());
         if !target.is_empty() {
             let window = view(&call.site, index, source).or_else(reshaped);
-            window.ok_or_else(|| Error::new("its operands do not say what to copy"))?.copy_to(target);
+            window
+                .ok_or_else(|| Error::new("its operands do not say what to copy"))?
+                .copy_to(target);
         }
     }
     Ok(())
 }
 
 fn run_converted<L: Lane>(call: &mut Call, run: &Run, is_converted: &dyn Fn(DType) -> bool) -> Result<()> {
-    let (overwritten, lane) = (overwritten(&call.site), L::DTYPE);
+    let overwritten = overwritten(&call.site);
+    let lane = L::DTYPE;
     let mut inputs = call.inputs.to_vec();
     for (slot, input) in inputs.iter_mut().enumerate() {
-        let Some(input) = input.as_mut().filter(|input| is_converted(input.dtype())) else { continue };
+        let Some(input) = input.as_mut().filter(|input| is_converted(input.dtype())) else {
+            continue;
+        };
         if overwritten == Some(slot) {
             *input = Operand::in_output(lane, input.shape().to_vec(), 0);
             continue;
@@ -190,7 +250,12 @@ fn run_converted<L: Lane>(call: &mut Call, run: &Run, is_converted: &dyn Fn(DTyp
             continue;
         };
         let shape = call.shape(index);
-        let (own, mut staged) = (if is_converted(dtype) { call.output(index)? } else { call.room(index) }, None);
+        let own = if is_converted(dtype) {
+            call.output(index)?
+        } else {
+            call.room(index)
+        };
+        let mut staged = None;
         if is_converted(dtype) {
             let staged = staged.insert(call.scratch(byte_count(lane, &shape))?);
             if index == 0 && overwritten.is_some() {
@@ -201,11 +266,23 @@ fn run_converted<L: Lane>(call: &mut Call, run: &Run, is_converted: &dyn Fn(DTyp
     }
     let outputs = rooms.iter_mut().map(|room| {
         let (dtype, shape, own, staged) = room.as_mut()?;
-        let (dtype, bytes) = staged.as_deref_mut().map_or((*dtype, &mut **own), |staged| (lane, staged));
-        Some(Destination { dtype, shape: shape.clone(), bytes: Some(bytes) })
+        let (dtype, bytes) = staged
+            .as_deref_mut()
+            .map_or((*dtype, &mut **own), |staged| (lane, staged));
+        Some(Destination {
+            dtype,
+            shape: shape.clone(),
+            bytes: Some(bytes),
+        })
     });
     let bodies = call.bodies.take().map(|bodies| bodies as &mut dyn RunBody);
-    let mut inner = Call { inputs: &inputs, outputs: outputs.collect(), scratch: call.scratch, bodies, ..*call };
+    let mut inner = Call {
+        inputs: &inputs,
+        outputs: outputs.collect(),
+        scratch: call.scratch,
+        bodies,
+        ..*call
+    };
     run(&mut inner)?;
     let shapes: Vec<_> = (0..inner.outputs.len()).map(|index| inner.shape(index)).collect();
     for (index, (room, shape)) in rooms.into_iter().zip(shapes).enumerate() {

@@ -26,23 +26,47 @@ impl<'a> Operand<'a> {
     /// An operand whose elements fill the start of `bytes` in row-major order.
     pub fn dense(dtype: DType, shape: Vec<usize>, bytes: &'a [u8]) -> Self {
         let mut strides = vec![1_isize; shape.len()];
-        (1..shape.len()).rev().for_each(|axis| strides[axis - 1] = strides[axis].wrapping_mul(shape[axis] as isize));
-        Self { dtype, shape, strides, first: 0, bytes, output: None }
+        for axis in (1..shape.len()).rev() {
+            strides[axis - 1] = strides[axis].wrapping_mul(shape[axis] as isize);
+        }
+        Self {
+            dtype,
+            shape,
+            strides,
+            first: 0,
+            bytes,
+            output: None,
+        }
     }
 
     /// An operand that starts at element `first` of `bytes`, with strides counted in elements.
     pub fn strided(dtype: DType, shape: Vec<usize>, strides: Vec<isize>, first: usize, bytes: &'a [u8]) -> Self {
-        Self { dtype, shape, strides, first, bytes, output: None }
+        Self {
+            dtype,
+            shape,
+            strides,
+            first,
+            bytes,
+            output: None,
+        }
     }
 
     /// A dense operand that already lies in the bytes of an output: one that overwrites it, or that it is a part of.
     pub fn in_output(dtype: DType, shape: Vec<usize>, output: usize) -> Self {
-        Self { output: Some(output), ..Self::dense(dtype, shape, &[]) }
+        Self {
+            output: Some(output),
+            ..Self::dense(dtype, shape, &[])
+        }
     }
 
     /// Another window on the same bytes, `offset` elements further on.
     pub fn window(&self, offset: isize, shape: Vec<usize>, strides: Vec<isize>) -> Self {
-        Self { shape, strides, first: self.first.wrapping_add_signed(offset), ..*self }
+        Self {
+            shape,
+            strides,
+            first: self.first.wrapping_add_signed(offset),
+            ..*self
+        }
     }
 
     /// The operand repeated to fill a shape that it broadcasts to.
@@ -56,7 +80,10 @@ impl<'a> Operand<'a> {
 
     /// The operand with only these of its axes, in this order. The others stay at index 0.
     pub fn along(&self, axes: impl IntoIterator<Item = usize>) -> Self {
-        let (shape, strides) = axes.into_iter().map(|axis| (self.shape[axis], self.strides[axis])).unzip();
+        let (shape, strides) = axes
+            .into_iter()
+            .map(|axis| (self.shape[axis], self.strides[axis]))
+            .unzip();
         self.window(0, shape, strides)
     }
 
@@ -116,13 +143,19 @@ impl<'a> Operand<'a> {
     /// The element at a row-major position of a dense operand, converted.
     pub fn get<L: Lane>(&self, position: usize) -> L {
         let mut number = [L::default()];
-        L::load(self.dtype, &self.bytes[(self.first + position) * self.width()..][..self.width()], &mut number);
+        L::load(
+            self.dtype,
+            &self.bytes[(self.first + position) * self.width()..][..self.width()],
+            &mut number,
+        );
         number[0]
     }
 
     /// Its elements in row-major order, converted.
     pub fn numbers<L: Lane>(&self) -> impl Iterator<Item = L> + use<'a, L> {
-        let (mut reader, mut piece, count) = (self.reader(), [L::default(); PIECE], self.count());
+        let mut reader = self.reader();
+        let mut piece = [L::default(); PIECE];
+        let count = self.count();
         (0..count).map(move |index| {
             if index % PIECE == 0 {
                 reader.read(&mut piece[..PIECE.min(count - index)]);
@@ -141,12 +174,23 @@ impl<'a> Operand<'a> {
         let mut runs = self.runs();
         let (length, stride) = runs.pop().unwrap_or((1, 0));
         let rows = Offsets::new(runs, self.first, self.count() / length.max(1));
-        Reader { bytes: self.bytes, dtype: self.dtype, rows, length, stride, next: 0, left: 0 }
+        Reader {
+            bytes: self.bytes,
+            dtype: self.dtype,
+            rows,
+            length,
+            stride,
+            next: 0,
+            left: 0,
+        }
     }
 
     /// A dense copy.
     pub fn to_tensor(&self) -> Result<Tensor> {
-        ensure!(self.output.is_none(), "an operand that lies in an output cannot be copied");
+        ensure!(
+            self.output.is_none(),
+            "an operand that lies in an output cannot be copied"
+        );
         let mut bytes = vec![0; byte_count(self.dtype, &self.shape)];
         self.copy_to(&mut bytes);
         Tensor::new(self.dtype, self.shape.clone(), bytes)
@@ -154,7 +198,11 @@ impl<'a> Operand<'a> {
 
     /// Copies its elements to `target`, which is just large enough.
     pub fn copy_to(&self, target: &mut [u8]) {
-        if self.is_dense() { target.copy_from_slice(self.elements()) } else { self.reader().fill(target) }
+        if self.is_dense() {
+            target.copy_from_slice(self.elements())
+        } else {
+            self.reader().fill(target)
+        }
     }
 
     pub(crate) fn is_aligned(&self) -> bool {
@@ -192,7 +240,9 @@ pub fn count(shape: &[usize]) -> usize {
 }
 
 pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> usize {
-    dtype.bytes(count(shape) as u64).map_or(usize::MAX, |bytes| bytes as usize)
+    dtype
+        .bytes(count(shape) as u64)
+        .map_or(usize::MAX, |bytes| bytes as usize)
 }
 
 /// The offsets of an operand's elements.
@@ -206,7 +256,11 @@ pub struct Offsets {
 
 impl Offsets {
     fn new(runs: Vec<(usize, isize)>, first: usize, count: usize) -> Self {
-        Self { axes: runs.into_iter().map(|(length, stride)| (length, stride, 0)).collect(), next: first, left: count }
+        Self {
+            axes: runs.into_iter().map(|(length, stride)| (length, stride, 0)).collect(),
+            next: first,
+            left: count,
+        }
     }
 }
 
@@ -219,7 +273,8 @@ impl Iterator for Offsets {
         let offset = self.next;
         for (length, stride, index) in self.axes.iter_mut().rev() {
             if *index + 1 < *length {
-                (*index, self.next) = (*index + 1, self.next.wrapping_add_signed(*stride));
+                *index = *index + 1;
+                self.next = self.next.wrapping_add_signed(*stride);
                 break;
             }
             (*index, self.next) = (0, self.next.wrapping_add_signed(-*stride * *index as isize));
@@ -266,20 +321,28 @@ impl Reader<'_> {
     }
 
     fn fill_as<const WIDTH: usize>(&mut self, target: &mut [u8]) {
-        let (source, mut target) = (self.bytes.as_chunks::<WIDTH>().0, target.as_chunks_mut::<WIDTH>().0);
+        let source = self.bytes.as_chunks::<WIDTH>().0;
+        let mut target = target.as_chunks_mut::<WIDTH>().0;
         while !target.is_empty() {
             if self.left == 0 {
                 let Some(row) = self.rows.next() else { return };
-                (self.next, self.left) = (row, self.length);
+                self.next = row;
+                self.left = self.length;
             }
             let (piece, rest) = target.split_at_mut(self.left.min(target.len()));
             let offset = |index: usize| self.next.wrapping_add_signed(self.stride * index as isize);
             match self.stride {
                 0 => piece.fill(source[self.next]),
                 1 => piece.copy_from_slice(&source[self.next..][..piece.len()]),
-                _ => piece.iter_mut().enumerate().for_each(|(index, element)| *element = source[offset(index)]),
+                _ => {
+                    for (index, element) in piece.iter_mut().enumerate() {
+                        *element = source[offset(index)];
+                    }
+                }
             }
-            (self.next, self.left, target) = (offset(piece.len()), self.left - piece.len(), rest);
+            self.next = offset(piece.len());
+            self.left = self.left - piece.len();
+            target = rest;
         }
     }
 }

@@ -63,13 +63,19 @@ impl Axis {
     /// Says that a window slides along it. See [`Halo`].
     #[must_use]
     pub fn with_halo(self, stride: u64, growth: u64, reach: [u64; 2]) -> Self {
-        Self { halo: Some(Halo { stride, growth, reach }), ..self }
+        Self {
+            halo: Some(Halo { stride, growth, reach }),
+            ..self
+        }
     }
 
     /// Says that the first output's shape is listed in this slot or attribute.
     #[must_use]
     pub fn with_shape_list(self, slot: usize, attr: &'static str) -> Self {
-        Self { shape_list: Some((slot, attr)), ..self }
+        Self {
+            shape_list: Some((slot, attr)),
+            ..self
+        }
     }
 
     /// The cut of an operand of this shape that broadcasts to `to`, when that is cut along `axis`.
@@ -90,7 +96,11 @@ impl Site<'_> {
         if !self.is_pure() || self.is_random() || !self.node().bodies.is_empty() {
             return Vec::new();
         }
-        match (&self.node().claims.axes, self.def().and_then(|def| def.axes), self.role()) {
+        match (
+            &self.node().claims.axes,
+            self.def().and_then(|def| def.axes),
+            self.role(),
+        ) {
             (Some(text), ..) => self.spelled_axes(text, |index| self.output(index)).unwrap_or_default(),
             (_, Some(rule), _) => rule(self).unwrap_or_default(),
             (.., Role::Elementwise) => self.broadcast_axes(),
@@ -100,9 +110,13 @@ impl Site<'_> {
 
     /// The axes of a node whose outputs are all of one shape, to which its operands broadcast.
     fn broadcast_axes(&self) -> Vec<Axis> {
-        let (node, to) = (self.node(), self.output(0).map_or(&[][..], |ty| &ty.shape));
+        let node = self.node();
+        let to = self.output(0).map_or(&[][..], |ty| &ty.shape);
         let along = |axis| {
-            let cut = |slot| self.input(slot).map_or(Some(None), |ty| Axis::broadcast(&ty.shape, to, axis));
+            let cut = |slot| {
+                self.input(slot)
+                    .map_or(Some(None), |ty| Axis::broadcast(&ty.shape, to, axis))
+            };
             let operands: Option<Vec<_>> = (0..node.inputs.len()).map(cut).collect();
             Some(Axis::new(operands?, node.outputs().iter().map(|_| Part::Along(axis))))
         };
@@ -111,32 +125,63 @@ impl Site<'_> {
 
     /// Reads text such as `m k, k n -> m n`: a word for each axis of each operand and output.
     pub(crate) fn spelled_axes<'t>(&self, text: &str, output: impl Fn(usize) -> Option<&'t Type>) -> Result<Vec<Axis>> {
-        let Some((left, right)) = text.split_once("->") else { bail!("it needs `->` before the outputs") };
+        let Some((left, right)) = text.split_once("->") else {
+            bail!("it needs `->` before the outputs")
+        };
         let node = self.node();
-        let operands = words(left, "operand", (0..node.inputs.len()).map(|slot| self.input(slot).ok()).collect())?;
+        let operands = words(
+            left,
+            "operand",
+            (0..node.inputs.len()).map(|slot| self.input(slot).ok()).collect(),
+        )?;
         let outputs = words(right, "output", (0..node.outputs().len()).map(output).collect())?;
-        let mut labels: Vec<_> = operands.iter().chain(&outputs).flatten().filter(|word| **word != "_").collect();
+        let mut labels: Vec<_> = operands
+            .iter()
+            .chain(&outputs)
+            .flatten()
+            .filter(|word| **word != "_")
+            .collect();
         labels.sort_unstable();
         labels.dedup();
         let axis = |label: &&str| {
             let find = |words: &Vec<&str>| words.iter().position(|word| word == label);
-            Axis::new(operands.iter().map(find), outputs.iter().map(|words| find(words).map_or(Part::Sum, Part::Along)))
+            Axis::new(
+                operands.iter().map(find),
+                outputs.iter().map(|words| find(words).map_or(Part::Sum, Part::Along)),
+            )
         };
         Ok(labels.into_iter().map(axis).collect())
     }
 }
 
 fn words<'a>(text: &'a str, what: &str, types: Vec<Option<&Type>>) -> Result<Vec<Vec<&'a str>>> {
-    let mut entries: Vec<Vec<_>> = text.split(',').map(|entry| entry.split_whitespace().collect()).collect();
+    let mut entries: Vec<Vec<_>> = text
+        .split(',')
+        .map(|entry| entry.split_whitespace().collect())
+        .collect();
     if types.is_empty() && text.trim().is_empty() {
         entries.clear();
     }
-    ensure!(entries.len() == types.len(), "it has {} entries for {} {what}s", entries.len(), types.len());
+    ensure!(
+        entries.len() == types.len(),
+        "it has {} entries for {} {what}s",
+        entries.len(),
+        types.len()
+    );
     for (position, (words, ty)) in entries.iter().zip(types).enumerate() {
         let rank = ty.map_or(0, Type::rank);
-        ensure!(words.len() == rank, "{what} {} has {rank} axes, not {}", position + 1, words.len());
+        ensure!(
+            words.len() == rank,
+            "{what} {} has {rank} axes, not {}",
+            position + 1,
+            words.len()
+        );
         let repeated = (1..rank).find(|&axis| words[axis] != "_" && words[..axis].contains(&words[axis]));
-        ensure!(repeated.is_none(), "{what} {} has two axes under one label", position + 1);
+        ensure!(
+            repeated.is_none(),
+            "{what} {} has two axes under one label",
+            position + 1
+        );
     }
     Ok(entries)
 }

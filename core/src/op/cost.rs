@@ -38,7 +38,14 @@ impl Prices {
 
     /// Prices in a unit of their own, under which a trip of a loop costs what its kernels do.
     pub const fn new(unit: &'static str, flop: f64, byte: f64, launch: f64) -> Self {
-        Self { unit, flop, byte, launch, reread_byte: byte, relaunch: 0.0 }
+        Self {
+            unit,
+            flop,
+            byte,
+            launch,
+            reread_byte: byte,
+            relaunch: 0.0,
+        }
     }
 
     /// These prices in the unit of some nodes, given the sums of their costs and of their [nominal](Site::nominal_cost) costs.
@@ -69,7 +76,11 @@ impl Site<'_> {
     pub fn prices(&self) -> Prices {
         let prices = self.target_prices();
         let bodies = self.node().bodies.values();
-        let members = || bodies.clone().flat_map(|body| body.nodes().map(|(id, _)| self.within(body, id)));
+        let members = || {
+            bodies
+                .clone()
+                .flat_map(|body| body.nodes().map(|(id, _)| self.within(body, id)))
+        };
         if members().all(|member| member.node().claims.cost.is_none()) {
             return prices;
         }
@@ -94,7 +105,11 @@ impl Site<'_> {
     /// Its cost: as it claims, or else as the target that it is [on](Self::on) says, or else as estimated.
     pub fn cost(&self) -> Option<f64> {
         let of_target = || self.target?.cost(self);
-        self.node().claims.cost.or_else(of_target).or_else(|| self.estimated_cost())
+        self.node()
+            .claims
+            .cost
+            .or_else(of_target)
+            .or_else(|| self.estimated_cost())
     }
 
     /// The price of its arithmetic, its memory traffic and its launch.
@@ -123,17 +138,28 @@ impl Site<'_> {
         if !self.def().is_some_and(|def| def.sampled.contains(&slot)) {
             return Some(whole);
         }
-        Some(whole.min(self.node().results().map(|(_, value)| self.bytes(value)).sum::<Option<_>>()?))
+        Some(
+            whole.min(
+                self.node()
+                    .results()
+                    .map(|(_, value)| self.bytes(value))
+                    .sum::<Option<_>>()?,
+            ),
+        )
     }
 
     /// The bytes read and written. Views and assembled operands move none.
     pub fn traffic(&self) -> Option<u64> {
         let node = self.node();
-        let copied = node.results().filter(|&(index, _)| !matches!(node.share(index), Some(Share::View(_))));
+        let copied = node
+            .results()
+            .filter(|&(index, _)| !matches!(node.share(index), Some(Share::View(_))));
         let written: u64 = copied.map(|(_, value)| self.bytes(value)).sum::<Option<_>>()?;
         // Merging can leave a value captured twice, which a file cannot say.
         let mut captured = BTreeSet::new();
-        let distinct = node.reads().filter(|&(slot, value)| slot < node.inputs.len() || captured.insert(value));
+        let distinct = node
+            .reads()
+            .filter(|&(slot, value)| slot < node.inputs.len() || captured.insert(value));
         let unassembled = distinct.filter(|(slot, _)| !node.assembled().contains(slot));
         let read: u64 = unassembled.map(|(slot, _)| self.bytes_read(slot)).sum::<Option<_>>()?;
         Some(match self.role() {

@@ -95,9 +95,11 @@ impl AttrKind {
             Self::Text => (attr.as_text().is_some(), "a string"),
             Self::Ints => (attr.as_ints().is_some(), "a list of integers"),
             Self::Floats => (attr.as_floats().is_some(), "a list of numbers"),
-            Self::Texts => {
-                (attr.as_list().is_some_and(|all| all.iter().all(|a| a.as_text().is_some())), "a list of strings")
-            }
+            Self::Texts => (
+                attr.as_list()
+                    .is_some_and(|all| all.iter().all(|a| a.as_text().is_some())),
+                "a list of strings",
+            ),
             Self::Any => (true, ""),
         };
         (!fits).then_some(wanted)
@@ -153,7 +155,11 @@ impl OpDef {
             is_random: false,
             axes: None,
             on_dims: None,
-            body_inputs: |site, _| (0..site.node().inputs.len()).map(|slot| site.input(slot).cloned()).collect(),
+            body_inputs: |site, _| {
+                (0..site.node().inputs.len())
+                    .map(|slot| site.input(slot).cloned())
+                    .collect()
+            },
             runs_body: |_, _| true,
             implementation: Implementation::Implied,
         }
@@ -198,41 +204,67 @@ impl OpDef {
 
     /// Sets the arithmetic that it does besides moving bytes; `None` where that is not known.
     pub const fn flops(self, flops: fn(&Site) -> Option<f64>) -> Self {
-        Self { flops, is_priced: false, ..self }
+        Self {
+            flops,
+            is_priced: false,
+            ..self
+        }
     }
 
     /// In the place of [`flops`](Self::flops), sets the cost of running its subgraphs, at the site's [prices](Site::prices).
     pub const fn body_cost(self, cost: fn(&Site) -> Option<f64>) -> Self {
-        Self { flops: cost, is_priced: true, ..self }
+        Self {
+            flops: cost,
+            is_priced: true,
+            ..self
+        }
     }
 
     /// Says that each output element depends only on the operands' elements at that place, after broadcasting.
     pub const fn elementwise(self) -> Self {
-        Self { role: Role::Elementwise, reads_strided: true, ..self }
+        Self {
+            role: Role::Elementwise,
+            reads_strided: true,
+            ..self
+        }
     }
 
     /// Says that its outputs are stored with the graph, like weights.
     pub const fn constant(self) -> Self {
-        Self { role: Role::Constant, ..self }
+        Self {
+            role: Role::Constant,
+            ..self
+        }
     }
 
     /// Says that it computes exactly what its one subgraph does, operand for input and output for output.
     pub const fn group(self) -> Self {
-        Self { role: Role::Group, ..self }
+        Self {
+            role: Role::Group,
+            ..self
+        }
     }
 
     /// Says that its outputs can be windows on its first operand.
     ///
     /// `window` gets an output's position and the operand's strides, and answers `None` if those allow no view.
     pub const fn view(self, window: fn(&Site, usize, &[Dim]) -> Option<Window>) -> Self {
-        Self { role: Role::View(window), reads_strided: true, ..self }
+        Self {
+            role: Role::View(window),
+            reads_strided: true,
+            ..self
+        }
     }
 
     /// Says that its first output is its operands side by side.
     ///
     /// `offsets` gives the element at which each starts, or `None` unless each is one unbroken run.
     pub const fn assembly(self, offsets: fn(&Site) -> Option<Vec<Dim>>) -> Self {
-        Self { role: Role::Assembly(offsets), reads_strided: true, ..self }
+        Self {
+            role: Role::Assembly(offsets),
+            reads_strided: true,
+            ..self
+        }
     }
 
     /// Lists the slots whose bytes its first output may take, where the operand is dense and of the output's type.
@@ -249,12 +281,18 @@ impl OpDef {
 
     /// Gives the ways in which it can be computed in pieces. An element-wise op has every axis without saying so.
     pub const fn axes(self, rule: fn(&Site) -> Result<Vec<Axis>>) -> Self {
-        Self { axes: Some(rule), ..self }
+        Self {
+            axes: Some(rule),
+            ..self
+        }
     }
 
     /// Says that its operands need not be dense.
     pub const fn reads_strided(self) -> Self {
-        Self { reads_strided: true, ..self }
+        Self {
+            reads_strided: true,
+            ..self
+        }
     }
 
     /// Says that each output element is a copy of one of its first operand's, so that sizes can be followed through it.
@@ -264,12 +302,18 @@ impl OpDef {
 
     /// Says that it draws random numbers. Even with a seed each runtime draws its own, so it is never folded.
     pub const fn random(self) -> Self {
-        Self { is_random: true, ..self }
+        Self {
+            is_random: true,
+            ..self
+        }
     }
 
     /// Gives an element-wise op's result where its operands' elements are sizes, or [`Dim::UNKNOWN`].
     pub const fn on_dims(self, rule: fn(&Site, &[Dim]) -> Dim) -> Self {
-        Self { on_dims: Some(rule), ..self }
+        Self {
+            on_dims: Some(rule),
+            ..self
+        }
     }
 
     /// Gives the types of the named subgraph's inputs, where they are not simply those of the operands.
@@ -284,14 +328,20 @@ impl OpDef {
 
     /// Makes it [element-wise](Self::elementwise), and says what it computes for a node's types and attributes.
     pub const fn formula(self, choose: fn(&Site) -> Result<Formula>) -> Self {
-        Self { implementation: Implementation::Formula(choose), ..self.elementwise() }
+        Self {
+            implementation: Implementation::Formula(choose),
+            ..self.elementwise()
+        }
     }
 
     /// Gives the kernel for a node, or says which of its types or attributes there is none for.
     ///
     /// A view and a group need none: theirs follow from the window and from the subgraph.
     pub const fn kernel(self, choose: fn(&Site) -> Result<Kernel>) -> Self {
-        Self { implementation: Implementation::Kernel(choose), ..self }
+        Self {
+            implementation: Implementation::Kernel(choose),
+            ..self
+        }
     }
 
     /// Whether it can run, for some types and attributes at least.
@@ -321,7 +371,10 @@ impl OpDef {
 
     /// The element types that the operand in a slot may have.
     pub fn operand_types(&self, slot: usize) -> &DTypes {
-        self.operand_types.get(slot).or(self.operand_types.last()).unwrap_or(&DTypes::ANY)
+        self.operand_types
+            .get(slot)
+            .or(self.operand_types.last())
+            .unwrap_or(&DTypes::ANY)
     }
 
     /// The element types that its first output may have, as far as it [says](Self::gives).
@@ -336,7 +389,10 @@ impl OpDef {
 
     /// What an attribute of this op holds, if the op takes it.
     pub fn attr_kind(&self, name: &str) -> Option<AttrKind> {
-        self.attrs.iter().find(|(known, _)| *known == name).map(|(_, kind)| *kind)
+        self.attrs
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map(|(_, kind)| *kind)
     }
 
     /// The definition registered under this name. Two of them are an error.

@@ -25,11 +25,16 @@ pub struct DTypes {
 
 impl DTypes {
     /// Every type, in every opset.
-    pub const ANY: Self = Self { opsets: [[0, u8::MAX]; DType::COUNT] };
+    pub const ANY: Self = Self {
+        opsets: [[0, u8::MAX]; DType::COUNT],
+    };
 
     /// These types, in every opset.
     pub const fn of(dtypes: &[DType]) -> Self {
-        Self { opsets: [[0, 0]; DType::COUNT] }.and(dtypes)
+        Self {
+            opsets: [[0, 0]; DType::COUNT],
+        }
+        .and(dtypes)
     }
 
     /// Adds types to every opset.
@@ -110,7 +115,11 @@ impl Site<'_> {
                 && !ty.dtype.is_float()
             {
                 let takes_others = def.operand_types(slot).members().any(|dtype| !dtype.is_float());
-                ensure!(takes_others, "type mismatch: operand {} must hold floats, but is {ty}", slot + 1);
+                ensure!(
+                    takes_others,
+                    "type mismatch: operand {} must hold floats, but is {ty}",
+                    slot + 1
+                );
             }
         }
         Ok(())
@@ -122,7 +131,9 @@ type Signature = (String, Vec<Option<DType>>, Option<DType>);
 
 fn signature(site: &Site) -> Signature {
     let node = site.node();
-    let mut operands: Vec<_> = (0..node.inputs.len()).map(|slot| Some(site.input(slot).ok()?.dtype)).collect();
+    let mut operands: Vec<_> = (0..node.inputs.len())
+        .map(|slot| Some(site.input(slot).ok()?.dtype))
+        .collect();
     // A setting may be an attribute or an operand, and a list of operands of any length.
     operands.dedup();
     (node.op.clone(), operands, site.output(0).map(|ty| ty.dtype))
@@ -140,7 +151,10 @@ pub struct Repertoire<'a> {
 impl<'a> Repertoire<'a> {
     /// What may be put into this graph, or into one that is made from it.
     pub fn of(graph: &Graph, target: &'a Target) -> Self {
-        let mut repertoire = Self { target, own: FxHashSet::default() };
+        let mut repertoire = Self {
+            target,
+            own: FxHashSet::default(),
+        };
         for graph in graph.with_bodies() {
             for (id, _) in graph.nodes() {
                 let site = graph.site(id);
@@ -177,7 +191,11 @@ impl<'a> Repertoire<'a> {
         for slot in 0..site.node().inputs.len() {
             if let Ok(Type { dtype, .. }) = site.input(slot) {
                 let has_kernel = self.target.has_kernel(op, slot, *dtype);
-                ensure!(has_kernel, "the target `{}` has no {op} for {dtype}", self.target.name());
+                ensure!(
+                    has_kernel,
+                    "the target `{}` has no {op} for {dtype}",
+                    self.target.name()
+                );
             }
         }
         Ok(())

@@ -29,19 +29,29 @@ pub(crate) fn follow(site: &Site, outputs: &[Output], facts: &mut [Fact]) {
     };
     for (fact, result) in facts.iter_mut().zip(results.unwrap_or_default()) {
         if let Some(result) = result.filter(Fact::is_small) {
-            *fact = Fact { is_provisional: fact.is_provisional, ..result };
+            *fact = Fact {
+                is_provisional: fact.is_provisional,
+                ..result
+            };
         }
     }
 }
 
 fn computed(site: &Site, operands: &[Option<&Fact>], types: Vec<Option<Type>>) -> Option<Vec<Option<Fact>>> {
     let tensors: Vec<_> = operands.iter().map(|operand| (*operand)?.data().cloned()).collect();
-    Some(site.evaluate_within(&tensors, types, LIMIT).ok()?.into_iter().map(|result| result.map(Fact::from)).collect())
+    Some(
+        site.evaluate_within(&tensors, types, LIMIT)
+            .ok()?
+            .into_iter()
+            .map(|result| result.map(Fact::from))
+            .collect(),
+    )
 }
 
 /// Runs an op that only moves the elements of its first `count` operands on their positions in a table.
 fn moved(site: &Site, operands: &[Option<&Fact>], count: usize, types: Vec<Option<Type>>) -> Option<Vec<Option<Fact>>> {
-    let (mut table, mut tensors) = (Vec::new(), Vec::new());
+    let mut table = Vec::new();
+    let mut tensors = Vec::new();
     for (slot, operand) in operands.iter().enumerate() {
         tensors.push(match operand {
             Some(operand) if slot < count => {
@@ -56,21 +66,37 @@ fn moved(site: &Site, operands: &[Option<&Fact>], count: usize, types: Vec<Optio
     let dtype = site.input(0).ok()?.dtype;
     let look_up = |positions: Option<Tensor>| {
         let positions = positions?;
-        let entries = positions.ints()?.into_iter().map(|position| table[position as usize].clone());
+        let entries = positions
+            .ints()?
+            .into_iter()
+            .map(|position| table[position as usize].clone());
         Some(Fact::of_dims(positions.ty().with_dtype(dtype), entries.collect()))
     };
-    Some(site.evaluate_within(&tensors, types, LIMIT).ok()?.into_iter().map(look_up).collect())
+    Some(
+        site.evaluate_within(&tensors, types, LIMIT)
+            .ok()?
+            .into_iter()
+            .map(look_up)
+            .collect(),
+    )
 }
 
 /// Applies an element-wise op's rule for dimensions.
 fn derived(site: &Site, operands: &[Option<&Fact>], ty: &Type) -> Option<Fact> {
-    let (rule, shape) = (site.def()?.on_dims?, ty.fixed_shape().filter(|_| holds_sizes(ty.dtype))?);
+    let rule = site.def()?.on_dims?;
+    let shape = ty.fixed_shape().filter(|_| holds_sizes(ty.dtype))?;
     let mut rows = vec![Vec::new(); super::count(&shape)];
     for operand in operands.iter().flatten() {
-        let (entries, own) = (elements(operand)?, Operand::dense(operand.ty.dtype, operand.ty.fixed_shape()?, &[]));
-        rows.iter_mut().zip(own.broadcast(&shape).offsets()).for_each(|(row, at)| row.push(entries[at].clone()));
+        let entries = elements(operand)?;
+        let own = Operand::dense(operand.ty.dtype, operand.ty.fixed_shape()?, &[]);
+        for (row, at) in rows.iter_mut().zip(own.broadcast(&shape).offsets()) {
+            row.push(entries[at].clone());
+        }
     }
-    Some(Fact::of_dims(ty.clone(), rows.iter().map(|row| rule(site, row)).collect()))
+    Some(Fact::of_dims(
+        ty.clone(),
+        rows.iter().map(|row| rule(site, row)).collect(),
+    ))
 }
 
 /// Whether a type is wide enough for arithmetic on sizes to be exact in it. Exporters do some of that in floats.
@@ -81,7 +107,11 @@ fn holds_sizes(dtype: DType) -> bool {
 /// The elements of a small value. Those that are not known to be integers are unknown.
 fn elements(fact: &Fact) -> Option<Vec<Dim>> {
     let whole = |number: f64| {
-        if number.fract() == 0.0 && number.abs() < 1e15 { Dim::from(number as i64) } else { Dim::UNKNOWN }
+        if number.fract() == 0.0 && number.abs() < 1e15 {
+            Dim::from(number as i64)
+        } else {
+            Dim::UNKNOWN
+        }
     };
     match &fact.known {
         _ if !holds_sizes(fact.ty.dtype) => None,

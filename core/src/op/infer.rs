@@ -15,14 +15,28 @@ pub(crate) fn infer<'a>(mut site: Site<'a>, outputs: &'a [Output]) -> Result<Vec
         follow(&site, outputs, &mut inferred);
         let count = inferred.len();
         let has_extra = count > 0 && outputs.iter().skip(count).any(|output| !output.name.is_empty());
-        ensure!(!has_extra, "it has {} outputs, but gives at most {count}", outputs.len());
+        ensure!(
+            !has_extra,
+            "it has {} outputs, but gives at most {count}",
+            outputs.len()
+        );
     }
     let mut inferred = inferred.into_iter();
     let fact = |output: &Output| match (inferred.next(), &output.ty) {
         _ if output.name.is_empty() => Ok(None),
         (Some(fact), _) if fact.ty.rank() > Type::MAX_RANK => bail!("a tensor has at most {} axes", Type::MAX_RANK),
-        (Some(fact), _) if fact.ty.shape.iter().any(|dim| dim.fixed().is_some_and(i64::is_negative)) => {
-            bail!("shape mismatch: `{}` comes out as {}, with a negative dimension", output.name, fact.ty)
+        (Some(fact), _)
+            if fact
+                .ty
+                .shape
+                .iter()
+                .any(|dim| dim.fixed().is_some_and(i64::is_negative)) =>
+        {
+            bail!(
+                "shape mismatch: `{}` comes out as {}, with a negative dimension",
+                output.name,
+                fact.ty
+            )
         }
         (Some(fact), None) => Ok(Some(fact)),
         (Some(fact), Some(declared)) => reconcile(&site, &output.name, fact, declared).map(Some),
@@ -37,7 +51,8 @@ pub(crate) fn infer<'a>(mut site: Site<'a>, outputs: &'a [Output]) -> Result<Vec
     }
     if let Some(text) = &site.node().claims.axes {
         let output = |index: usize| facts[index].as_ref().map(|fact| &fact.ty);
-        site.spelled_axes(text, output).map_err(|error| error.within("in `axes`"))?;
+        site.spelled_axes(text, output)
+            .map_err(|error| error.within("in `axes`"))?;
     }
     Ok(facts)
 }
@@ -49,10 +64,21 @@ fn has_provisional_source(site: &Site) -> bool {
 }
 
 fn check_signature(def: &OpDef, site: &Site) -> Result<()> {
-    let (given, (least, most)) = (site.node().inputs.len(), def.operands);
-    ensure!(given >= least, "it needs {least} operand{}, but has {given}", if least == 1 { "" } else { "s" });
-    ensure!(given <= most, "it takes at most {most} operand{}, but has {given}", if most == 1 { "" } else { "s" });
-    (0..least).try_for_each(|slot| site.input(slot).map(drop))?;
+    let given = site.node().inputs.len();
+    let (least, most) = def.operands;
+    ensure!(
+        given >= least,
+        "it needs {least} operand{}, but has {given}",
+        if least == 1 { "" } else { "s" }
+    );
+    ensure!(
+        given <= most,
+        "it takes at most {most} operand{}, but has {given}",
+        if most == 1 { "" } else { "s" }
+    );
+    for slot in 0..least {
+        site.input(slot).map(drop)?;
+    }
     for (name, attr) in &site.node().attrs {
         let unknown = || Error::unknown("attribute", name, def.attr_names());
         if let Some(wanted) = def.attr_kind(name).ok_or_else(unknown)?.objection(attr) {
@@ -70,7 +96,11 @@ fn reconcile(site: &Site, name: &str, mut fact: Fact, declared: &Type) -> Result
     let pairs = || fact.ty.shape.iter().zip(declared.shape.iter());
     let agrees = (fact.ty.dtype, fact.ty.rank()) == (declared.dtype, declared.rank())
         && pairs().all(|(inferred, declared)| inferred.is_unnamed() || !site.differ(inferred, declared));
-    ensure!(agrees, "type mismatch: `{name}` is declared as {declared}, but comes out as {}", fact.ty);
+    ensure!(
+        agrees,
+        "type mismatch: `{name}` is declared as {declared}, but comes out as {}",
+        fact.ty
+    );
     let pick = |(inferred, declared): (&Dim, &Dim)| match declared.name() {
         _ if !inferred.is_unnamed() || *declared == Dim::UNKNOWN => inferred.clone(),
         Some(name) if *inferred != Dim::UNKNOWN => inferred.christened(name),

@@ -30,7 +30,16 @@ pub struct Site<'a> {
 impl<'a> Site<'a> {
     /// The node, with `facts` as what is known of the values of its graph.
     pub fn new(node: &'a Node, facts: &'a IdMap<ValueId, Fact>, opset: u32, sizes: &'a Sizes) -> Self {
-        Self { node, facts, opset, sizes, least_sizes: &NO_SIZES, declared: &[], actual: None, target: None }
+        Self {
+            node,
+            facts,
+            opset,
+            sizes,
+            least_sizes: &NO_SIZES,
+            declared: &[],
+            actual: None,
+            target: None,
+        }
     }
 
     pub(crate) fn with_least_sizes(self, least_sizes: &'a Sizes) -> Self {
@@ -38,18 +47,28 @@ impl<'a> Site<'a> {
     }
 
     pub(crate) fn with_actual(self, actual: &'a Actual, sizes: &'a Sizes) -> Self {
-        Self { actual: Some(actual), sizes, ..self }
+        Self {
+            actual: Some(actual),
+            sizes,
+            ..self
+        }
     }
 
     /// The node as this target runs it, which bears on its [cost](Self::cost).
     #[must_use]
     pub fn on(self, target: &'a Target) -> Self {
-        Self { target: Some(target), ..self }
+        Self {
+            target: Some(target),
+            ..self
+        }
     }
 
     /// A node of one of its subgraphs, on the same target.
     pub fn within(&self, body: &'a Graph, id: NodeId) -> Self {
-        Self { target: self.target, ..body.site(id) }
+        Self {
+            target: self.target,
+            ..body.site(id)
+        }
     }
 
     /// The node.
@@ -93,7 +112,9 @@ impl<'a> Site<'a> {
 
     /// Whether the node has this output, and does not omit it.
     pub fn has_output(&self, index: usize) -> bool {
-        self.declared.get(index).map_or(self.node.output(index).is_some(), |output| !output.name.is_empty())
+        self.declared
+            .get(index)
+            .map_or(self.node.output(index).is_some(), |output| !output.name.is_empty())
     }
 
     /// An attribute.
@@ -182,6 +203,8 @@ impl Graph {
     /// A loop may change the shapes that it carries. So ask again once `node` has the subgraph: dimensions that turn
     /// out to change are then [unknown](Dim::UNKNOWN), and the subgraph must be built anew with names for them.
     pub fn body_inputs(&self, node: &Node, body: &str) -> Result<Option<Vec<Type>>> {
-        OpDef::named(&node.op)?.map(|def| (def.body_inputs)(&self.site_of(node), body)).transpose()
+        OpDef::named(&node.op)?
+            .map(|def| (def.body_inputs)(&self.site_of(node), body))
+            .transpose()
     }
 }

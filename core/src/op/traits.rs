@@ -21,14 +21,19 @@ impl<'a> Site<'a> {
 
     pub(crate) fn has_no_effects(&self) -> bool {
         let is_pure = |body: &Graph| body.nodes().all(|(id, _)| body.site(id).is_pure());
-        self.node().claims.pure.unwrap_or_else(|| self.def().is_some_and(|def| (def.is_pure)(self)))
+        self.node()
+            .claims
+            .pure
+            .unwrap_or_else(|| self.def().is_some_and(|def| (def.is_pure)(self)))
             && self.node().bodies.values().all(|body| is_pure(body))
     }
 
     /// Whether what is known of an operand or a result is [provisional](crate::ir::Fact::is_provisional).
     pub(crate) fn is_provisional(&self) -> bool {
         let node = self.node();
-        node.reads().chain(node.results()).any(|(_, value)| self.fact(value).is_provisional)
+        node.reads()
+            .chain(node.results())
+            .any(|(_, value)| self.fact(value).is_provisional)
     }
 
     /// Whether it draws random numbers, which differ between runtimes even where a seed makes it pure.
@@ -51,12 +56,19 @@ impl<'a> Site<'a> {
 
     /// The subgraph that it stands for, if it is only a group of other nodes.
     pub fn group(&self) -> Option<&'a Graph> {
-        self.node().bodies.values().next().filter(|_| matches!(self.role(), Role::Group)).map(AsRef::as_ref)
+        self.node()
+            .bodies
+            .values()
+            .next()
+            .filter(|_| matches!(self.role(), Role::Group))
+            .map(AsRef::as_ref)
     }
 
     /// Whether it makes its outputs in one sweep, each element from the operands' elements at that place.
     pub fn is_elementwise(&self) -> bool {
-        let Some(body) = self.group() else { return matches!(self.role(), Role::Elementwise) };
+        let Some(body) = self.group() else {
+            return matches!(self.role(), Role::Elementwise);
+        };
         let mut shapes = body.outputs().iter().map(|&output| &body.type_of(output).shape);
         let shape = shapes.next();
         body.nodes().all(|(id, _)| body.site(id).is_elementwise()) && shapes.all(|other| Some(other) == shape)
@@ -69,13 +81,18 @@ impl<'a> Site<'a> {
 
     /// Whether the operand in this slot may be strided. A capture may if its readers in the subgraphs take it so.
     pub fn reads_strided_at(&self, slot: usize) -> bool {
-        let Some(index) = slot.checked_sub(self.node().inputs.len()) else { return self.reads_strided() };
+        let Some(index) = slot.checked_sub(self.node().inputs.len()) else {
+            return self.reads_strided();
+        };
         let accepts = |body: &Graph| {
             body.nodes().all(|(id, node)| {
-                let (site, claims) = (body.site(id), &node.claims);
+                let site = body.site(id);
+                let claims = &node.claims;
                 // A subgraph's own sharing is planned for dense captures.
                 let shares = site.may_view() || !claims.views.is_empty() || !claims.may_overwrite.is_empty();
-                let mut reads = node.reads().filter(|(_, value)| body.captures().get(index) == Some(value));
+                let mut reads = node
+                    .reads()
+                    .filter(|(_, value)| body.captures().get(index) == Some(value));
                 reads.all(|(slot, _)| !shares && site.reads_strided_at(slot))
             })
         };
@@ -90,7 +107,8 @@ impl<'a> Site<'a> {
     /// An output as a view of a first operand with this layout: its offset in elements, and its own layout.
     pub fn view(&self, output: usize, source: &Layout) -> Option<(Dim, Layout)> {
         let Role::View(rule) = self.role() else { return None };
-        let (from, to) = (self.input(0).ok()?, self.output(output)?);
+        let from = self.input(0).ok()?;
+        let to = self.output(output)?;
         let window = rule(self, output, &source.strides(&from.shape)?)?;
         let layout = Layout::from_strides(&to.shape, window.strides);
         // Elements narrower than a byte have no address of their own.
@@ -100,7 +118,9 @@ impl<'a> Site<'a> {
 
     /// The element of the first output at which each operand starts, if that output is the operands side by side.
     pub fn parts(&self) -> Option<Vec<Dim>> {
-        let Role::Assembly(offsets) = self.role() else { return None };
+        let Role::Assembly(offsets) = self.role() else {
+            return None;
+        };
         offsets(self).filter(|_| self.output(0).is_some_and(|ty| ty.dtype.bits() >= 8))
     }
 
@@ -108,7 +128,9 @@ impl<'a> Site<'a> {
     ///
     /// If other slots read those bytes, they must hold the same value and be allowed too.
     pub fn may_overwrite(&self, output: usize, slot: usize, layout: &Layout) -> bool {
-        let (Some(to), Ok(from)) = (self.output(output), self.input(slot)) else { return false };
+        let (Some(to), Ok(from)) = (self.output(output), self.input(slot)) else {
+            return false;
+        };
         if self.node().claims.views.contains_key(&output) {
             return false;
         } else if output == 0 && self.node().claims.may_overwrite.contains(&slot) {
@@ -134,7 +156,9 @@ impl<'a> Site<'a> {
         let mut takeable = Vec::new();
         for sharers in reads.chunk_by(|a, b| buffer(a) == buffer(b)) {
             let (_, first) = sharers[0];
-            if sharers.iter().all(|&(slot, value)| value == first && self.may_overwrite(output, slot, storage(value).1))
+            if sharers
+                .iter()
+                .all(|&(slot, value)| value == first && self.may_overwrite(output, slot, storage(value).1))
             {
                 takeable.push(sharers[0]);
             }

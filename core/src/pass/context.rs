@@ -62,7 +62,10 @@ impl Context<'_> {
     }
 
     fn later_pass(&self, decision: Decision) -> Option<(&PassDef, &Options)> {
-        let mut later = self.later.iter().filter_map(|&(name, options)| Some((self.registry.get(name).ok()?, options)));
+        let mut later = self
+            .later
+            .iter()
+            .filter_map(|&(name, options)| Some((self.registry.get(name).ok()?, options)));
         later.find(|(def, _)| def.decision == Some(decision))
     }
 
@@ -120,8 +123,11 @@ impl Context<'_> {
             self.rewrites_left.set(self.rewrites_left.get() - 1);
             self.count(what, count as u64);
             if self.rewrites_left.get() == 0 {
-                let last =
-                    if what.is_empty() { String::new() } else { format!("; the last rewrite was one of: {what}") };
+                let last = if what.is_empty() {
+                    String::new()
+                } else {
+                    format!("; the last rewrite was one of: {what}")
+                };
                 self.note(format!("the rewrite limit is reached{last}"));
             }
         }
@@ -143,13 +149,19 @@ impl Context<'_> {
 
     /// Says something about a node, such as why it was left alone.
     pub fn remark(&self, node: NodeId, message: impl Display) {
-        let remark = Remark { node: Some(self.graph.label(node).into()), message: message.to_string() };
+        let remark = Remark {
+            node: Some(self.graph.label(node).into()),
+            message: message.to_string(),
+        };
         self.record.borrow_mut().remarks.push(remark);
     }
 
     /// Says something about the whole graph.
     pub fn note(&self, message: impl Display) {
-        self.record.borrow_mut().remarks.push(Remark { node: None, message: message.to_string() });
+        self.record.borrow_mut().remarks.push(Remark {
+            node: None,
+            message: message.to_string(),
+        });
     }
 
     /// Runs `pass` on each subgraph of this graph, except those of groups, which run as one sweep.
@@ -162,11 +174,22 @@ impl Context<'_> {
         for id in nested {
             for (name, body) in self.graph.node(id).bodies.clone() {
                 let mut body = Graph::clone(&body);
-                let goal = Goal { bytes: None, cost: None };
+                let goal = Goal {
+                    bytes: None,
+                    cost: None,
+                };
                 let earlier = self.record.borrow().remarks.len();
-                pass.run(&mut Context { graph: &mut body, cache: Rc::default(), settings: &settings, goal, ..*self })?;
+                pass.run(&mut Context {
+                    graph: &mut body,
+                    cache: Rc::default(),
+                    settings: &settings,
+                    goal,
+                    ..*self
+                })?;
                 for remark in &mut self.record.borrow_mut().remarks[earlier..] {
-                    remark.node.get_or_insert_with(|| format!("{name} of {}", self.graph.label(id)));
+                    remark
+                        .node
+                        .get_or_insert_with(|| format!("{name} of {}", self.graph.label(id)));
                 }
                 body.edit().finish()?;
                 self.graph.edit().set_body(id, &name, body);

@@ -53,16 +53,31 @@ impl SharingToCome {
     /// The sharing that a pass decides with these options.
     pub fn of(registry: &Registry, name: &str, options: &Options) -> Result<Self> {
         let pass = registry.get(name)?.build(options)?.into();
-        Ok(Self { pass, name: name.into(), options: options.clone(), registry: registry.clone() })
+        Ok(Self {
+            pass,
+            name: name.into(),
+            options: options.clone(),
+            registry: registry.clone(),
+        })
     }
 
     /// A copy of `graph` with the sharing that it will get, as far as that survives the `change`.
     pub fn applied_to(&self, graph: &Graph, settings: &Settings, change: Change) -> Graph {
-        self.pass.foresee_sharing(graph, settings, change).unwrap_or_else(|| self.tried_out(graph, settings, change))
+        self.pass
+            .foresee_sharing(graph, settings, change)
+            .unwrap_or_else(|| self.tried_out(graph, settings, change))
     }
 
     fn tried_out(&self, graph: &Graph, settings: &Settings, change: Change) -> Graph {
-        let mut trial = Trial::new(graph.clone(), &self.registry, settings, Goal { bytes: None, cost: None });
+        let mut trial = Trial::new(
+            graph.clone(),
+            &self.registry,
+            settings,
+            Goal {
+                bytes: None,
+                cost: None,
+            },
+        );
         // Its failure is reported when it runs in its own turn.
         if trial.run((&self.name, &self.options), &[]).is_err() {
             return graph.clone();
@@ -71,7 +86,9 @@ impl SharingToCome {
         if change != Change::Nothing {
             for id in shared.order() {
                 let node = shared.node(id);
-                let decided = node.results().filter_map(|(index, _)| Some((index, node.decided_share(index)?)));
+                let decided = node
+                    .results()
+                    .filter_map(|(index, _)| Some((index, node.decided_share(index)?)));
                 let lasting = decided.filter(|(_, share)| change == Change::Peak || matches!(share, Share::View(_)));
                 let shares = lasting.collect();
                 shared.edit().set_sharing(id, shares, []);

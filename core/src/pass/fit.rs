@@ -17,7 +17,10 @@ const MARGIN: u64 = 200;
 
 /// Better plans sort first. Whatever the goal, a higher peak than at the start is no gain.
 fn rank(figures: Figures, start: Figures, goal: Goal) -> impl PartialOrd {
-    (figures.peak > start.peak, goal.rank(figures.bytes(), figures.cost.unwrap_or(0.0)))
+    (
+        figures.peak > start.peak,
+        goal.rank(figures.bytes(), figures.cost.unwrap_or(0.0)),
+    )
 }
 
 impl Manager<'_> {
@@ -30,16 +33,24 @@ impl Manager<'_> {
             run.map(|()| attempt)
         };
         let mut best = attempt_with(goal, self.retries.get())?;
-        let (mut aim, mut last) = (goal, best.figures);
+        let mut aim = goal;
+        let mut last = best.figures;
         for retry in 1..MAX_ATTEMPTS {
             // Aiming lower helps only if the passes met their last aim and the arena spoiled it.
-            let Some(budget) = goal.bytes.filter(|&budget| last.bytes() > budget && Some(last.peak) <= aim.bytes)
+            let Some(budget) = goal
+                .bytes
+                .filter(|&budget| last.bytes() > budget && Some(last.peak) <= aim.bytes)
             else {
                 break;
             };
             let waste = last.bytes() - last.peak;
             let margin = waste.min(budget / MARGIN).saturating_mul(3_u64.pow(retry - 1));
-            aim.bytes = Some(budget.saturating_sub(waste).saturating_sub(margin).min(last.peak.saturating_sub(1)));
+            aim.bytes = Some(
+                budget
+                    .saturating_sub(waste)
+                    .saturating_sub(margin)
+                    .min(last.peak.saturating_sub(1)),
+            );
             let attempt = attempt_with(aim, retry)?;
             last = attempt.figures;
             if rank(last, state.figures, goal) < rank(best.figures, state.figures, goal) {
@@ -53,21 +64,30 @@ impl Manager<'_> {
     pub(super) fn keep_better(&self, state: &mut State, attempt: State, steps: &[Step], goal: Goal) -> Run {
         let start = state.figures;
         let is_no_worse = |other: Figures| rank(attempt.figures, start, goal) <= rank(other, start, goal);
-        let is_needed = attempt.records[state.records.len()..].iter().any(|record| record.insists);
+        let is_needed = attempt.records[state.records.len()..]
+            .iter()
+            .any(|record| record.insists);
         // Bisection needs to see what the rewrites so far have made.
         if !is_no_worse(start) && !is_needed && self.rewrites_left.get() > 0 {
             // A bare peak is no fair rival to an arena, so the graph as it is gets placed too.
             if start.arena.is_none() && attempt.figures.arena.is_some() {
                 let records = &attempt.records[state.records.len()..];
                 let places = |name: &str| {
-                    records.iter().any(|record| record.name == name && record.changed == Some(Layer::Offsets))
+                    records
+                        .iter()
+                        .any(|record| record.name == name && record.changed == Some(Layer::Offsets))
                 };
                 let placers = passes(steps).into_iter().filter(|(name, _)| places(name));
-                let placers: Vec<_> = placers.map(|(name, options)| Step::Pass(name.into(), options.clone())).collect();
+                let placers: Vec<_> = placers
+                    .map(|(name, options)| Step::Pass(name.into(), options.clone()))
+                    .collect();
                 self.run_steps(state, &placers, goal, &[])?;
             }
             if !is_no_worse(state.figures) {
-                state.note("fit", "the graph is kept as it was, since the passes made no better plan of it".into());
+                state.note(
+                    "fit",
+                    "the graph is kept as it was, since the passes made no better plan of it".into(),
+                );
                 return Ok(());
             }
         }

@@ -84,7 +84,10 @@ pub(super) struct State {
 impl State {
     pub fn note(&mut self, group: &str, message: String) {
         let remarks = vec![Remark { node: None, message }];
-        self.records.push(Record { remarks, ..Record::new(group, self.figures) });
+        self.records.push(Record {
+            remarks,
+            ..Record::new(group, self.figures)
+        });
     }
 }
 
@@ -93,26 +96,44 @@ pub(super) type Run<T = ()> = Result<T, Box<Failure>>;
 impl<'a> Manager<'a> {
     /// A manager for these passes and settings.
     pub fn new(registry: &'a Registry, settings: &'a Settings) -> Self {
-        let (rewrites_left, times) = (u64::MAX.into(), RefCell::default());
-        Self { registry, settings, observer: None, is_guarded: false, rewrites_left, retries: 0.into(), times }
+        let rewrites_left = u64::MAX.into();
+        let times = RefCell::default();
+        Self {
+            registry,
+            settings,
+            observer: None,
+            is_guarded: false,
+            rewrites_left,
+            retries: 0.into(),
+            times,
+        }
     }
 
     /// Shows the graph to `observer` after every pass, in attempts that are given up too.
     #[must_use]
     pub fn observed_by(self, observer: &'a dyn Fn(&Record, &Graph)) -> Self {
-        Self { observer: Some(observer), ..self }
+        Self {
+            observer: Some(observer),
+            ..self
+        }
     }
 
     /// Stops making rewrites after this many, so that a bad one can be found by bisection.
     #[must_use]
     pub fn with_rewrite_limit(self, limit: u64) -> Self {
-        Self { rewrites_left: limit.into(), ..self }
+        Self {
+            rewrites_left: limit.into(),
+            ..self
+        }
     }
 
     /// Keeps the graph that went in if the whole pipeline comes out worse, as `fit` does for its own passes.
     #[must_use]
     pub fn never_worse(self) -> Self {
-        Self { is_guarded: true, ..self }
+        Self {
+            is_guarded: true,
+            ..self
+        }
     }
 
     /// Runs a pipeline, and then the target's lowering.
@@ -120,12 +141,25 @@ impl<'a> Manager<'a> {
     /// The graph must have passed [`Graph::require_sizes`] and [`check_storage`], and the pipeline
     /// [`Registry::check`].
     pub fn run(&self, graph: &Graph, pipeline: &Pipeline) -> Result<Outcome, Box<Failure>> {
-        let (mut settled, cache) = (graph.clone(), Rc::<Cache>::default());
+        let mut settled = graph.clone();
+        let cache = Rc::<Cache>::default();
         self.settings.target.settle(&mut settled);
         let before = Figures::of(&Analyses::with_cache(&settled, self.settings, cache.clone()));
         let goal = self.settings.goal(before.peak, before.cost.unwrap_or(0.0));
-        let failure = |error| Box::new(Failure { error, graph: graph.clone(), pipeline: pipeline.clone(), goal });
-        let mut state = State { graph: settled, cache: Cache::clone(&cache), figures: before, records: Vec::new() };
+        let failure = |error| {
+            Box::new(Failure {
+                error,
+                graph: graph.clone(),
+                pipeline: pipeline.clone(),
+                goal,
+            })
+        };
+        let mut state = State {
+            graph: settled,
+            cache: Cache::clone(&cache),
+            figures: before,
+            records: Vec::new(),
+        };
         if self.is_guarded {
             let mut attempt = state.clone();
             self.run_steps(&mut attempt, pipeline, goal, &[])?;
@@ -136,16 +170,34 @@ impl<'a> Manager<'a> {
         let lowering: Pipeline = self.settings.target.lowering().parse().map_err(failure)?;
         self.run_steps(&mut state, &lowering, goal, &[])?;
 
-        let mut culprits: Vec<_> =
-            state.records.iter().filter(|r| r.changed_arithmetic).map(|r| r.name.as_str()).collect();
+        let mut culprits: Vec<_> = state
+            .records
+            .iter()
+            .filter(|r| r.changed_arithmetic)
+            .map(|r| r.name.as_str())
+            .collect();
         culprits.dedup();
         // Each pass was held to the graph before it, so only a break in that chain calls for another look.
-        let results = match culprits.is_empty() || prove_same(graph, &state.graph).is_ok() {
-            true => Results::Proved,
-            false => Results::Unchecked(format!("{} changed the arithmetic", culprits.join(", "))),
+        let results = if culprits.is_empty() || prove_same(graph, &state.graph).is_ok() {
+            Results::Proved
+        } else {
+            Results::Unchecked(format!("{} changed the arithmetic", culprits.join(", ")))
         };
-        let State { graph, figures: after, records, .. } = state;
-        Ok(Outcome { graph, before, after, goal, records, results, times: self.times.take() })
+        let State {
+            graph,
+            figures: after,
+            records,
+            ..
+        } = state;
+        Ok(Outcome {
+            graph,
+            before,
+            after,
+            goal,
+            records,
+            results,
+            times: self.times.take(),
+        })
     }
 
     /// The figures that a graph would have after some passes, or `None` if the first changes nothing or one fails.
@@ -184,12 +236,16 @@ impl<'a> Manager<'a> {
                 return Ok(());
             }
         }
-        state.note("fixpoint", format!("stopped after {MAX_ROUNDS} rounds, with the graph still changing"));
+        state.note(
+            "fixpoint",
+            format!("stopped after {MAX_ROUNDS} rounds, with the graph still changing"),
+        );
         Ok(())
     }
 
     fn run_pass(&self, state: &mut State, name: &str, options: &Options, goal: Goal, later: &[Invocation]) -> Run {
-        let (started, before) = (Instant::now(), state.graph.clone());
+        let started = Instant::now();
+        let before = state.graph.clone();
         let attempt = || {
             let def = self.registry.get(name)?;
             self.apply(state, &before, def, options, goal, later)
@@ -197,13 +253,25 @@ impl<'a> Manager<'a> {
         let result = catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|panic| Err(Error::of_panic(&*panic)));
         *self.times.borrow_mut().entry(name.into()).or_default() += started.elapsed();
         let record = result.map_err(|error| {
-            let followers = later.iter().map(|&(name, options)| Step::Pass(name.into(), options.clone()));
-            let pipeline = [Step::Pass(name.into(), options.clone())].into_iter().chain(followers).collect();
+            let followers = later
+                .iter()
+                .map(|&(name, options)| Step::Pass(name.into(), options.clone()));
+            let pipeline = [Step::Pass(name.into(), options.clone())]
+                .into_iter()
+                .chain(followers)
+                .collect();
             let error = error.reworded(|cause| format!("the pass `{name}` {cause}"));
 
-            Box::new(Failure { error, graph: before, pipeline, goal })
+            Box::new(Failure {
+                error,
+                graph: before,
+                pipeline,
+                goal,
+            })
         })?;
-        self.observer.iter().for_each(|observer| observer(&record, &state.graph));
+        for observer in self.observer.iter() {
+            observer(&record, &state.graph);
+        }
         state.figures = record.after;
         state.records.push(record);
         Ok(())
@@ -218,9 +286,10 @@ impl<'a> Manager<'a> {
         goal: Goal,
         later: &[Invocation],
     ) -> Result<Record> {
-        let (settings, rewrites_left) = (self.settings, &self.rewrites_left);
-        let (record, cache) =
-            (RefCell::new(Record::new(&def.name, state.figures)), Rc::new(Cache::new(state.cache.take())));
+        let settings = self.settings;
+        let rewrites_left = &self.rewrites_left;
+        let record = RefCell::new(Record::new(&def.name, state.figures));
+        let cache = Rc::new(Cache::new(state.cache.take()));
         let mut cx = Context {
             graph: &mut state.graph,
             cache: cache.clone(),
@@ -232,12 +301,16 @@ impl<'a> Manager<'a> {
             rewrites_left,
             retries: self.retries.get(),
         };
-        def.build(options).and_then(|pass| pass.run(&mut cx)).map_err(|error| error.within("failed"))?;
+        def.build(options)
+            .and_then(|pass| pass.run(&mut cx))
+            .map_err(|error| error.within("failed"))?;
 
         let mut record = record.into_inner();
         record.changed = state.graph.revisions().lowest_change(before.revisions());
         if let Some(layer) = record.changed {
-            let proof = self.check(before, &mut state.graph, layer).map_err(|error| error.within("broke the graph"))?;
+            let proof = self
+                .check(before, &mut state.graph, layer)
+                .map_err(|error| error.within("broke the graph"))?;
             match proof {
                 Err(error) if def.keeps_arithmetic => return Err(error.within("changed the results")),
                 proof => record.changed_arithmetic = proof.is_err(),
@@ -261,6 +334,10 @@ impl<'a> Manager<'a> {
         }
         self.settings.target.settle(after);
         check_storage(after, self.settings)?;
-        Ok(if changed <= Layer::Order { prove_same(before, after) } else { Ok(()) })
+        Ok(if changed <= Layer::Order {
+            prove_same(before, after)
+        } else {
+            Ok(())
+        })
     }
 }

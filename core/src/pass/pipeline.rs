@@ -35,7 +35,11 @@ impl Step {
     }
 
     fn inner_mut(&mut self) -> Option<&mut Pipeline> {
-        if let Self::Fixpoint(inner) | Self::Fit(inner) = self { Some(inner) } else { None }
+        if let Self::Fixpoint(inner) | Self::Fit(inner) = self {
+            Some(inner)
+        } else {
+            None
+        }
     }
 }
 
@@ -48,7 +52,9 @@ impl Pipeline {
     /// Leaves out every pass or group whose name `keep` refuses, and every group that this empties.
     pub fn retain(&mut self, keep: &dyn Fn(&str) -> bool) {
         self.0.retain_mut(|step| {
-            step.inner_mut().into_iter().for_each(|inner| inner.retain(keep));
+            for inner in step.inner_mut() {
+                inner.retain(keep);
+            }
             keep(step.name()) && step.inner_mut().is_none_or(|inner| !inner.is_empty())
         });
     }
@@ -57,7 +63,11 @@ impl Pipeline {
     pub(super) fn insert(&mut self, name: &str, position: &Position) -> bool {
         let anchor = position.anchor();
         let Some(index) = self.iter().position(|step| step.name() == anchor) else {
-            return self.0.iter_mut().filter_map(Step::inner_mut).any(|inner| inner.insert(name, position));
+            return self
+                .0
+                .iter_mut()
+                .filter_map(Step::inner_mut)
+                .any(|inner| inner.insert(name, position));
         };
         self.0.insert(
             index + usize::from(matches!(position, Position::After(_))),
@@ -103,14 +113,21 @@ impl Display for Pipeline {
 
 impl Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let option = |(key, value): (&String, &String)| match !value.is_empty() && value.chars().all(is_word_char) {
-            true => format!("{key}={value}"),
-            false => format!("{key}={}", serde_json::Value::from(value.as_str())),
+        let option = |(key, value): (&String, &String)| {
+            if !value.is_empty() && value.chars().all(is_word_char) {
+                format!("{key}={value}")
+            } else {
+                format!("{key}={}", serde_json::Value::from(value.as_str()))
+            }
         };
         match self {
             Self::Pass(name, options) if options.is_empty() => f.write_str(name),
             Self::Pass(name, options) => {
-                write!(f, "{name}{{{}}}", options.iter().map(option).collect::<Vec<_>>().join(","))
+                write!(
+                    f,
+                    "{name}{{{}}}",
+                    options.iter().map(option).collect::<Vec<_>>().join(",")
+                )
             }
             Self::Fixpoint(inner) | Self::Fit(inner) => write!(f, "{}({inner})", self.name()),
         }
@@ -128,7 +145,9 @@ impl FromStr for Pipeline {
         });
         parsed.map_err(|error| {
             let column = text[..text.len() - parser.rest.len()].chars().count();
-            error.within("in the pipeline").with_details([format!("  {text}"), format!("  {:column$}^", "")])
+            error
+                .within("in the pipeline")
+                .with_details([format!("  {text}"), format!("  {:column$}^", "")])
         })
     }
 }
@@ -144,11 +163,16 @@ struct Parser<'a> {
 impl<'a> Parser<'a> {
     fn eat(&mut self, token: char) -> bool {
         self.rest = self.rest.trim_start();
-        self.rest.strip_prefix(token).map(|rest| self.rest = rest.trim_start()).is_some()
+        self.rest
+            .strip_prefix(token)
+            .map(|rest| self.rest = rest.trim_start())
+            .is_some()
     }
 
     fn take_while(&mut self, belongs: fn(char) -> bool) -> &'a str {
-        let (taken, rest) = self.rest.split_at(self.rest.find(|c| !belongs(c)).unwrap_or(self.rest.len()));
+        let (taken, rest) = self
+            .rest
+            .split_at(self.rest.find(|c| !belongs(c)).unwrap_or(self.rest.len()));
         self.rest = rest;
         taken
     }
@@ -201,7 +225,9 @@ impl<'a> Parser<'a> {
             return Ok(self.take_while(|c| !matches!(c, ',' | '}')).trim_end().into());
         }
         let mut strings = serde_json::Deserializer::from_str(self.rest).into_iter();
-        let Some(Ok(value)) = strings.next() else { bail!("the quoted value is not closed, or has a bad escape") };
+        let Some(Ok(value)) = strings.next() else {
+            bail!("the quoted value is not closed, or has a bad escape")
+        };
         self.rest = &self.rest[strings.byte_offset()..];
         Ok(value)
     }
@@ -213,7 +239,9 @@ mod tests {
 
     #[test]
     fn prints_as_text_that_parses() {
-        let pipeline: Pipeline = r#" a , b{ size = 1 MiB, fast, s="x,}" } ,fixpoint( c,fit(d), ) "#.parse().unwrap();
+        let pipeline: Pipeline = r#" a , b{ size = 1 MiB, fast, s="x,}" } ,fixpoint( c,fit(d), ) "#
+            .parse()
+            .unwrap();
         let text = pipeline.to_string();
         assert_eq!(text, r#"a,b{fast=true,s="x,}",size="1 MiB"},fixpoint(c,fit(d))"#);
         assert_eq!(text.parse(), Ok(pipeline));
@@ -222,8 +250,20 @@ mod tests {
     #[test]
     fn an_error_points_at_its_place() {
         let error = "a,fit(b c)".parse::<Pipeline>().unwrap_err();
-        assert_eq!(error.to_string(), "in the pipeline: expected `,` or `)`\n  a,fit(b c)\n          ^");
-        for text in ["a,,b", "a)", "fit", "a{", "a{k=1,k=2}", "a(b)", r#"a{k="}"#, &"fit(".repeat(1000)] {
+        assert_eq!(
+            error.to_string(),
+            "in the pipeline: expected `,` or `)`\n  a,fit(b c)\n          ^"
+        );
+        for text in [
+            "a,,b",
+            "a)",
+            "fit",
+            "a{",
+            "a{k=1,k=2}",
+            "a(b)",
+            r#"a{k="}"#,
+            &"fit(".repeat(1000),
+        ] {
             assert!(text.parse::<Pipeline>().is_err(), "{text}");
         }
     }

@@ -21,7 +21,11 @@ impl Figures {
     /// Measures a graph.
     pub fn of(analyses: &Analyses) -> Self {
         let arena = analyses.graph().arena().map(|arena| arena.bytes);
-        Self { peak: analyses.get::<Timeline>().peak(), arena, cost: analyses.get::<Cost>().total() }
+        Self {
+            peak: analyses.get::<Timeline>().peak(),
+            arena,
+            cost: analyses.get::<Cost>().total(),
+        }
     }
 
     /// What a budget applies to: the arena if there is one, and otherwise the peak.

@@ -110,55 +110,82 @@ impl PassDef {
     /// A pass whose fields are its options.
     pub fn of<P: Pass + Default + Serialize + DeserializeOwned + 'static>(name: &str, origin: &str) -> Self {
         let def = Self::new(name, origin, |given| Ok(Box::new(options::configure::<P>(given)?)));
-        Self { options: options::defaults::<P>(), ..def }
+        Self {
+            options: options::defaults::<P>(),
+            ..def
+        }
     }
 
     /// Says in one line what it does.
     #[must_use]
     pub fn about(self, about: impl Into<Cow<'static, str>>) -> Self {
-        Self { about: about.into(), ..self }
+        Self {
+            about: about.into(),
+            ..self
+        }
     }
 
     /// Asks for a place in the default pipeline, just before the named pass or group.
     #[must_use]
     pub fn before(self, pass: &str) -> Self {
-        Self { position: Some(Position::Before(pass.into())), ..self }
+        Self {
+            position: Some(Position::Before(pass.into())),
+            ..self
+        }
     }
 
     /// Asks for a place in the default pipeline, just after the named pass or group.
     #[must_use]
     pub fn after(self, pass: &str) -> Self {
-        Self { position: Some(Position::After(pass.into())), ..self }
+        Self {
+            position: Some(Position::After(pass.into())),
+            ..self
+        }
     }
 
     /// Asks for the place of the named pass in the default pipeline.
     #[must_use]
     pub fn instead_of(self, pass: &str) -> Self {
-        Self { position: Some(Position::InsteadOf(pass.into())), ..self }
+        Self {
+            position: Some(Position::InsteadOf(pass.into())),
+            ..self
+        }
     }
 
     /// Says which kind of decision it makes. Earlier passes then count on it, and a target may leave it out.
     #[must_use]
     pub fn decides(self, decision: Decision) -> Self {
-        Self { decision: Some(decision), ..self }
+        Self {
+            decision: Some(decision),
+            ..self
+        }
     }
 
     /// Has reports try it, and say what it would save, in a sentence that starts with these words.
     #[must_use]
     pub fn advised_as(self, words: impl Into<Cow<'static, str>>) -> Self {
-        Self { advice: Some(words.into()), ..self }
+        Self {
+            advice: Some(words.into()),
+            ..self
+        }
     }
 
     /// Promises that the checker can prove its results the same. A run where it cannot is then the pass's failure.
     #[must_use]
     pub fn keeps_arithmetic(self) -> Self {
-        Self { keeps_arithmetic: true, ..self }
+        Self {
+            keeps_arithmetic: true,
+            ..self
+        }
     }
 
     fn require_spellable(&self) -> Result<()> {
         let Self { name, origin, .. } = self;
         let is_spellable = matches!(name.parse::<Pipeline>().as_deref(), Ok([Step::Pass(parsed, _)]) if parsed == name);
-        ensure!(is_spellable, "`{name}`, from {origin}, cannot name a pass: use letters, digits, `-`, `_` and `.`");
+        ensure!(
+            is_spellable,
+            "`{name}`, from {origin}, cannot name a pass: use letters, digits, `-`, `_` and `.`"
+        );
         Ok(())
     }
 
@@ -188,7 +215,9 @@ pub struct Registry {
 impl Registry {
     /// Every pass that a linked crate registers.
     pub fn linked() -> Result<Self> {
-        let passes: Table<_> = inventory::iter::<Registration>().map(|registration| registration.0()).collect();
+        let passes: Table<_> = inventory::iter::<Registration>()
+            .map(|registration| registration.0())
+            .collect();
         passes.require_distinct()?;
         for def in passes.iter() {
             def.require_spellable()?;
@@ -209,19 +238,29 @@ impl Registry {
 
     /// The pass of this name.
     pub fn get(&self, name: &str) -> Result<&PassDef> {
-        self.passes
-            .get(name)
-            .map_err(|error| if error.suggestion().is_none() { error.with_note(UNLINKED) } else { error })
+        self.passes.get(name).map_err(|error| {
+            if error.suggestion().is_none() {
+                error.with_note(UNLINKED)
+            } else {
+                error
+            }
+        })
     }
 
     /// Checks that every pass of a pipeline exists and takes the options given to it.
     pub fn check(&self, pipeline: &Pipeline) -> Result<()> {
-        pipeline.passes().into_iter().try_for_each(|(name, options)| self.get(name)?.build(options).map(drop))
+        pipeline
+            .passes()
+            .into_iter()
+            .try_for_each(|(name, options)| self.get(name)?.build(options).map(drop))
     }
 
     /// `base` with every pass that asks for a place in it, and without those whose work `target` would undo.
     pub fn default_pipeline(&self, mut base: Pipeline, target: &Target) -> Result<Pipeline> {
-        let mut waiting: Vec<_> = self.passes().filter_map(|def| Some((def, def.position.as_ref()?))).collect();
+        let mut waiting: Vec<_> = self
+            .passes()
+            .filter_map(|def| Some((def, def.position.as_ref()?)))
+            .collect();
         // One may ask for a place beside another, so each round places those whose neighbour has arrived.
         while let Some(&(def, position)) = waiting.first() {
             let mut unplaced = Vec::new();
@@ -246,16 +285,20 @@ impl Registry {
     /// The passes for advice to try: those that ask for it or for a place in the default pipeline, by what they decide.
     pub fn advised_for(&self, target: &Target) -> Vec<&PassDef> {
         let is_advised = |def: &&PassDef| def.advice.is_some() || def.position.is_some();
-        let mut advised: Vec<_> =
-            self.passes().filter(is_advised).filter(|def| self.takes_effect(&def.name, target)).collect();
+        let mut advised: Vec<_> = self
+            .passes()
+            .filter(is_advised)
+            .filter(|def| self.takes_effect(&def.name, target))
+            .collect();
         advised.sort_by_key(|def| def.decision.map(|decision| decision as u8));
         advised
     }
 
     /// Whether no pass stands in for this one, and the target would not undo its work.
     fn takes_effect(&self, name: &str, target: &Target) -> bool {
-        let is_replaced =
-            self.passes().any(|def| matches!(&def.position, Some(Position::InsteadOf(other)) if other == name));
+        let is_replaced = self
+            .passes()
+            .any(|def| matches!(&def.position, Some(Position::InsteadOf(other)) if other == name));
         let decision = self.get(name).ok().and_then(|def| def.decision);
         !is_replaced && !target.names_as_skipped(name) && decision.is_none_or(|decision| target.honours(decision))
     }

@@ -23,7 +23,13 @@ impl<'a> Trial<'a> {
         let mut settings = settings.clone();
         settings.effort = Effort::Low;
         settings.watcher = None;
-        Self { graph, registry, settings, goal, retries: 0 }
+        Self {
+            graph,
+            registry,
+            settings,
+            goal,
+            retries: 0,
+        }
     }
 
     /// Runs one pass, which may count on the `later` ones.
@@ -36,7 +42,14 @@ impl<'a> Trial<'a> {
             registry: self.registry,
             goal: self.goal,
             later,
-            record: &RefCell::new(Record::new(name, Figures { peak: 0, arena: None, cost: None })),
+            record: &RefCell::new(Record::new(
+                name,
+                Figures {
+                    peak: 0,
+                    arena: None,
+                    cost: None,
+                },
+            )),
             rewrites_left: &u64::MAX.into(),
             retries: self.retries,
         })

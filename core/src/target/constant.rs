@@ -74,7 +74,12 @@ fn decision_of(linked_pass: &str) -> Option<Decision> {
 impl Target {
     /// A target that honours every decision and needs no scratch.
     pub const fn new(name: &'static str, about: &'static str) -> Self {
-        Self { name, about, spelling: name, rules: Rules::Constant(Constants::ARENA) }
+        Self {
+            name,
+            about,
+            spelling: name,
+            rules: Rules::Constant(Constants::ARENA),
+        }
     }
 
     const fn constants(&self) -> Constants {
@@ -85,8 +90,14 @@ impl Target {
     }
 
     const fn with(self, constants: Constants) -> Self {
-        assert!(matches!(self.rules, Rules::Constant(_)), "a target with a `Runtime` says all through that");
-        Self { rules: Rules::Constant(constants), ..self }
+        assert!(
+            matches!(self.rules, Rules::Constant(_)),
+            "a target with a `Runtime` says all through that"
+        );
+        Self {
+            rules: Rules::Constant(constants),
+            ..self
+        }
     }
 
     /// Sets [`Runtime::scratch`].
@@ -110,7 +121,10 @@ impl Target {
     /// Sets [`Runtime::settle`].
     pub const fn with_planner(self, planner: fn(&mut Editor)) -> Self {
         let constants = self.constants();
-        self.with(Constants { planner: Some(planner), ..constants })
+        self.with(Constants {
+            planner: Some(planner),
+            ..constants
+        })
     }
 
     /// Whether the runtime's [own decisions](Runtime::settle) on storage replace those of the passes.
@@ -130,19 +144,28 @@ impl Target {
     /// Sets [`Runtime::reserves_outputs`].
     pub const fn reserving_outputs(self) -> Self {
         let constants = self.constants();
-        self.with(Constants { reserves_outputs: true, ..constants })
+        self.with(Constants {
+            reserves_outputs: true,
+            ..constants
+        })
     }
 
     /// Sets [`Runtime::least_gain`].
     pub const fn with_least_gain(self, least_gain: f64) -> Self {
         let constants = self.constants();
-        self.with(Constants { least_gain, ..constants })
+        self.with(Constants {
+            least_gain,
+            ..constants
+        })
     }
 
     /// Says that this runtime keeps a result's chunks and joins them at the end, so that it holds the result twice.
     pub const fn joining_chunks(self) -> Self {
         let constants = self.constants();
-        self.with(Constants { joins_chunks: true, ..constants })
+        self.with(Constants {
+            joins_chunks: true,
+            ..constants
+        })
     }
 
     /// Whether it [joins chunks](Self::joining_chunks), rather than write each into its place.

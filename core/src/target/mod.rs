@@ -103,7 +103,12 @@ impl Target {
             build: |given| Ok(Box::new(options::configure::<R>(given)?)),
             plain: || Box::new(R::default()),
         };
-        Self { name, about, spelling: name, rules: Rules::Configurable(factory) }
+        Self {
+            name,
+            about,
+            spelling: name,
+            rules: Rules::Configurable(factory),
+        }
     }
 
     /// The default target.
@@ -119,7 +124,9 @@ impl Target {
     /// The registered target of this name, which options may follow as they do a pass's: `name{key=value}`.
     pub fn named(text: &str) -> Result<&'static Self> {
         let parsed: Pipeline = text.parse()?;
-        let [Step::Pass(name, options)] = &parsed[..] else { bail!("`{text}` is not one name with its options") };
+        let [Step::Pass(name, options)] = &parsed[..] else {
+            bail!("`{text}` is not one name with its options")
+        };
         let target = *Self::table().get(name)?;
         let (Rules::Configurable(factory) | Rules::Configured(factory, _)) = target.rules else {
             ensure!(options.is_empty(), "the target `{name}` has no options");
@@ -137,7 +144,11 @@ impl Target {
         let mut configured = CONFIGURED.lock().unwrap_or_else(PoisonError::into_inner);
         configured.entry(spelling).or_insert_with_key(|spelling| {
             let rules = Rules::Configured(factory, Box::leak(make()));
-            Box::leak(Box::new(Self { spelling: spelling.clone().leak(), rules, ..*self }))
+            Box::leak(Box::new(Self {
+                spelling: spelling.clone().leak(),
+                rules,
+                ..*self
+            }))
         })
     }
 

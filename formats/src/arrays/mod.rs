@@ -24,7 +24,11 @@ pub type Arrays = BTreeMap<String, Tensor>;
 pub fn read_arrays(path: impl AsRef<Path>, graph: &Graph) -> Result<Arrays> {
     let path = path.as_ref();
     // A file is mapped, whatever its size, but a stream has to fit in memory.
-    let limit = if path.is_file() { u64::MAX } else { available().unwrap_or(u64::MAX) / 2 };
+    let limit = if path.is_file() {
+        u64::MAX
+    } else {
+        available().unwrap_or(u64::MAX) / 2
+    };
     arrays_from_bytes(&read_up_to(path, limit)?, graph).map_err(|error| error.within(path.display()))
 }
 
@@ -43,7 +47,9 @@ pub fn write_npz(path: impl AsRef<Path>, arrays: &Arrays) -> Result<()> {
     for (name, tensor) in arrays {
         let (header, data) = npy::encode(tensor);
         let options = SimpleFileOptions::DEFAULT.compression_method(zip::CompressionMethod::Stored);
-        archive.start_file(format!("{name}.npy"), options.large_file(data.len() >= 1 << 31)).map_err(Error::new)?;
+        archive
+            .start_file(format!("{name}.npy"), options.large_file(data.len() >= 1 << 31))
+            .map_err(Error::new)?;
         archive.write_all(&header)?;
         archive.write_all(&data)?;
     }
@@ -54,16 +60,23 @@ fn from_npz(bytes: &[u8], graph: &Graph) -> Result<Arrays> {
     let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).map_err(Error::new)?;
     let count = archive.len();
     let read = |index| {
-        let (member, mut contents) = (archive.by_index(index).map_err(Error::new)?, Vec::new());
+        let member = archive.by_index(index).map_err(Error::new)?;
+        let mut contents = Vec::new();
         let name = String::from_utf8_lossy(member.name_raw()).into_owned();
         let name = name.strip_suffix(".npy").unwrap_or(&name);
         let wanted = graph.find(name).map(|value| graph.type_of(value).dtype);
         let size = member.size();
         require_available(size, &format!("`{name}`"))?;
         // One byte more lets the reader reach the end, where it compares the checksum.
-        let read = member.take(size.saturating_add(1)).read_to_end(&mut contents).map_err(Error::new);
+        let read = member
+            .take(size.saturating_add(1))
+            .read_to_end(&mut contents)
+            .map_err(Error::new);
         let tensor = read.and_then(|_| npy::decode(contents.into(), wanted));
-        Ok((name.to_owned(), tensor.map_err(|error| error.within(format!("`{name}`")))?))
+        Ok((
+            name.to_owned(),
+            tensor.map_err(|error| error.within(format!("`{name}`")))?,
+        ))
     };
     (0..count).map(read).collect()
 }
@@ -74,7 +87,10 @@ fn from_safetensors(bytes: &Bytes) -> Result<Arrays> {
     let read = |(name, view): (&str, safetensors::tensor::TensorView)| {
         let tensor = dtype_of(view.dtype())
             .and_then(|dtype| Tensor::new(dtype, view.shape().to_vec(), bytes.slice_ref(view.data())));
-        Ok((name.to_owned(), tensor.map_err(|error| error.within(format!("`{name}`")))?))
+        Ok((
+            name.to_owned(),
+            tensor.map_err(|error| error.within(format!("`{name}`")))?,
+        ))
     };
     views.into_iter().map(read).collect()
 }

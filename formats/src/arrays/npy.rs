@@ -48,15 +48,28 @@ pub fn encode(tensor: &Tensor) -> (Vec<u8>, Cow<'_, [u8]>) {
     let length = (fields.len() + 11).next_multiple_of(64) - 10;
     let text = format!("{fields:0$}\n", length - 1);
     let header = [MAGIC, &[1, 0], &(length as u16).to_le_bytes(), text.as_bytes()].concat();
-    let (bits, bytes) = (tensor.dtype().bits() as usize, &tensor.bytes()[..]);
+    let bits = tensor.dtype().bits() as usize;
+    let bytes = &tensor.bytes()[..];
     let unpack = |index: usize| (bytes[index * bits / 8] >> (index * bits % 8)) & ((1 << bits) - 1);
-    (header, if bits < 8 { (0..count(tensor.shape())).map(unpack).collect() } else { bytes.into() })
+    (
+        header,
+        if bits < 8 {
+            (0..count(tensor.shape())).map(unpack).collect()
+        } else {
+            bytes.into()
+        },
+    )
 }
 
 /// Reads the bytes of an `.npy` file. Raw bytes in it are taken to be of the `wanted` type.
 pub fn decode(file: Bytes, wanted: Option<DType>) -> Result<Tensor> {
     let (header, start) = Header::parse(&file).ok_or_else(|| Error::new("this is not a NumPy array"))?;
-    let Header { descr, is_fortran, is_from_numpy, mut shape } = header;
+    let Header {
+        descr,
+        is_fortran,
+        is_from_numpy,
+        mut shape,
+    } = header;
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
     let is_raw = |dtype: &DType| code_of(*dtype).is_none() && code.get(1..) == Some(&width(*dtype).to_string());
     let may_hold = |dtype: &DType| match code {
@@ -68,28 +81,51 @@ pub fn decode(file: Bytes, wanted: Option<DType>) -> Result<Tensor> {
     };
     let raw = wanted.filter(is_raw).filter(may_hold);
     let Some(dtype) = raw.or(CODES.iter().find(|(known, _)| *known == code).map(|(_, dtype)| *dtype)) else {
-        bail!("NumPy's type `{descr}` is not supported{}", wanted.map(|ty| format!(" for {ty}")).unwrap_or_default());
+        bail!(
+            "NumPy's type `{descr}` is not supported{}",
+            wanted.map(|ty| format!(" for {ty}")).unwrap_or_default()
+        );
     };
-    ensure!(shape.iter().all(|&size| i64::try_from(size).is_ok()), "its shape is too large");
+    ensure!(
+        shape.iter().all(|&size| i64::try_from(size).is_ok()),
+        "its shape is too large"
+    );
     let mut data = file.slice(start..);
     if descr.starts_with('>') {
-        let number = if code.starts_with('c') { width(dtype) / 2 } else { width(dtype) };
-        data = data.chunks(number).flat_map(|bytes| bytes.iter().rev().copied()).collect();
+        let number = if code.starts_with('c') {
+            width(dtype) / 2
+        } else {
+            width(dtype)
+        };
+        data = data
+            .chunks(number)
+            .flat_map(|bytes| bytes.iter().rev().copied())
+            .collect();
     }
     if is_fortran {
         shape.reverse();
     }
     let mut tensor = Tensor::new(if dtype.bits() < 8 { DType::U8 } else { dtype }, shape, data)?;
     if is_fortran {
-        tensor = Operand::from(&tensor).along((0..tensor.shape().len()).rev()).to_tensor()?;
+        tensor = Operand::from(&tensor)
+            .along((0..tensor.shape().len()).rev())
+            .to_tensor()?;
     }
     let bits = dtype.bits() as usize;
     if bits >= 8 {
         return Ok(tensor);
     }
-    let pack =
-        |elements: &[u8]| elements.iter().rev().fold(0, |byte, element| byte << bits | element & ((1 << bits) - 1));
-    Tensor::new(dtype, tensor.shape().to_vec(), tensor.bytes().chunks(8 / bits).map(pack).collect::<Vec<u8>>())
+    let pack = |elements: &[u8]| {
+        elements
+            .iter()
+            .rev()
+            .fold(0, |byte, element| byte << bits | element & ((1 << bits) - 1))
+    };
+    Tensor::new(
+        dtype,
+        tensor.shape().to_vec(),
+        tensor.bytes().chunks(8 / bits).map(pack).collect::<Vec<u8>>(),
+    )
 }
 
 struct Header {
@@ -114,7 +150,11 @@ impl Header {
         }
         let literal: Value = text.trim().parse().ok()?;
         let fields = literal.as_dict()?;
-        let field = |name: &str| fields.iter().find(|(key, _)| key.as_string().is_some_and(|key| key == name));
+        let field = |name: &str| {
+            fields
+                .iter()
+                .find(|(key, _)| key.as_string().is_some_and(|key| key == name))
+        };
         let size = |size: &Value| size.as_integer()?.try_into().ok();
         let header = Self {
             descr: field("descr")?.1.as_string()?.clone(),

@@ -27,7 +27,14 @@ pub struct Buffer {
 impl Buffer {
     /// A buffer that may lie anywhere.
     pub fn new(id: impl Into<String>, lifetime: Range<i64>, size: u64) -> Self {
-        Self { id: id.into(), lifetime, size, alignment: 1, hint: None, pinned: None }
+        Self {
+            id: id.into(),
+            lifetime,
+            size,
+            alignment: 1,
+            hint: None,
+            pinned: None,
+        }
     }
 }
 
@@ -50,7 +57,10 @@ pub fn to_csv(buffers: &[Buffer], offsets: &[u64]) -> Result<String> {
     });
     let mut writer = csv::Writer::from_writer(Vec::new());
     for row in std::iter::once(header).chain(rows) {
-        let cells = row.iter().zip(is_written).filter_map(|(cell, is_written)| is_written.then_some(cell));
+        let cells = row
+            .iter()
+            .zip(is_written)
+            .filter_map(|(cell, is_written)| is_written.then_some(cell));
         writer.write_record(cells).map_err(Error::new)?;
     }
     String::from_utf8(writer.into_inner().map_err(Error::new)?).map_err(Error::new)

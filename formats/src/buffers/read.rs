@@ -17,17 +17,19 @@ const REQUIRED: [&str; 4] = ["id", "lower", "upper", "size"];
 
 /// The column that a heading stands for.
 fn column_of(heading: &str) -> Option<&'static str> {
-    Some(match unquote(heading).to_lowercase().replace([' ', '-'], "_").as_str() {
-        "id" | "buffer" | "buffer_id" => "id",
-        "lower" | "begin" | "start" => "lower",
-        "upper" | "end" => "upper",
-        "size" => "size",
-        "alignment" => "alignment",
-        "hint" => "hint",
-        "gaps" => "gaps",
-        "offset" => "offset",
-        _ => return None,
-    })
+    Some(
+        match unquote(heading).to_lowercase().replace([' ', '-'], "_").as_str() {
+            "id" | "buffer" | "buffer_id" => "id",
+            "lower" | "begin" | "start" => "lower",
+            "upper" | "end" => "upper",
+            "size" => "size",
+            "alignment" => "alignment",
+            "hint" => "hint",
+            "gaps" => "gaps",
+            "offset" => "offset",
+            _ => return None,
+        },
+    )
 }
 
 /// Reads the bytes that were at `path`. Every alignment is raised to a multiple of `alignment`.
@@ -45,7 +47,9 @@ pub fn from_bytes(path: &Path, bytes: &[u8], alignment: u64, notes: &mut Vec<Str
 
     let (delimiter, rows_above, headings) = find_header(text.as_str());
     let header = Header::new(&headings).map_err(|error| blame(&headings, error))?;
-    let ignored = headings.iter().filter(|heading| !heading.is_empty() && column_of(heading).is_none());
+    let ignored = headings
+        .iter()
+        .filter(|heading| !heading.is_empty() && column_of(heading).is_none());
     notes.extend(ignored.map(|heading| format!("the column `{heading}` is ignored")));
 
     let buffers = rows(text.as_str(), delimiter).skip(rows_above + 1).map(|row| {
@@ -53,7 +57,10 @@ pub fn from_bytes(path: &Path, bytes: &[u8], alignment: u64, notes: &mut Vec<Str
         header.buffer(&row, alignment).map_err(|error| blame(&row, error))
     });
     let mut buffers = buffers.collect::<Result<Vec<_>>>()?;
-    if buffers.split_last().is_some_and(|(last, others)| is_total(last, others)) {
+    if buffers
+        .split_last()
+        .is_some_and(|(last, others)| is_total(last, others))
+    {
         buffers.pop();
         notes.push("the last row is ignored, as it is the total of the others".into());
     }
@@ -74,7 +81,11 @@ fn is_total(row: &Buffer, others: &[Buffer]) -> bool {
 /// The rows that are not blank.
 fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = csv::Result<StringRecord>> {
     let mut builder = ReaderBuilder::new();
-    builder.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);
+    builder
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .trim(Trim::All);
     let records = builder.from_reader(text.as_bytes()).into_records();
     records.filter(|row| !row.as_ref().is_ok_and(|row| row.iter().all(str::is_empty)))
 }
@@ -88,12 +99,16 @@ fn find_header(text: &str) -> (u8, usize, StringRecord) {
             .enumerate()
             .map(move |(index, row)| (delimiter, index, row))
     });
-    candidates.min_by_key(|(_, _, row)| std::cmp::Reverse(row.iter().filter_map(column_of).count())).unwrap_or_default()
+    candidates
+        .min_by_key(|(_, _, row)| std::cmp::Reverse(row.iter().filter_map(column_of).count()))
+        .unwrap_or_default()
 }
 
 /// Drops the quotes that the CSV reader leaves on a cell when a space comes before them.
 fn unquote(cell: &str) -> &str {
-    cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(cell)
+    cell.strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'))
+        .unwrap_or(cell)
 }
 
 struct Header<'a> {
@@ -117,20 +132,31 @@ impl<'a> Header<'a> {
     }
 
     fn heading(&self, column: &str) -> &str {
-        self.positions.get(column).map_or("", |&position| unquote(&self.headings[position]))
+        self.positions
+            .get(column)
+            .map_or("", |&position| unquote(&self.headings[position]))
     }
 
     fn buffer(&self, row: &StringRecord, least_alignment: u64) -> Result<Buffer> {
         let width = self.headings.len();
-        ensure!(row.iter().skip(width).all(str::is_empty), "the row has {} cells, but the header {width}", row.len());
+        ensure!(
+            row.iter().skip(width).all(str::is_empty),
+            "the row has {} cells, but the header {width}",
+            row.len()
+        );
         if !self.cell(row, "gaps").is_empty() {
             return Err(Error::new("`gaps` are not supported")
                 .with_help("without that column, each buffer is kept whole for all of its lifetime"));
         }
         let (lower, upper): (i64, i64) = (self.required(row, "lower")?, self.required(row, "upper")?);
         let is_inclusive = self.heading("upper").eq_ignore_ascii_case("end");
-        let Some(end) = upper.checked_add(is_inclusive.into()) else { bail!("`end` is too large") };
-        ensure!(lower <= upper, "the lifetime ends at {upper}, before it starts at {lower}");
+        let Some(end) = upper.checked_add(is_inclusive.into()) else {
+            bail!("`end` is too large")
+        };
+        ensure!(
+            lower <= upper,
+            "the lifetime ends at {upper}, before it starts at {lower}"
+        );
 
         let own_alignment: u64 = self.optional(row, "alignment")?.unwrap_or(1);
         ensure!(own_alignment > 0, "`alignment` must be at least 1");
@@ -149,11 +175,15 @@ impl<'a> Header<'a> {
     }
 
     fn cell<'r>(&self, row: &'r StringRecord, column: &str) -> &'r str {
-        self.positions.get(column).and_then(|&position| row.get(position)).map_or("", unquote)
+        self.positions
+            .get(column)
+            .and_then(|&position| row.get(position))
+            .map_or("", unquote)
     }
 
     fn required<T: TryFrom<i128>>(&self, row: &StringRecord, column: &str) -> Result<T> {
-        self.optional(row, column)?.ok_or_else(|| Error::new(format!("`{}` is missing", self.heading(column))))
+        self.optional(row, column)?
+            .ok_or_else(|| Error::new(format!("`{}` is missing", self.heading(column))))
     }
 
     fn optional<T: TryFrom<i128>>(&self, row: &StringRecord, column: &str) -> Result<Option<T>> {
@@ -163,9 +193,14 @@ impl<'a> Header<'a> {
         }
         let fault = |cause| Error::new(format!("`{}` is `{cell}`, which is {cause}", self.heading(column)));
         // Spreadsheets add up to two decimals to whole numbers. Three zeros could as well be thousands.
-        let digits = [".0", ".00", ",0", ",00"].iter().find_map(|zeros| cell.strip_suffix(zeros)).unwrap_or(cell);
+        let digits = [".0", ".00", ",0", ",00"]
+            .iter()
+            .find_map(|zeros| cell.strip_suffix(zeros))
+            .unwrap_or(cell);
         let number = i128::from_str(digits)
             .map_err(|_| fault("not a plain whole number").with_help("write digits only, as in 1048576"))?;
-        T::try_from(number).map(Some).map_err(|_| fault(if number < 0 { "negative" } else { "too large" }))
+        T::try_from(number)
+            .map(Some)
+            .map_err(|_| fault(if number < 0 { "negative" } else { "too large" }))
     }
 }

@@ -17,8 +17,14 @@ fn head_dims(site: &Site, slot: usize, attr: &str) -> Result<[Dim; 4]> {
     if site.input(slot)?.rank() == 4 {
         return site.ranked(slot).cloned();
     }
-    let ([batch, length, hidden], heads) = (site.ranked(slot)?, site.positive(attr, None)?);
-    Ok([batch.clone(), heads.into(), length.clone(), divided(site, hidden, heads)?])
+    let [batch, length, hidden] = site.ranked(slot)?;
+    let heads = site.positive(attr, None)?;
+    Ok([
+        batch.clone(),
+        heads.into(),
+        length.clone(),
+        divided(site, hidden, heads)?,
+    ])
 }
 
 /// The sizes of an attention. Each head of keys and values serves some heads of queries.
@@ -39,15 +45,34 @@ impl Sizes {
             && agree(site, &k[..3], &v[..3])
             && k[1] != 0
             && !site.differ(&(&q[1] / &k[1] * &k[1]), &q[1]);
-        ensure!(fits, "shape mismatch: queries {q:?}, keys {k:?} and values {v:?} do not fit each other");
-        let ([batch, heads, queries, key_size], [_, shared_heads, keys, value_size]) = (q, v);
-        Ok(Self { batch, heads, shared_heads, queries, keys, key_size, value_size })
+        ensure!(
+            fits,
+            "shape mismatch: queries {q:?}, keys {k:?} and values {v:?} do not fit each other"
+        );
+        let [batch, heads, queries, key_size] = q;
+        let [_, shared_heads, keys, value_size] = v;
+        Ok(Self {
+            batch,
+            heads,
+            shared_heads,
+            queries,
+            keys,
+            key_size,
+            value_size,
+        })
     }
 
     /// Checks the past keys and values in this slot and the next, and gives back how many there are.
     fn past(&self, site: &Site, slot: usize) -> Result<Dim> {
-        ensure!(site.operand(slot).is_some() == site.operand(slot + 1).is_some(), "past keys and values go together");
-        let past = if site.operand(slot).is_some() { site.ranked::<4>(slot)?[2].clone() } else { 0.into() };
+        ensure!(
+            site.operand(slot).is_some() == site.operand(slot + 1).is_some(),
+            "past keys and values go together"
+        );
+        let past = if site.operand(slot).is_some() {
+            site.ranked::<4>(slot)?[2].clone()
+        } else {
+            0.into()
+        };
         expect_shape(site, slot, &self.cache(&past, &self.key_size))?;
         expect_shape(site, slot + 1, &self.cache(&past, &self.value_size))?;
         Ok(past)
@@ -83,7 +108,10 @@ impl Sizes {
 
 /// Refuses a node that has any of these operands, or sets any of these attributes.
 fn refuse(site: &Site, operands: &[(usize, &str)], flags: &[&str]) -> Result<()> {
-    let given = operands.iter().filter(|(slot, _)| site.operand(*slot).is_some()).map(|(_, name)| name);
+    let given = operands
+        .iter()
+        .filter(|(slot, _)| site.operand(*slot).is_some())
+        .map(|(_, name)| name);
     match given.chain(flags.iter().filter(|name| site.int(name) > Some(0))).next() {
         Some(name) => bail!("there is no kernel for `{name}`"),
         None => Ok(()),
@@ -98,19 +126,27 @@ fn split_heads<'a>(x: &Operand<'a>, start: usize, heads: usize, size: usize) -> 
 
 /// An operand of rank 3 or 4 as batch, head, sequence and size.
 fn as_heads<'a>(x: &Operand<'a>, heads: usize) -> Operand<'a> {
-    if let [_, _, hidden] = x.shape() { split_heads(x, 0, heads, hidden / heads) } else { x.clone() }
+    if let [_, _, hidden] = x.shape() {
+        split_heads(x, 0, heads, hidden / heads)
+    } else {
+        x.clone()
+    }
 }
 
 /// The past in `slot` followed by the new entries. They are written to `output`, which a node with a past must have.
 fn extend_cache<'a>(call: &mut Call<'a>, slot: usize, new: Operand<'a>, output: usize) -> Result<Operand<'a>> {
-    let (shape, present) = (call.shape(output), call.output::<f32>(output)?);
+    let shape = call.shape(output);
+    let present = call.output::<f32>(output)?;
     if present.is_empty() {
         return Ok(new);
     }
-    let (mut past, mut reader) = (call.operand(slot).map(Operand::reader), new.reader());
+    let mut past = call.operand(slot).map(Operand::reader);
+    let mut reader = new.reader();
     for head in present.chunks_mut(shape[2] * shape[3]) {
         let (old, added) = head.split_at_mut(head.len() - new.shape()[2] * shape[3]);
-        past.iter_mut().for_each(|past| past.read(old));
+        for past in past.iter_mut() {
+            past.read(old);
+        }
         reader.read(added);
     }
     Ok(staged(present, &shape))
@@ -129,18 +165,28 @@ type Query = [usize; 3];
 fn row_of<'a>(mask: &'a Operand, query: Query) -> impl Iterator<Item = f32> + 'a {
     let last = mask.shape().len() - 1;
     let offsets = (0..last).rev().zip(query.iter().rev());
-    let offset = offsets.map(|(axis, index)| (index % mask.shape()[axis]) as isize * mask.strides()[axis]).sum();
+    let offset = offsets
+        .map(|(axis, index)| (index % mask.shape()[axis]) as isize * mask.strides()[axis])
+        .sum();
     mask.window(offset, vec![mask.shape()[last]], vec![1]).numbers()
 }
 
 fn add_bias(call: &Call, slot: usize, query: Query, scores: &mut [f32]) {
     let bias = call.operand(slot).into_iter().flat_map(|bias| row_of(bias, query));
-    scores.iter_mut().zip(bias).for_each(|(score, bias)| *score += bias);
+    for (score, bias) in scores.iter_mut().zip(bias) {
+        *score += bias;
+    }
 }
 
 fn cap(site: &Site, scores: &mut [f32]) {
-    if let Some(limit) = site.float("softcap").filter(|limit| *limit > 0.0).map(|limit| limit as f32) {
-        scores.iter_mut().for_each(|score| *score = (*score / limit).tanh() * limit);
+    if let Some(limit) = site
+        .float("softcap")
+        .filter(|limit| *limit > 0.0)
+        .map(|limit| limit as f32)
+    {
+        for score in scores.iter_mut() {
+            *score = (*score / limit).tanh() * limit;
+        }
     }
 }
 
@@ -153,31 +199,50 @@ fn show_only(scores: &mut [f32], start: i64, end: i64) {
 
 /// Turns scores into weights. A query that sees no key has none.
 fn normalize(scores: &mut [f32]) {
-    if maximum(scores) == f32::NEG_INFINITY { scores.fill(0.0) } else { softmax(scores) }
+    if maximum(scores) == f32::NEG_INFINITY {
+        scores.fill(0.0)
+    } else {
+        softmax(scores)
+    }
 }
 
 /// Writes the first output. `weigh` turns the scaled scores of each query into weights.
 fn attend(call: &mut Call, [q, k, v]: [Operand; 3], mut weigh: impl FnMut(&Call, Query, &mut [f32])) -> Result<()> {
-    let ([batch, heads, queries, key_size], [_, shared_heads, keys, value_size]) = (sizes(&q), sizes(&v));
-    let scale = call.site().float("scale").filter(|scale| *scale != 0.0).unwrap_or((key_size as f64).sqrt().recip());
-    let (is_merged, target) = (call.shape(0).len() == 3, call.output::<f32>(0)?);
+    let [batch, heads, queries, key_size] = sizes(&q);
+    let [_, shared_heads, keys, value_size] = sizes(&v);
+    let scale = call
+        .site()
+        .float("scale")
+        .filter(|scale| *scale != 0.0)
+        .unwrap_or((key_size as f64).sqrt().recip());
+    let is_merged = call.shape(0).len() == 3;
+    let target = call.output::<f32>(0)?;
     let scores = call.scratch::<f32>(queries.min(QUERIES) * keys)?;
     let shared = matrices::<f32>(&k, &[batch, shared_heads]).zip(matrices(&v, &[batch, shared_heads]));
     let shared = shared.flat_map(|pair| std::iter::repeat_n(pair, heads / shared_heads));
     for (index, (q, (k, v))) in matrices(&q, &[batch, heads]).zip(shared).enumerate() {
-        let (item, head) = (index / heads, index % heads);
+        let item = index / heads;
+        let head = index % heads;
         for start in (0..queries).step_by(QUERIES) {
             let rows = QUERIES.min(queries - start);
             f32::multiply(
                 q.some_rows(start, rows),
                 k.transposed(),
-                Blend { new: scale as f32, old: 0.0 },
+                Blend {
+                    new: scale as f32,
+                    old: 0.0,
+                },
                 scores,
                 keys,
             );
-            (0..rows).for_each(|row| weigh(call, [item, head, start + row], &mut scores[row * keys..][..keys]));
-            let (first, stride) =
-                if is_merged { ((item * queries + start) * heads + head, heads) } else { (index * queries + start, 1) };
+            for row in 0..rows {
+                weigh(call, [item, head, start + row], &mut scores[row * keys..][..keys]);
+            }
+            let (first, stride) = if is_merged {
+                ((item * queries + start) * heads + head, heads)
+            } else {
+                (index * queries + start, 1)
+            };
             if let Some(target) = target.get_mut(first * value_size..).filter(|target| !target.is_empty()) {
                 f32::multiply(
                     Matrix::rows(scores, [rows, keys], keys),

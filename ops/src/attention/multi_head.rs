@@ -14,11 +14,15 @@ const PROJECTING_ATTRS: Signature = &[
 ];
 
 register_op!(
-    OpDef::new("com.microsoft.MultiHeadAttention", 1..=10, |site| Ok(measure(site)?.facts(site.input(0)?.dtype)))
-        .takes(&[ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ANY, ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ANY])
-        .attrs(PROJECTING_ATTRS.split_at(4).0)
-        .flops(|site| measure(site).ok()?.flops(site))
-        .kernel(kernel),
+    OpDef::new("com.microsoft.MultiHeadAttention", 1..=10, |site| Ok(
+        measure(site)?.facts(site.input(0)?.dtype)
+    ))
+    .takes(&[
+        ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ANY, ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ANY
+    ])
+    .attrs(PROJECTING_ATTRS.split_at(4).0)
+    .flops(|site| measure(site).ok()?.flops(site))
+    .kernel(kernel),
     OpDef::new("com.microsoft.Attention", 2..=7, |site| projecting_rule(site, 4, 0))
         .takes(&[ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ANY, ALL_FLOATS, ALL_FLOATS, ANY])
         .attrs(PROJECTING_ATTRS)
@@ -44,15 +48,23 @@ fn measure(site: &Site) -> Result<Sizes> {
     };
     let given = |slot: usize| part((0..=slot).rfind(|&slot| site.operand(slot).is_some()).unwrap_or(0));
     let sizes = Sizes::of(site, [given(0)?, given(1)?, given(2)?])?;
-    let (past, [queries, values]) =
-        (sizes.past(site, PAST)?, [&sizes.key_size, &sizes.value_size].map(|size| size * &sizes.heads));
+    let past = sizes.past(site, PAST)?;
+    let [queries, values] = [&sizes.key_size, &sizes.value_size].map(|size| size * &sizes.heads);
     expect_shape(site, BIAS, &[queries * 2 + values])?;
-    Ok(Sizes { keys: if site.operand(PAST_LENGTH).is_some() { past } else { past + &sizes.keys }, ..sizes })
+    Ok(Sizes {
+        keys: if site.operand(PAST_LENGTH).is_some() {
+            past
+        } else {
+            past + &sizes.keys
+        },
+        ..sizes
+    })
 }
 
 /// The widths of the queries, keys and values that an op projects its operand to.
 fn widths(site: &Site) -> Result<[Dim; 3]> {
-    let ([_, _, depth], [_, columns]) = (site.ranked(0)?, site.ranked(1)?);
+    let [_, _, depth] = site.ranked(0)?;
+    let [_, columns] = site.ranked(1)?;
     let widths = match site.ints("qkv_hidden_sizes").as_deref() {
         Some(&[q, k, v]) if q.min(k).min(v) > 0 => [q, k, v].map(Dim::from),
         _ => [0; 3].map(|_| columns / 3),
@@ -63,17 +75,41 @@ fn widths(site: &Site) -> Result<[Dim; 3]> {
 }
 
 fn measure_projected(site: &Site, past: usize) -> Result<Sizes> {
-    let ([batch, length, _], heads, [q, k, v]) = (site.ranked(0)?, site.positive("num_heads", None)?, widths(site)?);
-    let part = |width| Ok::<_, Error>([batch.clone(), heads.into(), length.clone(), divided(site, &width, heads)?]);
+    let [batch, length, _] = site.ranked(0)?;
+    let heads = site.positive("num_heads", None)?;
+    let [q, k, v] = widths(site)?;
+    let part = |width| {
+        Ok::<_, Error>([
+            batch.clone(),
+            heads.into(),
+            length.clone(),
+            divided(site, &width, heads)?,
+        ])
+    };
     let sizes = Sizes::of(site, [part(q)?, part(k)?, part(v)?])?;
-    let past = if site.operand(past).is_some() { site.ranked::<5>(past)?[3].clone() } else { 0.into() };
-    Ok(Sizes { keys: if site.flag("past_present_share_buffer", false) { past } else { past + length }, ..sizes })
+    let past = if site.operand(past).is_some() {
+        site.ranked::<5>(past)?[3].clone()
+    } else {
+        0.into()
+    };
+    Ok(Sizes {
+        keys: if site.flag("past_present_share_buffer", false) {
+            past
+        } else {
+            past + length
+        },
+        ..sizes
+    })
 }
 
 /// The rule of an op with its past in the slot `past`, whose results have the elements of the slot `typed`.
 fn projecting_rule(site: &Site, past: usize, typed: usize) -> Facts {
-    let (sizes, dtype) = (measure_projected(site, past)?, site.input(typed)?.dtype);
-    let present = tensor(dtype, [2.into()].into_iter().chain(sizes.cache(&sizes.keys, &sizes.key_size)));
+    let sizes = measure_projected(site, past)?;
+    let dtype = site.input(typed)?.dtype;
+    let present = tensor(
+        dtype,
+        [2.into()].into_iter().chain(sizes.cache(&sizes.keys, &sizes.key_size)),
+    );
     Ok(vec![sizes.facts(dtype).remove(0), present])
 }
 
@@ -85,22 +121,45 @@ fn projecting_flops(site: &Site, past: usize) -> Option<f64> {
 /// Checks that a mask has the length of each sequence, or an entry for each key, and that the bias fits the scores.
 fn check_masks(site: &Site, sizes: &Sizes, slot: usize) -> Result<()> {
     let [batch, _, queries, keys] = sizes.scores();
-    let forms = [vec![batch.clone()], vec![batch.clone(), keys.clone()], vec![batch, queries, keys]];
-    if let Some(mask) = site.input(slot).ok().filter(|mask| !forms.iter().any(|form| agree(site, &mask.shape, form))) {
+    let forms = [
+        vec![batch.clone()],
+        vec![batch.clone(), keys.clone()],
+        vec![batch, queries, keys],
+    ];
+    if let Some(mask) = site
+        .input(slot)
+        .ok()
+        .filter(|mask| !forms.iter().any(|form| agree(site, &mask.shape, form)))
+    {
         bail!("there is no kernel for the mask {mask}");
     }
-    site.operand(SCORE_BIAS)
-        .map_or(Ok(()), |_| site.ranked::<4>(SCORE_BIAS).and(broadcasts_to(site, SCORE_BIAS, &sizes.scores())))
+    site.operand(SCORE_BIAS).map_or(Ok(()), |_| {
+        site.ranked::<4>(SCORE_BIAS)
+            .and(broadcasts_to(site, SCORE_BIAS, &sizes.scores()))
+    })
 }
 
 fn kernel(site: &Site) -> Result<Kernel> {
-    refuse(site, &[(PAST_LENGTH, "past_sequence_length"), (9, "cache_indirection")], &[])?;
-    ensure!(site.operand(2).is_some(), "there is no kernel for packed keys and values");
+    refuse(
+        site,
+        &[(PAST_LENGTH, "past_sequence_length"), (9, "cache_indirection")],
+        &[],
+    )?;
+    ensure!(
+        site.operand(2).is_some(),
+        "there is no kernel for packed keys and values"
+    );
     ensure!(!site.has_output(3), "there is no kernel for the output `qk`");
     let sizes = measure(site)?;
     require_present(site, PAST).and(check_masks(site, &sizes, MASK))?;
-    let biased = site.inputs().into_iter().take(3).filter(|x| x.rank() == 3 && site.operand(BIAS).is_some());
-    Ok(biased.fold(sizes.kernel(site, run)?, |kernel, x| kernel.with_scratch(site, &x.with_dtype(DType::F32))))
+    let biased = site
+        .inputs()
+        .into_iter()
+        .take(3)
+        .filter(|x| x.rank() == 3 && site.operand(BIAS).is_some());
+    Ok(biased.fold(sizes.kernel(site, run)?, |kernel, x| {
+        kernel.with_scratch(site, &x.with_dtype(DType::F32))
+    }))
 }
 
 fn projecting_kernel(site: &Site) -> Result<Kernel> {
@@ -113,30 +172,41 @@ fn projecting_kernel(site: &Site) -> Result<Kernel> {
 }
 
 fn run(call: &mut Call) -> Result<()> {
-    let (heads, mut bias) = (call.site().positive("num_heads", None)? as usize, call.elements::<f32>(BIAS));
+    let heads = call.site().positive("num_heads", None)? as usize;
+    let mut bias = call.elements::<f32>(BIAS);
     let mut biased = |slot: usize| {
         let x = call.input(slot)?;
         // Keys and values of rank 4 come from a cache, and have their bias already.
-        let (3, Some(bias)) = (x.shape().len(), bias.split_off(..x.shape()[2])) else { return Ok(as_heads(x, heads)) };
+        let (3, Some(bias)) = (x.shape().len(), bias.split_off(..x.shape()[2])) else {
+            return Ok(as_heads(x, heads));
+        };
         let sums = call.scratch::<f32>(x.count())?;
-        sums.iter_mut().zip(x.elements::<f32>()).zip(bias.iter().cycle()).for_each(|((sum, x), bias)| *sum = x + bias);
+        for ((sum, x), bias) in sums.iter_mut().zip(x.elements::<f32>()).zip(bias.iter().cycle()) {
+            *sum = x + bias;
+        }
         Ok::<_, Error>(as_heads(&staged(sums, x.shape()), heads))
     };
-    let (q, k, v) = (biased(0)?, biased(1)?, biased(2)?);
+    let q = biased(0)?;
+    let k = biased(1)?;
+    let v = biased(2)?;
     let parts = [q, extend_cache(call, PAST, k, 1)?, extend_cache(call, PAST + 1, v, 2)?];
     attend_masked(call, parts, MASK)
 }
 
 fn run_projecting(call: &mut Call) -> Result<()> {
-    let (site, [batch, length, depth], [_, columns]) = (call.site(), sizes(call.input(0)?), sizes(call.input(1)?));
-    let (projected, rows) = (call.scratch::<f32>(batch * length * columns)?, batch * length);
-    let (x, weights) = (
-        Matrix::rows(call.elements(0), [rows, depth], depth),
-        Matrix::rows(call.elements(1), [depth, columns], columns),
-    );
+    let site = call.site();
+    let [batch, length, depth] = sizes(call.input(0)?);
+    let [_, columns] = sizes(call.input(1)?);
+    let projected = call.scratch::<f32>(batch * length * columns)?;
+    let rows = batch * length;
+    let x = Matrix::rows(call.elements(0), [rows, depth], depth);
+    let weights = Matrix::rows(call.elements(1), [depth, columns], columns);
     f32::multiply(x, weights, Blend::replacing(), projected, columns);
-    projected.iter_mut().zip(call.elements::<f32>(2).iter().cycle()).for_each(|(sum, bias)| *sum += bias);
-    let (projected, heads) = (staged(projected, &[batch, length, columns]), site.positive("num_heads", None)? as usize);
+    for (sum, bias) in projected.iter_mut().zip(call.elements::<f32>(2).iter().cycle()) {
+        *sum += bias;
+    }
+    let projected = staged(projected, &[batch, length, columns]);
+    let heads = site.positive("num_heads", None)? as usize;
     let widths = widths(&site)?.map(|width| planned(&site, &width));
     attend_masked(
         call,
@@ -146,22 +216,35 @@ fn run_projecting(call: &mut Call) -> Result<()> {
 }
 
 fn attend_masked(call: &mut Call, parts: [Operand; 3], mask: usize) -> Result<()> {
-    let (site, past) = (call.site(), parts[1].shape()[2] as i64 - parts[0].shape()[2] as i64);
-    let (penalty, is_causal) =
-        (site.float("mask_filter_value").unwrap_or(-10_000.0) as f32, site.flag("unidirectional", false));
+    let site = call.site();
+    let past = parts[1].shape()[2] as i64 - parts[0].shape()[2] as i64;
+    let penalty = site.float("mask_filter_value").unwrap_or(-10_000.0) as f32;
+    let is_causal = site.flag("unidirectional", false);
     attend(call, parts, |call, query @ [item, _, position], scores| {
         add_bias(call, SCORE_BIAS, query, scores);
         match call.operand(mask).map(|mask| (mask, mask.shape().len())) {
             Some((lengths, 1)) => {
-                scores.iter_mut().skip(lengths.get::<u64>(item) as usize).for_each(|score| *score += penalty)
+                for score in scores.iter_mut().skip(lengths.get::<u64>(item) as usize) {
+                    *score += penalty;
+                }
             }
             Some((mask, rank)) => {
                 let row = row_of(mask, if rank == 2 { [0, 0, item] } else { [0, item, position] });
-                scores.iter_mut().zip(row).filter(|(_, entry)| *entry <= 0.0).for_each(|(score, _)| *score += penalty);
+                for (score, _) in scores.iter_mut().zip(row).filter(|(_, entry)| *entry <= 0.0) {
+                    *score += penalty;
+                }
             }
             None => {}
         }
-        show_only(scores, 0, if is_causal { past + position as i64 + 1 } else { i64::MAX });
+        show_only(
+            scores,
+            0,
+            if is_causal {
+                past + position as i64 + 1
+            } else {
+                i64::MAX
+            },
+        );
         normalize(scores);
     })
 }

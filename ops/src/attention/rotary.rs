@@ -11,21 +11,31 @@ const ATTRS: Signature = &[
 ];
 
 const fn rotary(name: &'static str, least_operands: usize) -> OpDef {
-    OpDef::new(name, least_operands..=4, |site| site.at_least(0, 3).and_then(|_| like_first(site)))
-        .may_overwrite(&[0])
-        .flops(per_input::<3>)
+    OpDef::new(name, least_operands..=4, |site| {
+        site.at_least(0, 3).and_then(|_| like_first(site))
+    })
+    .may_overwrite(&[0])
+    .flops(per_input::<3>)
 }
 
 register_op!(
     rotary("RotaryEmbedding", 3)
         .since(23)
-        .takes(&[FLOAT32.and(&[F16, BF16]), FLOAT32.and(&[F16, BF16]), FLOAT32.and(&[F16, BF16]), INT64])
+        .takes(&[
+            FLOAT32.and(&[F16, BF16]),
+            FLOAT32.and(&[F16, BF16]),
+            FLOAT32.and(&[F16, BF16]),
+            INT64
+        ])
         .attrs(ATTRS.split_at(3).0)
         .kernel(|site| { in_floats(site, |call| run(call, 1, 3)) }),
-    rotary("com.microsoft.RotaryEmbedding", 4).takes(&[ALL_FLOATS, ANY, ALL_FLOATS]).attrs(ATTRS).kernel(|site| {
-        super::refuse(site, &[], &["is_packed_batching"])?;
-        in_floats(site, |call| run(call, 2, 1))
-    }),
+    rotary("com.microsoft.RotaryEmbedding", 4)
+        .takes(&[ALL_FLOATS, ANY, ALL_FLOATS])
+        .attrs(ATTRS)
+        .kernel(|site| {
+            super::refuse(site, &[], &["is_packed_batching"])?;
+            in_floats(site, |call| run(call, 2, 1))
+        }),
 );
 
 /// The angles by which pairs of elements turn, with a row for each position.
@@ -40,12 +50,21 @@ pub(super) struct Rotation<'a> {
 impl<'a> Rotation<'a> {
     /// The rotation of heads of this size, with its cosines in `slot` and its sines in the next.
     pub fn new(call: &Call<'a>, slot: usize, interleaved: &str, size: usize) -> Result<Self> {
-        let (site, cosines, sines) = (call.site(), call.input(slot)?, call.input(slot + 1)?);
+        let site = call.site();
+        let cosines = call.input(slot)?;
+        let sines = call.input(slot + 1)?;
         let row = cosines.shape().last().copied().unwrap_or(0);
-        let pairs =
-            site.int("rotary_embedding_dim").filter(|&turned| turned > 0).map_or(row, |turned| turned as usize / 2);
+        let pairs = site
+            .int("rotary_embedding_dim")
+            .filter(|&turned| turned > 0)
+            .map_or(row, |turned| turned as usize / 2);
         let fits = cosines.shape() == sines.shape() && (1..=row.min(size / 2)).contains(&pairs);
-        ensure!(fits, "shape mismatch: {} and {} cannot turn heads of size {size}", cosines.ty(), sines.ty());
+        ensure!(
+            fits,
+            "shape mismatch: {} and {} cannot turn heads of size {size}",
+            cosines.ty(),
+            sines.ty()
+        );
         Ok(Self {
             cosines: cosines.elements(),
             sines: sines.elements(),
@@ -62,8 +81,13 @@ impl<'a> Rotation<'a> {
             "the position {position} is not among the {positions} with angles"
         );
         for (pair, at) in (position as usize * self.row..).take(self.pairs).enumerate() {
-            let (a, b) = if self.is_interleaved { (2 * pair, 2 * pair + 1) } else { (pair, self.pairs + pair) };
-            let (cos, sin) = (self.cosines[at], self.sines[at]);
+            let (a, b) = if self.is_interleaved {
+                (2 * pair, 2 * pair + 1)
+            } else {
+                (pair, self.pairs + pair)
+            };
+            let cos = self.cosines[at];
+            let sin = self.sines[at];
             (head[a], head[b]) = (cos * head[a] - sin * head[b], sin * head[a] + cos * head[b]);
         }
         Ok(())
@@ -71,20 +95,28 @@ impl<'a> Rotation<'a> {
 }
 
 fn run(call: &mut Call, cosines: usize, positions: usize) -> Result<()> {
-    let (shape, positions) = (call.shape(0), call.operand(positions));
+    let shape = call.shape(0);
+    let positions = call.operand(positions);
     let (heads, length, size) = match (&shape[..], call.site().int("num_heads").filter(|&heads| heads > 0)) {
         (&[_, heads, length, size], _) => (heads, length, size),
         (&[_, length, hidden], heads) => {
-            let size =
-                heads.map_or(2 * call.input(cosines)?.shape().last().unwrap_or(&0), |heads| hidden / heads as usize);
-            ensure!(size > 0 && hidden.is_multiple_of(size), "shape mismatch: {hidden} elements make no whole heads");
+            let size = heads.map_or(2 * call.input(cosines)?.shape().last().unwrap_or(&0), |heads| {
+                hidden / heads as usize
+            });
+            ensure!(
+                size > 0 && hidden.is_multiple_of(size),
+                "shape mismatch: {hidden} elements make no whole heads"
+            );
             (hidden / size, length, size)
         }
         _ => bail!("shape mismatch: the operand needs rank 3 or 4"),
     };
     let rotation = Rotation::new(call, cosines, "interleaved", size)?;
     let rows = positions.map_or(rotation.cosines.len() / rotation.row, Operand::count);
-    ensure!([1, length, shape[0] * length].contains(&rows), "shape mismatch: there are {rows} positions for {shape:?}");
+    ensure!(
+        [1, length, shape[0] * length].contains(&rows),
+        "shape mismatch: there are {rows} positions for {shape:?}"
+    );
     for (index, head) in call.output(0)?.chunks_mut(size).enumerate() {
         let step = if shape.len() == 4 { index } else { index / heads } % length;
         let row = (index / (heads * length) * length + step) % rows;

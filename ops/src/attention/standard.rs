@@ -9,7 +9,15 @@ const LENGTHS: usize = 6;
 register_op!(
     OpDef::new("Attention", 3..=7, rule)
         .since(23)
-        .takes(&[ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, NUMBERS.and(&[BF16, Bool]), ALL_FLOATS, ALL_FLOATS, INT64])
+        .takes(&[
+            ALL_FLOATS,
+            ALL_FLOATS,
+            ALL_FLOATS,
+            NUMBERS.and(&[BF16, Bool]),
+            ALL_FLOATS,
+            ALL_FLOATS,
+            INT64
+        ])
         .attrs(&[
             ("is_causal", Int),
             ("kv_num_heads", Int),
@@ -41,10 +49,16 @@ register_op!(
 );
 
 fn measure(site: &Site) -> Result<Sizes> {
-    let operands =
-        [head_dims(site, 0, "q_num_heads")?, head_dims(site, 1, "kv_num_heads")?, head_dims(site, 2, "kv_num_heads")?];
+    let operands = [
+        head_dims(site, 0, "q_num_heads")?,
+        head_dims(site, 1, "kv_num_heads")?,
+        head_dims(site, 2, "kv_num_heads")?,
+    ];
     let sizes = Sizes::of(site, operands)?;
-    Ok(Sizes { keys: sizes.past(site, PAST)? + &sizes.keys, ..sizes })
+    Ok(Sizes {
+        keys: sizes.past(site, PAST)? + &sizes.keys,
+        ..sizes
+    })
 }
 
 fn rule(site: &Site) -> Facts {
@@ -67,7 +81,8 @@ fn linear_rule(site: &Site) -> Facts {
     let own = (site.int("v_num_heads") > Some(0)).then_some("v_num_heads");
     let [batch, heads, length, key_size] = head_dims(site, 0, "q_num_heads")?;
     let [_, value_heads, _, value_size] = head_dims(site, 2, own.unwrap_or("kv_num_heads"))?;
-    let (dtype, hidden) = (site.input(0)?.dtype, if own.is_some() { &value_heads } else { &heads } * &value_size);
+    let dtype = site.input(0)?.dtype;
+    let hidden = if own.is_some() { &value_heads } else { &heads } * &value_size;
     let state = site.input(3).map_or(dtype, |past| past.dtype);
     Ok(vec![
         tensor(dtype, [&batch, &length, &hidden]),
@@ -77,18 +92,19 @@ fn linear_rule(site: &Site) -> Facts {
 }
 
 fn run(call: &mut Call) -> Result<()> {
-    let (site, sizes) = (call.site(), measure(&call.site())?);
+    let site = call.site();
+    let sizes = measure(&call.site())?;
     let [heads, shared_heads, queries] =
         [&sizes.heads, &sizes.shared_heads, &sizes.queries].map(|dim| planned(&site, dim));
-    let (q, k, v) = (
-        as_heads(call.input(0)?, heads),
-        as_heads(call.input(1)?, shared_heads),
-        as_heads(call.input(2)?, shared_heads),
-    );
-    let (k, v) = (extend_cache(call, PAST, k, 1)?, extend_cache(call, PAST + 1, v, 2)?);
+    let q = as_heads(call.input(0)?, heads);
+    let k = as_heads(call.input(1)?, shared_heads);
+    let v = as_heads(call.input(2)?, shared_heads);
+    let k = extend_cache(call, PAST, k, 1)?;
+    let v = extend_cache(call, PAST + 1, v, 2)?;
     let [left, right] = ["left_window_size", "right_window_size"].map(|name| site.int(name).filter(|size| *size >= 0));
     let right = if site.flag("is_causal", false) { Some(0) } else { right };
-    let (shown, shown_stage) = (call.output::<f32>(3)?, site.int("qk_matmul_output_mode").unwrap_or(0));
+    let shown = call.output::<f32>(3)?;
+    let shown_stage = site.int("qk_matmul_output_mode").unwrap_or(0);
     attend(call, [q, k, v], |call, query @ [item, head, position], scores| {
         let mut show = |stage, scores: &[f32]| {
             if stage == shown_stage.max(1) && !shown.is_empty() {
@@ -104,12 +120,15 @@ fn run(call: &mut Call) -> Result<()> {
             .or(length.map(|length| length.saturating_sub(queries as i64)))
             .unwrap_or(0)
             .saturating_add(position as i64);
-        let mut end =
-            right.map_or(i64::MAX, |right| own.saturating_add(right).saturating_add(1)).min(length.unwrap_or(i64::MAX));
+        let mut end = right
+            .map_or(i64::MAX, |right| own.saturating_add(right).saturating_add(1))
+            .min(length.unwrap_or(i64::MAX));
         if let Some(mask) = call.operand(MASK) {
             end = end.min(mask.shape()[mask.shape().len() - 1] as i64);
             let bias = |entry: f32| if mask.dtype() == DType::Bool { entry.ln() } else { entry };
-            scores.iter_mut().zip(row_of(mask, query)).for_each(|(score, entry)| *score += bias(entry));
+            for (score, entry) in scores.iter_mut().zip(row_of(mask, query)) {
+                *score += bias(entry);
+            }
         }
         show_only(scores, left.map_or(0, |left| own.saturating_sub(left)), end);
         show(2, scores);

@@ -39,8 +39,14 @@ const BRANCHES: [&str; 2] = ["else_branch", "then_branch"];
 
 /// A subgraph that must take this many inputs, and give at least this many outputs.
 fn body<'a>(site: &Site<'a>, name: &str, inputs: usize, outputs: usize) -> Result<&'a Graph> {
-    let Some(body) = site.node().bodies.get(name) else { bail!("it needs the subgraph `{name}`") };
-    ensure!(body.inputs().len() == inputs, "`{name}` must take {inputs} inputs, but takes {}", body.inputs().len());
+    let Some(body) = site.node().bodies.get(name) else {
+        bail!("it needs the subgraph `{name}`")
+    };
+    ensure!(
+        body.inputs().len() == inputs,
+        "`{name}` must take {inputs} inputs, but takes {}",
+        body.inputs().len()
+    );
     ensure!(
         body.outputs().len() >= outputs,
         "`{name}` must give {outputs} outputs, but gives {}",
@@ -77,7 +83,8 @@ fn may_be_taken(site: &Site, branch: &str) -> bool {
 /// Whether a subgraph has a node that cannot run at the sizes to plan for.
 fn fails(body: &Graph) -> bool {
     let is_missing = |value| *body.type_of(value) == Type::never();
-    body.nodes().any(|(_, node)| node.def().is_none() && node.results().any(|(_, value)| is_missing(value)))
+    body.nodes()
+        .any(|(_, node)| node.def().is_none() && node.results().any(|(_, value)| is_missing(value)))
 }
 
 fn if_rule(site: &Site) -> Facts {
@@ -112,12 +119,19 @@ fn either(site: &Site, index: usize, branches: [&Graph; 2]) -> Result<Option<Fac
     if branches.into_iter().any(fails) {
         return Ok(only_choice.or_else(|| Some(Fact::from(Type::never()).provisional())));
     }
-    ensure!(no.ty.dtype == yes.ty.dtype, "type mismatch: the branches give {} and {}", yes.ty, no.ty);
+    ensure!(
+        no.ty.dtype == yes.ty.dtype,
+        "type mismatch: the branches give {} and {}",
+        yes.ty,
+        no.ty
+    );
     if no == yes {
         return Ok(Some(no.clone()));
     } else if no.ty.rank() != yes.ty.rank() {
         // Where the data decides between two ranks, memory is counted for the larger result.
-        let larger = [no, yes].into_iter().max_by_key(|fact| fact.ty.bytes_at(site.sizes()).unwrap_or(u64::MAX));
+        let larger = [no, yes]
+            .into_iter()
+            .max_by_key(|fact| fact.ty.bytes_at(site.sizes()).unwrap_or(u64::MAX));
         let ty = site.output(index).or(larger.map(|fact| &fact.ty));
         return Ok(only_choice.or(ty.map(|ty| Fact::from(ty.clone()).provisional())));
     }
@@ -126,7 +140,10 @@ fn either(site: &Site, index: usize, branches: [&Graph; 2]) -> Result<Option<Fac
         size if size.is_unnamed() => Dim::at_most(no.maximum(yes)),
         size => size,
     };
-    Ok(Some(tensor(no.ty.dtype, no.ty.shape.iter().zip(&*yes.ty.shape).map(size))))
+    Ok(Some(tensor(
+        no.ty.dtype,
+        no.ty.shape.iter().zip(&*yes.ty.shape).map(size),
+    )))
 }
 
 /// The type of a value that starts as `first`, enters a body as `input` and leaves it as `output`.
@@ -145,11 +162,14 @@ fn carried(first: &Type, input: &Type, output: &Type) -> Type {
 /// The types of the states in these slots. A body takes them in the same positions, and gives them from `first_output` on.
 fn states(site: &Site, slots: std::ops::Range<usize>, first_output: usize) -> Result<Vec<Type>> {
     let state = |(index, slot): (usize, usize)| {
-        let (first, body) = (site.input(slot)?, site.node().bodies.get("body"));
+        let first = site.input(slot)?;
+        let body = site.node().bodies.get("body");
         let ends = body.and_then(|body| {
             Some([body.inputs().get(slot)?, body.outputs().get(first_output + index)?].map(|&end| body.type_of(end)))
         });
-        let Some([input, output]) = ends else { return Ok(first.clone()) };
+        let Some([input, output]) = ends else {
+            return Ok(first.clone());
+        };
         ensure!(
             first.dtype == output.dtype,
             "type mismatch: operand {} is {first}, but comes back as {output}",
@@ -165,8 +185,14 @@ fn loop_slots(site: &Site) -> std::ops::Range<usize> {
 }
 
 fn loop_inputs(site: &Site, _: &str) -> Result<Vec<Type>> {
-    let condition = site.input(1).cloned().unwrap_or_else(|_| Type::new(DType::Bool, SCALAR));
-    Ok([Type::new(DType::I64, SCALAR), condition].into_iter().chain(states(site, loop_slots(site), 1)?).collect())
+    let condition = site
+        .input(1)
+        .cloned()
+        .unwrap_or_else(|_| Type::new(DType::Bool, SCALAR));
+    Ok([Type::new(DType::I64, SCALAR), condition]
+        .into_iter()
+        .chain(states(site, loop_slots(site), 1)?)
+        .collect())
 }
 
 fn loop_body<'a>(site: &Site<'a>) -> Result<&'a Graph> {
@@ -175,8 +201,10 @@ fn loop_body<'a>(site: &Site<'a>) -> Result<&'a Graph> {
 
 /// The value that another is a copy of, or else itself.
 fn original(body: &Graph, mut value: ValueId) -> ValueId {
-    while let Some(source) =
-        body.producer(value).filter(|&id| body.site(id).is_copy()).and_then(|id| body.node(id).operand(0))
+    while let Some(source) = body
+        .producer(value)
+        .filter(|&id| body.site(id).is_copy())
+        .and_then(|id| body.node(id).operand(0))
     {
         value = source;
     }
@@ -190,14 +218,22 @@ fn never_breaks(body: &Graph) -> bool {
 
 /// How often a Loop runs.
 fn trips(site: &Site) -> Result<Dim> {
-    let (body, Some(most)) = (loop_body(site)?, site.scalar("trip count", 0)?) else { return Ok(Dim::UNKNOWN) };
+    let (body, Some(most)) = (loop_body(site)?, site.scalar("trip count", 0)?) else {
+        return Ok(Dim::UNKNOWN);
+    };
     let most = positive_part(site, most);
     let starts = site.operand(1).is_none_or(|condition| truth(condition) == 1);
-    Ok(if starts && never_breaks(body) { most } else { Dim::at_most(most) })
+    Ok(if starts && never_breaks(body) {
+        most
+    } else {
+        Dim::at_most(most)
+    })
 }
 
 fn loop_rule(site: &Site) -> Facts {
-    let (body, trips, states) = (loop_body(site)?, trips(site)?, states(site, loop_slots(site), 1)?);
+    let body = loop_body(site)?;
+    let trips = trips(site)?;
+    let states = states(site, loop_slots(site), 1)?;
     let mut results = body.outputs()[1..].iter().map(|&output| body.fact(output));
     let last = |((ty, slot), result): ((Type, usize), &Fact)| {
         let mut fact = Fact::from(ty);
@@ -205,11 +241,19 @@ fn loop_rule(site: &Site) -> Facts {
         if let (Some(Known::Items(_, first)), Some(Known::Items(_, last))) =
             (site.operand(slot).and_then(|first| first.known.as_ref()), &result.known)
         {
-            fact.known = first.iter().all(|ty| last.contains(ty)).then(|| Known::Items(Dim::UNKNOWN, last.clone()));
+            fact.known = first
+                .iter()
+                .all(|ty| last.contains(ty))
+                .then(|| Known::Items(Dim::UNKNOWN, last.clone()));
         }
         fact
     };
-    let finals: Vec<_> = states.into_iter().zip(loop_slots(site)).zip(&mut results).map(last).collect();
+    let finals: Vec<_> = states
+        .into_iter()
+        .zip(loop_slots(site))
+        .zip(&mut results)
+        .map(last)
+        .collect();
     let stacked = |slice: &Fact| tensor(slice.ty.dtype, [&trips].into_iter().chain(&*slice.ty.shape));
     Ok(finals.into_iter().chain(results.map(stacked)).collect())
 }
@@ -224,23 +268,34 @@ struct Scanned {
 
 /// An entry of one of a Scan's lists, all of which default to zeros.
 fn entry(site: &Site, name: &str, index: usize) -> i64 {
-    site.ints(name).and_then(|entries| entries.get(index).copied()).unwrap_or(0)
+    site.ints(name)
+        .and_then(|entries| entries.get(index).copied())
+        .unwrap_or(0)
 }
 
 impl Scanned {
     fn of(site: &Site) -> Result<Self> {
-        let (operands, scanned) = (site.node().inputs.len(), site.positive("num_scan_inputs", None)? as usize);
+        let operands = site.node().inputs.len();
+        let scanned = site.positive("num_scan_inputs", None)? as usize;
         let Some(states) = operands.checked_sub(scanned) else {
             bail!("it scans {scanned} operands, but has {operands}")
         };
-        let (mut axes, mut steps) = (Vec::new(), None);
+        let mut axes = Vec::new();
+        let mut steps = None;
         for index in 0..scanned {
             let x = site.input(states + index)?;
             axes.push(axis(entry(site, "scan_input_axes", index), x.rank())?);
             let steps = steps.get_or_insert(&x.shape[axes[index]]);
-            ensure!(!site.differ(steps, &x.shape[axes[index]]), "shape mismatch: {x} has no {steps} steps");
+            ensure!(
+                !site.differ(steps, &x.shape[axes[index]]),
+                "shape mismatch: {x} has no {steps} steps"
+            );
         }
-        Ok(Self { states, axes, steps: steps.map_or(Dim::UNKNOWN, Dim::clone) })
+        Ok(Self {
+            states,
+            axes,
+            steps: steps.map_or(Dim::UNKNOWN, Dim::clone),
+        })
     }
 }
 
@@ -257,10 +312,16 @@ fn scan_rule(site: &Site) -> Facts {
     ensure!(site.opset() > 8, "Scan is supported from opset 9 on");
     let scanned = Scanned::of(site)?;
     let body = body(site, "body", site.node().inputs.len(), scanned.states)?;
-    let mut facts: Vec<_> = states(site, 0..scanned.states, 0)?.into_iter().map(Fact::from).collect();
+    let mut facts: Vec<_> = states(site, 0..scanned.states, 0)?
+        .into_iter()
+        .map(Fact::from)
+        .collect();
     for (index, &output) in body.outputs()[scanned.states..].iter().enumerate() {
         let mut shape = body.type_of(output).shape.to_vec();
-        shape.insert(axis(entry(site, "scan_output_axes", index), shape.len() + 1)?, scanned.steps.clone());
+        shape.insert(
+            axis(entry(site, "scan_output_axes", index), shape.len() + 1)?,
+            scanned.steps.clone(),
+        );
         facts.push(tensor(body.type_of(output).dtype, shape));
     }
     Ok(facts)

@@ -87,17 +87,29 @@ impl Descent {
             settings.target.settle(&mut settled);
             settled
         };
-        self.work.spend(WORK_PER_STEP * graph.with_bodies().iter().map(|g| g.nodes().count() as u64).sum::<u64>());
+        self.work.spend(
+            WORK_PER_STEP
+                * graph
+                    .with_bodies()
+                    .iter()
+                    .map(|g| g.nodes().count() as u64)
+                    .sum::<u64>(),
+        );
         Terrain::new(planned, settings, counting)
     }
 
     fn stage(&mut self, graph: Graph, settings: &Settings, aim: Aim) -> Stage {
-        Stage { terrain: self.survey(&graph, settings, aim.counting), graph, tried: Vec::new() }
+        Stage {
+            terrain: self.survey(&graph, settings, aim.counting),
+            graph,
+            tried: Vec::new(),
+        }
     }
 
     /// The graph with no step above the level, and its peak.
     pub fn reach(&mut self, graph: &Graph, settings: &Settings, aim: Aim) -> Result<Option<(Graph, u64)>> {
-        let (mut stage, mut earlier) = (self.stage(graph.clone(), settings, aim), VecDeque::new());
+        let mut stage = self.stage(graph.clone(), settings, aim);
+        let mut earlier = VecDeque::new();
         let mut retreats = 0;
         loop {
             let terrain = &stage.terrain;
@@ -124,8 +136,11 @@ impl Descent {
                     let is_hopeless = (is_nested && retreats > 0) || (is_too_costly && earlier.len() > RETREATS / 3);
                     let before =
                         std::iter::from_fn(|| earlier.pop_front()).find(|stage: &Stage| stage.tried.len() < TRIES);
-                    let Some(before) = before.filter(|_| retreats < RETREATS && !is_hopeless) else { return Ok(None) };
-                    (stage, retreats) = (before, retreats + 1);
+                    let Some(before) = before.filter(|_| retreats < RETREATS && !is_hopeless) else {
+                        return Ok(None);
+                    };
+                    stage = before;
+                    retreats = retreats + 1;
                 }
             }
         }
@@ -141,16 +156,35 @@ impl Descent {
 
     fn lower_bodies(&mut self, stage: &Stage, step: usize, settings: &Settings, aim: Aim) -> Result<Option<Stage>> {
         let terrain = &stage.terrain;
-        let (id, inner, mut graph) = (terrain.id(step), settings.for_body(), stage.graph.clone());
-        let peaks = terrain.node(step).bodies.values().map(|body| Analyses::new(body, &inner).get::<Timeline>().peak());
-        let Some(level @ 1..) = peaks.max().and_then(|peak| peak.checked_sub(terrain.levels[step] - aim.level)) else {
+        let id = terrain.id(step);
+        let inner = settings.for_body();
+        let mut graph = stage.graph.clone();
+        let peaks = terrain
+            .node(step)
+            .bodies
+            .values()
+            .map(|body| Analyses::new(body, &inner).get::<Timeline>().peak());
+        let Some(level @ 1..) = peaks
+            .max()
+            .and_then(|peak| peak.checked_sub(terrain.levels[step] - aim.level))
+        else {
             return Ok(self.give_up(terrain, Some(step), "what it needs whole is too large"));
         };
         for (name, body) in graph.node(id).bodies.clone() {
             self.dim.push('_');
-            let lowered = self.reach(&body, &inner, Aim { level, counting: Counting::All, ..aim });
+            let lowered = self.reach(
+                &body,
+                &inner,
+                Aim {
+                    level,
+                    counting: Counting::All,
+                    ..aim
+                },
+            );
             self.dim.pop();
-            let Some((mut lowered, _)) = lowered? else { return Ok(None) };
+            let Some((mut lowered, _)) = lowered? else {
+                return Ok(None);
+            };
             lowered.edit().finish()?;
             graph.edit().set_body(id, &name, lowered);
         }
@@ -159,7 +193,8 @@ impl Descent {
 
     /// Chunks the best region around a step that has not been tried.
     fn lower(&mut self, stage: &mut Stage, step: usize, settings: &Settings, aim: Aim) -> Option<Stage> {
-        let (terrain, mut candidates) = (&stage.terrain, Vec::new());
+        let terrain = &stage.terrain;
+        let mut candidates = Vec::new();
         for seed in terrain.seeds(step) {
             for way in terrain.ways(seed) {
                 candidates.extend(self.best_region(stage, Growth::new(terrain, seed, way), settings, aim));
@@ -182,21 +217,34 @@ impl Descent {
             }
         }
         // The step that forced a retreat is the obstacle.
-        if stage.tried.is_empty() { self.give_up(terrain, Some(step), reason) } else { None }
+        if stage.tried.is_empty() {
+            self.give_up(terrain, Some(step), reason)
+        } else {
+            None
+        }
     }
 
     fn best_region(&mut self, stage: &Stage, mut growth: Growth, settings: &Settings, aim: Aim) -> Option<Candidate> {
-        let (terrain, work) = (&stage.terrain, &mut self.work);
+        let terrain = &stage.terrain;
+        let work = &mut self.work;
         let mut judge = |region: &Region| {
-            work.spend(WORK_PER_SPAN * terrain.breadth(&region.span)).then_some(())?;
+            if !work.spend(WORK_PER_SPAN * terrain.breadth(&region.span)) {
+                return None;
+            }
             let outline = Outline::of(terrain, region)?;
-            let is_exact = outline.outputs.iter().all(|(_, part)| !matches!(part, Part::Sum | Part::Mean));
-            (is_exact || !settings.exact).then_some(())?;
+            let is_exact = outline
+                .outputs
+                .iter()
+                .all(|(_, part)| !matches!(part, Part::Sum | Part::Mean));
+            if !(is_exact || !settings.exact) {
+                return None;
+            }
             let dropped = outline.body().filter(|&step| !outline.fate(step).is_early);
             let excess: u64 = dropped.map(|step| terrain.levels[step].saturating_sub(aim.level)).sum();
             Some((Estimate::of(terrain, region, &outline, settings.target)?, excess))
         };
-        let (mut best, mut verdict) = (None::<Candidate>, judge(&growth.region));
+        let mut best = None::<Candidate>;
+        let mut verdict = judge(&growth.region);
         loop {
             if let Some((estimate, excess @ 1..)) =
                 verdict.filter(|(estimate, excess)| stage.is_new(estimate.held, *excess))
@@ -216,7 +264,11 @@ impl Descent {
                 }
             }
             let is_stale = |best: &Candidate| growth.region.count > 2 * best.region.count + PATIENCE;
-            verdict = if best.as_ref().is_some_and(is_stale) { None } else { growth.grow(&mut judge) };
+            verdict = if best.as_ref().is_some_and(is_stale) {
+                None
+            } else {
+                growth.grow(&mut judge)
+            };
             if verdict.is_none() {
                 return best;
             }
@@ -225,16 +277,30 @@ impl Descent {
 
     fn apply(&mut self, stage: &Stage, candidate: Candidate, settings: &Settings, aim: Aim) -> Result<Stage> {
         let Stage { graph, terrain, .. } = stage;
-        let Candidate { region, estimate, mut size, .. } = candidate;
+        let Candidate {
+            region,
+            estimate,
+            mut size,
+            ..
+        } = candidate;
         let outline = &Outline::of(terrain, &region).unwrap_or_else(|| unreachable!("a candidate has been outlined"));
         for attempt in 0.. {
             let parts = outline.outputs.iter().map(|&(_, part)| part).collect();
             let chunking = Chunking::new(&self.dim, outline.length.clone(), size, outline.halo, parts);
             let mut chunked = graph.clone();
-            let result = Emitter { terrain, region: &region, outline, chunking }.emit(&mut chunked.edit())?;
+            let result = Emitter {
+                terrain,
+                region: &region,
+                outline,
+                chunking,
+            }
+            .emit(&mut chunked.edit())?;
             chunked.edit().remove_dead_nodes();
             let after = self.stage(chunked, settings, aim);
-            let level = after.terrain.step_of(result).map_or(0, |step| after.terrain.levels[step]);
+            let level = after
+                .terrain
+                .step_of(result)
+                .map_or(0, |step| after.terrain.levels[step]);
             let smaller = estimate
                 .level(size)
                 .checked_sub(level.saturating_sub(aim.level))

@@ -27,10 +27,14 @@ impl Emitter<'_> {
         let dropped: Vec<_> = outline.span().filter(is_dropped).map(|step| terrain.id(step)).collect();
         edit.set_order(&order.into_iter().map(|step| terrain.id(step)).collect::<Vec<_>>())?;
 
-        let (graph, operands) = (&terrain.graph, outline.inputs.iter().map(|&(value, _)| value));
+        let graph = &terrain.graph;
+        let operands = outline.inputs.iter().map(|&(value, _)| value);
         let names: Vec<_> = outline.outputs.iter().map(|&(value, _)| graph.name_of(value)).collect();
         let mut outer = Builder::new(edit, Some(dropped[0]), names[0], operands.clone().collect());
-        let mut node = self.chunking.node(operands).standing_for(outline.body().map(|step| terrain.node(step)));
+        let mut node = self
+            .chunking
+            .node(operands)
+            .standing_for(outline.body().map(|step| terrain.node(step)));
         if self.chunking.length.fixed().is_none() {
             node.inputs.push(Some(outer.size(&self.chunking.length)?));
         }
@@ -65,11 +69,19 @@ impl Emitter<'_> {
 
     /// Builds the body, and gives the outer values that it captures.
     fn fill(&self, edit: &mut Editor, outer: &mut Builder) -> Result<Vec<ValueId>> {
-        let Self { terrain, region, outline, .. } = self;
+        let Self {
+            terrain,
+            region,
+            outline,
+            ..
+        } = self;
         let graph = &terrain.graph;
         let mut inner = FxHashMap::default();
         for (value, cut) in &outline.inputs {
-            inner.insert((*value, Some(cut)), edit.add_input(graph.name_of(*value), self.window_of(*value, Some(cut))));
+            inner.insert(
+                (*value, Some(cut)),
+                edit.add_input(graph.name_of(*value), self.window_of(*value, Some(cut))),
+            );
         }
         let mut body = Body {
             builder: Builder::new(edit, None, &self.chunking.dim, Vec::new()),
@@ -80,7 +92,8 @@ impl Emitter<'_> {
         };
         let mut results = ValueMap::default();
         for step in outline.body() {
-            let (original, member) = (terrain.node(step), &region[step]);
+            let original = terrain.node(step);
+            let member = &region[step];
             let mut node = original.clone();
             for (slot, value) in original.reads().filter(|&(slot, _)| !member.replaces(slot)) {
                 let operand = match member.cut(slot) {
@@ -90,22 +103,32 @@ impl Emitter<'_> {
                 };
                 node.set_operand(slot, operand);
             }
-            let types: Vec<_> =
-                original.results().map(|(index, v)| self.window_of(v, member.outputs[index].as_ref())).collect();
+            let types: Vec<_> = original
+                .results()
+                .map(|(index, v)| self.window_of(v, member.outputs[index].as_ref()))
+                .collect();
             self.scale(&mut node, member, &types[0], &mut body)?;
             let mut declared = types.iter();
             let output = |output: &Option<ValueId>| -> Output {
-                output.map_or("".into(), |value| (graph.name_of(value), declared.next().cloned()).into())
+                output.map_or("".into(), |value| {
+                    (graph.name_of(value), declared.next().cloned()).into()
+                })
             };
             let copies = body.builder.add(node, original.outputs().iter().map(output))?;
             for (((_, value), copy), ty) in original.results().zip(copies).zip(&types) {
                 let inferred = body.builder.graph().type_of(copy);
-                ensure!(inferred == ty, "a chunk of `{}` comes out as {inferred}, not {ty}", graph.name_of(value));
+                ensure!(
+                    inferred == ty,
+                    "a chunk of `{}` comes out as {inferred}, not {ty}",
+                    graph.name_of(value)
+                );
                 body.builder.edit.copy_value_metadata(graph, value, copy);
                 results.insert(value, copy);
             }
         }
-        outline.outputs.iter().for_each(|(value, _)| body.builder.edit.add_output(results[*value]));
+        for (value, _) in outline.outputs.iter() {
+            body.builder.edit.add_output(results[*value]);
+        }
         Ok(body.captures)
     }
 
@@ -138,7 +161,10 @@ impl Body<'_, '_> {
     fn capture(&mut self, value: ValueId) -> ValueId {
         *self.stand_ins.entry(value).or_insert_with(|| {
             self.captures.push(value);
-            self.builder.edit.add_capture(self.outer.graph().name_of(value), self.outer.graph().fact(value).clone())
+            self.builder.edit.add_capture(
+                self.outer.graph().name_of(value),
+                self.outer.graph().fact(value).clone(),
+            )
         })
     }
 
@@ -147,7 +173,9 @@ impl Body<'_, '_> {
         let [empty, unit] = [0, 1].map(|window| chunking.type_at(ty, &window.into()).shape);
         let paces: Vec<_> = unit.iter().zip(&*empty).map(|(unit, empty)| unit - empty).collect();
         let [empty, paces] = [&empty[..], &paces].map(|dims| self.outer.list(dims).map(|list| self.capture(list)));
-        let growth = self.window(chunking).and_then(|window| self.builder.op("Mul", [paces?, window]))?;
+        let growth = self
+            .window(chunking)
+            .and_then(|window| self.builder.op("Mul", [paces?, window]))?;
         self.builder.op("Add", [empty?, growth])
     }
 
@@ -160,7 +188,10 @@ impl Body<'_, '_> {
         let ty = self.builder.graph().type_of(input).clone();
         let (axis, pace) = chunking.cut(&ty).unwrap_or((0, 1.into()));
         let mut window = self.builder.length(input, axis)?;
-        for (op, size, neutral) in [("Sub", &chunking.type_at(&ty, &0.into()).shape[axis], 0), ("Div", &pace, 1)] {
+        for (op, size, neutral) in [
+            ("Sub", &chunking.type_at(&ty, &0.into()).shape[axis], 0),
+            ("Div", &pace, 1),
+        ] {
             if *size != neutral {
                 let size = self.outer.size(size).map(|size| self.capture(size))?;
                 window = self.builder.op(op, [window, size])?;

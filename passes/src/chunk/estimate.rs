@@ -35,25 +35,41 @@ pub(super) struct Estimate {
 impl Estimate {
     pub fn of(terrain: &Terrain, region: &Region, outline: &Outline, target: &Target) -> Option<Self> {
         let graph = &terrain.graph;
-        let (mut work, mut whole, mut outlay) = (0.0, 0, 0.0);
+        let mut work = 0.0;
+        let mut whole = 0;
+        let mut outlay = 0.0;
         let mut nominal_work = 0.0;
         for step in outline.body() {
             nominal_work += terrain.nominal_costs[step];
             whole += region[step].whole_bytes;
             work += terrain.costs[step];
-            outlay += if outline.fate(step).is_early { terrain.costs[step] } else { 0.0 };
+            outlay += if outline.fate(step).is_early {
+                terrain.costs[step]
+            } else {
+                0.0
+            };
         }
         let bytes = |is_wanted: fn(Part) -> bool| -> u64 {
-            outline.outputs.iter().filter(|(_, part)| is_wanted(*part)).map(|&(value, _)| terrain.sizes[value]).sum()
+            outline
+                .outputs
+                .iter()
+                .filter(|(_, part)| is_wanted(*part))
+                .map(|&(value, _)| terrain.sizes[value])
+                .sum()
         };
-        let (joined, accumulated) =
-            (bytes(|part| matches!(part, Part::Along(_))), bytes(|part| !matches!(part, Part::Along(_))));
+        let joined = bytes(|part| matches!(part, Part::Along(_)));
+        let accumulated = bytes(|part| !matches!(part, Part::Along(_)));
         let cut: u64 = outline.inputs.iter().map(|&(value, _)| terrain.sizes[value]).sum();
         let held = held(terrain, region, outline);
         let prices = target.prices().in_unit_of(work, nominal_work);
         Some(Self {
             held,
-            length: outline.length.at(graph.sizes())?.try_into().ok().filter(|&length| length > 1)?,
+            length: outline
+                .length
+                .at(graph.sizes())?
+                .try_into()
+                .ok()
+                .filter(|&length| length > 1)?,
             halo: outline.halo,
             base: terrain.reserved + held + (joined + 2 * accumulated) * (1 + u64::from(target.joins_chunks())),
             body: body_peak(terrain, region, outline),
@@ -89,16 +105,27 @@ impl Estimate {
     }
 
     pub fn extra_cost(&self, size: u64) -> f64 {
-        self.outlay + Chunking::overhead(self.prices, self.length, size, self.halo, self.nodes, self.work, self.whole)
+        self.outlay
+            + Chunking::overhead(
+                self.prices,
+                self.length,
+                size,
+                self.halo,
+                self.nodes,
+                self.work,
+                self.whole,
+            )
     }
 }
 
 /// The bytes of the values that exist before the region, and that it or a later step needs.
 fn held(terrain: &Terrain, region: &Region, outline: &Outline) -> u64 {
-    let (mut read, mut waiting) = (FxHashSet::default(), FxHashSet::default());
+    let mut read = FxHashSet::default();
+    let mut waiting = FxHashSet::default();
     let is_earlier = |home: ValueId| terrain.step_of(home).is_none_or(|step| outline.fate(step).is_early);
     for step in outline.span() {
-        let (node, fate) = (terrain.node(step), outline.fate(step));
+        let node = terrain.node(step);
+        let fate = outline.fate(step);
         for (slot, value) in node.reads() {
             if fate.is_in_body && !region.is_inner(terrain, &region[step], slot, value) {
                 read.insert(terrain.homes[value]);
@@ -110,13 +137,25 @@ fn held(terrain: &Terrain, region: &Region, outline: &Outline) -> u64 {
     let mut idle = terrain.entering[outline.start];
     for step in outline.span() {
         let is_needed = |home: &ValueId| read.contains(home) || waiting.contains(home);
-        let born = terrain.node(step).results().map(|(_, value)| value).filter(|_| outline.fate(step).is_early);
+        let born = terrain
+            .node(step)
+            .results()
+            .map(|(_, value)| value)
+            .filter(|_| outline.fate(step).is_early);
         let kept = born.filter(|home| is_needed(home) || terrain.ends[*home] >= outline.span().end);
         idle += kept.map(|home| terrain.idle_bytes[home]).sum::<u64>();
-        let older = terrain.ending[step].iter().filter(|&&home| terrain.step_of(home) < Some(outline.start));
-        idle -= older.filter(|home| !is_needed(home)).map(|&home| terrain.idle_bytes[home]).sum::<u64>();
+        let older = terrain.ending[step]
+            .iter()
+            .filter(|&&home| terrain.step_of(home) < Some(outline.start));
+        idle -= older
+            .filter(|home| !is_needed(home))
+            .map(|&home| terrain.idle_bytes[home])
+            .sum::<u64>();
     }
-    idle + read.into_iter().map(|home| terrain.bytes[home] - terrain.idle_bytes[home]).sum::<u64>()
+    idle + read
+        .into_iter()
+        .map(|home| terrain.bytes[home] - terrain.idle_bytes[home])
+        .sum::<u64>()
 }
 
 /// The most that is live in the body, where values share buffers as they do when they are whole.
@@ -125,24 +164,37 @@ fn body_peak(terrain: &Terrain, region: &Region, outline: &Outline) -> u64 {
     // For each buffer, its bytes and its first and last step.
     let mut buffers = FxHashMap::default();
     let mut touch = |value, bytes: u64, at: usize| {
-        let entry = buffers.entry(terrain.aliasing.storage(value).buffer).or_insert((0, at, at));
+        let entry = buffers
+            .entry(terrain.aliasing.storage(value).buffer)
+            .or_insert((0, at, at));
         *entry = (bytes.max(entry.0), at.min(entry.1), at.max(entry.2));
     };
     let mut changes = vec![0_i64; steps + 1];
-    outline.inputs.iter().for_each(|&(value, _)| touch(value, terrain.sizes[value], 0));
+    for &(value, _) in outline.inputs.iter() {
+        touch(value, terrain.sizes[value], 0);
+    }
     for step in outline.body() {
-        let (node, member, at) = (terrain.node(step), &region[step], step - outline.start);
-        node.reads().filter(|&(slot, _)| member.cut(slot).is_some()).for_each(|(_, value)| touch(value, 0, at));
+        let node = terrain.node(step);
+        let member = &region[step];
+        let at = step - outline.start;
+        for (_, value) in node.reads().filter(|&(slot, _)| member.cut(slot).is_some()) {
+            touch(value, 0, at);
+        }
         for (_, value) in node.results().filter(|&(index, _)| member.outputs[index].is_some()) {
             touch(value, terrain.bytes[value], at);
         }
         changes[at] += terrain.liveness.workspace(terrain.id(step)) as i64;
         changes[at + 1] -= terrain.liveness.workspace(terrain.id(step)) as i64;
     }
-    outline.outputs.iter().for_each(|&(value, _)| touch(value, 0, steps - 1));
+    for &(value, _) in outline.outputs.iter() {
+        touch(value, 0, steps - 1);
+    }
     for (bytes, first, last) in buffers.into_values() {
         changes[first] += bytes as i64;
         changes[last + 1] -= bytes as i64;
     }
-    changes.into_iter().fold((0, 0), |(live, peak), change| (live + change, peak.max(live + change))).1 as u64
+    changes
+        .into_iter()
+        .fold((0, 0), |(live, peak), change| (live + change, peak.max(live + change)))
+        .1 as u64
 }

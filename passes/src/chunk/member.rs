@@ -29,8 +29,10 @@ pub(super) fn exact_quotient(a: &Dim, b: &Dim) -> Option<Dim> {
 impl Member {
     /// The node's axes that are long enough to cut, each with the smallest paces that are whole numbers.
     pub fn ways(site: &Site) -> Vec<Self> {
-        let is_computed =
-            site.node().results().all(|(index, _)| site.output(index).is_some_and(|ty| ty.dtype.bits() >= 8));
+        let is_computed = site
+            .node()
+            .results()
+            .all(|(index, _)| site.output(index).is_some_and(|ty| ty.dtype.bits() >= 8));
         let axes = site.axes().into_iter().filter(|_| is_computed && site.cost().is_some());
         axes.filter_map(|axis| Self::along(site, axis)).collect()
     }
@@ -56,13 +58,20 @@ impl Member {
 
         let cuts = |lengths: &[Option<(usize, Dim)>], pace: fn(Halo) -> u64| -> Option<Vec<_>> {
             let cut = |&(along, ref length): &(usize, Dim)| {
-                let pace =
-                    axis.halo.map(|halo| (pace(halo) as i64).into()).or_else(|| exact_quotient(length, &shortest))?;
+                let pace = axis
+                    .halo
+                    .map(|halo| (pace(halo) as i64).into())
+                    .or_else(|| exact_quotient(length, &shortest))?;
                 Some(Cut { axis: along, pace })
             };
-            lengths.iter().map(|entry| entry.as_ref().map_or(Some(None), |entry| cut(entry).map(Some))).collect()
+            lengths
+                .iter()
+                .map(|entry| entry.as_ref().map_or(Some(None), |entry| cut(entry).map(Some)))
+                .collect()
         };
-        let uncut = node.reads().filter(|&(slot, _)| operands.get(slot).is_none_or(Option::is_none));
+        let uncut = node
+            .reads()
+            .filter(|&(slot, _)| operands.get(slot).is_none_or(Option::is_none));
         Some(Self {
             whole_bytes: uncut.filter_map(|(slot, _)| site.bytes_read(slot)).sum(),
             operands: cuts(&operands, |halo| halo.stride)?,
@@ -74,9 +83,21 @@ impl Member {
     /// The member in a region whose units are this many times as long.
     pub fn scaled(&self, factor: &Dim) -> Self {
         let scale = |cuts: &[Option<Cut>]| {
-            cuts.iter().map(|cut| cut.as_ref().map(|cut| Cut { axis: cut.axis, pace: &cut.pace * factor })).collect()
+            cuts.iter()
+                .map(|cut| {
+                    cut.as_ref().map(|cut| Cut {
+                        axis: cut.axis,
+                        pace: &cut.pace * factor,
+                    })
+                })
+                .collect()
         };
-        Self { operands: scale(&self.operands), outputs: scale(&self.outputs), axis: self.axis.clone(), ..*self }
+        Self {
+            operands: scale(&self.operands),
+            outputs: scale(&self.outputs),
+            axis: self.axis.clone(),
+            ..*self
+        }
     }
 
     pub fn cut(&self, slot: usize) -> Option<&Cut> {

@@ -35,7 +35,12 @@ const ATTEMPTS: usize = 4;
 #[derive(Default, Serialize, Deserialize)]
 struct Chunk;
 
-register_pass!("chunk", Chunk, about("computes the regions around the peak piece by piece"), decides(Decision::Tiling));
+register_pass!(
+    "chunk",
+    Chunk,
+    about("computes the regions around the peak piece by piece"),
+    decides(Decision::Tiling)
+);
 
 impl Pass for Chunk {
     fn run(&self, cx: &mut Context) -> Result<()> {
@@ -53,42 +58,73 @@ impl Pass for Chunk {
             return Ok(());
         }
         let (plain, bounded) = cx.graph().dimension_names();
-        let is_free = |dim: &String| !plain.iter().chain(&bounded).any(|name| name.trim_end_matches('_') == dim);
+        let is_free = |dim: &String| {
+            !plain
+                .iter()
+                .chain(&bounded)
+                .any(|name| name.trim_end_matches('_') == dim)
+        };
         let dim = ["chunk".to_owned()]
             .into_iter()
             .chain((2..).map(|n| format!("chunk{n}")))
             .find(is_free)
             .unwrap_or_default();
-        let descent = Descent { work: cx.work(WORK), sharing: cx.sharing_to_come(), dim, obstacle: None };
-        let mut search = Search { cx, descent, base: with_shapes_from_inputs(cx.graph()), refusal: None };
+        let descent = Descent {
+            work: cx.work(WORK),
+            sharing: cx.sharing_to_come(),
+            dim,
+            obstacle: None,
+        };
+        let mut search = Search {
+            cx,
+            descent,
+            base: with_shapes_from_inputs(cx.graph()),
+            refusal: None,
+        };
         let mut plans = search.plans()?;
         let Search { descent, refusal, .. } = search;
         if let Some(error) = refusal {
-            cx.note(format!("a plan was dropped, since the target cannot take it: {}", error.message()));
+            cx.note(format!(
+                "a plan was dropped, since the target cannot take it: {}",
+                error.message()
+            ));
         } else if let Some((label, reason)) = descent.obstacle {
             cx.note(format!("the peak is not chunked lower at `{label}`: {reason}"));
         }
 
         if cx.will_decide(Decision::Recomputation) && !plans.is_empty() {
-            let rank =
-                |graph: &Graph| cx.outlook(graph.clone()).map(|end| cx.goal().rank(end.peak, end.cost.unwrap_or(0.0)));
+            let rank = |graph: &Graph| {
+                cx.outlook(graph.clone())
+                    .map(|end| cx.goal().rank(end.peak, end.cost.unwrap_or(0.0)))
+            };
             let mut best = rank(cx.graph())?;
             for plan in std::mem::take(&mut plans) {
                 let rank = rank(&plan)?;
                 if rank < best {
-                    (best, plans) = (rank, vec![plan]);
+                    best = rank;
+                    plans = vec![plan];
                 }
             }
         }
         let Some(mut plan) = plans.pop() else { return Ok(()) };
         // A runtime warns of each stored shape that the chunks no longer read.
         plan.edit().remove_dead_code();
-        let regions =
-            |graph: &Graph| graph.with_bodies().iter().flat_map(|g| g.nodes()).filter(|(_, n)| n.op == CHUNKED).count();
-        cx.rewrite_many("regions chunked", regions(&plan).saturating_sub(regions(cx.graph())), |edit| {
-            edit.replace_graph(plan);
-            Ok(())
-        })
+        let regions = |graph: &Graph| {
+            graph
+                .with_bodies()
+                .iter()
+                .flat_map(|g| g.nodes())
+                .filter(|(_, n)| n.op == CHUNKED)
+                .count()
+        };
+        cx.rewrite_many(
+            "regions chunked",
+            regions(&plan).saturating_sub(regions(cx.graph())),
+            |edit| {
+                edit.replace_graph(plan);
+                Ok(())
+            },
+        )
         .map(drop)
     }
 }
@@ -103,17 +139,24 @@ struct Search<'a, 'c> {
 
 impl Search<'_, '_> {
     fn plans(&mut self) -> Result<Vec<Graph>> {
-        let (budget, peak) = (self.cx.goal().bytes, self.peak(Counting::All));
+        let budget = self.cx.goal().bytes;
+        let peak = self.peak(Counting::All);
         if budget.is_some_and(|budget| peak <= budget) {
             return Ok(Vec::new());
         }
         let mut plans = Vec::from_iter(self.lowest(budget, peak)?);
-        let firm = if self.cx.will_decide(Decision::Recomputation) { self.peak(Counting::Firm) } else { peak };
+        let firm = if self.cx.will_decide(Decision::Recomputation) {
+            self.peak(Counting::Firm)
+        } else {
+            peak
+        };
         if firm < peak - peak / 10 {
             // The lower the level, the more room is left for values that need not be recomputed.
             let highest = budget.unwrap_or(firm).min(firm - firm / 8);
             for level in [highest, highest / 2, highest / 4, highest / 8] {
-                let Some((plan, _)) = self.reach(Counting::Firm, level)? else { break };
+                let Some((plan, _)) = self.reach(Counting::Firm, level)? else {
+                    break;
+                };
                 plans.push(plan);
             }
         }
@@ -127,11 +170,25 @@ impl Search<'_, '_> {
     /// A plan for the level, and its peak. Both that and its cost are those after the target's lowering.
     fn reach(&mut self, counting: Counting, level: u64) -> Result<Option<(Graph, u64)>> {
         let max_cost = self.cx.goal().cost.unwrap_or(f64::INFINITY);
-        let plan = self.descent.reach(&self.base, self.cx.settings(), Aim { level, counting, max_cost })?;
+        let plan = self.descent.reach(
+            &self.base,
+            self.cx.settings(),
+            Aim {
+                level,
+                counting,
+                max_cost,
+            },
+        )?;
         match plan {
             Some((plan, _)) if !self.cx.settings().target.lowering().is_empty() => {
-                let end = self.cx.outlook(plan.clone()).map_err(|error| self.refusal = Some(error)).ok();
-                Ok(end.filter(|end| end.cost.is_none_or(|cost| cost <= max_cost)).map(|end| (plan, end.peak)))
+                let end = self
+                    .cx
+                    .outlook(plan.clone())
+                    .map_err(|error| self.refusal = Some(error))
+                    .ok();
+                Ok(end
+                    .filter(|end| end.cost.is_none_or(|cost| cost <= max_cost))
+                    .map(|end| (plan, end.peak)))
             }
             plan => Ok(plan),
         }
@@ -155,24 +212,46 @@ impl Search<'_, '_> {
             return Ok(Some(plan));
         }
         // No plan goes below the outputs, so the search is over what it may hold besides.
-        let outputs = self.base.outputs().iter().map(|&output| self.base.bytes(output)).sum::<u64>().min(peak);
+        let outputs = self
+            .base
+            .outputs()
+            .iter()
+            .map(|&output| self.base.bytes(output))
+            .sum::<u64>()
+            .min(peak);
         let first = ((peak - outputs) as f64 * (1.0 - self.cx.settings().target.least_gain())) as u64;
-        let plan = if first > 0 { self.reach(Counting::All, outputs + first)? } else { None };
-        let Some((mut best, reached)) = plan.filter(|&(_, reached)| reached < peak) else { return Ok(None) };
-        let (floor, mut reached) =
-            (budget.unwrap_or(0).saturating_sub(outputs), reached.saturating_sub(outputs).min(first));
-        let (mut failures, mut has_leapt) = (Vec::new(), false);
+        let plan = if first > 0 {
+            self.reach(Counting::All, outputs + first)?
+        } else {
+            None
+        };
+        let Some((mut best, reached)) = plan.filter(|&(_, reached)| reached < peak) else {
+            return Ok(None);
+        };
+        let floor = budget.unwrap_or(0).saturating_sub(outputs);
+        let mut reached = reached.saturating_sub(outputs).min(first);
+        let mut failures = Vec::new();
+        let mut has_leapt = false;
         while !self.descent.work.is_spent() {
-            let failed = failures.iter().copied().filter(|&failed| failed < reached).fold(floor, u64::max);
+            let failed = failures
+                .iter()
+                .copied()
+                .filter(|&failed| failed < reached)
+                .fold(floor, u64::max);
             let spare = if reached as f64 > failed as f64 * PRECISION && reached > failed + 1 {
-                ((u128::from(reached) * u128::from(failed)).isqrt() as u64).max(reached / 3).max(failed + 1)
+                ((u128::from(reached) * u128::from(failed)).isqrt() as u64)
+                    .max(reached / 3)
+                    .max(failed + 1)
             } else if !std::mem::replace(&mut has_leapt, true) && reached / 3 * 2 > floor {
                 // A descent is greedy, so it can fail at one level and still reach a lower one.
                 reached / 3 * 2
             } else {
                 break;
             };
-            match self.reach(Counting::All, outputs + spare)?.filter(|&(_, peak)| peak < outputs + reached) {
+            match self
+                .reach(Counting::All, outputs + spare)?
+                .filter(|&(_, peak)| peak < outputs + reached)
+            {
                 Some((plan, peak)) => (best, reached) = (plan, peak.saturating_sub(outputs).min(spare)),
                 None => failures.push(spare),
             }
@@ -184,11 +263,14 @@ impl Search<'_, '_> {
 /// The graph with shapes read off its inputs, at the start, so that no value has to exist whole for its shape's sake.
 fn with_shapes_from_inputs(graph: &Graph) -> Graph {
     let mut graph = graph.clone();
-    let (order, mut edit) = (graph.order(), graph.edit());
+    let order = graph.order();
+    let mut edit = graph.edit();
     let mut builder = Builder::new(&mut edit, order.first().copied(), "shape", Vec::new());
     for id in order {
         let (graph, node): (_, _) = (builder.graph(), builder.graph().node(id));
-        let Some(shape) = node.output(0).filter(|_| asks_for_shape(graph, id)) else { continue };
+        let Some(shape) = node.output(0).filter(|_| asks_for_shape(graph, id)) else {
+            continue;
+        };
         // A size that depends on data stays where it is asked for.
         if let Some(Ok(list)) = graph.fact(shape).dims().map(|dims| builder.list(&dims))
             && builder.graph().fact(list) == builder.graph().fact(shape)
@@ -205,5 +287,7 @@ fn asks_for_shape(graph: &Graph, id: NodeId) -> bool {
     let node = graph.node(id);
     let is_vector = |fact: &Fact| fact.settled().is_some() && (fact.ty.dtype, fact.ty.rank()) == (DType::I64, 1);
     matches!(node.outputs(), &[Some(value)] if is_vector(graph.fact(value)))
-        && node.reads().any(|(_, value)| graph.fact(value).known.is_none() && graph.producer(value).is_some())
+        && node
+            .reads()
+            .any(|(_, value)| graph.fact(value).known.is_none() && graph.producer(value).is_some())
 }

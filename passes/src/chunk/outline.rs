@@ -43,20 +43,37 @@ pub(super) struct Outline {
 impl Outline {
     /// `None` if the seed would have to stay whole, or the cuts do not add up to an axis that can be walked.
     pub fn of(terrain: &Terrain, region: &Region) -> Option<Self> {
-        let fate = |step| Fate { is_member: region.member(step).is_some(), ..Fate::default() };
-        let (start, fates) = (region.span.start, region.span.clone().map(fate).collect());
-        let mut outline =
-            Self { start, fates, inputs: Vec::new(), outputs: Vec::new(), length: 0.into(), halo: [0, 0] };
+        let fate = |step| Fate {
+            is_member: region.member(step).is_some(),
+            ..Fate::default()
+        };
+        let start = region.span.start;
+        let fates = region.span.clone().map(fate).collect();
+        let mut outline = Self {
+            start,
+            fates,
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            length: 0.into(),
+            halo: [0, 0],
+        };
         outline.decide_fates(terrain, region);
         let seed = outline.fate(region.seed);
-        (seed.is_in_body && !seed.is_early).then_some(())?;
+        if !(seed.is_in_body && !seed.is_early) {
+            return None;
+        }
         outline.measure_axis(terrain, region).map(|()| outline)
     }
 
     /// Steps past the span are late, and those before it early.
     pub fn fate(&self, step: usize) -> Fate {
-        let outside = Fate { is_early: step < self.start, ..Fate::default() };
-        step.checked_sub(self.start).and_then(|index| self.fates.get(index).copied()).unwrap_or(outside)
+        let outside = Fate {
+            is_early: step < self.start,
+            ..Fate::default()
+        };
+        step.checked_sub(self.start)
+            .and_then(|index| self.fates.get(index).copied())
+            .unwrap_or(outside)
     }
 
     pub fn span(&self) -> std::ops::Range<usize> {
@@ -72,10 +89,13 @@ impl Outline {
         let mut awaits = vec![false; region.seed - self.start];
         for step in self.start..region.seed {
             let is_awaited = |value| {
-                terrain.step_of(value).filter(|&source| source >= self.start).is_some_and(|source| {
-                    let is_total = region.member(source).is_some() && region.cut_of(terrain, value).is_none();
-                    is_total || awaits[source - self.start]
-                })
+                terrain
+                    .step_of(value)
+                    .filter(|&source| source >= self.start)
+                    .is_some_and(|source| {
+                        let is_total = region.member(source).is_some() && region.cut_of(terrain, value).is_none();
+                        is_total || awaits[source - self.start]
+                    })
             };
             awaits[step - self.start] = terrain.node(step).reads().any(|(_, value)| is_awaited(value));
         }
@@ -83,9 +103,12 @@ impl Outline {
     }
 
     fn decide_fates(&mut self, terrain: &Terrain, region: &Region) {
-        let (awaits, mut effects_are_early) = (self.awaiting_totals(terrain, region), false);
+        let awaits = self.awaiting_totals(terrain, region);
+        let mut effects_are_early = false;
         for step in self.span().rev() {
-            let (node, mut fate, member) = (terrain.node(step), self.fate(step), region.member(step));
+            let node = terrain.node(step);
+            let mut fate = self.fate(step);
+            let member = region.member(step);
             if let Some(member) = member.filter(|_| !fate.is_early) {
                 for (index, value) in node.results() {
                     if terrain.graph.is_output(value) || terrain.readers(value).any(|step| self.fate(step).is_late()) {
@@ -112,7 +135,8 @@ impl Outline {
             }
         }
         self.outputs.reverse();
-        self.inputs.sort_by_key(|(value, cut)| (*value, cut.axis, cut.pace.clone()));
+        self.inputs
+            .sort_by_key(|(value, cut)| (*value, cut.axis, cut.pace.clone()));
         self.inputs.dedup();
     }
 
@@ -120,24 +144,45 @@ impl Outline {
     fn measure_axis(&mut self, terrain: &Terrain, region: &Region) -> Option<()> {
         let extent = |value, cut: &Cut| &terrain.graph.type_of(value).shape[cut.axis];
         let units = |value, cut: &Cut| (extent(value, cut) - 1) / &cut.pace + 1;
-        let joined: Vec<_> = self.outputs.iter().filter_map(|&(v, _)| Some((v, region.cut_of(terrain, v)?))).collect();
-        let (value, cut) = joined.first().copied().or(self.inputs.first().map(|(value, cut)| (*value, cut)))?;
-        (!self.inputs.is_empty()).then_some(())?;
+        let joined: Vec<_> = self
+            .outputs
+            .iter()
+            .filter_map(|&(v, _)| Some((v, region.cut_of(terrain, v)?)))
+            .collect();
+        let (value, cut) = joined
+            .first()
+            .copied()
+            .or(self.inputs.first().map(|(value, cut)| (*value, cut)))?;
+        if self.inputs.is_empty() {
+            return None;
+        }
         if self.body().all(|step| region[step].axis.halo.is_none()) {
             self.length = extent(value, cut) / &cut.pace;
-            let mut ends = joined.iter().copied().chain(self.inputs.iter().map(|(value, cut)| (*value, cut)));
-            return ends.all(|(value, cut)| &self.length * &cut.pace == *extent(value, cut)).then_some(());
+            let mut ends = joined
+                .iter()
+                .copied()
+                .chain(self.inputs.iter().map(|(value, cut)| (*value, cut)));
+            return ends
+                .all(|(value, cut)| &self.length * &cut.pace == *extent(value, cut))
+                .then_some(());
         }
 
-        (joined.len() == self.outputs.len()).then_some(())?;
+        if !(joined.len() == self.outputs.len()) {
+            return None;
+        }
         self.length = units(value, cut);
         let spoiled = self.spoiled_edges(terrain, region)?;
         for (value, cut) in joined {
-            (units(value, cut) == self.length).then_some(())?;
+            if !(units(value, cut) == self.length) {
+                return None;
+            }
             // Where the last unit is not full, every window comes out that much short.
             let pace = cut.pace.fixed()?;
             let missing = (&self.length * pace - extent(value, cut)).fixed().unwrap_or(pace - 1);
-            for (side, spoiled) in [spoiled[&value][0], spoiled[&value][1] + missing as u64].into_iter().enumerate() {
+            for (side, spoiled) in [spoiled[&value][0], spoiled[&value][1] + missing as u64]
+                .into_iter()
+                .enumerate()
+            {
                 self.halo[side] = self.halo[side].max(spoiled.div_ceil(pace as u64));
             }
         }
@@ -148,13 +193,17 @@ impl Outline {
     fn spoiled_edges(&self, terrain: &Terrain, region: &Region) -> Option<FxHashMap<ValueId, [u64; 2]>> {
         let mut spoiled = FxHashMap::<ValueId, [u64; 2]>::default();
         for step in self.body() {
-            let (node, member) = (terrain.node(step), &region[step]);
+            let node = terrain.node(step);
+            let member = &region[step];
             for (index, result) in node.results() {
-                let (to, mut edges) = (member.outputs[index].as_ref()?.pace.fixed()? as u64, [0, 0]);
+                let to = member.outputs[index].as_ref()?.pace.fixed()? as u64;
+                let mut edges = [0, 0];
                 for (slot, value) in node.reads() {
                     let Some(cut) = member.cut(slot) else { continue };
                     let from = cut.pace.fixed()? as u64;
-                    let given = spoiled.get(&value).filter(|_| region.is_inner(terrain, member, slot, value));
+                    let given = spoiled
+                        .get(&value)
+                        .filter(|_| region.is_inner(terrain, member, slot, value));
                     for (side, given) in given.copied().unwrap_or_default().into_iter().enumerate() {
                         edges[side] = edges[side].max(match member.axis.halo {
                             Some(halo) => (given + halo.reach[side]).div_ceil(halo.stride) * halo.growth,

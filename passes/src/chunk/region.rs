@@ -34,7 +34,8 @@ impl Index<usize> for Region {
     type Output = Member;
 
     fn index(&self, step: usize) -> &Member {
-        self.member(step).unwrap_or_else(|| unreachable!("step {step} is no member"))
+        self.member(step)
+            .unwrap_or_else(|| unreachable!("step {step} is no member"))
     }
 }
 
@@ -45,18 +46,23 @@ impl Region {
 
     fn add(&mut self, step: usize, member: Member) {
         self.members[step] = Some(member.into());
-        (self.span, self.count) = (self.span.start.min(step)..self.span.end.max(step + 1), self.count + 1);
+        self.span = self.span.start.min(step)..self.span.end.max(step + 1);
+        self.count = self.count + 1;
     }
 
     /// How a member cuts this result of its own.
     pub fn cut_of(&self, terrain: &Terrain, value: ValueId) -> Option<&Cut> {
-        let &Origin::Result(id, index) = terrain.graph.origin(value) else { return None };
+        let &Origin::Result(id, index) = terrain.graph.origin(value) else {
+            return None;
+        };
         self.member(terrain.liveness.step(id))?.outputs[index].as_ref()
     }
 
     /// Whether a member gets an operand from another one, chunk by chunk.
     pub fn is_inner(&self, terrain: &Terrain, member: &Member, slot: usize, value: ValueId) -> bool {
-        member.cut(slot).is_some_and(|cut| self.cut_of(terrain, value) == Some(cut))
+        member
+            .cut(slot)
+            .is_some_and(|cut| self.cut_of(terrain, value) == Some(cut))
     }
 }
 
@@ -72,9 +78,18 @@ pub(super) struct Growth<'a> {
 
 impl<'a> Growth<'a> {
     pub fn new(terrain: &'a Terrain, seed: usize, way: &Member) -> Self {
-        let mut region = Region { seed, members: vec![None; terrain.costs.len()], span: seed..seed, count: 0 };
+        let mut region = Region {
+            seed,
+            members: vec![None; terrain.costs.len()],
+            span: seed..seed,
+            count: 0,
+        };
         region.add(seed, way.clone());
-        let mut growth = Self { terrain, region, crossings: BinaryHeap::new() };
+        let mut growth = Self {
+            terrain,
+            region,
+            crossings: BinaryHeap::new(),
+        };
         growth.note_crossings(seed);
         growth
     }
@@ -99,25 +114,35 @@ impl<'a> Growth<'a> {
 
     fn take_one<T>(&mut self, mut judge: impl FnMut(&Region) -> Option<T>) -> Option<T> {
         while let Some((_, _, step, value, from)) = self.crossings.pop() {
-            let Some((member, factor)) = self.joining(step, value, from) else { continue };
+            let Some((member, factor)) = self.joining(step, value, from) else {
+                continue;
+            };
             let before = (factor != 1).then(|| self.region.clone());
             if before.is_some() {
-                self.region.members.iter_mut().flatten().for_each(|member| *member = member.scaled(&factor).into());
+                for member in self.region.members.iter_mut().flatten() {
+                    *member = member.scaled(&factor).into();
+                }
             }
-            let (span, count) = (self.region.span.clone(), self.region.count);
+            let span = self.region.span.clone();
+            let count = self.region.count;
             self.region.add(step, member);
             if let Some(answer) = judge(&self.region) {
                 self.note_crossings(step);
                 return Some(answer);
             }
-            (self.region.members[step], self.region.span, self.region.count) = (None, span, count);
-            before.into_iter().for_each(|before| self.region = before);
+            self.region.members[step] = None;
+            self.region.span = span;
+            self.region.count = count;
+            for before in before {
+                self.region = before;
+            }
         }
         None
     }
 
     fn note_crossings(&mut self, from: usize) {
-        let (terrain, member) = (self.terrain, &self.region[from]);
+        let terrain = self.terrain;
+        let member = &self.region[from];
         let node = terrain.node(from);
         let operands = node.reads().filter(|&(slot, _)| member.cut(slot).is_some());
         let backward = operands.filter_map(|(_, value)| Some((terrain.step_of(value)?, value)));
@@ -136,9 +161,14 @@ impl<'a> Growth<'a> {
         }
         let cut_by = |step: usize, member: &Member| -> Vec<Cut> {
             let node = self.terrain.node(step);
-            let read = node.reads().filter(|&(_, other)| other == value).filter_map(|(slot, _)| member.cut(slot));
+            let read = node
+                .reads()
+                .filter(|&(_, other)| other == value)
+                .filter_map(|(slot, _)| member.cut(slot));
             let written = node.results().filter(|&(_, other)| other == value);
-            read.chain(written.filter_map(|(index, _)| member.outputs[index].as_ref())).cloned().collect()
+            read.chain(written.filter_map(|(index, _)| member.outputs[index].as_ref()))
+                .cloned()
+                .collect()
         };
         let wanted = cut_by(from, &self.region[from]).into_iter().next()?;
         self.terrain.ways(step).iter().find_map(|way| {

@@ -54,8 +54,11 @@ pub(super) struct Terrain {
 impl Terrain {
     pub fn new(graph: Graph, settings: &Settings, counting: Counting) -> Self {
         let analyses = Analyses::new(&graph, settings);
-        let (aliasing, liveness) = (analyses.get::<Aliasing>(), analyses.get::<Liveness>());
-        let (uses, levels, count) = (analyses.get(), analyses.get::<Timeline>().live().to_vec(), liveness.step_count());
+        let aliasing = analyses.get::<Aliasing>();
+        let liveness = analyses.get::<Liveness>();
+        let uses = analyses.get();
+        let levels = analyses.get::<Timeline>().live().to_vec();
+        let count = liveness.step_count();
         let mut breadths = vec![0];
         for (step, (_, node)) in graph.nodes().enumerate() {
             let operands = node.reads().count();
@@ -109,22 +112,33 @@ impl Terrain {
             (self.homes[value], self.sizes[value]) = (home, graph.bytes(value));
             self.ends[home] = self.ends[home].max(self.liveness.last_use(value));
         }
-        let homes = graph.values().filter(|&v| self.homes[v] == v && !self.aliasing.buffer_of(v).is_apart);
+        let homes = graph
+            .values()
+            .filter(|&v| self.homes[v] == v && !self.aliasing.buffer_of(v).is_apart);
         for home in homes.collect::<Vec<_>>() {
-            let is_repeatable =
-                graph.producer(home).map(|id| graph.site(id)).is_some_and(|s| s.is_pure() && s.cost().is_some());
+            let is_repeatable = graph
+                .producer(home)
+                .map(|id| graph.site(id))
+                .is_some_and(|s| s.is_pure() && s.cost().is_some());
             let can_be_dropped = counting == Counting::Firm && is_repeatable && self.ends[home] < self.levels.len();
             let is_reserved = reserves_outputs && graph.is_output(home);
-            let idle = if can_be_dropped || is_reserved { 0 } else { self.sizes[home] };
-            (self.bytes[home], self.idle_bytes[home]) = (self.sizes[home], idle);
+            let idle = if can_be_dropped || is_reserved {
+                0
+            } else {
+                self.sizes[home]
+            };
+            self.bytes[home] = self.sizes[home];
+            self.idle_bytes[home] = idle;
             self.reserved += if is_reserved { self.sizes[home] } else { 0 };
             self.ending[self.ends[home]].push(home);
-            let (from, to) = (self.step_of(home).map_or(0, |step| step + 1), self.ends[home] + 1);
+            let from = self.step_of(home).map_or(0, |step| step + 1);
+            let to = self.ends[home] + 1;
             self.entering[from] = self.entering[from].wrapping_add(idle);
             self.entering[to] = self.entering[to].wrapping_sub(idle);
         }
-        (1..self.entering.len())
-            .for_each(|step| self.entering[step] = self.entering[step].wrapping_add(self.entering[step - 1]));
+        for step in 1..self.entering.len() {
+            self.entering[step] = self.entering[step].wrapping_add(self.entering[step - 1]);
+        }
     }
 
     fn discount_idle_values(&mut self) {
@@ -133,7 +147,10 @@ impl Terrain {
             let mut homes: Vec<_> = node.reads().map(|(_, value)| self.homes[value]).collect();
             homes.sort_unstable();
             homes.dedup();
-            let read: u64 = homes.into_iter().map(|home| self.bytes[home] - self.idle_bytes[home]).sum();
+            let read: u64 = homes
+                .into_iter()
+                .map(|home| self.bytes[home] - self.idle_bytes[home])
+                .sum();
             let fresh = node.results().filter(|&(index, _)| node.share(index).is_none());
             let written: u64 = fresh.map(|(_, value)| self.bytes[value]).sum();
             self.levels[step] =
@@ -178,12 +195,19 @@ impl Terrain {
             |&home: &ValueId| self.step_of(home).is_some_and(|first| first <= step) && self.ends[home] >= step;
         let largest = self.graph.values().filter(is_live).max_by_key(|&home| self.bytes[home]);
         let node = self.node(step);
-        let handled = node.reads().chain(node.results()).map(|(_, value)| self.bytes[self.homes[value]]).max();
+        let handled = node
+            .reads()
+            .chain(node.results())
+            .map(|(_, value)| self.bytes[self.homes[value]])
+            .max();
         let mut seeds = vec![step];
         // A step that handles only small values, or cannot be cut, may merely lie between those that matter.
         if let Some(home) = largest.filter(|&home| self.ways(step).is_empty() || handled < Some(self.bytes[home] / 2)) {
             seeds.extend(
-                self.step_of(home).into_iter().chain([self.ends[home]]).filter(|&s| s != step && s < self.levels.len()),
+                self.step_of(home)
+                    .into_iter()
+                    .chain([self.ends[home]])
+                    .filter(|&s| s != step && s < self.levels.len()),
             );
         }
         seeds

@@ -67,7 +67,13 @@ impl Groups {
         }
         let sets = UnionFind::new(groups.iter().len());
         let levels = Levels::new(analyses.get::<Timeline>().live());
-        Self { aliasing, sets, groups, levels, step_count: liveness.step_count() }
+        Self {
+            aliasing,
+            sets,
+            groups,
+            levels,
+            step_count: liveness.step_count(),
+        }
     }
 
     /// The buffer that stands for a value's group.
@@ -126,12 +132,17 @@ impl Groups {
     }
 
     fn steps(&self, group: &Group) -> Range<usize> {
-        group.first..if group.is_state { self.step_count } else { self.step_count.min(group.last + 1) }
+        group.first..if group.is_state {
+            self.step_count
+        } else {
+            self.step_count.min(group.last + 1)
+        }
     }
 
     /// The shortest run of steps in which all of these groups live.
     fn hull(&self, groups: &[Group]) -> Range<usize> {
         let all = groups.iter().map(|group| self.steps(group));
-        all.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+        all.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+            .unwrap_or_default()
     }
 }

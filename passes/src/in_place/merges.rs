@@ -22,8 +22,13 @@ pub(super) struct Sharing {
 
 impl Sharing {
     pub fn of(node: &Node) -> Self {
-        let shares = node.results().filter_map(|(index, _)| Some((index, node.decided_share(index)?)));
-        Self { shares: shares.collect(), assembled: node.assembled().clone() }
+        let shares = node
+            .results()
+            .filter_map(|(index, _)| Some((index, node.decided_share(index)?)));
+        Self {
+            shares: shares.collect(),
+            assembled: node.assembled().clone(),
+        }
     }
 }
 
@@ -90,7 +95,9 @@ impl<'a> Merges<'a> {
     }
 
     fn takeable(&self, id: NodeId, output: usize) -> Vec<(usize, ValueId)> {
-        self.graph.site(id).takeable_operands(output, |value| (self.groups.root(value), self.layout(value)))
+        self.graph
+            .site(id)
+            .takeable_operands(output, |value| (self.groups.root(value), self.layout(value)))
     }
 
     /// Lets outputs take the buffers of operands that die at this node.
@@ -99,13 +106,19 @@ impl<'a> Merges<'a> {
         for (index, output) in self.unshared(id) {
             let mut operands = self.takeable(id, index);
             operands.retain(|&(_, operand)| self.can_take(output, operand, step, fit));
-            let into_state = if fit == Fit::OfItsSize { self.way_into_state(id, output, &operands) } else { None };
+            let into_state = if fit == Fit::OfItsSize {
+                self.way_into_state(id, output, &operands)
+            } else {
+                None
+            };
             let temporary = operands.iter().find(|&&(_, operand)| {
                 let group = self.groups.of(operand);
                 !group.is_apart && !group.is_state
             });
             let over_temporary = temporary.map(|&(slot, operand)| (Share::Overwrite(slot), operand));
-            let Some((share, host)) = into_state.or(over_temporary) else { continue };
+            let Some((share, host)) = into_state.or(over_temporary) else {
+                continue;
+            };
             let is_merged = self.groups.try_merge(host, &[output]);
             if is_merged {
                 self.groups.note_overwrite(host, step);
@@ -121,7 +134,12 @@ impl<'a> Merges<'a> {
         let is_dying = group.last == step && group.last_overwrite < Some(step);
         // A smaller result within a view of unknown layout has an unknown layout too, which only claims accept.
         let is_readable = || {
-            *layout == Layout::Dense || self.uses.readers(output).iter().all(|&id| self.graph.node(id).def().is_none())
+            *layout == Layout::Dense
+                || self
+                    .uses
+                    .readers(output)
+                    .iter()
+                    .all(|&id| self.graph.node(id).def().is_none())
         };
         let is_right_size = match fit {
             Fit::OfItsSize => group.bytes == needed,
@@ -145,16 +163,24 @@ impl<'a> Merges<'a> {
     /// Makes outputs views of a larger operand. They go together, since the operand lives while any of them does.
     fn view_parts(&mut self, id: NodeId) {
         let site = self.graph.site(id);
-        let Some(source) = site.node().operand(0).filter(|_| site.may_view()) else { return };
+        let Some(source) = site.node().operand(0).filter(|_| site.may_view()) else {
+            return;
+        };
         let host = self.groups.of(source);
         if host.last_overwrite >= Some(self.liveness.step(id)) {
             return;
         }
         let mut views = Vec::new();
         for (index, value) in self.unshared(id) {
-            let Some((_, layout)) = site.view(index, self.layout(source)) else { continue };
+            let Some((_, layout)) = site.view(index, self.layout(source)) else {
+                continue;
+            };
             // The views already made of this value took it to be dense, and not to be state.
-            let is_viewed = self.uses.readers(value).iter().any(|&reader| !self.sharing[reader].shares.is_empty());
+            let is_viewed = self
+                .uses
+                .readers(value)
+                .iter()
+                .any(|&reader| !self.sharing[reader].shares.is_empty());
             if self.groups.of(value).last_overwrite.is_none()
                 && (!is_viewed || (layout == Layout::Dense && !host.is_state))
                 && can_be_view(self.graph, &self.uses, value, &layout, host.is_state)
@@ -177,7 +203,9 @@ impl<'a> Merges<'a> {
 
     /// Has the parts of a concatenation written straight into their places.
     fn assemble(&mut self, id: NodeId) {
-        let Some(&(0, whole)) = self.unshared(id).first() else { return };
+        let Some(&(0, whole)) = self.unshared(id).first() else {
+            return;
+        };
         if self.graph.site(id).parts().is_none() {
             return;
         }
@@ -211,7 +239,9 @@ impl<'a> Merges<'a> {
 
     /// Why the first output overwrites nothing, if its op would have let it.
     pub fn refusal(&self, id: NodeId) -> Option<String> {
-        let Some((0, _)) = self.unshared(id).first() else { return None };
+        let Some((0, _)) = self.unshared(id).first() else {
+            return None;
+        };
         let site = self.graph.site(id);
         let is_candidate = |&(slot, value): &(usize, ValueId)| {
             site.may_overwrite(0, slot, &Layout::Dense) && !self.aliasing.buffer_of(value).is_apart
@@ -221,7 +251,10 @@ impl<'a> Merges<'a> {
         let reason = if buffer.is_kept {
             "must outlast the graph".into()
         } else if buffer.last > self.liveness.step(id) {
-            format!("is still needed by `{}`", self.graph.label(self.liveness.order()[buffer.last]))
+            format!(
+                "is still needed by `{}`",
+                self.graph.label(self.liveness.order()[buffer.last])
+            )
         } else if self.takeable(id, 0).is_empty() {
             "is read in another layout than it would be written".into()
         } else {

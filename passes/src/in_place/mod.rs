@@ -41,7 +41,11 @@ impl Pass for InPlace {
                 cx.remark(id, format!("not run in place: {reason}"));
             }
         }
-        if cx.graph().nodes().all(|(id, node)| Sharing::of(node) == merges.sharing[id]) {
+        if cx
+            .graph()
+            .nodes()
+            .all(|(id, node)| Sharing::of(node) == merges.sharing[id])
+        {
             return Ok(());
         }
 
@@ -74,11 +78,17 @@ impl Pass for InPlace {
 fn with_sharing(graph: &Graph, settings: &Settings, change: Change) -> Graph {
     let mut graph = with_safe_views(graph, settings);
     // Reordering a graph leaves its subgraphs as they are.
-    let change_within = if change == Change::Order { Change::Nothing } else { change };
+    let change_within = if change == Change::Order {
+        Change::Nothing
+    } else {
+        change
+    };
     for id in graph.order() {
         if graph.site(id).group().is_none() {
             for (name, body) in graph.node(id).bodies.clone() {
-                graph.edit().set_body(id, &name, with_sharing(&body, &settings.for_body(), change_within));
+                graph
+                    .edit()
+                    .set_body(id, &name, with_sharing(&body, &settings.for_body(), change_within));
             }
         }
     }

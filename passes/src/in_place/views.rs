@@ -19,7 +19,9 @@ pub(super) fn with_safe_views(graph: &Graph, settings: &Settings) -> Graph {
             if declared.is_none() && !site.may_view() {
                 continue;
             }
-            let Some(source) = node.operand(declared.unwrap_or(0)) else { continue };
+            let Some(source) = node.operand(declared.unwrap_or(0)) else {
+                continue;
+            };
             let (root, source_layout) = views[source].clone().unwrap_or((source, Layout::Dense));
             if declared.is_some() {
                 views[value] = Some((root, Layout::Unknown));
@@ -37,7 +39,9 @@ pub(super) fn with_safe_views(graph: &Graph, settings: &Settings) -> Graph {
 }
 
 fn is_apart(graph: &Graph, value: ValueId) -> bool {
-    graph.producer(value).map_or(*graph.origin(value) != Origin::Input, |id| graph.site(id).is_constant())
+    graph
+        .producer(value)
+        .map_or(*graph.origin(value) != Origin::Input, |id| graph.site(id).is_constant())
 }
 
 /// Whether everyone who uses `value` can take it as a view with this layout.
@@ -55,6 +59,9 @@ pub(super) fn can_be_view(graph: &Graph, uses: &Uses, value: ValueId, layout: &L
         let node = site.node();
         // A node's claims were made for an operand of its own.
         let is_read_only = node.claims.views.is_empty() && node.claims.may_overwrite.is_empty();
-        is_read_only && node.reads().all(|(slot, read)| read != value || is_dense || site.reads_strided_at(slot))
+        is_read_only
+            && node
+                .reads()
+                .all(|(slot, read)| read != value || is_dense || site.reads_strided_at(slot))
     })
 }

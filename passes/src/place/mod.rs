@@ -41,7 +41,11 @@ impl Pass for Place {
         let capacity = cx.goal().bytes.map(|budget| budget.min(peak + peak / CLOSE_ENOUGH));
         let mut work = cx.work(BASE_WORK + WORK_PER_BUFFER * blocks.len() as u64);
         let packing = pack(&blocks, capacity, &mut work).map_err(Error::new)?;
-        if cx.graph().arena().is_some_and(|old| old.alignment == alignment && old.bytes <= packing.height) {
+        if cx
+            .graph()
+            .arena()
+            .is_some_and(|old| old.alignment == alignment && old.bytes <= packing.height)
+        {
             return Ok(());
         }
 
@@ -70,5 +74,9 @@ fn block_for(analyses: &Analyses, buffer: &LiveBuffer) -> Block {
         // A subgraph needs its whole arena, which may be more than its peak.
         Owner::Workspace(id) => analyses.workspace_room(id),
     };
-    Block::new(buffer.first as u64..buffer.last as u64 + 1, size, analyses.settings().alignment)
+    Block::new(
+        buffer.first as u64..buffer.last as u64 + 1,
+        size,
+        analyses.settings().alignment,
+    )
 }

@@ -45,7 +45,10 @@ impl<'a, 'r> DirectMatcher<'a, 'r> {
         magnitudes: &Magnitudes,
         nodes: &[NodeId],
     ) -> Self {
-        Self { graph, egraph: TensorEGraph::new(operators, graph, magnitudes, nodes) }
+        Self {
+            graph,
+            egraph: TensorEGraph::new(operators, graph, magnitudes, nodes),
+        }
     }
 
     pub fn of_rewritable_nodes(graph: &'a Graph, operators: &'a mut OperatorTable<'r>) -> Self {
@@ -71,14 +74,20 @@ impl<'a, 'r> DirectMatcher<'a, 'r> {
 
     /// Whether the ops of a pattern are there, whatever their attributes and further operands.
     fn has_ops(&self, pattern: &NodePattern, value: ValueId) -> bool {
-        let Some(original) = self.egraph.original(value) else { return false };
+        let Some(original) = self.egraph.original(value) else {
+            return false;
+        };
         if !self.egraph.has_op(&original.enode, &pattern.op) {
             return false;
         }
-        pattern.operands.iter().zip(&original.operands).all(|(inner, &operand)| match inner {
-            Pattern::Node(inner) => self.has_ops(inner, operand),
-            Pattern::Var(_) | Pattern::Number(_) => true,
-        })
+        pattern
+            .operands
+            .iter()
+            .zip(&original.operands)
+            .all(|(inner, &operand)| match inner {
+                Pattern::Node(inner) => self.has_ops(inner, operand),
+                Pattern::Var(_) | Pattern::Number(_) => true,
+            })
     }
 }
 
@@ -87,7 +96,12 @@ impl<'r> DirectMatcher<'_, 'r> {
     fn match_at(&self, id: RuleId, root: ValueId) -> Result<Cover<'r>, String> {
         let rule = &self.egraph.rules()[id];
         let subst = self.egraph.subst_at(id, self.egraph.class_of(root));
-        let mut cover = Cover { rule, subst, nodes: BTreeSet::new(), operands: Vec::new() };
+        let mut cover = Cover {
+            rule,
+            subst,
+            nodes: BTreeSet::new(),
+            operands: Vec::new(),
+        };
         self.match_node(&rule.from, root, &mut cover)?;
         for condition in &rule.when {
             let fault = match condition.holds(&cover.subst) {
@@ -112,11 +126,15 @@ impl<'r> DirectMatcher<'_, 'r> {
 
     fn match_node(&self, pattern: &NodePattern, value: ValueId, cover: &mut Cover) -> Result<(), String> {
         let name = self.graph.name_of(value);
-        let Some(original) = self.egraph.original(value) else { return Err(format!("no rule may rewrite `{name}`")) };
+        let Some(original) = self.egraph.original(value) else {
+            return Err(format!("no rule may rewrite `{name}`"));
+        };
         let wanted = pattern.operands.len();
         let given = original.operands.len();
         if !pattern.takes(given) {
-            return Err(format!("the operands of `{name}` number {given}, and the pattern's {wanted}"));
+            return Err(format!(
+                "the operands of `{name}` number {given}, and the pattern's {wanted}"
+            ));
         }
         self.bind_head_and_rest(pattern, original, &mut cover.subst)
             .map_err(|mismatch| describe(mismatch, name, cover.rule))?;
@@ -136,7 +154,10 @@ impl<'r> DirectMatcher<'_, 'r> {
     ) -> Result<(), Mismatch<'p>> {
         subst.bind_head(pattern, &self.egraph.operators()[original.operator])?;
         if let Some(rest) = pattern.rest {
-            subst.bind(rest, self.egraph.tensors(&original.enode.children[pattern.operands.len()..]))?;
+            subst.bind(
+                rest,
+                self.egraph.tensors(&original.enode.children[pattern.operands.len()..]),
+            )?;
         }
         Ok(())
     }
@@ -192,7 +213,10 @@ impl DirectMatcher<'_, '_> {
 fn describe(mismatch: Mismatch, name: &str, rule: &Rule) -> String {
     match mismatch {
         Mismatch::Variable(var) => {
-            format!("?{} would stand for one thing at `{name}` and for another elsewhere", rule.variables.name(var))
+            format!(
+                "?{} would stand for one thing at `{name}` and for another elsewhere",
+                rule.variables.name(var)
+            )
         }
         Mismatch::Number => format!("`{name}` is not the constant that the pattern has"),
         Mismatch::Attribute(attr) => format!("the attribute `{attr}` of `{name}` is not as the pattern has it"),

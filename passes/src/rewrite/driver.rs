@@ -51,7 +51,9 @@ impl Pass for Driver<'_> {
         remarks::note_reordering(cx, &rules, &committed);
         remarks::remark_on_refusals(cx, &rules, &findings.refusals, self.explains_misses);
         if self.explains_misses {
-            let unrefused = nodes_before.into_iter().filter(|id| !findings.refusals.contains_key(id));
+            let unrefused = nodes_before
+                .into_iter()
+                .filter(|id| !findings.refusals.contains_key(id));
             remarks::remark_on_misses(cx, &unrefused.collect(), &mut operators);
             if committed.is_empty() {
                 remarks::note_no_gain(cx, &rules, &findings.matched);
@@ -78,7 +80,9 @@ fn commit(
     let base = cx.graph().clone();
     let mut patcher = Patcher::new(&base, operators);
     for proposal in round {
-        let Some(old) = proposal.patch.last_node(cx.graph()) else { continue };
+        let Some(old) = proposal.patch.last_node(cx.graph()) else {
+            continue;
+        };
         let label = cx.graph().label(old).to_owned();
         let outcome = cx.rewrite("rewrites made", |edit| patcher.apply(edit, &proposal.patch))?;
         if outcome.is_none() {
@@ -86,14 +90,21 @@ fn commit(
         }
         // A new node has taken the old one's name, unless an existing value took its place.
         let new = cx.graph().find(&label).and_then(|value| cx.graph().producer(value));
-        cx.remark(new.unwrap_or(old), format!("rewritten by {}", operators.rules.names(&proposal.rules)));
+        cx.remark(
+            new.unwrap_or(old),
+            format!("rewritten by {}", operators.rules.names(&proposal.rules)),
+        );
         committed.extend(&proposal.rules);
     }
     let outcome = cx.rewrite("", |edit| {
         patcher.remove_orphans(edit);
         Ok(())
     })?;
-    Ok(if outcome.is_some() { Progress::Done } else { Progress::LimitReached })
+    Ok(if outcome.is_some() {
+        Progress::Done
+    } else {
+        Progress::LimitReached
+    })
 }
 
 /// Applies a rule wherever it matches, except at the nodes that it makes itself. Overlapping matches take turns.
@@ -131,11 +142,16 @@ fn forced_round(
         if !waiting.contains(&id) {
             continue;
         }
-        let Ok(patch) = matcher.patch_at(rule, id) else { continue };
+        let Ok(patch) = matcher.patch_at(rule, id) else {
+            continue;
+        };
         if patch.removed.is_disjoint(&roots) {
             waiting.remove(&id);
             roots.insert(id);
-            round.push(Proposal { patch, rules: BTreeSet::from([rule]) });
+            round.push(Proposal {
+                patch,
+                rules: BTreeSet::from([rule]),
+            });
         }
     }
     round

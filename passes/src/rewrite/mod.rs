@@ -38,11 +38,19 @@ struct Rewrite {
 
 impl Default for Rewrite {
     fn default() -> Self {
-        Self { skip: String::new(), min_gain: 0.1, reorder_quantized: false }
+        Self {
+            skip: String::new(),
+            min_gain: 0.1,
+            reorder_quantized: false,
+        }
     }
 }
 
-register_pass!("rewrite", Rewrite, about("finds algebraically equal forms that need less memory or work"));
+register_pass!(
+    "rewrite",
+    Rewrite,
+    about("finds algebraically equal forms that need less memory or work")
+);
 
 impl Pass for Rewrite {
     fn run(&self, cx: &mut Context) -> Result<()> {
@@ -51,22 +59,39 @@ impl Pass for Rewrite {
             && let Some(id) = first_quantized_node(cx.graph())
         {
             rules.drop_reordering();
-            cx.remark(id, "it is quantized and would magnify rounding errors, so no arithmetic is reordered");
+            cx.remark(
+                id,
+                "it is quantized and would magnify rounding errors, so no arithmetic is reordered",
+            );
         }
         let share = self.min_gain / 100.0;
-        let mut min_gain = MinGain { peak: share, cost: share, accepts_fewer_nodes: false };
+        let mut min_gain = MinGain {
+            peak: share,
+            cost: share,
+            accepts_fewer_nodes: false,
+        };
         // A runtime that fuses nodes in its own way does not pay the costs that we estimate, so no fall in them counts.
         if !cx.settings().target.honours(Decision::Fusion) {
             min_gain.cost = 1.0;
         }
-        Driver { rules: &rules, min_gain, explains_misses: false }.run(cx)
+        Driver {
+            rules: &rules,
+            min_gain,
+            explains_misses: false,
+        }
+        .run(cx)
     }
 }
 
 /// A user's rules are applied for any gain, and the report says where they came to nothing.
 impl Pass for Rules {
     fn run(&self, cx: &mut Context) -> Result<()> {
-        Driver { rules: self, min_gain: MinGain::ANY, explains_misses: true }.run(cx)
+        Driver {
+            rules: self,
+            min_gain: MinGain::ANY,
+            explains_misses: true,
+        }
+        .run(cx)
     }
 }
 

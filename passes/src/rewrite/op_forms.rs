@@ -32,7 +32,10 @@ pub fn is_constant(op: &str) -> bool {
 
 fn is_reduction(op: &str) -> bool {
     op.strip_prefix("Reduce").is_some_and(|kind| {
-        matches!(kind, "Sum" | "Mean" | "Max" | "Min" | "Prod" | "L1" | "L2" | "SumSquare" | "LogSum" | "LogSumExp")
+        matches!(
+            kind,
+            "Sum" | "Mean" | "Max" | "Min" | "Prod" | "L1" | "L2" | "SumSquare" | "LogSum" | "LogSumExp"
+        )
     })
 }
 
@@ -52,10 +55,15 @@ pub fn is_product(op: &str) -> bool {
 
 /// Whether a mask in an op's operands leaves no large number in its result.
 pub fn is_bounded(op: &str) -> bool {
-    let is_normalization =
-        matches!(op, "LayerNormalization" | "RMSNormalization" | "InstanceNormalization" | "GroupNormalization");
+    let is_normalization = matches!(
+        op,
+        "LayerNormalization" | "RMSNormalization" | "InstanceNormalization" | "GroupNormalization"
+    );
     is_normalization
-        || matches!(op, "Softmax" | "Attention" | "Sigmoid" | "HardSigmoid" | "Tanh" | "Erf" | "Sin" | "Cos")
+        || matches!(
+            op,
+            "Softmax" | "Attention" | "Sigmoid" | "HardSigmoid" | "Tanh" | "Erf" | "Sin" | "Cos"
+        )
 }
 
 /// Whether an op turns a mask of 0 and 1 into one of -inf and 0.
@@ -97,7 +105,9 @@ pub fn operand_dtype(op: &str, slot: usize) -> Option<DType> {
 
 /// The attributes that a node has unless it says otherwise.
 pub fn default_attrs(head: &Head, operands: &[&Type], opset: u32) -> Vec<(&'static str, RuleValue)> {
-    let Some(data) = data_operand(head, operands) else { return Vec::new() };
+    let Some(data) = data_operand(head, operands) else {
+        return Vec::new();
+    };
     let rank = data.rank() as i64;
     match head.op.as_str() {
         "Transpose" => vec![("perm", RuleValue::list((0..rank).rev()))],
@@ -105,7 +115,11 @@ pub fn default_attrs(head: &Head, operands: &[&Type], opset: u32) -> Vec<(&'stat
         "Softmax" | "LogSoftmax" if opset < OPSET_OF_LAST_AXIS => vec![("axis", (1 - rank).into())],
         "Softmax" | "LogSoftmax" | "LayerNormalization" => vec![("axis", (-1).into())],
         "Slice" => {
-            let count = head.attrs.get("starts").and_then(RuleValue::items).map_or(0, <[_]>::len);
+            let count = head
+                .attrs
+                .get("starts")
+                .and_then(RuleValue::items)
+                .map_or(0, <[_]>::len);
             let first_axes = RuleValue::list(-rank..count as i64 - rank);
             vec![("axes", first_axes), ("steps", RuleValue::list(vec![1; count]))]
         }
@@ -113,7 +127,12 @@ pub fn default_attrs(head: &Head, operands: &[&Type], opset: u32) -> Vec<(&'stat
         "Conv" => vec![("group", 1.into())],
         "Gemm" => {
             let one = RuleValue::float(1.0);
-            vec![("alpha", one.clone()), ("beta", one), ("transA", 0.into()), ("transB", 0.into())]
+            vec![
+                ("alpha", one.clone()),
+                ("beta", one),
+                ("transA", 0.into()),
+                ("transB", 0.into()),
+            ]
         }
         op if is_reduction(op) => vec![("axes", RuleValue::list(-rank..0)), ("keepdims", 1.into())],
         _ => Vec::new(),
@@ -123,12 +142,20 @@ pub fn default_attrs(head: &Head, operands: &[&Type], opset: u32) -> Vec<(&'stat
 /// The operand that the attributes speak of. There is none if some attributes are operands known only at run time.
 fn data_operand<'a>(head: &Head, operands: &[&'a Type]) -> Option<&'a Type> {
     let has_run_time_attrs = !operand_attrs(&head.op).is_empty() && operands.len() > 1;
-    if has_run_time_attrs { None } else { operands.first().copied() }
+    if has_run_time_attrs {
+        None
+    } else {
+        operands.first().copied()
+    }
 }
 
 /// The shape that a head gives its operand, if that is all it does.
 pub fn result_shape(head: &Head) -> Option<Vec<Dim>> {
-    if sets_shape(&head.op) { head.attrs.get("shape")?.dims() } else { None }
+    if sets_shape(&head.op) {
+        head.attrs.get("shape")?.dims()
+    } else {
+        None
+    }
 }
 
 /// One axis or a list of them, counted from the back. An axis past the last stays out of range.
@@ -158,7 +185,11 @@ pub fn read_node(graph: &Graph, id: NodeId) -> Option<(Head, Vec<ValueId>)> {
     let node = graph.node(id);
     let result = graph.type_of(node.output(0)?);
     let mut head = Head::new(&node.op);
-    head.attrs = node.attrs.iter().map(|(name, attr)| (name.clone(), attr.into())).collect();
+    head.attrs = node
+        .attrs
+        .iter()
+        .map(|(name, attr)| (name.clone(), attr.into()))
+        .collect();
     let mut operands = node.inputs.clone();
     if node.def().is_none() {
         head.ty = Some(result.clone());
@@ -198,7 +229,9 @@ fn operands_as_attrs(graph: &Graph, node: &Node) -> Option<Vec<(String, RuleValu
 
 /// The canonical form of a head for these operands, unless the attributes are malformed or leave the op nothing to do.
 pub fn canonicalize(mut head: Head, operands: &[&Type], opset: u32) -> Option<Head> {
-    let Some(data) = data_operand(&head, operands) else { return Some(head) };
+    let Some(data) = data_operand(&head, operands) else {
+        return Some(head);
+    };
     if is_reduction(&head.op) {
         // An empty list of axes means the same as none.
         head.attrs.retain(|_, value| value.items() != Some(&[]));
@@ -246,7 +279,12 @@ fn canonicalize_slice(head: &mut Head, data: &Type) -> Option<()> {
     }
     let mut slices = Vec::new();
     for (i, &axis) in axes.iter().enumerate() {
-        let mut slice = AxisSlice { start: starts[i], end: ends[i], axis, step: steps[i] };
+        let mut slice = AxisSlice {
+            start: starts[i],
+            end: ends[i],
+            axis,
+            step: steps[i],
+        };
         let from_the_front = usize::try_from(axis.checked_add(data.rank() as i64)?).ok()?;
         if let Some(size) = data.shape.get(from_the_front)?.fixed()
             && slice.step > 0
@@ -257,10 +295,14 @@ fn canonicalize_slice(head: &mut Head, data: &Type) -> Option<()> {
         slices.push(slice);
     }
     slices.sort_by_key(|slice| slice.axis);
-    head.attrs.insert("starts".into(), RuleValue::list(slices.iter().map(|slice| slice.start)));
-    head.attrs.insert("ends".into(), RuleValue::list(slices.iter().map(|slice| slice.end)));
-    head.attrs.insert("axes".into(), RuleValue::list(slices.iter().map(|slice| slice.axis)));
-    head.attrs.insert("steps".into(), RuleValue::list(slices.iter().map(|slice| slice.step)));
+    head.attrs
+        .insert("starts".into(), RuleValue::list(slices.iter().map(|slice| slice.start)));
+    head.attrs
+        .insert("ends".into(), RuleValue::list(slices.iter().map(|slice| slice.end)));
+    head.attrs
+        .insert("axes".into(), RuleValue::list(slices.iter().map(|slice| slice.axis)));
+    head.attrs
+        .insert("steps".into(), RuleValue::list(slices.iter().map(|slice| slice.step)));
     Some(())
 }
 
@@ -302,7 +344,10 @@ pub fn spell_attrs(head: &Head, operands: &[&Type], opset: u32) -> Option<Attrs>
             }
         }
     }
-    attrs.into_iter().map(|(name, value)| Some((name, value.to_attr()?))).collect()
+    attrs
+        .into_iter()
+        .map(|(name, value)| Some((name, value.to_attr()?)))
+        .collect()
 }
 
 fn has_zero(shape: &[Dim]) -> bool {
@@ -314,7 +359,9 @@ fn expand_list(from: &[Dim], to: &[Dim]) -> Option<Vec<i64>> {
     let mut list = Vec::new();
     for (axis, dim) in to.iter().enumerate() {
         // Broadcasting aligns the last axes.
-        let old_dim = (axis + from.len()).checked_sub(to.len()).and_then(|old_axis| from.get(old_axis));
+        let old_dim = (axis + from.len())
+            .checked_sub(to.len())
+            .and_then(|old_axis| from.get(old_axis));
         match dim.fixed() {
             Some(size) => list.push(size),
             None if old_dim == Some(dim) => list.push(1),
@@ -356,7 +403,8 @@ pub fn scalar_node(number: &RuleValue, dtype: DType) -> Option<Node> {
 /// The head of a [`scalar_node`].
 pub fn scalar_head(number: &RuleValue, dtype: DType) -> Option<Head> {
     let mut head = Head::new(CONSTANT);
-    head.attrs.insert("value".into(), RuleValue::Attr(scalar(number, dtype)?.into()));
+    head.attrs
+        .insert("value".into(), RuleValue::Attr(scalar(number, dtype)?.into()));
     Some(head)
 }
 

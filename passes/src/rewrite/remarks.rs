@@ -14,7 +14,10 @@ use super::search::{Refusals, obstacle};
 pub fn note_forbidden_forced_rules(cx: &Context, rules: &Rules) {
     for (_, rule) in rules.iter() {
         if rule.is_forced && rule.reorders && cx.settings().exact {
-            cx.note(format!("{} is forced, but it reorders arithmetic, which --exact forbids", rule.name));
+            cx.note(format!(
+                "{} is forced, but it reorders arithmetic, which --exact forbids",
+                rule.name
+            ));
         }
     }
 }
@@ -23,7 +26,9 @@ pub fn note_reordering(cx: &Context, rules: &Rules, committed: &BTreeSet<RuleId>
     let reordering: BTreeSet<_> = committed.iter().copied().filter(|&id| rules[id].reorders).collect();
     if !reordering.is_empty() {
         let names = rules.names(&reordering);
-        cx.note(format!("floating-point arithmetic is reordered by {names}; --exact forbids that"));
+        cx.note(format!(
+            "floating-point arithmetic is reordered by {names}; --exact forbids that"
+        ));
     }
 }
 
@@ -31,7 +36,9 @@ pub fn note_reordering(cx: &Context, rules: &Rules, committed: &BTreeSet<RuleId>
 pub fn note_no_gain(cx: &Context, rules: &Rules, matched: &BTreeSet<RuleId>) {
     if !matched.is_empty() {
         let names = rules.names(matched);
-        cx.note(format!("{names} matched, but lowered neither the peak nor the cost; `force: true` overrides that"));
+        cx.note(format!(
+            "{names} matched, but lowered neither the peak nor the cost; `force: true` overrides that"
+        ));
     }
 }
 
@@ -39,7 +46,14 @@ pub fn note_no_gain(cx: &Context, rules: &Rules, matched: &BTreeSet<RuleId>) {
 pub fn remark_on_refusals(cx: &Context, rules: &Rules, refusals: &Refusals, with_obstacles: bool) {
     for (id, node) in cx.graph().nodes() {
         if let Some(refusal) = refusals.get(&id) {
-            cx.remark(id, format!("not rewritten by {}: {}", rules.names(&refusal.rules), refusal.objection));
+            cx.remark(
+                id,
+                format!(
+                    "not rewritten by {}: {}",
+                    rules.names(&refusal.rules),
+                    refusal.objection
+                ),
+            );
         } else if with_obstacles
             && rules.mentions(&node.op, false)
             && let Some(reason) = obstacle(cx.graph(), id)

@@ -62,7 +62,9 @@ impl PlanEmitter<'_> {
 
     /// Brings `value` up to date, sources first. The stack is explicit, since a chain of views can be very long.
     fn run_floating_nodes_for(&mut self, edit: &mut Editor, value: ValueId) -> Result<()> {
-        let Some(producer) = self.outdated_producer(value) else { return Ok(()) };
+        let Some(producer) = self.outdated_producer(value) else {
+            return Ok(());
+        };
         let mut stack = vec![producer];
         while let Some(&id) = stack.last() {
             let mut operands = self.original.node(id).reads();
@@ -78,7 +80,10 @@ impl PlanEmitter<'_> {
 
     /// The producer of `value`, if it floats and has not run since its sources were last written.
     fn outdated_producer(&self, value: ValueId) -> Option<NodeId> {
-        let id = self.original.producer(value).filter(|&id| self.translation.is_floating[id])?;
+        let id = self
+            .original
+            .producer(value)
+            .filter(|&id| self.translation.is_floating[id])?;
         let sources = &self.translation.sources[value];
         let is_current =
             self.ran_at[id].is_some_and(|ran| sources.iter().all(|&source| self.written_at[source] <= ran));

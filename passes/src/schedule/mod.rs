@@ -56,7 +56,11 @@ impl Pass for Schedule {
     fn run(&self, cx: &mut Context) -> Result<()> {
         cx.run_on_bodies(self)?;
         // Where every node can be ordered exactly, views are too.
-        let views = if cx.graph().nodes().count() <= ALWAYS_EXACT { Views::AsTasks } else { Views::Floating };
+        let views = if cx.graph().nodes().count() <= ALWAYS_EXACT {
+            Views::AsTasks
+        } else {
+            Views::Floating
+        };
         let translation = Translation::new(&cx.analyses(), cx.sharing_to_come().as_ref(), views);
         let problem = &translation.problem;
 
@@ -131,7 +135,10 @@ fn plan_for_goal(cx: &Context, translation: &Translation) -> Plan {
 /// Remarks on the nodes whose results idle across the plan's peak because they must not be repeated.
 fn explain_peak(cx: &Context, translation: &Translation, plan: &Plan) {
     let problem = &translation.problem;
-    let Some(peak_step) = simulate(problem, &plan.steps).iter().position(|&bytes| bytes == plan.peak) else {
+    let Some(peak_step) = simulate(problem, &plan.steps)
+        .iter()
+        .position(|&bytes| bytes == plan.peak)
+    else {
         return;
     };
     // A variable idles if it is read after the peak, but not at it.
@@ -146,11 +153,16 @@ fn explain_peak(cx: &Context, translation: &Translation, plan: &Plan) {
     }
 
     for &task in &plan.steps[..peak_step] {
-        let Some(obstacle) = translation.obstacles[task] else { continue };
+        let Some(obstacle) = translation.obstacles[task] else {
+            continue;
+        };
         let idle = problem.tasks[task].writes.iter().filter(|&&variable| is_idle[variable]);
         let bytes = problem.total_bytes(idle);
         if bytes > 0 {
-            let remark = format!("not repeated, though {} idle across the peak: {obstacle}", format_bytes(bytes));
+            let remark = format!(
+                "not repeated, though {} idle across the peak: {obstacle}",
+                format_bytes(bytes)
+            );
             cx.remark(translation.nodes[task], remark);
         }
     }

@@ -23,8 +23,14 @@ pub fn with_certain_sharing(graph: &Graph, settings: &Settings, sharing: Option<
 pub fn overwritable_operands(graph: &Graph, aliasing: &Aliasing, id: NodeId, output: usize) -> Vec<ValueId> {
     let bytes = graph.node(id).output(output).map(|result| graph.bytes(result));
     let storage = |operand| (aliasing.storage(operand).buffer, &aliasing.storage(operand).layout);
-    let operands = graph.site(id).takeable_operands(output, storage).into_iter().map(|(_, operand)| operand);
-    operands.filter(|&operand| Some(aliasing.buffer_of(operand).bytes) == bytes).collect()
+    let operands = graph
+        .site(id)
+        .takeable_operands(output, storage)
+        .into_iter()
+        .map(|(_, operand)| operand);
+    operands
+        .filter(|&operand| Some(aliasing.buffer_of(operand).bytes) == bytes)
+        .collect()
 }
 
 /// Whether an operand or a result of this node might go into part of a larger buffer.

@@ -53,8 +53,11 @@ impl Translation {
         let will_share = sharing.is_some();
         let graph = with_certain_sharing(given.graph(), settings, sharing);
         let mut translation = Translator::new(&Analyses::new(&graph, settings), will_share, views).translate();
-        translation.given_peak =
-            if will_share { Plan::given(&translation.problem).peak } else { given.get::<Timeline>().peak() };
+        translation.given_peak = if will_share {
+            Plan::given(&translation.problem).peak
+        } else {
+            given.get::<Timeline>().peak()
+        };
         translation
     }
 }
@@ -186,7 +189,10 @@ impl<'a> Translator<'a> {
             self.out.sources[result] = reads.to_vec();
             // An operand such as a shape dies at the node, but the problem holds it for as long as the view.
             let viewed = self.variable_of(result);
-            if reads.iter().any(|&read| Some(read) != viewed && self.out.problem.bytes(read) > 0) {
+            if reads
+                .iter()
+                .any(|&read| Some(read) != viewed && self.out.problem.bytes(read) > 0)
+            {
                 self.out.is_exact = false;
             }
         }
@@ -243,7 +249,9 @@ impl<'a> Translator<'a> {
         }
         for operand in overwritable_operands(self.graph, &self.aliasing, self.out.nodes[task], output) {
             if let Some(read) = self.variable_of(operand) {
-                self.out.problem.tasks[task].overwrites.push(Overwrite { written, read });
+                self.out.problem.tasks[task]
+                    .overwrites
+                    .push(Overwrite { written, read });
             }
         }
     }

@@ -18,7 +18,11 @@ impl From<&Curve> for Document {
         document.add(Section::list("Notes", report.caveats()));
         if let Some(check) = &report.check {
             let findings = check.summary.clone();
-            document.assurance = Some(Assurance { title: "Checked, for each plan", findings, hint: None });
+            document.assurance = Some(Assurance {
+                title: "Checked, for each plan",
+                findings,
+                hint: None,
+            });
         }
         document
     }

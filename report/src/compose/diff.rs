@@ -16,8 +16,10 @@ const SHOWN_OPS: usize = 5;
 impl From<&Diff> for Document {
     fn from(diff: &Diff) -> Self {
         let mut document = Self::about(&diff.name, gist(diff), Vec::new());
-        document.verdict =
-            diff.gate.as_ref().map(|gate| Verdict { is_yes: gate.passed, sentence: gate.summary.clone() });
+        document.verdict = diff.gate.as_ref().map(|gate| Verdict {
+            is_yes: gate.passed,
+            sentence: gate.summary.clone(),
+        });
         document.add(Section::table("", figure_table(diff)));
         document.add(Section::table(peak_title(&diff.peak_node), buffer_table(&diff.at_peak)));
         document.add(Section::paragraph(renames(&diff.at_peak)).detail());
@@ -29,7 +31,10 @@ impl From<&Diff> for Document {
 }
 
 fn gist(diff: &Diff) -> String {
-    match (movement("peak", diff.peak_memory_usage), movement("arena", diff.arena_bytes)) {
+    match (
+        movement("peak", diff.peak_memory_usage),
+        movement("arena", diff.arena_bytes),
+    ) {
         (Some(peak), _) => peak,
         (None, Some(arena)) => format!("the peak is unchanged, but {arena}"),
         (None, None) => "the peak is unchanged".into(),
@@ -39,7 +44,11 @@ fn gist(diff: &Diff) -> String {
 /// How a size changed, if it did.
 fn movement(title: &str, size: Change) -> Option<String> {
     let (old, new) = size.old.zip(size.new).filter(|(old, new)| old != new)?;
-    let mut text = format!("the {title} {} by {}", grew_or_shrank(old, new), format_bytes(new.abs_diff(old)));
+    let mut text = format!(
+        "the {title} {} by {}",
+        grew_or_shrank(old, new),
+        format_bytes(new.abs_diff(old))
+    );
     let share = percent_change(old as f64, new as f64);
     if !share.is_empty() {
         text += &format!(" ({share})");
@@ -67,8 +76,17 @@ fn figure_table(diff: &Diff) -> Table {
     table.row(figure_row("nodes", diff.nodes, format_count));
     let Pair { old, new } = diff.cost;
     if old.is_some() || new.is_some() {
-        let share = old.zip(new).map(|(old, new)| percent_change(old, new)).unwrap_or_default();
-        table.row(["cost", &or_dash(old, format_cost), &or_dash(new, format_cost), "", &share]);
+        let share = old
+            .zip(new)
+            .map(|(old, new)| percent_change(old, new))
+            .unwrap_or_default();
+        table.row([
+            "cost",
+            &or_dash(old, format_cost),
+            &or_dash(new, format_cost),
+            "",
+            &share,
+        ]);
     }
     table
 }
@@ -78,7 +96,10 @@ fn figure_row(title: &str, Change { old, new, change }: Change, show: fn(u64) ->
         None | Some(0) => String::new(),
         Some(change) => format!("{}{}", if change < 0 { '-' } else { '+' }, show(change.unsigned_abs())),
     };
-    let share = old.zip(new).map(|(old, new)| percent_change(old as f64, new as f64)).unwrap_or_default();
+    let share = old
+        .zip(new)
+        .map(|(old, new)| percent_change(old as f64, new as f64))
+        .unwrap_or_default();
     [title.into(), or_dash(old, show), or_dash(new, show), change, share]
 }
 
@@ -108,7 +129,10 @@ fn buffer_table(peak: &PeakChanges) -> Table {
         table.row(shift.row());
     }
     if let Some(rest) = rest.into_iter().reduce(Shift::plus) {
-        table.row([Cell::BytesChange(rest.bytes), format!("{} more", format_count(rest.count)).into()]);
+        table.row([
+            Cell::BytesChange(rest.bytes),
+            format!("{} more", format_count(rest.count)).into(),
+        ]);
     }
     table
 }
@@ -125,12 +149,24 @@ struct Shift<'a> {
 impl<'a> Shift<'a> {
     fn entered(value: &'a LiveValue) -> Self {
         let why = format!("held {}", until(value));
-        Self { bytes: difference(0, value.bytes), count: 1, verb: "entered", example: value, why }
+        Self {
+            bytes: difference(0, value.bytes),
+            count: 1,
+            verb: "entered",
+            example: value,
+            why,
+        }
     }
 
     fn left(value: &'a LiveValue) -> Self {
         let why = format!("was held {}", until(value));
-        Self { bytes: difference(value.bytes, 0), count: 1, verb: "left", example: value, why }
+        Self {
+            bytes: difference(value.bytes, 0),
+            count: 1,
+            verb: "left",
+            example: value,
+            why,
+        }
     }
 
     fn resized(Match { old, new }: &'a Match) -> Self {
@@ -139,20 +175,36 @@ impl<'a> Shift<'a> {
             _ => format!("was {}", format_bytes(old.bytes)),
         };
         let verb = grew_or_shrank(old.bytes, new.bytes);
-        Self { bytes: difference(old.bytes, new.bytes), count: 1, verb, example: new, why }
+        Self {
+            bytes: difference(old.bytes, new.bytes),
+            count: 1,
+            verb,
+            example: new,
+            why,
+        }
     }
 
     fn plus(self, other: Self) -> Self {
-        Self { bytes: self.bytes.saturating_add(other.bytes), count: self.count + other.count, ..self }
+        Self {
+            bytes: self.bytes.saturating_add(other.bytes),
+            count: self.count + other.count,
+            ..self
+        }
     }
 
     /// A change to a layer shows in every copy of that layer, which is better said once.
     fn merge_alike(shifts: Vec<Self>) -> Vec<Self> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for shift in shifts {
-            groups.entry((shift.verb, &shift.example.op, &shift.example.ty)).or_default().push(shift);
+            groups
+                .entry((shift.verb, &shift.example.op, &shift.example.ty))
+                .or_default()
+                .push(shift);
         }
-        groups.into_values().filter_map(|group| group.into_iter().reduce(Self::plus)).collect()
+        groups
+            .into_values()
+            .filter_map(|group| group.into_iter().reduce(Self::plus))
+            .collect()
     }
 
     fn row(self) -> [Cell; 6] {
@@ -173,12 +225,18 @@ impl<'a> Shift<'a> {
 }
 
 fn until(value: &LiveValue) -> String {
-    value.until.as_ref().map_or("until the end".into(), |node| format!("until `{node}`"))
+    value
+        .until
+        .as_ref()
+        .map_or("until the end".into(), |node| format!("until `{node}`"))
 }
 
 fn renames(peak: &PeakChanges) -> Option<String> {
     let (example, others) = peak.renamed.split_first()?;
-    let mut text = format!("Alike but for the name: `{}` → `{}`", example.old.name, example.new.name);
+    let mut text = format!(
+        "Alike but for the name: `{}` → `{}`",
+        example.old.name, example.new.name
+    );
     if !others.is_empty() {
         text += &format!(", and {} more", format_count(others.len() as u64));
     }
@@ -186,7 +244,12 @@ fn renames(peak: &PeakChanges) -> Option<String> {
 }
 
 fn table_of_changes(subject: &str) -> Table {
-    Table::new([Column::text(subject), Column::figures("old"), Column::figures("new"), Column::figures("change")])
+    Table::new([
+        Column::text(subject),
+        Column::figures("old"),
+        Column::figures("new"),
+        Column::figures("change"),
+    ])
 }
 
 fn pass_table(diff: &Diff) -> Table {

@@ -19,7 +19,10 @@ impl Comparison {
         ];
         let mut document = Document::about(title_of(name), "pools compared", tags);
         document.add(Section::table("", self.table()));
-        document.add(Section::list(format!("{} Use:", self.recommendation()), [flags(&self.recommended)]));
+        document.add(Section::list(
+            format!("{} Use:", self.recommendation()),
+            [flags(&self.recommended)],
+        ));
         document
     }
 
@@ -36,7 +39,12 @@ impl Comparison {
                 if let Some(pool) =
                     self.best(|pool| pool.eviction_policy == policy && pool.adaptive_strategy == strategy)
                 {
-                    table.row(row(policy_name, strategy_name, Cell::Bytes(pool.max_size_bytes as u64), pool));
+                    table.row(row(
+                        policy_name,
+                        strategy_name,
+                        Cell::Bytes(pool.max_size_bytes as u64),
+                        pool,
+                    ));
                 }
             }
         }
@@ -49,11 +57,17 @@ impl Comparison {
             Some(budget) if self.fits => format!("The pool that reuses most within {budget}"),
             Some(budget) => format!("No pool fits in {budget}. The smallest"),
             None if pool.reused_bytes < self.enough_reuse() => "The pool that reuses most".into(),
-            None => format!("The smallest pool with {}% of the reuse that is possible", ENOUGH_REUSE * 100.0),
+            None => format!(
+                "The smallest pool with {}% of the reuse that is possible",
+                ENOUGH_REUSE * 100.0
+            ),
         };
         text += &format!(" holds {}", format_bytes(pool.peak_footprint_bytes as u64));
         if let Some(arena) = self.arena_bytes.filter(|&arena| arena > 0) {
-            text += &format!(", {:.2} times the arena", pool.peak_footprint_bytes as f64 / arena as f64);
+            text += &format!(
+                ", {:.2} times the arena",
+                pool.peak_footprint_bytes as f64 / arena as f64
+            );
         }
         text + "."
     }
@@ -76,9 +90,15 @@ fn row(policy: &str, strategy: &str, cap: Cell, pool: &MemoryPoolStats) -> [Cell
 fn flags(pool: &MemoryPoolStats) -> String {
     let policy = name_of(pool.eviction_policy, MemoryEvictionPolicy::NAMED);
     let strategy = name_of(pool.adaptive_strategy, AdaptiveStrategy::NAMED);
-    format!("--allocator pool --cap {} --policy {policy} --strategy {strategy}", pool.max_size_bytes)
+    format!(
+        "--allocator pool --cap {} --policy {policy} --strategy {strategy}",
+        pool.max_size_bytes
+    )
 }
 
 fn name_of<T: PartialEq>(choice: T, named: &[(T, &'static str)]) -> &'static str {
-    named.iter().find(|(other, _)| *other == choice).map_or("", |(_, name)| name)
+    named
+        .iter()
+        .find(|(other, _)| *other == choice)
+        .map_or("", |(_, name)| name)
 }

@@ -21,7 +21,11 @@ impl From<&Report> for Document {
         if let Some(graphs) = &report.graphs {
             let budget = report.budget.as_ref().map(|budget| budget.bytes);
             let lower_bound = last.peak_lower_bound;
-            document.add(Section::chart(Chart::Memory { graphs: graphs.clone(), budget, lower_bound }));
+            document.add(Section::chart(Chart::Memory {
+                graphs: graphs.clone(),
+                budget,
+                lower_bound,
+            }));
         }
         document.add(Section::new("", Block::Sketch(report.sparklines())).charted());
         document.add(Section::table(Label::implied("Change per pass"), report.pass_table()).detail());
@@ -51,11 +55,20 @@ impl Report {
 
     /// The graph's size and the assumptions, in a few words each.
     pub(super) fn tags(&self) -> Vec<String> {
-        let Self { assumptions, before, .. } = self;
+        let Self {
+            assumptions, before, ..
+        } = self;
         let mut tags = vec![counted(before.nodes, "node")];
         tags.extend(assumptions.dims.iter().map(|(name, size)| format!("{name}={size}")));
         tags.push(format!("target {}", assumptions.target));
-        tags.push(if assumptions.keep_inputs { "inputs kept" } else { "inputs reusable" }.into());
+        tags.push(
+            if assumptions.keep_inputs {
+                "inputs kept"
+            } else {
+                "inputs reusable"
+            }
+            .into(),
+        );
         if before.weight_bytes > 0 {
             tags.push(format!("weights {} (counted apart)", format_bytes(before.weight_bytes)));
         }
@@ -66,15 +79,27 @@ impl Report {
         let before = &self.before;
         let last = self.last();
         let mut peak = size_figure("peak", Some(before.peak_memory_usage), Some(last.peak_memory_usage));
-        peak.comments.push(format!("lower bound {}", format_bytes(last.peak_lower_bound)));
+        peak.comments
+            .push(format!("lower bound {}", format_bytes(last.peak_lower_bound)));
         let mut arena = size_figure("arena", before.arena_bytes, last.arena_bytes);
         if let Some(ratio) = last.fragmentation_ratio {
             arena.comments.push(format!("{:.1}% fragmentation", 100.0 * ratio));
         }
         if let Some(budget) = &self.budget {
-            let gap = last.arena_bytes.unwrap_or(last.peak_memory_usage).abs_diff(budget.bytes);
-            let budgeted = if last.arena_bytes.is_some() { &mut arena } else { &mut peak };
-            budgeted.budget = Some(Allowance { bytes: budget.bytes, is_met: budget.met, gap });
+            let gap = last
+                .arena_bytes
+                .unwrap_or(last.peak_memory_usage)
+                .abs_diff(budget.bytes);
+            let budgeted = if last.arena_bytes.is_some() {
+                &mut arena
+            } else {
+                &mut peak
+            };
+            budgeted.budget = Some(Allowance {
+                bytes: budget.bytes,
+                is_met: budget.met,
+                gap,
+            });
         }
 
         let mut figures = vec![peak];
@@ -84,9 +109,17 @@ impl Report {
         figures.push(self.cost_figure());
         let mut extras = Vec::new();
         if self.budget.is_none() && last.weight_bytes > 0 {
-            extras.push(Figure::new("weights", Some(format_bytes(last.weight_bytes)), "counted apart"));
+            extras.push(Figure::new(
+                "weights",
+                Some(format_bytes(last.weight_bytes)),
+                "counted apart",
+            ));
         }
-        let sides = if self.after.is_some() { Sides::BeforeAndAfter } else { Sides::One("") };
+        let sides = if self.after.is_some() {
+            Sides::BeforeAndAfter
+        } else {
+            Sides::One("")
+        };
         Headline { sides, figures, extras }
     }
 
@@ -172,11 +205,19 @@ impl Report {
     }
 
     fn remarks_hint(&self) -> Option<String> {
-        let count = self.passes().iter().flat_map(|pass| &pass.remarks).filter(|remark| remark.node.is_some()).count();
+        let count = self
+            .passes()
+            .iter()
+            .flat_map(|pass| &pass.remarks)
+            .filter(|remark| remark.node.is_some())
+            .count();
         if count == 0 || self.shows_all_remarks {
             return None;
         }
-        Some(format!("--remarks shows {} about single nodes", format_count(count as u64)))
+        Some(format!(
+            "--remarks shows {} about single nodes",
+            format_count(count as u64)
+        ))
     }
 
     /// The notes, and what the figures take on trust.
@@ -185,11 +226,15 @@ impl Report {
         let unknown_ops: Vec<_> = self.assumptions.unknown_ops.iter().map(String::as_str).collect();
         if !unknown_ops.is_empty() {
             let ops = unknown_ops.join(", ");
-            caveats.push(format!("these ops are not known to be pure, so each runs once and in order: {ops}"));
+            caveats.push(format!(
+                "these ops are not known to be pure, so each runs once and in order: {ops}"
+            ));
         }
         if !self.assumptions.bounded_dims.is_empty() {
             let dims = self.assumptions.bounded_dims.join(", ");
-            caveats.push(format!("these sizes depend on data, and are counted at their upper bounds: {dims}"));
+            caveats.push(format!(
+                "these sizes depend on data, and are counted at their upper bounds: {dims}"
+            ));
         }
         caveats.extend(unknown_ops.into_iter().filter_map(near_miss));
         caveats
@@ -212,8 +257,12 @@ impl PassRun {
 
 /// A figure of which less is better.
 fn size_figure(title: &'static str, before: Option<u64>, after: Option<u64>) -> Figure {
-    let mut figure =
-        Figure { title, value: after.map(format_bytes), before: before.map(format_bytes), ..Figure::default() };
+    let mut figure = Figure {
+        title,
+        value: after.map(format_bytes),
+        before: before.map(format_bytes),
+        ..Figure::default()
+    };
     if let (Some(before), Some(after)) = (before, after) {
         figure.change = percent_change(before as f64, after as f64);
         if !figure.change.is_empty() {
@@ -223,7 +272,13 @@ fn size_figure(title: &'static str, before: Option<u64>, after: Option<u64>) -> 
     figure
 }
 
-fn live_at_peak(MemoryAnalysis { live_at_peak, peak_node, .. }: &MemoryAnalysis) -> Section {
+fn live_at_peak(
+    MemoryAnalysis {
+        live_at_peak,
+        peak_node,
+        ..
+    }: &MemoryAnalysis,
+) -> Section {
     let mut table = Table::new([
         Column::figures(Label::implied("size")),
         Column::text(Label::implied("buffer")),
@@ -245,7 +300,10 @@ fn live_at_peak(MemoryAnalysis { live_at_peak, peak_node, .. }: &MemoryAnalysis)
     }
     if !rest.is_empty() {
         let bytes = rest.iter().map(|value| value.bytes).fold(0, u64::saturating_add);
-        table.row([Cell::Bytes(bytes), format!("{} more", format_count(rest.len() as u64)).into()]);
+        table.row([
+            Cell::Bytes(bytes),
+            format!("{} more", format_count(rest.len() as u64)).into(),
+        ]);
     }
     let mut title = Line::from("Live at the peak");
     if let Some(node) = peak_node {
@@ -260,5 +318,8 @@ fn near_miss(op: &str) -> Option<String> {
         return None;
     }
     let error = Error::unknown("op", op, OpDef::all().map(OpDef::name));
-    Some(format!("`{op}` is no standard op: did you mean `{}`?", error.suggestion()?))
+    Some(format!(
+        "`{op}` is no standard op: did you mean `{}`?",
+        error.suggestion()?
+    ))
 }

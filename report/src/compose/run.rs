@@ -16,12 +16,20 @@ impl RunReport {
     /// The document. `analyses` are those of the graph that ran.
     pub fn to_document(&self, analyses: &Analyses) -> Document {
         let model = &self.model;
-        let gist = format!("{}, peak {}", format_ms(model.total_inference_time_ms), format_mb(model.peak_memory_mb));
+        let gist = format!(
+            "{}, peak {}",
+            format_ms(model.total_inference_time_ms),
+            format_mb(model.peak_memory_mb)
+        );
         let mut document = Document::about(title_of(&model.model_name), gist, self.tags());
         document.add(Section::headline(self.headline()));
         // A screen shows the heads of these two even where no node ran.
-        document.sections.push(Section::table("Time by op", op_table(model)).detail());
-        document.sections.push(Section::table("Slowest layers", layer_table(model)).detail());
+        document
+            .sections
+            .push(Section::table("Time by op", op_table(model)).detail());
+        document
+            .sections
+            .push(Section::table("Slowest layers", layer_table(model)).detail());
         document.add(Section::chart(Chart::Memory {
             graphs: Graphs::of(analyses.graph(), analyses.settings()),
             budget: None,
@@ -66,7 +74,11 @@ impl RunReport {
         if let Some(pool) = &self.pool {
             figures.push(pool_figure(pool));
         }
-        Headline { sides: Sides::One("measured"), figures, extras: Vec::new() }
+        Headline {
+            sides: Sides::One("measured"),
+            figures,
+            extras: Vec::new(),
+        }
     }
 }
 

@@ -8,9 +8,18 @@ use serde::Serialize;
 
 pub enum Chart {
     /// Memory over time, the arena and the buffers. It is worked out only if it is drawn.
-    Memory { graphs: Graphs, budget: Option<u64>, lower_bound: u64 },
+    Memory {
+        graphs: Graphs,
+        budget: Option<u64>,
+        lower_bound: u64,
+    },
     /// Extra cost against memory.
-    Curve { measure: &'static str, points: Vec<CurvePoint>, peak_before: u64, lower_bound: Option<u64> },
+    Curve {
+        measure: &'static str,
+        points: Vec<CurvePoint>,
+        peak_before: u64,
+        lower_bound: Option<u64>,
+    },
 }
 
 /// The graphs that a report is about.
@@ -31,6 +40,10 @@ pub struct CurvePoint {
 
 impl Graphs {
     pub fn of(graph: &Graph, settings: &Settings) -> Self {
-        Self { before: Arc::new(graph.clone()), after: None, settings: settings.clone() }
+        Self {
+            before: Arc::new(graph.clone()),
+            after: None,
+            settings: settings.clone(),
+        }
     }
 }

@@ -63,7 +63,13 @@ impl Headline {
             match self.sides {
                 Sides::One(_) => table.row([title, value, figure.comment()]),
                 Sides::BeforeAndAfter => {
-                    table.row([title, shown(&figure.before), value, Line::from(&figure.change), figure.comment()]);
+                    table.row([
+                        title,
+                        shown(&figure.before),
+                        value,
+                        Line::from(&figure.change),
+                        figure.comment(),
+                    ]);
                 }
             }
         }
@@ -73,7 +79,12 @@ impl Headline {
 
 impl Figure {
     pub fn new(title: &'static str, value: Option<String>, comment: impl Into<String>) -> Self {
-        Self { title, value, comments: vec![comment.into()], ..Self::default() }
+        Self {
+            title,
+            value,
+            comments: vec![comment.into()],
+            ..Self::default()
+        }
     }
 
     fn comment(&self) -> Line {
@@ -88,7 +99,8 @@ impl Allowance {
         if self.is_met {
             line.words("met")
         } else {
-            line.toned(Tone::Bad, "MISSED").words(format!(" by {}", format_bytes(self.gap)))
+            line.toned(Tone::Bad, "MISSED")
+                .words(format!(" by {}", format_bytes(self.gap)))
         }
     }
 }

@@ -52,7 +52,9 @@ impl Line {
 
     /// Such as `error: text`, with the tone on the label.
     pub fn labelled(tone: Tone, label: &str, text: impl Display) -> Self {
-        Self::default().toned(tone, format!("{label}:")).words(format!(" {text}"))
+        Self::default()
+            .toned(tone, format!("{label}:"))
+            .words(format!(" {text}"))
     }
 
     pub(crate) fn name(self, name: &str) -> Self {
@@ -69,7 +71,10 @@ impl Line {
     }
 
     pub(crate) fn join(lines: impl IntoIterator<Item = Self>, separator: &str) -> Self {
-        lines.into_iter().reduce(|joined, line| joined.words(separator).then(line)).unwrap_or_default()
+        lines
+            .into_iter()
+            .reduce(|joined, line| joined.words(separator).then(line))
+            .unwrap_or_default()
     }
 
     pub(crate) fn is_empty(&self) -> bool {

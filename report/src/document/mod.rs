@@ -88,19 +88,32 @@ pub struct Label {
 
 impl Label {
     pub(crate) fn implied(text: &str) -> Self {
-        Self { line: text.into(), is_implied: true }
+        Self {
+            line: text.into(),
+            is_implied: true,
+        }
     }
 }
 
 impl<T: Into<Line>> From<T> for Label {
     fn from(line: T) -> Self {
-        Self { line: line.into(), is_implied: false }
+        Self {
+            line: line.into(),
+            is_implied: false,
+        }
     }
 }
 
 impl Document {
     pub(crate) fn about(name: &str, gist: impl Into<String>, tags: Vec<String>) -> Self {
-        Self { heading: Some(Heading { name: name.into(), gist: gist.into(), tags }), ..Self::default() }
+        Self {
+            heading: Some(Heading {
+                name: name.into(),
+                gist: gist.into(),
+                tags,
+            }),
+            ..Self::default()
+        }
     }
 
     /// Adds a section, unless it is empty.
@@ -115,7 +128,9 @@ impl Document {
     }
 
     pub(crate) fn has_chart(&self) -> bool {
-        self.sections.iter().any(|section| matches!(section.block, Block::Chart(_)))
+        self.sections
+            .iter()
+            .any(|section| matches!(section.block, Block::Chart(_)))
     }
 }
 
@@ -130,7 +145,12 @@ impl From<Section> for Document {
 impl Assurance {
     /// As whole sentences.
     pub fn lines(&self) -> Vec<Line> {
-        let mut lines = vec![Line::from(self.title).words(": ").then(self.findings.clone()).words(".")];
+        let mut lines = vec![
+            Line::from(self.title)
+                .words(": ")
+                .then(self.findings.clone())
+                .words("."),
+        ];
         if let Some(hint) = &self.hint {
             lines.push(hint.into());
         }
@@ -140,7 +160,12 @@ impl Assurance {
 
 impl Section {
     pub(crate) fn new(title: impl Into<Label>, block: Block) -> Self {
-        Self { title: title.into(), block, prominence: Prominence::Body, is_charted: false }
+        Self {
+            title: title.into(),
+            block,
+            prominence: Prominence::Body,
+            is_charted: false,
+        }
     }
 
     /// Sentences that belong together.
@@ -167,15 +192,24 @@ impl Section {
     }
 
     pub(crate) fn lead(self) -> Self {
-        Self { prominence: Prominence::Lead, ..self }
+        Self {
+            prominence: Prominence::Lead,
+            ..self
+        }
     }
 
     pub(crate) fn detail(self) -> Self {
-        Self { prominence: Prominence::Detail, ..self }
+        Self {
+            prominence: Prominence::Detail,
+            ..self
+        }
     }
 
     pub(crate) fn charted(self) -> Self {
-        Self { is_charted: true, ..self }
+        Self {
+            is_charted: true,
+            ..self
+        }
     }
 }
 

@@ -54,7 +54,11 @@ pub enum Cell {
 impl Table {
     /// A table with no rows yet.
     pub fn new(columns: impl IntoIterator<Item = Column>) -> Self {
-        Self { columns: columns.into_iter().collect(), rows: Vec::new(), rows_on_screen: usize::MAX }
+        Self {
+            columns: columns.into_iter().collect(),
+            rows: Vec::new(),
+            rows_on_screen: usize::MAX,
+        }
     }
 
     /// Likewise, with this many columns of text and no heads.
@@ -71,23 +75,35 @@ impl Table {
 
     /// The columns that a form without charts shows, each with its index.
     pub(crate) fn written_columns(&self) -> impl Iterator<Item = (usize, &Column)> {
-        self.columns.iter().enumerate().filter(|(_, column)| column.kind != ColumnKind::Chart)
+        self.columns
+            .iter()
+            .enumerate()
+            .filter(|(_, column)| column.kind != ColumnKind::Chart)
     }
 }
 
 impl Column {
     /// Words or names, which line up on the left.
     pub fn text(head: impl Into<Label>) -> Self {
-        Self { head: head.into(), kind: ColumnKind::Text }
+        Self {
+            head: head.into(),
+            kind: ColumnKind::Text,
+        }
     }
 
     /// Figures, which line up on the right.
     pub fn figures(head: impl Into<Label>) -> Self {
-        Self { head: head.into(), kind: ColumnKind::Figures }
+        Self {
+            head: head.into(),
+            kind: ColumnKind::Figures,
+        }
     }
 
     pub(crate) fn chart(head: &str) -> Self {
-        Self { head: head.into(), kind: ColumnKind::Chart }
+        Self {
+            head: head.into(),
+            kind: ColumnKind::Chart,
+        }
     }
 }
 

@@ -52,7 +52,11 @@ pub(super) fn savings(analyses: &Analyses, registry: Option<&Registry>) -> Vec<S
     let mut trials = Vec::new();
     if analyses.settings().keep_inputs {
         let figures = Figures::of(&Analyses::new(graph, &settings));
-        trials.push(Trial { what: "Reusing the inputs' bytes".into(), how: "leave out --keep-inputs".into(), figures });
+        trials.push(Trial {
+            what: "Reusing the inputs' bytes".into(),
+            how: "leave out --keep-inputs".into(),
+            figures,
+        });
         settings.keep_inputs = true;
     }
     if let Some(registry) = registry
@@ -71,10 +75,16 @@ fn try_passes(graph: &Graph, now: Figures, registry: &Registry, settings: &Setti
     let manager = Manager::new(registry, settings);
     let attempt = |def: &PassDef, pipeline: &str| {
         let figures = manager.estimate(graph, &pipeline.parse().ok()?)?;
-        Some(Trial { what: subject(def), how: format!("-p {pipeline}"), figures })
+        Some(Trial {
+            what: subject(def),
+            how: format!("-p {pipeline}"),
+            figures,
+        })
     };
-    let (sharers, others): (Vec<_>, Vec<_>) =
-        registry.advised_for(settings.target).into_iter().partition(|def| def.decision == Some(Decision::Sharing));
+    let (sharers, others): (Vec<_>, Vec<_>) = registry
+        .advised_for(settings.target)
+        .into_iter()
+        .partition(|def| def.decision == Some(Decision::Sharing));
     let sharer = sharers.first();
 
     let mut trials = Vec::new();
@@ -111,13 +121,18 @@ impl Trial {
                 advice += &format!(", for {extra:.1}% more cost");
             }
         }
-        Some(Saving { bytes, advice: format!("{advice} ({}).", self.how) })
+        Some(Saving {
+            bytes,
+            advice: format!("{advice} ({}).", self.how),
+        })
     }
 }
 
 /// What a pass does, as the subject of a sentence.
 fn subject(def: &PassDef) -> String {
-    def.advice.as_deref().map_or_else(|| format!("The pass `{}`", def.name), String::from)
+    def.advice
+        .as_deref()
+        .map_or_else(|| format!("The pass `{}`", def.name), String::from)
 }
 
 /// That chunking is worth a try, if the peak's node can be cut. Trying it would take longer than a report should.
@@ -125,7 +140,12 @@ pub(super) fn chunking(analyses: &Analyses) -> Option<String> {
     let graph = analyses.graph();
     let timeline = analyses.get::<Timeline>();
     let id = *analyses.get::<Liveness>().order().get(timeline.peak_step())?;
-    let whole: u64 = graph.inputs().iter().chain(graph.outputs()).map(|&value| graph.bytes(value)).sum();
+    let whole: u64 = graph
+        .inputs()
+        .iter()
+        .chain(graph.outputs())
+        .map(|&value| graph.bytes(value))
+        .sum();
     let site = graph.site(id);
     let can_be_cut =
         !site.axes().is_empty() && analyses.cost(id).is_some() && analyses.settings().target.honours(Decision::Tiling);
@@ -148,10 +168,19 @@ pub(super) fn obstacles(analyses: &Analyses, analysis: &MemoryAnalysis, budget: 
     }
     let mut obstacles = Vec::new();
     if bound.bytes() > budget {
-        let who = bound.bottleneck().map_or("the inputs or outputs alone need".into(), |id| {
-            format!("{} `{}` alone, with its operands and outputs, needs", graph.node(id).op, graph.label(id))
-        });
-        obstacles.push(format!("No plan of these nodes can fit: {who} {}.", format_bytes(bound.bytes())));
+        let who = bound
+            .bottleneck()
+            .map_or("the inputs or outputs alone need".into(), |id| {
+                format!(
+                    "{} `{}` alone, with its operands and outputs, needs",
+                    graph.node(id).op,
+                    graph.label(id)
+                )
+            });
+        obstacles.push(format!(
+            "No plan of these nodes can fit: {who} {}.",
+            format_bytes(bound.bytes())
+        ));
     }
     let mut held = BTreeMap::<_, Vec<_>>::new();
     for value in &analysis.live_at_peak {

@@ -117,7 +117,9 @@ impl MemoryAnalysis {
         let cost = analyses.get::<Cost>();
         let mut memory_by_operation = BTreeMap::new();
         for buffer in liveness.buffers() {
-            *memory_by_operation.entry(op_of(graph, buffer).unwrap_or("(input)")).or_default() += buffer.bytes;
+            *memory_by_operation
+                .entry(op_of(graph, buffer).unwrap_or("(input)"))
+                .or_default() += buffer.bytes;
         }
         let live_at_peak = live_at_peak(analyses);
         let arena_bytes = graph.arena().map(|arena| arena.bytes);
@@ -135,7 +137,10 @@ impl MemoryAnalysis {
             cost_is_estimated: graph
                 .nodes()
                 .any(|(id, node)| node.claims.cost.is_none() && analyses.cost(id).is_some()),
-            memory_by_operation: memory_by_operation.into_iter().map(|(op, bytes)| (op.into(), bytes)).collect(),
+            memory_by_operation: memory_by_operation
+                .into_iter()
+                .map(|(op, bytes)| (op.into(), bytes))
+                .collect(),
             memory_hotspots: live_at_peak
                 .iter()
                 .take(HOTSPOTS)
@@ -143,7 +148,10 @@ impl MemoryAnalysis {
                 .collect(),
             optimization_suggestions: Vec::new(),
             savings: Vec::new(),
-            peak_node: liveness.order().get(timeline.peak_step()).map(|&id| graph.label(id).into()),
+            peak_node: liveness
+                .order()
+                .get(timeline.peak_step())
+                .map(|&id| graph.label(id).into()),
             live_at_peak,
             timeline: stretches(timeline.live()),
         }
@@ -159,12 +167,23 @@ impl MemoryAnalysis {
 fn stretches(live: &[u64]) -> Vec<u64> {
     let count = live.len().min(TIMELINE_POINTS);
     let start = |stretch: usize| stretch * live.len() / count;
-    (0..count).filter_map(|stretch| live[start(stretch)..start(stretch + 1)].iter().copied().max()).collect()
+    (0..count)
+        .filter_map(|stretch| live[start(stretch)..start(stretch + 1)].iter().copied().max())
+        .collect()
 }
 
 fn weight_bytes(graph: &Graph) -> u64 {
-    let constants = graph.nodes().filter(|&(id, _)| graph.site(id).is_constant()).flat_map(|(_, node)| node.results());
-    graph.weights().iter().copied().chain(constants.map(|(_, value)| value)).map(|value| graph.bytes(value)).sum()
+    let constants = graph
+        .nodes()
+        .filter(|&(id, _)| graph.site(id).is_constant())
+        .flat_map(|(_, node)| node.results());
+    graph
+        .weights()
+        .iter()
+        .copied()
+        .chain(constants.map(|(_, value)| value))
+        .map(|value| graph.bytes(value))
+        .sum()
 }
 
 fn op_of<'a>(graph: &'a Graph, buffer: &LiveBuffer) -> Option<&'a str> {
@@ -196,13 +215,21 @@ fn live_at_peak(analyses: &Analyses) -> Vec<LiveValue> {
         Some(_) => Holder::Idle,
     };
     let describe = |buffer: &LiveBuffer| {
-        let value = if let Owner::Value(value) = buffer.owner { Some(value) } else { None };
+        let value = if let Owner::Value(value) = buffer.owner {
+            Some(value)
+        } else {
+            None
+        };
         LiveValue {
             name: buffer.owner.name(graph),
             bytes: buffer.bytes,
             ty: value.map(|value| type_text(graph, value)),
             op: op_of(graph, buffer).map(String::from),
-            until: liveness.order().get(buffer.last).filter(|_| !buffer.is_kept).map(|&id| graph.label(id).into()),
+            until: liveness
+                .order()
+                .get(buffer.last)
+                .filter(|_| !buffer.is_kept)
+                .map(|&id| graph.label(id).into()),
             holder: value.map_or(Holder::PeakNode, |value| holder(value, buffer.is_kept)),
         }
     };

@@ -81,7 +81,12 @@ impl MemoryAnalyzer {
         };
         let footprint = graph.footprint();
         MemoryUsageReport {
-            hotspots: analysis.live_at_peak.iter().take(analysis.memory_hotspots.len()).map(hotspot).collect(),
+            hotspots: analysis
+                .live_at_peak
+                .iter()
+                .take(analysis.memory_hotspots.len())
+                .map(hotspot)
+                .collect(),
             memory_efficiency: match analysis.arena_bytes.unwrap_or(analysis.peak_memory_usage) {
                 0 => 1.0,
                 bytes => analysis.peak_lower_bound as f64 / bytes as f64,
@@ -106,5 +111,7 @@ fn remedy(value: &LiveValue) -> Option<String> {
         Holder::UnknownCost => format!("Give the {op} node a cost. "),
         _ => return None,
     };
-    Some(format!("{condition}It idles until `{until}`; recomputing it there would free up to {size} at the peak."))
+    Some(format!(
+        "{condition}It idles until `{until}`; recomputing it there would free up to {size} at the peak."
+    ))
 }

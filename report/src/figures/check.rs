@@ -48,18 +48,29 @@ impl Check {
     pub fn new(storage: &Result<()>, results: &Result<Results>) -> Self {
         let (storage, storage_words) = judge_storage(storage);
         let (results, results_words) = judge_results(results);
-        Self { storage, results, summary: Line::join([storage_words, results_words], "; ") }
+        Self {
+            storage,
+            results,
+            summary: Line::join([storage_words, results_words], "; "),
+        }
     }
 
     /// The verdicts alone. `flag` is the one that would test results which are not proved.
     pub fn to_document(&self, flag: &str) -> Document {
-        Document { assurance: Some(self.assurance(flag)), ..Document::default() }
+        Document {
+            assurance: Some(self.assurance(flag)),
+            ..Document::default()
+        }
     }
 
     pub(crate) fn assurance(&self, flag: &str) -> Assurance {
         let is_open = self.results == Agreement::Unchecked;
         let hint = is_open.then(|| format!("{flag} runs both graphs and compares them."));
-        Assurance { title: "Checked", findings: self.summary.clone(), hint }
+        Assurance {
+            title: "Checked",
+            findings: self.summary.clone(),
+            hint,
+        }
     }
 }
 
@@ -67,7 +78,10 @@ fn judge_storage(storage: &Result<()>) -> (Storage, Line) {
     let subject = Line::from("storage ");
     match storage {
         Ok(()) => (Storage::Sound, subject.toned(Tone::Good, "is sound")),
-        Err(fault) => (Storage::Unsound, subject.toned(Tone::Bad, "is NOT sound").words(format!(": {fault}"))),
+        Err(fault) => (
+            Storage::Unsound,
+            subject.toned(Tone::Bad, "is NOT sound").words(format!(": {fault}")),
+        ),
     }
 }
 
@@ -75,19 +89,34 @@ fn judge_results(results: &Result<Results>) -> (Agreement, Line) {
     let subject = Line::from("results ");
     match results {
         Ok(Results::Proved) => (Agreement::Proved, subject.toned(Tone::Good, "are proved the same")),
-        Ok(Results::Tested { tolerance: None, .. }) => {
-            (Agreement::Tested, subject.toned(Tone::Good, "are proved the same").words(", and tested bit for bit"))
-        }
-        Ok(Results::Tested { error, tolerance: Some(tolerance) }) => {
+        Ok(Results::Tested { tolerance: None, .. }) => (
+            Agreement::Tested,
+            subject
+                .toned(Tone::Good, "are proved the same")
+                .words(", and tested bit for bit"),
+        ),
+        Ok(Results::Tested {
+            error,
+            tolerance: Some(tolerance),
+        }) => {
             let margin = format!(", to {error:.1e} of the largest ({tolerance:e} allowed)");
-            (Agreement::Tested, subject.toned(Tone::Good, "are tested the same").words(margin))
+            (
+                Agreement::Tested,
+                subject.toned(Tone::Good, "are tested the same").words(margin),
+            )
         }
-        Ok(Results::Unchecked(reason)) => {
-            (Agreement::Unchecked, subject.toned(Tone::Bad, "are NOT proved the same").words(format!(": {reason}")))
-        }
+        Ok(Results::Unchecked(reason)) => (
+            Agreement::Unchecked,
+            subject
+                .toned(Tone::Bad, "are NOT proved the same")
+                .words(format!(": {reason}")),
+        ),
         Ok(other) => (Agreement::Unchecked, subject.words(format!("are {other:?}"))),
-        Err(difference) => {
-            (Agreement::Different, subject.toned(Tone::Bad, "are NOT the same").words(format!(": {difference}")))
-        }
+        Err(difference) => (
+            Agreement::Different,
+            subject
+                .toned(Tone::Bad, "are NOT the same")
+                .words(format!(": {difference}")),
+        ),
     }
 }

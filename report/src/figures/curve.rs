@@ -35,7 +35,11 @@ pub struct Point {
 impl Point {
     /// The plan that `opt` came to with these flags.
     pub fn of(outcome: &Outcome, flags: &[String]) -> Self {
-        let costs = outcome.before.cost.filter(|&before| before > 0.0).zip(outcome.after.cost);
+        let costs = outcome
+            .before
+            .cost
+            .filter(|&before| before > 0.0)
+            .zip(outcome.after.cost);
         Self {
             flags: flags.join(" "),
             peak_memory_usage: outcome.after.peak,
@@ -59,17 +63,28 @@ impl Point {
 impl Curve {
     /// Keeps the points that no other matches in both memory and cost.
     pub fn new(mut report: Report, mut points: Vec<Point>) -> Self {
-        points.sort_by(|a, b| a.bytes().cmp(&b.bytes()).then(a.known_cost().total_cmp(&b.known_cost())));
+        points.sort_by(|a, b| {
+            a.bytes()
+                .cmp(&b.bytes())
+                .then(a.known_cost().total_cmp(&b.known_cost()))
+        });
         points.dedup_by(|larger, smaller| larger.known_cost() >= smaller.known_cost());
         points.reverse();
-        let doubt = points.iter().map(|point| &point.results).find(|&results| *results != Results::Proved);
+        let doubt = points
+            .iter()
+            .map(|point| &point.results)
+            .find(|&results| *results != Results::Proved);
         report.check = Some(Check::new(&Ok(()), &Ok(doubt.cloned().unwrap_or(Results::Proved))));
         Self { report, points }
     }
 
     /// What the points' bytes are.
     pub fn measure(&self) -> &'static str {
-        if self.points.iter().all(|point| point.arena_bytes.is_some()) { "arena" } else { "peak" }
+        if self.points.iter().all(|point| point.arena_bytes.is_some()) {
+            "arena"
+        } else {
+            "peak"
+        }
     }
 
     /// That of the graph as it was given, unless a plan with other nodes has gone below it.

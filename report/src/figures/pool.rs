@@ -42,12 +42,20 @@ impl Comparison {
             config.adaptive_strategy = adaptive_strategy;
             traffic.replay(config, runs)
         };
-        let uncapped = pool(traffic.sizes.iter().sum(), MemoryEvictionPolicy::LRU, AdaptiveStrategy::Fixed);
+        let uncapped = pool(
+            traffic.sizes.iter().sum(),
+            MemoryEvictionPolicy::LRU,
+            AdaptiveStrategy::Fixed,
+        );
         let own_caps = CAP_SIXTEENTHS.map(|share| uncapped.peak_memory_usage_bytes.div_ceil(16) * share);
         let mut pools = Vec::new();
         for &cap in if caps.is_empty() { &own_caps } else { caps } {
             for &(policy, _) in MemoryEvictionPolicy::NAMED {
-                pools.extend(AdaptiveStrategy::NAMED.iter().map(|&(strategy, _)| pool(cap, policy, strategy)));
+                pools.extend(
+                    AdaptiveStrategy::NAMED
+                        .iter()
+                        .map(|&(strategy, _)| pool(cap, policy, strategy)),
+                );
             }
         }
         let mut this = Self {
@@ -68,10 +76,16 @@ impl Comparison {
     /// The pool that reuses most within the budget, or else the smallest that reuses enough.
     pub(crate) fn best(&self, admits: impl Fn(&MemoryPoolStats) -> bool) -> Option<&MemoryPoolStats> {
         self.pools.iter().filter(|pool| admits(pool)).min_by_key(|pool| {
-            let (footprint, reuse) = (pool.peak_footprint_bytes, Reverse(pool.reused_bytes));
+            let footprint = pool.peak_footprint_bytes;
+            let reuse = Reverse(pool.reused_bytes);
             match self.budget_bytes {
                 Some(budget) => (footprint.saturating_sub(budget as usize), 0, reuse, footprint),
-                None => (self.enough_reuse().saturating_sub(pool.reused_bytes), footprint, reuse, 0),
+                None => (
+                    self.enough_reuse().saturating_sub(pool.reused_bytes),
+                    footprint,
+                    reuse,
+                    0,
+                ),
             }
         })
     }

@@ -142,11 +142,21 @@ impl Report {
         let after = MemoryAnalysis::measure(&analyses);
         if let Some(bytes) = outcome.goal.bytes {
             let met = outcome.fits();
-            let obstacles = if met { Vec::new() } else { advice::obstacles(&analyses, &after, bytes) };
+            let obstacles = if met {
+                Vec::new()
+            } else {
+                advice::obstacles(&analyses, &after, bytes)
+            };
             report.budget = Some(BudgetVerdict { bytes, met, obstacles });
         }
         report.after = Some(after);
-        report.passes = Some(outcome.records.iter().map(|record| PassRun::of(record, settings)).collect());
+        report.passes = Some(
+            outcome
+                .records
+                .iter()
+                .map(|record| PassRun::of(record, settings))
+                .collect(),
+        );
         report.check = Some(Check::new(&Ok(()), &Ok(outcome.results.clone())));
         if let Some(graphs) = &mut report.graphs {
             graphs.after = Some(Arc::new(outcome.graph.clone()));
@@ -182,7 +192,14 @@ impl Report {
     /// JSON has no graph to try them on, and stays as it is.
     #[must_use]
     pub fn with_advice(mut self, registry: &Registry) -> Self {
-        let Some(Graphs { before, after, settings }) = self.graphs.clone() else { return self };
+        let Some(Graphs {
+            before,
+            after,
+            settings,
+        }) = self.graphs.clone()
+        else {
+            return self;
+        };
         let analyses = Analyses::new(after.as_ref().unwrap_or(&before), &settings);
         let last = self.after.as_mut().unwrap_or(&mut self.before);
         last.set_savings(advice::savings(&analyses, Some(registry)));
@@ -214,7 +231,9 @@ impl Report {
 
     /// The passes that changed or counted something.
     pub(crate) fn active_passes(&self) -> impl Iterator<Item = &PassRun> {
-        self.passes().iter().filter(|pass| pass.changed || !pass.statistics.is_empty())
+        self.passes()
+            .iter()
+            .filter(|pass| pass.changed || !pass.statistics.is_empty())
     }
 
     /// The graph's name, or a stand-in.
@@ -255,8 +274,10 @@ impl Assumed {
 impl PassRun {
     fn of(record: &Record, settings: &Settings) -> Self {
         let lowering: Pipeline = settings.target.lowering().parse().unwrap_or_default();
-        let remarks =
-            record.remarks.iter().map(|remark| Remark { node: remark.node.clone(), message: remark.message.clone() });
+        let remarks = record.remarks.iter().map(|remark| Remark {
+            node: remark.node.clone(),
+            message: remark.message.clone(),
+        });
         Self {
             name: record.name.clone(),
             changed: record.changed.is_some(),

@@ -12,8 +12,13 @@ const INK: &str = "#57606a";
 
 /// One box for each step, input and weight, with a row for each value that it makes.
 pub fn to_dot(analyses: &Analyses) -> String {
-    let (graph, timeline) = (analyses.graph(), analyses.get::<Timeline>());
-    let drawing = Drawing { graph, aliasing: &analyses.get::<Aliasing>(), liveness: &analyses.get::<Liveness>() };
+    let graph = analyses.graph();
+    let timeline = analyses.get::<Timeline>();
+    let drawing = Drawing {
+        graph,
+        aliasing: &analyses.get::<Aliasing>(),
+        liveness: &analyses.get::<Liveness>(),
+    };
     let mut lines = vec![
         format!(
             r#"graph [label=<{}: peak {}>, labelloc=t, fontname="Helvetica", ranksep=0.35]"#,
@@ -24,7 +29,11 @@ pub fn to_dot(analyses: &Analyses) -> String {
         format!(r#"edge [color="{INK}", arrowsize=0.6]"#),
     ];
     for (kind, values) in [("input", graph.inputs()), ("weight", graph.weights())] {
-        lines.extend(values.iter().map(|&value| drawing.boxed(&drawing.source(value), kind, INK, [value])));
+        lines.extend(
+            values
+                .iter()
+                .map(|&value| drawing.boxed(&drawing.source(value), kind, INK, [value])),
+        );
     }
     for (step, (id, node)) in graph.nodes().enumerate() {
         let peak = (step == timeline.peak_step()).then_some(timeline.peak());
@@ -32,8 +41,15 @@ pub fn to_dot(analyses: &Analyses) -> String {
         let results = node.results().map(|(_, value)| value);
         lines.push(drawing.boxed(&name, &drawing.heading(id, peak), peak.map_or(INK, |_| PEAK), results));
         for (slot, value) in node.reads() {
-            let style = if slot < node.inputs.len() { "" } else { " [style=dashed]" };
-            let port = if graph.producer(value).is_some_and(|id| graph.node(id).results().count() > 1) {
+            let style = if slot < node.inputs.len() {
+                ""
+            } else {
+                " [style=dashed]"
+            };
+            let port = if graph
+                .producer(value)
+                .is_some_and(|id| graph.node(id).results().count() > 1)
+            {
                 format!(":v{}", value.index())
             } else {
                 String::new()
@@ -41,7 +57,10 @@ pub fn to_dot(analyses: &Analyses) -> String {
             lines.push(format!("{}{port} -> {name}{style}", drawing.source(value)));
         }
     }
-    format!("digraph {{\n{}}}\n", lines.iter().map(|line| format!("  {line};\n")).collect::<String>())
+    format!(
+        "digraph {{\n{}}}\n",
+        lines.iter().map(|line| format!("  {line};\n")).collect::<String>()
+    )
 }
 
 /// Graphviz expands sequences such as `\N` even in labels that are markup.
@@ -75,13 +94,18 @@ impl Drawing<'_> {
     }
 
     fn heading(&self, id: NodeId, peak: Option<u64>) -> String {
-        let (node, workspace) = (self.graph.node(id), self.liveness.workspace(id));
+        let node = self.graph.node(id);
+        let workspace = self.liveness.workspace(id);
         let mut notes = Vec::from_iter(node.label.clone());
         for (name, body) in &node.bodies {
             let ops: Vec<_> = body.nodes().map(|(_, node)| node.op.as_str()).collect();
             notes.push(format!(
                 "{name}: {}",
-                if ops.len() > 6 { format!("{} nodes", ops.len()) } else { ops.join(", ") }
+                if ops.len() > 6 {
+                    format!("{} nodes", ops.len())
+                } else {
+                    ops.join(", ")
+                }
             ));
         }
         if node.recomputed {
@@ -93,7 +117,11 @@ impl Drawing<'_> {
         if let Some(bytes) = peak {
             notes.push(format!("the peak, {}", format_bytes(bytes)));
         }
-        let notes: String = notes.iter().filter(|note| !note.is_empty()).map(|note| small(&text(note))).collect();
+        let notes: String = notes
+            .iter()
+            .filter(|note| !note.is_empty())
+            .map(|note| small(&text(note)))
+            .collect();
         format!("<b>{}</b>{notes}", text(&node.op))
     }
 
@@ -102,15 +130,25 @@ impl Drawing<'_> {
         let buffer = aliasing.buffer_of(value);
         // Steps of the golden ratio round the hues keep buffers that are close in time far apart in colour.
         let hue = aliasing.storage(value).buffer.index() % 1000 * 618 % 1000;
-        let colour = if buffer.is_apart { APART.into() } else { format!("0.{hue:03} 0.30 0.98") };
+        let colour = if buffer.is_apart {
+            APART.into()
+        } else {
+            format!("0.{hue:03} 0.30 0.98")
+        };
         let storage = if buffer.opener == value {
             let offset = graph.arena().and_then(|arena| arena.offsets.get(&value));
             format_bytes(buffer.bytes) + &offset.map(|offset| format!(" at offset {offset}")).unwrap_or_default()
         } else {
             let share = graph.producer(value).map(|id| graph.node(id)).and_then(|node| {
-                node.results().find(|&(_, result)| result == value).and_then(|(index, _)| node.share(index))
+                node.results()
+                    .find(|&(_, result)| result == value)
+                    .and_then(|(index, _)| node.share(index))
             });
-            let how = if matches!(share, Some(Share::View(_))) { "a view in" } else { "written in" };
+            let how = if matches!(share, Some(Share::View(_))) {
+                "a view in"
+            } else {
+                "written in"
+            };
             format!("{how} {}", graph.name_of(buffer.opener))
         };
         format!(

@@ -31,7 +31,10 @@ impl Document {
             }
         }
         if !details.is_empty() {
-            parts.push(format!("<details><summary>Details</summary>\n\n{}\n\n</details>", details.join("\n\n")));
+            parts.push(format!(
+                "<details><summary>Details</summary>\n\n{}\n\n</details>",
+                details.join("\n\n")
+            ));
         }
         if let Some(assurance) = &self.assurance {
             parts.extend(assurance.lines().iter().map(inline));
@@ -55,7 +58,11 @@ fn write_section(section: &Section, parts: &mut Vec<String>) {
 }
 
 fn write_list(items: &[Line], parts: &mut Vec<String>) {
-    let lines: Vec<_> = items.iter().take(MAX_ROWS).map(|item| format!("- {}", inline(item))).collect();
+    let lines: Vec<_> = items
+        .iter()
+        .take(MAX_ROWS)
+        .map(|item| format!("- {}", inline(item)))
+        .collect();
     parts.push(lines.join("\n"));
     parts.extend(left_out(items.len()));
 }
@@ -120,7 +127,11 @@ fn inline(line: &Line) -> String {
             Span::Words(words, _) => {
                 for (index, part) in words.split('`').enumerate() {
                     let is_between_backticks = index % 2 == 1;
-                    text += &if is_between_backticks { code(part) } else { escape(&printable(part)) };
+                    text += &if is_between_backticks {
+                        code(part)
+                    } else {
+                        escape(&printable(part))
+                    };
                 }
             }
         }
@@ -143,7 +154,10 @@ mod tests {
         assert_eq!(code("mm_97"), "`mm_97`");
         assert_eq!(code("a|b`<i>"), "<code>a&#124;b&#96;&#60;i&#62;</code>");
         assert_eq!(prose("ask @me about `@me`"), "ask &#64;&#8288;me about `@me`");
-        assert_eq!(prose("[x](http://y) www.z"), "&#91;x&#93;(http:&#8288;//y) www&#8288;.z");
+        assert_eq!(
+            prose("[x](http://y) www.z"),
+            "&#91;x&#93;(http:&#8288;//y) www&#8288;.z"
+        );
         assert_eq!(prose("1. a\n# b"), "1\\. a&#92;n&#35;&#8288; b");
         assert_eq!(prose("_mm_97_"), "&#95;mm_97&#95;");
         assert_eq!(prose("-1.50 KiB"), "-1.50 KiB");

@@ -27,7 +27,11 @@ impl Report {
         if let Some(pipeline) = &self.pipeline {
             lines.push(format!("pipeline: {pipeline}"));
         }
-        lines.push(format!("target: {}{}", assumed.target, if assumed.keep_inputs { ", inputs kept" } else { "" }));
+        lines.push(format!(
+            "target: {}{}",
+            assumed.target,
+            if assumed.keep_inputs { ", inputs kept" } else { "" }
+        ));
         lines.extend(assumed.dims.iter().map(|(name, size)| format!("dim: {name}={size}")));
         lines.extend(self.stored_figure("nodes", |analysis| Some(analysis.nodes)));
         lines.extend(self.stored_figure("weights", |analysis| Some(analysis.weight_bytes)));
@@ -36,7 +40,11 @@ impl Report {
         lines.extend(self.stored_figure("cost", |analysis| analysis.cost));
         lines.push(format!("lower bound: {}", self.last().peak_lower_bound));
         if let Some(budget) = &self.budget {
-            lines.push(format!("budget: {}, {}", budget.bytes, if budget.met { "met" } else { "MISSED" }));
+            lines.push(format!(
+                "budget: {}, {}",
+                budget.bytes,
+                if budget.met { "met" } else { "MISSED" }
+            ));
         }
         if let Some(check) = &self.check {
             lines.push(format!("checked: {}", check.summary));
@@ -50,20 +58,42 @@ impl Report {
         if sides.iter().all(Option::is_none) {
             return None;
         }
-        let shown: Vec<_> = sides.iter().map(|side| side.as_ref().map_or("-".into(), T::to_string)).collect();
+        let shown: Vec<_> = sides
+            .iter()
+            .map(|side| side.as_ref().map_or("-".into(), T::to_string))
+            .collect();
         Some(format!("{title}: {}", shown.join(" -> ")))
     }
 
     fn stored_sections(&self) -> [(&'static str, Vec<String>); 4] {
         let mut passes = Vec::new();
         for pass in self.active_passes() {
-            passes.push(format!("{} {:+} {}", pass.name, pass.change(), pass.summary(|count| count.to_string())));
+            passes.push(format!(
+                "{} {:+} {}",
+                pass.name,
+                pass.change(),
+                pass.summary(|count| count.to_string())
+            ));
         }
         let mut largest = Vec::new();
         for value in self.last().live_at_peak.iter().take(SHOWN_AT_PEAK) {
-            largest.push(format!("{} {} {}", value.bytes, value.name, value.ty.as_deref().unwrap_or_default()));
+            largest.push(format!(
+                "{} {} {}",
+                value.bytes,
+                value.name,
+                value.ty.as_deref().unwrap_or_default()
+            ));
         }
-        let remarks = if self.shows_all_remarks { self.remarks() } else { Vec::new() };
-        [("passes", passes), ("largest at the peak", largest), ("remarks", remarks), ("notes", self.caveats())]
+        let remarks = if self.shows_all_remarks {
+            self.remarks()
+        } else {
+            Vec::new()
+        };
+        [
+            ("passes", passes),
+            ("largest at the peak", largest),
+            ("remarks", remarks),
+            ("notes", self.caveats()),
+        ]
     }
 }

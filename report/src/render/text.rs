@@ -68,7 +68,10 @@ fn shortened(name: &str) -> String {
 impl Document {
     /// For a terminal: the heading, and then the sections with blank lines between them.
     pub fn to_text(&self, ink: Ink) -> String {
-        let screen = Screen { ink, margin: if self.heading.is_some() { INDENT } else { "" } };
+        let screen = Screen {
+            ink,
+            margin: if self.heading.is_some() { INDENT } else { "" },
+        };
         let mut parts = Vec::new();
         if let Some(heading) = &self.heading {
             parts.push(heading_text(heading));
@@ -93,7 +96,11 @@ fn heading_text(Heading { name, gist, tags }: &Heading) -> String {
 
 /// A table alone, for another form to quote.
 pub(super) fn table_text(table: &Table) -> String {
-    Screen { ink: Ink::Plain, margin: "" }.table(table, INDENT)
+    Screen {
+        ink: Ink::Plain,
+        margin: "",
+    }
+    .table(table, INDENT)
 }
 
 struct Screen {
@@ -123,7 +130,10 @@ impl Screen {
     }
 
     fn lines(&self, lines: &[Line], indent: &str) -> String {
-        lines.iter().map(|line| indented(indent, &line.to_text(self.ink))).collect()
+        lines
+            .iter()
+            .map(|line| indented(indent, &line.to_text(self.ink)))
+            .collect()
     }
 
     fn table(&self, table: &Table, indent: &str) -> String {
@@ -146,18 +156,29 @@ impl Screen {
                 padded.push(self.pad(&row[index], widest.min(WIDEST_COLUMN), column.kind));
             }
         }
-        padded_rows.iter().map(|cells| indented(indent, &cells.join("  "))).collect()
+        padded_rows
+            .iter()
+            .map(|cells| indented(indent, &cells.join("  ")))
+            .collect()
     }
 
     fn pad(&self, cell: &Line, width: usize, kind: ColumnKind) -> String {
         let text = cell.to_text(self.ink);
         let padding = " ".repeat(width.saturating_sub(width_of(cell)));
-        if kind == ColumnKind::Figures { padding + &text } else { text + &padding }
+        if kind == ColumnKind::Figures {
+            padding + &text
+        } else {
+            text + &padding
+        }
     }
 }
 
 fn on_screen(label: &Label) -> Line {
-    if label.is_implied { Line::default() } else { label.line.clone() }
+    if label.is_implied {
+        Line::default()
+    } else {
+        label.line.clone()
+    }
 }
 
 fn width_of(line: &Line) -> usize {
@@ -179,8 +200,15 @@ mod tests {
         table.row([Cell::Name("卷积层".into()), Cell::Count(1)]);
         table.row([Line::default().toned(Tone::Good, "e\u{301}").into(), Cell::Count(1000)]);
         let document = Document::from(Section::table("", table));
-        assert_eq!(document.to_text(Ink::Plain), "  name     size\n  卷积层      1\n  e\u{301}       1,000\n");
-        assert!(document.to_text(Ink::Colour).ends_with("  \x1b[32me\u{301}\x1b[0m       1,000\n"));
+        assert_eq!(
+            document.to_text(Ink::Plain),
+            "  name     size\n  卷积层      1\n  e\u{301}       1,000\n"
+        );
+        assert!(
+            document
+                .to_text(Ink::Colour)
+                .ends_with("  \x1b[32me\u{301}\x1b[0m       1,000\n")
+        );
     }
 
     #[test]

@@ -54,7 +54,15 @@ pub(super) struct Cap {
 
 impl Cap {
     pub fn new(strategy: AdaptiveStrategy, max: usize) -> Self {
-        Self { strategy, max, wanted: max, requests: 0, hits: 0, demands: BTreeMap::new(), last_working_set: None }
+        Self {
+            strategy,
+            max,
+            wanted: max,
+            requests: 0,
+            hits: 0,
+            demands: BTreeMap::new(),
+            last_working_set: None,
+        }
     }
 
     /// The cap while this many bytes are in use.
@@ -77,7 +85,9 @@ impl Cap {
     }
 
     pub fn returned(&mut self, bytes: usize) {
-        self.demands.entry(bytes).and_modify(|demand| demand.now = demand.now.saturating_sub(1));
+        self.demands
+            .entry(bytes)
+            .and_modify(|demand| demand.now = demand.now.saturating_sub(1));
     }
 
     fn adapt(&mut self) {
@@ -93,8 +103,12 @@ impl Cap {
             AdaptiveStrategy::Predictive => working_set.saturating_add(growth),
             _ => self.wanted,
         });
-        (self.requests, self.hits, self.last_working_set) = (0, 0, Some(working_set));
-        self.demands.values_mut().for_each(|demand| demand.most = 0);
+        self.requests = 0;
+        self.hits = 0;
+        self.last_working_set = Some(working_set);
+        for demand in self.demands.values_mut() {
+            demand.most = 0;
+        }
         self.demands.retain(|_, demand| demand.now > 0);
     }
 

@@ -68,7 +68,11 @@ impl Ghosts {
     }
 
     fn take(&mut self, bytes: usize) -> bool {
-        let found = self.sizes.iter().rposition(|&size| size == bytes).and_then(|at| self.sizes.remove(at));
+        let found = self
+            .sizes
+            .iter()
+            .rposition(|&size| size == bytes)
+            .and_then(|at| self.sizes.remove(at));
         self.bytes -= found.unwrap_or(0);
         found.is_some()
     }
@@ -85,20 +89,29 @@ pub(super) struct Evictor {
 
 impl Evictor {
     pub fn new(policy: MemoryEvictionPolicy) -> Self {
-        Self { policy, histories: BTreeMap::new(), ghosts: Default::default(), target: 0 }
+        Self {
+            policy,
+            histories: BTreeMap::new(),
+            ghosts: Default::default(),
+            target: 0,
+        }
     }
 
     pub fn requested(&mut self, bytes: usize, is_hit: bool, cap: usize) {
         let is_reused = is_hit || self.learn_from_ghost(bytes, cap);
         let history = self.histories.entry(bytes).or_default();
-        *history = History { requests: history.requests + 1, is_reused };
+        *history = History {
+            requests: history.requests + 1,
+            is_reused,
+        };
     }
 
     /// A miss on a ghost shows that its list was too short.
     fn learn_from_ghost(&mut self, bytes: usize, cap: usize) -> bool {
         let [once, reused] = &mut self.ghosts;
         let step = |own: &Ghosts, other: &Ghosts| bytes.saturating_mul((other.bytes / own.bytes.max(1)).max(1));
-        let (up, down) = (step(once, reused), step(reused, once));
+        let up = step(once, reused);
+        let down = step(reused, once);
         self.target = match () {
             () if once.take(bytes) => self.target.saturating_add(up).min(cap),
             () if reused.take(bytes) => self.target.saturating_sub(down),

@@ -29,7 +29,11 @@ pub struct PoolConfig {
 impl Default for PoolConfig {
     fn default() -> Self {
         let (eviction_policy, adaptive_strategy) = Default::default();
-        Self { max_size_bytes: 1 << 30, eviction_policy, adaptive_strategy }
+        Self {
+            max_size_bytes: 1 << 30,
+            eviction_policy,
+            adaptive_strategy,
+        }
     }
 }
 
@@ -103,14 +107,23 @@ type Idle<B> = VecDeque<(u64, B)>;
 impl<B> MemoryPool<B> {
     /// An empty pool.
     pub fn new(config: PoolConfig) -> Self {
-        let PoolConfig { max_size_bytes, eviction_policy, adaptive_strategy } = config;
+        let PoolConfig {
+            max_size_bytes,
+            eviction_policy,
+            adaptive_strategy,
+        } = config;
         Self {
             idle: BTreeMap::new(),
             in_use: 0,
             clock: 0,
             evictor: Evictor::new(eviction_policy),
             cap: Cap::new(adaptive_strategy, max_size_bytes),
-            counts: MemoryPoolStats { max_size_bytes, eviction_policy, adaptive_strategy, ..Default::default() },
+            counts: MemoryPoolStats {
+                max_size_bytes,
+                eviction_policy,
+                adaptive_strategy,
+                ..Default::default()
+            },
         }
     }
 
@@ -124,8 +137,10 @@ impl<B> MemoryPool<B> {
             Some(_) => (&mut counts.cache_hits, &mut counts.reused_bytes),
             None => (&mut counts.cache_misses, &mut counts.allocated_bytes),
         };
-        (*requests, *total) = (*requests + 1, total.saturating_add(bytes));
-        self.evictor.requested(bytes, block.is_some(), self.cap.bytes(self.in_use));
+        *requests = *requests + 1;
+        *total = total.saturating_add(bytes);
+        self.evictor
+            .requested(bytes, block.is_some(), self.cap.bytes(self.in_use));
         self.cap.requested(bytes, block.is_some());
         self.trim();
         block
@@ -148,8 +163,14 @@ impl<B> MemoryPool<B> {
 
     /// The figures so far.
     pub fn get_stats(&self) -> MemoryPoolStats {
-        let MemoryPoolStats { cache_hits, cache_misses, current_size_bytes, .. } = self.counts;
-        let (total_requests, cap) = (cache_hits + cache_misses, self.cap.bytes(self.in_use));
+        let MemoryPoolStats {
+            cache_hits,
+            cache_misses,
+            current_size_bytes,
+            ..
+        } = self.counts;
+        let total_requests = cache_hits + cache_misses;
+        let cap = self.cap.bytes(self.in_use);
         let ratio = |part: usize, whole: usize| part as f64 / whole.max(1) as f64;
         MemoryPoolStats {
             total_tensors: self.idle.values().map(VecDeque::len).sum(),
@@ -177,9 +198,14 @@ impl<B> MemoryPool<B> {
     fn trim(&mut self) {
         let cap = self.cap.bytes(self.in_use);
         while self.counts.current_size_bytes > cap {
-            let buckets =
-                self.idle.iter().map(|(&bytes, blocks)| Bucket { bytes, blocks: blocks.len(), since: blocks[0].0 });
-            let Some(bytes) = self.evictor.choose(buckets, self.clock, cap) else { break };
+            let buckets = self.idle.iter().map(|(&bytes, blocks)| Bucket {
+                bytes,
+                blocks: blocks.len(),
+                since: blocks[0].0,
+            });
+            let Some(bytes) = self.evictor.choose(buckets, self.clock, cap) else {
+                break;
+            };
             self.remove(bytes, VecDeque::pop_front);
             self.counts.total_evictions += 1;
         }

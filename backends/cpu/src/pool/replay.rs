@@ -25,9 +25,13 @@ pub(crate) struct Turn {
 impl Traffic {
     /// That of the analysed graph.
     pub fn of(analyses: &Analyses) -> Self {
-        let (graph, liveness) = (analyses.graph(), analyses.get::<Liveness>());
-        let mut this =
-            Self { sizes: Vec::new(), whole: Turn::default(), steps: vec![Turn::default(); liveness.order().len()] };
+        let graph = analyses.graph();
+        let liveness = analyses.get::<Liveness>();
+        let mut this = Self {
+            sizes: Vec::new(),
+            whole: Turn::default(),
+            steps: vec![Turn::default(); liveness.order().len()],
+        };
         for (position, buffer) in liveness.buffers().iter().enumerate() {
             let (bytes, is_input) = match buffer.owner {
                 Owner::Workspace(id) => (analyses.workspace_room(id), false),
@@ -36,14 +40,17 @@ impl Traffic {
             this.sizes.push(bytes as usize);
             if bytes > 0 {
                 this.turn(Some(buffer.first).filter(|_| !is_input)).opens.push(position);
-                this.turn(Some(buffer.last).filter(|_| !buffer.is_kept)).closes.push(position);
+                this.turn(Some(buffer.last).filter(|_| !buffer.is_kept))
+                    .closes
+                    .push(position);
             }
         }
         this
     }
 
     fn turn(&mut self, step: Option<usize>) -> &mut Turn {
-        step.and_then(|step| self.steps.get_mut(step)).unwrap_or(&mut self.whole)
+        step.and_then(|step| self.steps.get_mut(step))
+            .unwrap_or(&mut self.whole)
     }
 
     /// The bytes of these buffers together.
@@ -55,11 +62,17 @@ impl Traffic {
     pub fn replay(&self, config: PoolConfig, runs: u32) -> MemoryPoolStats {
         let mut pool = MemoryPool::new(config);
         let steps = self.steps.iter().map(|turn| (&turn.opens[..], &turn.closes[..]));
-        let run =
-            [(&self.whole.opens[..], &[][..])].into_iter().chain(steps).chain([(&[][..], &self.whole.closes[..])]);
+        let run = [(&self.whole.opens[..], &[][..])]
+            .into_iter()
+            .chain(steps)
+            .chain([(&[][..], &self.whole.closes[..])]);
         for (opens, closes) in (0..runs).flat_map(|_| run.clone()) {
-            opens.iter().for_each(|&buffer| _ = pool.take(self.sizes[buffer]));
-            closes.iter().for_each(|&buffer| pool.give(self.sizes[buffer], ()));
+            for &buffer in opens.iter() {
+                pool.take(self.sizes[buffer]);
+            }
+            for &buffer in closes.iter() {
+                pool.give(self.sizes[buffer], ());
+            }
         }
         pool.get_stats()
     }

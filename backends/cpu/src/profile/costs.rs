@@ -12,9 +12,15 @@ impl ExecutionProfile {
     /// The times are scaled so that their sum is that of the costs they replace. So they stay comparable with the
     /// estimates for nodes that were not measured, or that passes add. A profile of another graph is refused.
     pub fn apply_costs(&self, graph: &mut Graph) -> Result<usize> {
-        self.graph.iter().try_for_each(|identity| identity.require(&GraphIdentity::of(graph)))?;
+        for identity in self.graph.iter() {
+            identity.require(&GraphIdentity::of(graph))?;
+        }
         let order = graph.order();
-        let named = self.node_stats.keys().next_back().map_or(0, |last| last.saturating_add(1));
+        let named = self
+            .node_stats
+            .keys()
+            .next_back()
+            .map_or(0, |last| last.saturating_add(1));
         ensure!(
             named <= order.len(),
             "the profile belongs to another graph: it has {named} nodes, not {}",
@@ -25,24 +31,36 @@ impl ExecutionProfile {
         let mut kinds = FxHashMap::<_, usize>::default();
         let mut groups = Vec::<Vec<(NodeId, f64)>>::new();
         for (&position, stats) in self.node_stats.iter().filter(|(_, stats)| stats.execution_count > 0) {
-            let (id, site) = (order[position], graph.site(order[position]));
+            let id = order[position];
+            let site = graph.site(order[position]);
             // What these cost depends on the sharing that passes have yet to decide.
             if site.is_constant() || site.may_view() || site.parts().is_some() {
                 continue;
             }
             let node = site.node();
-            let types: Vec<_> = node.reads().chain(node.results()).map(|(_, value)| graph.type_of(value)).collect();
+            let types: Vec<_> = node
+                .reads()
+                .chain(node.results())
+                .map(|(_, value)| graph.type_of(value))
+                .collect();
             let is_unique = !node.bodies.is_empty() || node.def().is_none();
-            let group = *kinds.entry((&node.op, &node.attrs, types, is_unique.then_some(id))).or_insert(groups.len());
+            let group = *kinds
+                .entry((&node.op, &node.attrs, types, is_unique.then_some(id)))
+                .or_insert(groups.len());
             groups.resize(groups.len().max(group + 1), Vec::new());
             groups[group].push((id, stats.avg_time().as_nanos() as f64));
         }
-        let known = groups.iter().flatten().filter_map(|&(id, time)| Some((graph.site(id).cost()?, time)));
+        let known = groups
+            .iter()
+            .flatten()
+            .filter_map(|&(id, time)| Some((graph.site(id).cost()?, time)));
         let (cost, time) = known.fold((0.0, 0.0), |sums, (cost, time)| (sums.0 + cost, sums.1 + time));
         let scale = if cost > 0.0 && time > 0.0 { cost / time } else { 1.0 };
         for group in &groups {
             let mean = group.iter().map(|(_, time)| time).sum::<f64>() / group.len() as f64;
-            group.iter().for_each(|&(id, _)| graph.edit().set_cost(id, mean * scale));
+            for &(id, _) in group.iter() {
+                graph.edit().set_cost(id, mean * scale);
+            }
         }
         Ok(groups.iter().map(Vec::len).sum())
     }

@@ -70,7 +70,9 @@ pub struct TensorStats {
 impl NodeStats {
     /// Adds one run, which allocated `memory` bytes.
     pub fn record_execution(&mut self, time: Duration, memory: u64) {
-        let (total_time, min_time, max_time) = (time, time, time);
+        let total_time = time;
+        let min_time = time;
+        let max_time = time;
         self.merge(&Self {
             execution_count: 1,
             total_time,
@@ -84,7 +86,11 @@ impl NodeStats {
 
     /// The mean time of a run, or zero if there was none.
     pub fn avg_time(&self) -> Duration {
-        let nanoseconds = self.total_time.as_nanos().checked_div(self.execution_count.into()).unwrap_or(0);
+        let nanoseconds = self
+            .total_time
+            .as_nanos()
+            .checked_div(self.execution_count.into())
+            .unwrap_or(0);
         Duration::from_nanos(nanoseconds.try_into().unwrap_or(u64::MAX))
     }
 
@@ -111,7 +117,11 @@ impl NodeStats {
         self.total_time = self.total_time.saturating_add(other.total_time);
         self.memory_allocated = self.memory_allocated.saturating_add(other.memory_allocated);
         self.peak_memory = self.peak_memory.max(other.peak_memory);
-        self.cache_misses = self.cache_misses.into_iter().chain(other.cache_misses).reduce(u64::saturating_add);
+        self.cache_misses = self
+            .cache_misses
+            .into_iter()
+            .chain(other.cache_misses)
+            .reduce(u64::saturating_add);
         self.flops = self.flops.or(other.flops);
     }
 }
@@ -119,7 +129,14 @@ impl NodeStats {
 impl TensorStats {
     /// Adds one read or write, which is the `time`th access to any tensor.
     pub fn record_access(&mut self, size_bytes: usize, time: u64) {
-        self.merge(&Self { size_bytes, access_count: 1, last_access_time: time }, 0);
+        self.merge(
+            &Self {
+                size_bytes,
+                access_count: 1,
+                last_access_time: time,
+            },
+            0,
+        );
     }
 
     /// Whether it was accessed at least this often.
@@ -143,10 +160,15 @@ impl ExecutionProfile {
 
     /// The profile of these runs of a graph.
     pub fn of(graph: &Graph, runs: &[Measurement]) -> Self {
-        let mut this =
-            Self { graph: Some(GraphIdentity::of(graph)), total_executions: runs.len() as u64, ..Self::new() };
+        let mut this = Self {
+            graph: Some(GraphIdentity::of(graph)),
+            total_executions: runs.len() as u64,
+            ..Self::new()
+        };
         let mut numbers = graph.value_map(0);
-        graph.values().enumerate().for_each(|(number, value)| numbers[value] = number);
+        for (number, value) in graph.values().enumerate() {
+            numbers[value] = number;
+        }
         for run in runs {
             for (position, ((id, node), step)) in graph.nodes().zip(&run.steps).enumerate() {
                 this.record_node(position, step.time, step.allocated_bytes);
@@ -168,30 +190,48 @@ impl ExecutionProfile {
     /// Adds one read or write of a tensor.
     pub fn record_tensor_access(&mut self, tensor: usize, size_bytes: usize) {
         self.total_accesses = self.total_accesses.saturating_add(1);
-        self.tensor_stats.entry(tensor).or_default().record_access(size_bytes, self.total_accesses);
+        self.tensor_stats
+            .entry(tensor)
+            .or_default()
+            .record_access(size_bytes, self.total_accesses);
     }
 
     /// The `count` nodes that took longest, slowest first, each with its seconds.
     pub fn get_hot_nodes(&self, count: usize) -> Vec<(usize, f64)> {
         let mut nodes: Vec<_> = self.node_stats.iter().collect();
         nodes.sort_by_key(|(_, stats)| Reverse(stats.total_time));
-        nodes.into_iter().take(count).map(|(&node, stats)| (node, stats.performance_score())).collect()
+        nodes
+            .into_iter()
+            .take(count)
+            .map(|(&node, stats)| (node, stats.performance_score()))
+            .collect()
     }
 
     /// The nodes that allocated at least `threshold` bytes in one run, largest first.
     pub fn get_memory_intensive_nodes(&self, threshold: u64) -> Vec<usize> {
-        let mut nodes: Vec<_> = self.node_stats.iter().filter(|(_, stats)| stats.peak_memory >= threshold).collect();
+        let mut nodes: Vec<_> = self
+            .node_stats
+            .iter()
+            .filter(|(_, stats)| stats.peak_memory >= threshold)
+            .collect();
         nodes.sort_by_key(|(_, stats)| Reverse(stats.peak_memory));
         nodes.into_iter().map(|(&node, _)| node).collect()
     }
 
     /// Adds later runs of the same graph. Of the two critical paths, the one that is longer over all runs stays.
     pub fn merge(&mut self, other: &Self) -> Result<()> {
-        other.graph.iter().zip(&self.graph).try_for_each(|(theirs, own)| theirs.require(own))?;
+        for (theirs, own) in other.graph.iter().zip(&self.graph) {
+            theirs.require(own)?;
+        }
         self.graph = self.graph.take().or_else(|| other.graph.clone());
-        other.node_stats.iter().for_each(|(&node, stats)| self.node_stats.entry(node).or_default().merge(stats));
+        for (&node, stats) in other.node_stats.iter() {
+            self.node_stats.entry(node).or_default().merge(stats);
+        }
         for (&tensor, stats) in &other.tensor_stats {
-            self.tensor_stats.entry(tensor).or_default().merge(stats, self.total_accesses);
+            self.tensor_stats
+                .entry(tensor)
+                .or_default()
+                .merge(stats, self.total_accesses);
         }
         self.total_executions = self.total_executions.saturating_add(other.total_executions);
         self.total_accesses = self.total_accesses.saturating_add(other.total_accesses);
@@ -206,12 +246,17 @@ impl ExecutionProfile {
         // For each node: when it would end if nothing waited needlessly, its position, and the node that it waits for.
         let mut chains = graph.node_map((Duration::ZERO, 0, None::<NodeId>));
         for (position, (id, node)) in graph.nodes().enumerate() {
-            let awaited = node.reads().filter_map(|(_, value)| graph.producer(value)).max_by_key(|&id| chains[id]);
+            let awaited = node
+                .reads()
+                .filter_map(|(_, value)| graph.producer(value))
+                .max_by_key(|&id| chains[id]);
             let start = awaited.map_or(Duration::ZERO, |id| chains[id].0);
             chains[id] = (start.saturating_add(self.time_along(&[position])), position, awaited);
         }
         let last = graph.order().into_iter().max_by_key(|&id| chains[id]);
-        self.critical_path = std::iter::successors(last, |&id| chains[id].2).map(|id| chains[id].1).collect();
+        self.critical_path = std::iter::successors(last, |&id| chains[id].2)
+            .map(|id| chains[id].1)
+            .collect();
         self.critical_path.reverse();
     }
 
@@ -224,7 +269,10 @@ impl ExecutionProfile {
     /// The mean times of these nodes together.
     #[doc(hidden)]
     pub fn time_along(&self, nodes: &[usize]) -> Duration {
-        let times = nodes.iter().filter_map(|node| self.node_stats.get(node)).map(NodeStats::avg_time);
+        let times = nodes
+            .iter()
+            .filter_map(|node| self.node_stats.get(node))
+            .map(NodeStats::avg_time);
         times.fold(Duration::ZERO, Duration::saturating_add)
     }
 
@@ -236,7 +284,11 @@ impl ExecutionProfile {
             #[serde(flatten)]
             profile: &'a ExecutionProfile,
         }
-        serde_json::to_string_pretty(&File { version: VERSION, profile: self }).map_err(Error::new)
+        serde_json::to_string_pretty(&File {
+            version: VERSION,
+            profile: self,
+        })
+        .map_err(Error::new)
     }
 
     /// Reads what [`Self::to_json`] or tensorlogic wrote.

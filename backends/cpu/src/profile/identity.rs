@@ -13,7 +13,9 @@ impl StableHash {
     }
 
     pub fn add(&mut self, bytes: &[u8]) {
-        self.0 = bytes.iter().fold(self.0, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+        self.0 = bytes.iter().fold(self.0, |hash, &byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+        });
     }
 
     fn add_count(&mut self, count: usize) {
@@ -41,7 +43,9 @@ impl StableHash {
             Attr::Text(text) => self.add_text(text),
             Attr::List(items) => {
                 self.add_count(items.len());
-                items.iter().for_each(|item| self.add_attr(item));
+                for item in items.iter() {
+                    self.add_attr(item);
+                }
             }
             Attr::Map(entries) => self.add_attrs(entries),
             // The start tells most tensors apart, and leaves a large one on disk.
@@ -73,10 +77,16 @@ impl GraphIdentity {
             for (_, node) in graph.nodes() {
                 hash.add_text(&node.op);
                 hash.add_attrs(&node.attrs);
-                node.reads().chain(node.results()).for_each(|(_, value)| hash.add_text(graph.name_of(value)));
+                for (_, value) in node.reads().chain(node.results()) {
+                    hash.add_text(graph.name_of(value));
+                }
             }
         }
-        Self { name: graph.name().into(), fingerprint: format!("{:016x}", hash.0), dims: graph.sizes().clone() }
+        Self {
+            name: graph.name().into(),
+            fingerprint: format!("{:016x}", hash.0),
+            dims: graph.sizes().clone(),
+        }
     }
 
     /// Refuses to let a profile of this graph stand for `other`.
@@ -90,11 +100,14 @@ impl GraphIdentity {
             let error = Error::new(format!("the profile belongs to another graph{name}"));
             return Err(error.with_help("`lowtide run --profile` on this very graph makes one"));
         }
-        let mut sizes = self.dims.iter().filter_map(|(name, own)| Some((name, own, other.dims.get(name)?)));
+        let mut sizes = self
+            .dims
+            .iter()
+            .filter_map(|(name, own)| Some((name, own, other.dims.get(name)?)));
         match sizes.find(|(_, own, theirs)| own != theirs) {
-            Some((name, own, theirs)) => {
-                Err(Error::new(format!("the profile was measured at {name}={own}, not {theirs}")))
-            }
+            Some((name, own, theirs)) => Err(Error::new(format!(
+                "the profile was measured at {name}={own}, not {theirs}"
+            ))),
             None => Ok(()),
         }
     }

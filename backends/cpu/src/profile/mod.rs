@@ -49,5 +49,8 @@ pub fn format_ms(milliseconds: f64) -> String {
         1.0.. => (milliseconds, "ms"),
         _ => (milliseconds * 1e3, "µs"),
     };
-    format!("{amount:.0$} {unit}", usize::from(amount < 100.0) + usize::from(amount < 10.0))
+    format!(
+        "{amount:.0$} {unit}",
+        usize::from(amount < 100.0) + usize::from(amount < 10.0)
+    )
 }

@@ -89,16 +89,29 @@ impl ModelProfile {
             flops: stats.flops,
             ..LayerProfile::default()
         };
-        let mut layers: Vec<_> = graph.order().into_iter().zip(&execution.node_stats).map(layer).collect();
+        let mut layers: Vec<_> = graph
+            .order()
+            .into_iter()
+            .zip(&execution.node_stats)
+            .map(layer)
+            .collect();
         let best_rate = layers.iter().filter_map(LayerProfile::rate).fold(0.0, f64::max);
-        layers
-            .iter_mut()
-            .for_each(|layer| layer.utilization_percent = layer.rate().map(|rate| 100.0 * (rate / best_rate)));
+        for layer in layers.iter_mut() {
+            layer.utilization_percent = layer.rate().map(|rate| 100.0 * (rate / best_rate));
+        }
 
         let seconds = runs.iter().map(|run| run.time.as_secs_f64()).sum::<f64>() / runs.len().max(1) as f64;
-        let batched = graph.inputs().iter().map(|&input| graph.type_of(input)).find(|ty| ty.rank() > 1);
+        let batched = graph
+            .inputs()
+            .iter()
+            .map(|&input| graph.type_of(input))
+            .find(|ty| ty.rank() > 1);
         let batch_size = batched.and_then(|ty| ty.shape[0].at(graph.sizes())).unwrap_or(1) as u64;
-        let heap_peak = runs.iter().filter_map(|run| run.heap_peak_bytes).max().map(|bytes| bytes as f64 / MEBIBYTE);
+        let heap_peak = runs
+            .iter()
+            .filter_map(|run| run.heap_peak_bytes)
+            .max()
+            .map(|bytes| bytes as f64 / MEBIBYTE);
         let mut this = Self {
             model_name: graph.name().into(),
             total_inference_time_ms: seconds * 1e3,
@@ -130,7 +143,8 @@ impl ModelProfile {
         let mut ops = BTreeMap::<&str, (usize, f64)>::new();
         for layer in &self.layer_profiles {
             let (count, time) = ops.entry(&layer.layer_type).or_default();
-            (*count, *time) = (*count + 1, *time + layer.forward_time_ms);
+            *count = *count + 1;
+            *time = *time + layer.forward_time_ms;
         }
         let mut ops: Vec<_> = ops.into_iter().map(|(op, (count, time))| (op, count, time)).collect();
         ops.sort_by(|a, b| b.2.total_cmp(&a.2));
@@ -144,23 +158,41 @@ impl ModelProfile {
     }
 
     fn spent(&self, milliseconds: f64) -> String {
-        format!("{} ({:.0}% of a run)", format_ms(milliseconds), 100.0 * self.share(milliseconds))
+        format!(
+            "{} ({:.0}% of a run)",
+            format_ms(milliseconds),
+            100.0 * self.share(milliseconds)
+        )
     }
 
     fn peak_layer(&self) -> Option<&LayerProfile> {
-        self.layer_profiles.iter().rev().max_by(|a, b| a.memory_peak_mb.total_cmp(&b.memory_peak_mb))
+        self.layer_profiles
+            .iter()
+            .rev()
+            .max_by(|a, b| a.memory_peak_mb.total_cmp(&b.memory_peak_mb))
     }
 
     fn find_bottlenecks(&self) -> Vec<String> {
-        let layers =
-            self.slowest_layers().into_iter().filter(|layer| self.share(layer.forward_time_ms) >= NOTABLE_SHARE);
-        let layers =
-            layers.map(|l| format!("{} `{}` takes {}", l.layer_type, l.layer_name, self.spent(l.forward_time_ms)));
-        let ops =
-            self.time_by_op().into_iter().filter(|&(_, count, time)| count > 1 && self.share(time) >= NOTABLE_SHARE);
+        let layers = self
+            .slowest_layers()
+            .into_iter()
+            .filter(|layer| self.share(layer.forward_time_ms) >= NOTABLE_SHARE);
+        let layers = layers.map(|l| {
+            format!(
+                "{} `{}` takes {}",
+                l.layer_type,
+                l.layer_name,
+                self.spent(l.forward_time_ms)
+            )
+        });
+        let ops = self
+            .time_by_op()
+            .into_iter()
+            .filter(|&(_, count, time)| count > 1 && self.share(time) >= NOTABLE_SHARE);
         let ops = ops.map(|(op, count, time)| format!("the {count} {op} layers take {}", self.spent(time)));
         let peak = self.peak_layer().map(|layer| {
-            let (live, own) = (format_mb(layer.memory_peak_mb), format_mb(layer.memory_allocated_mb));
+            let live = format_mb(layer.memory_peak_mb);
+            let own = format_mb(layer.memory_allocated_mb);
             format!(
                 "memory peaks at {} `{}`, with {live} live, of which it allocates {own}",
                 layer.layer_type, layer.layer_name
@@ -170,28 +202,54 @@ impl ModelProfile {
     }
 
     fn recommend(&self, graph: &Graph) -> Vec<String> {
-        let (mut copies, mut sweeps, mut repeats) = (0.0, 0.0, 0.0);
+        let mut copies = 0.0;
+        let mut sweeps = 0.0;
+        let mut repeats = 0.0;
         for ((id, node), layer) in graph.nodes().zip(&self.layer_profiles) {
             let site = graph.site(id);
-            let follows_sweep =
-                node.reads().filter_map(|(_, value)| graph.producer(value)).any(|id| graph.site(id).is_elementwise());
+            let follows_sweep = node
+                .reads()
+                .filter_map(|(_, value)| graph.producer(value))
+                .any(|id| graph.site(id).is_elementwise());
             let time_if = |applies: bool| if applies { layer.forward_time_ms } else { 0.0 };
             copies += time_if(site.may_view() && node.share(0).is_none());
             sweeps += time_if(site.is_elementwise() && follows_sweep);
             repeats += time_if(node.recomputed);
         }
         let by_time = [
-            (copies, "copies that may become views", "`lowtide opt` makes them so where it can"),
-            (sweeps, "element-wise layers that read another", "`lowtide opt` fuses them where that costs no memory"),
-            (repeats, "recomputed layers", "a higher --budget repeats fewer, and --profile picks cheaper ones"),
+            (
+                copies,
+                "copies that may become views",
+                "`lowtide opt` makes them so where it can",
+            ),
+            (
+                sweeps,
+                "element-wise layers that read another",
+                "`lowtide opt` fuses them where that costs no memory",
+            ),
+            (
+                repeats,
+                "recomputed layers",
+                "a higher --budget repeats fewer, and --profile picks cheaper ones",
+            ),
         ];
-        let by_time = by_time.into_iter().filter(|(time, ..)| self.share(*time) >= NOTABLE_SHARE / 5.0);
-        let mut lines: Vec<_> =
-            by_time.map(|(time, what, cure)| format!("{what} take {}; {cure}", self.spent(time))).collect();
-        let Some(peak) = self.peak_layer().map(|layer| layer.memory_peak_mb).filter(|&peak| peak >= 1.0) else {
+        let by_time = by_time
+            .into_iter()
+            .filter(|(time, ..)| self.share(*time) >= NOTABLE_SHARE / 5.0);
+        let mut lines: Vec<_> = by_time
+            .map(|(time, what, cure)| format!("{what} take {}; {cure}", self.spent(time)))
+            .collect();
+        let Some(peak) = self
+            .peak_layer()
+            .map(|layer| layer.memory_peak_mb)
+            .filter(|&peak| peak >= 1.0)
+        else {
             return lines;
         };
-        let near = self.layer_profiles.iter().filter(|layer| layer.memory_peak_mb > peak / 2.0);
+        let near = self
+            .layer_profiles
+            .iter()
+            .filter(|layer| layer.memory_peak_mb > peak / 2.0);
         let time: f64 = near.map(|layer| layer.forward_time_ms).sum();
         if self.share(time) < 0.5 {
             lines.push(format!(
@@ -200,8 +258,11 @@ impl ModelProfile {
             ));
         }
         if self.peak_memory_mb > 1.25 * peak + 1.0 {
-            let (held, live) = (format_mb(self.peak_memory_mb), format_mb(peak));
-            lines.push(format!("{held} is held for at most {live} in use; `lowtide pool` compares the allocators"));
+            let held = format_mb(self.peak_memory_mb);
+            let live = format_mb(peak);
+            lines.push(format!(
+                "{held} is held for at most {live} in use; `lowtide pool` compares the allocators"
+            ));
         }
         lines
     }

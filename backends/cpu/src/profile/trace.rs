@@ -14,13 +14,23 @@ pub fn to_trace(graph: &Graph, runs: &[Measurement]) -> String {
     let mut origin = Duration::ZERO;
     for (number, run) in runs.iter().enumerate() {
         let slice = |name: &str, category: &str, start, time, args| {
-            let (start, time) = (microseconds(origin + start), microseconds(time));
+            let start = microseconds(origin + start);
+            let time = microseconds(time);
             json!({"ph": "X", "name": name, "cat": category, "pid": 1, "tid": 1, "ts": start, "dur": time, "args": args})
         };
         let args = json!({"heap_peak_bytes": run.heap_peak_bytes});
-        events.push(slice(&format!("run {}", number + 1), "run", Duration::ZERO, run.time, args));
+        events.push(slice(
+            &format!("run {}", number + 1),
+            "run",
+            Duration::ZERO,
+            run.time,
+            args,
+        ));
         for ((id, node), step) in graph.nodes().zip(&run.steps) {
-            let types: Vec<_> = node.results().map(|(_, value)| graph.type_of(value).to_string()).collect();
+            let types: Vec<_> = node
+                .results()
+                .map(|(_, value)| graph.type_of(value).to_string())
+                .collect();
             let args = json!({"op": node.op, "types": types, "allocated_bytes": step.allocated_bytes});
             events.push(slice(graph.label(id), &node.op, step.start, step.time, args));
             let start = microseconds(origin + step.start);

@@ -33,21 +33,37 @@ pub struct Reference {
 impl Reference {
     /// Runs a graph with none of its own sharing and offsets, on the `given` values and seeded ones for the rest.
     pub fn new(graph: &Graph, given: &Arrays, seed: u64) -> Result<Self> {
-        let (mut plain, options) = (graph.clone(), Options { seed, ..Options::default() });
+        let mut plain = graph.clone();
+        let options = Options {
+            seed,
+            ..Options::default()
+        };
         plain.edit().clear_storage();
         let mut executor = Executor::new(&plain, given, &options)?;
         let outputs = executor.run()?.outputs;
         let ran = executor.graph();
         let name = |&value: &_| ran.name_of(value).to_owned();
-        let given = ran.inputs().iter().map(name).zip(executor.inputs.clone()).chain(given.clone()).collect();
-        let weights =
-            ran.weights().iter().filter_map(|weight| Some((name(weight), data_of(ran, *weight)?.clone()))).collect();
+        let given = ran
+            .inputs()
+            .iter()
+            .map(name)
+            .zip(executor.inputs.clone())
+            .chain(given.clone())
+            .collect();
+        let weights = ran
+            .weights()
+            .iter()
+            .filter_map(|weight| Some((name(weight), data_of(ran, *weight)?.clone())))
+            .collect();
         Ok(Self {
             graph: graph.clone(),
             given,
             weights,
             outputs,
-            options: Options { poison: true, ..options },
+            options: Options {
+                poison: true,
+                ..options
+            },
             tolerance: default_tolerance(graph),
         })
     }
@@ -70,9 +86,15 @@ impl Reference {
         if let Err(difference) = same_interface(&self.graph, graph) {
             return Ok(Err(difference));
         }
-        let bare = graph.weights().iter().filter(|&&weight| data_of(graph, weight).is_none());
+        let bare = graph
+            .weights()
+            .iter()
+            .filter(|&&weight| data_of(graph, weight).is_none());
         let shared = bare.filter_map(|&weight| self.weights.get_key_value(graph.name_of(weight)));
-        let given = shared.chain(&self.given).map(|(name, data)| (name.clone(), data.clone())).collect();
+        let given = shared
+            .chain(&self.given)
+            .map(|(name, data)| (name.clone(), data.clone()))
+            .collect();
         let outputs = Executor::new(graph, &given, &self.options)?.run()?.outputs;
         let is_proved = prove_same(&self.graph, graph).is_ok();
         let tolerance = (!is_proved).then_some(self.tolerance);
@@ -80,11 +102,16 @@ impl Reference {
             difference(expected, &outputs[name], tolerance).map_err(|why| why.within(format!("the output `{name}`")))
         };
         let errors = self.outputs.iter().map(error).collect::<Result<Vec<_>>>();
-        Ok(errors.map(|errors| match self.outputs.iter().find(|(_, output)| is_all_nan(output)) {
-            Some(_) if is_proved => Results::Proved,
-            Some((name, _)) => Results::Unchecked(format!("the output `{name}` is all NaN on these values")),
-            None => Results::Tested { error: errors.into_iter().fold(0.0, f64::max), tolerance },
-        }))
+        Ok(errors.map(
+            |errors| match self.outputs.iter().find(|(_, output)| is_all_nan(output)) {
+                Some(_) if is_proved => Results::Proved,
+                Some((name, _)) => Results::Unchecked(format!("the output `{name}` is all NaN on these values")),
+                None => Results::Tested {
+                    error: errors.into_iter().fold(0.0, f64::max),
+                    tolerance,
+                },
+            },
+        ))
     }
 }
 
@@ -98,7 +125,9 @@ fn default_tolerance(graph: &Graph) -> f64 {
     };
     let computed = |graph: &Graph| {
         let results = graph.values().filter(|&value| graph.producer(value).is_some());
-        results.map(|value| tolerance(graph.type_of(value).dtype)).fold(0.0, f64::max)
+        results
+            .map(|value| tolerance(graph.type_of(value).dtype))
+            .fold(0.0, f64::max)
     };
     graph.with_bodies().into_iter().map(computed).fold(0.0, f64::max)
 }
@@ -126,15 +155,31 @@ fn difference(expected: &Tensor, found: &Tensor, tolerance: Option<f64>) -> Resu
     }
     let pairs = || numbers(expected).zip(numbers(found)).enumerate();
     let differing = pairs().filter(|(_, (a, b))| a.to_bits() != b.to_bits() && !(a.is_nan() && b.is_nan()));
-    let gaps =
-        differing.map(|(index, (a, b))| (index, a, b, if (a - b).is_nan() { f64::INFINITY } else { (a - b).abs() }));
+    let gaps = differing.map(|(index, (a, b))| {
+        (
+            index,
+            a,
+            b,
+            if (a - b).is_nan() { f64::INFINITY } else { (a - b).abs() },
+        )
+    });
     let Some((index, was, is, gap)) = gaps.reduce(|worst, next| if next.3 > worst.3 { next } else { worst }) else {
-        return if has_floats(expected) { Ok(0.0) } else { Err(Error::new("its bits differ")) };
+        return if has_floats(expected) {
+            Ok(0.0)
+        } else {
+            Err(Error::new("its bits differ"))
+        };
     };
-    let largest = numbers(expected).map(f64::abs).filter(|number| number.is_finite()).fold(f64::MIN_POSITIVE, f64::max);
+    let largest = numbers(expected)
+        .map(f64::abs)
+        .filter(|number| number.is_finite())
+        .fold(f64::MIN_POSITIVE, f64::max);
     let demand = match tolerance.filter(|_| has_floats(expected)) {
         Some(tolerance) if gap / largest <= tolerance => return Ok(gap / largest),
-        Some(tolerance) => format!("{:.1e} of the largest magnitude, where {tolerance:e} is allowed", gap / largest),
+        Some(tolerance) => format!(
+            "{:.1e} of the largest magnitude, where {tolerance:e} is allowed",
+            gap / largest
+        ),
         None => "it must not change by a bit".into(),
     };
     bail!("element {index} is {is}, and was {was} ({demand})")

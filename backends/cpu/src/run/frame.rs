@@ -30,9 +30,22 @@ impl<'a> Frame<'a> {
         captures: &'a [Operand],
         seed: &'a mut u64,
     ) -> Result<Self> {
-        let (graph, wanted) = (&*program.graph, program.graph.inputs().len());
-        ensure!(inputs.len() == wanted, "the graph takes {wanted} inputs, but got {}", inputs.len());
-        let mut this = Self { memory, values: Values { program, captures, slots: FxHashMap::default() }, seed };
+        let graph = &*program.graph;
+        let wanted = program.graph.inputs().len();
+        ensure!(
+            inputs.len() == wanted,
+            "the graph takes {wanted} inputs, but got {}",
+            inputs.len()
+        );
+        let mut this = Self {
+            memory,
+            values: Values {
+                program,
+                captures,
+                slots: FxHashMap::default(),
+            },
+            seed,
+        };
         this.memory.prepare();
         this.open(&program.traffic.whole)?;
         for (&value, input) in graph.inputs().iter().zip(inputs) {
@@ -42,7 +55,10 @@ impl<'a> Frame<'a> {
         for (&state, data) in program.stored.iter().filter(|(weight, _)| graph.is_state(**weight)) {
             let slot = this.values.claim(state, data.dtype(), data.shape().to_vec())?;
             if let Entry::Vacant(entry) = this.memory.blocks.entry(slot.start) {
-                entry.insert(Block::new(data.bytes().len())?).bytes().copy_from_slice(data.bytes());
+                entry
+                    .insert(Block::new(data.bytes().len())?)
+                    .bytes()
+                    .copy_from_slice(data.bytes());
             }
         }
         Ok(this)
@@ -50,12 +66,16 @@ impl<'a> Frame<'a> {
 
     /// Gives a step its buffers.
     pub fn open(&mut self, turn: &Turn) -> Result<()> {
-        turn.opens.iter().try_for_each(|&buffer| self.memory.open(self.values.program.buffers[buffer].clone()))
+        turn.opens
+            .iter()
+            .try_for_each(|&buffer| self.memory.open(self.values.program.buffers[buffer].clone()))
     }
 
     /// Takes the buffers that are dead after a step.
     pub fn close(&mut self, turn: &Turn) -> Result<()> {
-        turn.closes.iter().try_for_each(|&buffer| self.memory.close(self.values.program.buffers[buffer].clone()))
+        turn.closes
+            .iter()
+            .try_for_each(|&buffer| self.memory.close(self.values.program.buffers[buffer].clone()))
     }
 
     /// Copies of the outputs, once the last step has run.
@@ -67,7 +87,9 @@ impl<'a> Frame<'a> {
     pub fn leave(mut self, outputs: &[Tensor]) -> Result<()> {
         let program = self.values.program;
         for (output, data) in program.graph.outputs().iter().zip(outputs) {
-            let Some(&state) = program.graph.updates().get(output) else { continue };
+            let Some(&state) = program.graph.updates().get(output) else {
+                continue;
+            };
             let slot = self.values.claim(state, data.dtype(), data.shape().to_vec())?;
             self.memory.bytes_mut(slot.extent())?.copy_from_slice(data.bytes());
         }
@@ -80,19 +102,26 @@ impl<'a> Frame<'a> {
         if !graph.site(step.id).is_constant() {
             self.compute(graph, step).map_err(blame(graph, step.id))?;
         }
-        step.dying.iter().for_each(|value| _ = self.values.slots.remove(value));
+        for value in step.dying.iter() {
+            self.values.slots.remove(value);
+        }
         Ok(())
     }
 
     fn compute(&mut self, graph: &'a Graph, step: &'a Step) -> Result<()> {
-        let (site, node) = (graph.site(step.id), graph.node(step.id));
+        let site = graph.site(step.id);
+        let node = graph.node(step.id);
         let memory = self.memory.readable();
         let operands = self.values.operands(node, &memory, &BTreeMap::new())?;
         *self.seed = self.seed.wrapping_add(u64::from(!step.is_pure));
         let instance = Instance::new(&site, &operands)?.seeded(*self.seed);
-        let (mut rooms, mut overwritten) = (vec![None; node.outputs().len()], BTreeMap::new());
+        let mut rooms = vec![None; node.outputs().len()];
+        let mut overwritten = BTreeMap::new();
         for (index, value) in node.results() {
-            let source = |slot| node.operand(slot).ok_or_else(|| Error::new("it shares an omitted operand's bytes"));
+            let source = |slot| {
+                node.operand(slot)
+                    .ok_or_else(|| Error::new("it shares an omitted operand's bytes"))
+            };
             match node.share(index) {
                 Some(Share::View(slot)) => {
                     let source = self.values.slot(source(slot)?)?;
@@ -123,18 +152,32 @@ impl<'a> Frame<'a> {
         overwritten: &BTreeMap<ValueId, usize>,
     ) -> Result<()> {
         let ranges = rooms.iter().map(|room| room.clone().unwrap_or_default());
-        let (poisons, ranges) = (self.memory.poisons, ranges.chain([step.workspace.clone()]).collect::<Vec<_>>());
+        let poisons = self.memory.poisons;
+        let ranges = ranges.chain([step.workspace.clone()]).collect::<Vec<_>>();
         let (mut written, memory) = self.memory.carve(&ranges)?;
         let (arena, scratch) = written.pop().unwrap_or_default().split_at_mut(step.body_bytes());
-        let outputs = written.into_iter().zip(rooms).map(|(bytes, room)| room.as_ref().map(|_| bytes)).collect();
+        let outputs = written
+            .into_iter()
+            .zip(rooms)
+            .map(|(bytes, room)| room.as_ref().map(|_| bytes))
+            .collect();
         let operands = self.values.operands(node, &memory, overwritten)?;
         let captures = operands[node.inputs.len()..].iter().flatten().cloned().collect();
-        let mut bodies = Bodies { step, captures, arena, blocks: BTreeMap::new(), poisons, seed: self.seed };
+        let mut bodies = Bodies {
+            step,
+            captures,
+            arena,
+            blocks: BTreeMap::new(),
+            poisons,
+            seed: self.seed,
+        };
         let shapes = step.kernel.run(instance, &operands, outputs, scratch, &mut bodies)?;
         for (index, value) in node.results() {
             if let (Some(room), Some(shape)) = (&rooms[index], &shapes[index]) {
                 let dtype = self.values.program.graph.type_of(value).dtype;
-                self.values.slots.insert(value, Slot::dense(room.start, dtype, shape.clone()));
+                self.values
+                    .slots
+                    .insert(value, Slot::dense(room.start, dtype, shape.clone()));
             }
         }
         Ok(())
@@ -142,7 +185,8 @@ impl<'a> Frame<'a> {
 
     /// Completes an output that some of the operands already lie in.
     fn assemble(&mut self, node: &Node, whole: ValueId, instance: &Instance) -> Result<()> {
-        let (site, dtype) = (instance.site(), self.values.program.graph.type_of(whole).dtype);
+        let site = instance.site();
+        let dtype = self.values.program.graph.type_of(whole).dtype;
         let whole = self.values.claim(whole, dtype, instance.shape(0).unwrap_or_default())?;
         let offsets = site.parts().unwrap_or_default();
         let mut parts: Vec<_> = node.reads().collect();
@@ -151,19 +195,27 @@ impl<'a> Frame<'a> {
         for (slot, value) in parts {
             let offset = offsets.get(slot).and_then(|offset| offset.fixed());
             let offset = offset.ok_or_else(|| Error::new("its operands do not lie side by side"))?;
-            let (part, start) = (self.values.slot(value)?, whole.start + offset as usize * width(dtype));
-            let (from, to) = (part.extent(), start..start + byte_count(dtype, &part.shape));
+            let part = self.values.slot(value)?;
+            let start = whole.start + offset as usize * width(dtype);
+            let from = part.extent();
+            let to = start..start + byte_count(dtype, &part.shape);
             if !node.assembled().contains(&slot) {
                 let (mut written, memory) = self.memory.carve(&[to])?;
                 part.operand(&memory)?.copy_to(written[0]);
             } else if from != to && !from.is_empty() {
                 ensure!(to.start < from.start, "an operand is larger than was planned for");
-                self.memory.bytes_mut(to.start..from.end)?.copy_within(from.start - to.start.., 0);
+                self.memory
+                    .bytes_mut(to.start..from.end)?
+                    .copy_within(from.start - to.start.., 0);
                 let within = |slot: &&mut Slot| slot.stored.is_none() && from.contains(&slot.start);
-                self.values.slots.values_mut().filter(within).for_each(|slot| slot.start -= from.start - to.start);
+                for slot in self.values.slots.values_mut().filter(within) {
+                    slot.start -= from.start - to.start;
+                }
             }
         }
-        node.output(0).into_iter().for_each(|value| _ = self.values.slots.insert(value, whole.clone()));
+        for value in node.output(0) {
+            self.values.slots.insert(value, whole.clone());
+        }
         Ok(())
     }
 }
@@ -180,14 +232,25 @@ struct Bodies<'a> {
 
 impl RunBody for Bodies<'_> {
     fn run(&mut self, name: &str, inputs: &[Operand]) -> Result<Vec<Operand<'_>>> {
-        let program = self.step.bodies.get(name).ok_or_else(|| Error::new(format!("there is no subgraph `{name}`")))?;
-        let memory = Memory { arena: self.arena, blocks: &mut self.blocks, pool: None, poisons: self.poisons };
+        let program = self
+            .step
+            .bodies
+            .get(name)
+            .ok_or_else(|| Error::new(format!("there is no subgraph `{name}`")))?;
+        let memory = Memory {
+            arena: self.arena,
+            blocks: &mut self.blocks,
+            pool: None,
+            poisons: self.poisons,
+        };
         let ran = Frame::enter(program, memory, inputs, &self.captures, self.seed).and_then(|mut frame| {
             for (step, turn) in program.steps.iter().zip(&program.traffic.steps) {
                 frame.step(step)?;
                 frame.close(turn)?;
             }
-            frame.values.outputs(&Readable::of(frame.memory.arena, frame.memory.blocks))
+            frame
+                .values
+                .outputs(&Readable::of(frame.memory.arena, frame.memory.blocks))
         });
         ran.map_err(|error| error.within(name))
     }

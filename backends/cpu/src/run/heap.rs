@@ -40,7 +40,10 @@ unsafe impl GlobalAlloc for CountingAllocator {
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        counted(unsafe { System.realloc(block, layout, size) }, size as isize - layout.size() as isize)
+        counted(
+            unsafe { System.realloc(block, layout, size) },
+            size as isize - layout.size() as isize,
+        )
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {

@@ -28,7 +28,10 @@ impl Block {
             bail!("this machine cannot give {} of memory", format_bytes(length as u64));
         };
         let start = bytes.as_ptr().addr().wrapping_neg() % CACHE_LINE;
-        Ok(Self { bytes, usable: start..start + length })
+        Ok(Self {
+            bytes,
+            usable: start..start + length,
+        })
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {
@@ -69,7 +72,9 @@ impl Memory<'_> {
     pub fn close(&mut self, buffer: Range<usize>) -> Result<()> {
         self.poison(buffer.clone())?;
         if let Some(pool) = &mut self.pool {
-            self.blocks.remove(&buffer.start).into_iter().for_each(|block| pool.give(buffer.len(), block));
+            for block in self.blocks.remove(&buffer.start) {
+                pool.give(buffer.len(), block);
+            }
         }
         Ok(())
     }
@@ -107,7 +112,10 @@ impl Memory<'_> {
             }
             rest.push((start, bytes));
         }
-        ensure!(order.next().is_none(), "what it writes overlaps, or lies outside the plan");
+        ensure!(
+            order.next().is_none(),
+            "what it writes overlaps, or lies outside the plan"
+        );
         Ok((written, Readable(rest)))
     }
 }
@@ -117,7 +125,9 @@ pub(super) struct Readable<'a>(Vec<(usize, &'a [u8])>);
 
 impl<'a> Readable<'a> {
     pub fn of(arena: &'a [u8], blocks: &'a BTreeMap<usize, Block>) -> Self {
-        let blocks = blocks.iter().map(|(&start, block)| (start, &block.bytes[block.usable.clone()]));
+        let blocks = blocks
+            .iter()
+            .map(|(&start, block)| (start, &block.bytes[block.usable.clone()]));
         Self([(0, arena)].into_iter().chain(blocks).collect())
     }
 

@@ -76,7 +76,8 @@ impl Executor {
     /// Its order, sharing and offsets are what runs. If it has no offsets at these sizes, it gets them from `place`.
     pub fn new(graph: &Graph, given: &Arrays, options: &Options) -> Result<Self> {
         require_kernels(graph)?;
-        let (mut graph, mut seeded) = (graph.clone(), Vec::new());
+        let mut graph = graph.clone();
+        let mut seeded = Vec::new();
         let sizes = sizes::from_shapes(&graph, given);
         graph.edit().set_sizes(&sizes);
         let inputs = supply(&graph, graph.inputs(), given, options.seed, &mut seeded)?;
@@ -101,7 +102,10 @@ impl Executor {
             let footprint = program.traffic.replay(config, 2).peak_footprint_bytes as u64;
             require_available(footprint + outputs, "the pool and the outputs")?;
         }
-        let (Options { poison: poisons, seed, .. }, pool) = (options.clone(), options.pool.map(MemoryPool::new));
+        let Options {
+            poison: poisons, seed, ..
+        } = options.clone();
+        let pool = options.pool.map(MemoryPool::new);
         let seed = seed.rotate_left(32);
         Ok(Self {
             program,
@@ -141,7 +145,9 @@ impl Executor {
     pub fn set_input(&mut self, name: &str, data: Tensor) -> Result<()> {
         let graph = self.graph();
         let names = || graph.inputs().iter().map(|&input| graph.name_of(input));
-        let position = names().position(|input| input == name).ok_or_else(|| Error::unknown("input", name, names()))?;
+        let position = names()
+            .position(|input| input == name)
+            .ok_or_else(|| Error::unknown("input", name, names()))?;
         sizes::require_type(graph, graph.inputs()[position], &data)?;
         self.inputs[position] = data;
         Ok(())
@@ -155,26 +161,46 @@ impl Executor {
     /// Runs it once, and calls `watcher` after each step.
     #[doc(hidden)]
     pub fn run_watched(&mut self, watcher: &mut dyn FnMut()) -> Result<Run> {
-        let Self { program, inputs, poisons, seed, arena, blocks, pool, retained, .. } = self;
-        let (graph, traffic) = (&program.graph, &program.traffic);
+        let Self {
+            program,
+            inputs,
+            poisons,
+            seed,
+            arena,
+            blocks,
+            pool,
+            retained,
+            ..
+        } = self;
+        let graph = &program.graph;
+        let traffic = &program.traffic;
         let operands: Vec<_> = inputs.iter().map(Operand::from).collect();
-        let (mut steps, is_counted) = (Vec::with_capacity(program.steps.len()), heap::is_counted());
+        let mut steps = Vec::with_capacity(program.steps.len());
+        let is_counted = heap::is_counted();
         heap::take_peak();
-        let (zero, started) = (heap::level() - *retained, Instant::now());
+        let zero = heap::level() - *retained;
+        let started = Instant::now();
         let arena = match arena {
             Some(arena) => arena,
             None => arena.insert(Block::new(if pool.is_some() { 0 } else { program.arena_bytes() })?),
         };
-        let memory = Memory { arena: arena.bytes(), blocks, pool: pool.as_mut(), poisons: *poisons };
+        let memory = Memory {
+            arena: arena.bytes(),
+            blocks,
+            pool: pool.as_mut(),
+            poisons: *poisons,
+        };
         let mut frame = Frame::enter(program, memory, &operands, &[], seed)?;
-        let (mut peak, mut live) = (0, traffic.bytes(&traffic.whole.opens));
+        let mut peak = 0;
+        let mut live = traffic.bytes(&traffic.whole.opens);
         for (step, turn) in program.steps.iter().zip(&traffic.steps) {
             let start = started.elapsed();
             frame.open(turn)?;
             peak = peak.max(heap::take_peak() - zero);
             let level = heap::level();
             frame.step(step)?;
-            let (time, top) = (started.elapsed() - start, heap::take_peak());
+            let time = started.elapsed() - start;
+            let top = heap::take_peak();
             frame.close(turn)?;
             let allocated = traffic.bytes(&turn.opens) + (top - level) as usize;
             steps.push(StepMeasurement {
@@ -183,19 +209,31 @@ impl Executor {
                 allocated_bytes: allocated as u64,
                 live_bytes: (live + allocated) as u64,
             });
-            (peak, live) = (peak.max(top - zero), live + traffic.bytes(&turn.opens) - traffic.bytes(&turn.closes));
+            peak = peak.max(top - zero);
+            live = live + traffic.bytes(&turn.opens) - traffic.bytes(&turn.closes);
             watcher();
         }
-        let (time, peak, level) = (started.elapsed(), peak.max(heap::take_peak() - zero), heap::level());
+        let time = started.elapsed();
+        let peak = peak.max(heap::take_peak() - zero);
+        let level = heap::level();
 
         let outputs = frame.outputs()?;
         let callers = heap::level() - level;
         frame.leave(&outputs)?;
         *retained = heap::level() - zero - callers;
-        let outputs = graph.outputs().iter().map(|&output| graph.name_of(output).to_owned()).zip(outputs).collect();
+        let outputs = graph
+            .outputs()
+            .iter()
+            .map(|&output| graph.name_of(output).to_owned())
+            .zip(outputs)
+            .collect();
         Ok(Run {
             outputs,
-            measurement: Measurement { time, heap_peak_bytes: is_counted.then_some(peak as u64), steps },
+            measurement: Measurement {
+                time,
+                heap_peak_bytes: is_counted.then_some(peak as u64),
+                steps,
+            },
         })
     }
 }

@@ -12,7 +12,8 @@ const WORD: u64 = 8;
 
 /// The graph with an arena, in it and in every subgraph that runs step by step.
 pub fn complete(graph: &Graph, settings: &Settings) -> Result<Graph> {
-    let (mut planned, mut inner) = (graph.clone(), settings.clone());
+    let mut planned = graph.clone();
+    let mut inner = settings.clone();
     inner.keep_inputs = false;
     for (id, node) in graph.nodes().filter(|&(id, _)| !graph.site(id).is_elementwise()) {
         for (name, body) in &node.bodies {
@@ -31,7 +32,10 @@ pub fn complete(graph: &Graph, settings: &Settings) -> Result<Graph> {
 /// Whether every buffer is aligned to the elements in it.
 fn suits_kernels(graph: &Graph, arena: &Arena) -> bool {
     let width = |value| u64::from(graph.type_of(value).dtype.bits().div_ceil(8)).min(WORD);
-    arena.offsets.iter().all(|(&value, offset)| offset.is_multiple_of(width(value)))
+    arena
+        .offsets
+        .iter()
+        .all(|(&value, offset)| offset.is_multiple_of(width(value)))
 }
 
 fn place(graph: &Graph, settings: &Settings) -> Result<Graph> {
@@ -49,12 +53,14 @@ fn word_aligned(alignment: u64) -> u64 {
 ///
 /// A plan for another target has set aside no scratch for our kernels.
 fn with_workspaces(old: &Arena, analyses: &Analyses) -> Arena {
-    let (liveness, mut arena) = (analyses.get::<Liveness>(), old.clone());
+    let liveness = analyses.get::<Liveness>();
+    let mut arena = old.clone();
     let values = liveness.buffers().iter().filter_map(|buffer| match buffer.owner {
         Owner::Value(value) if buffer.bytes > 0 => Some((buffer, *old.offsets.get(&value)?)),
         _ => None,
     });
-    let (mut values, mut live) = (values.peekable(), Vec::<(Range<u64>, usize)>::new());
+    let mut values = values.peekable();
+    let mut live = Vec::<(Range<u64>, usize)>::new();
     for (step, &id) in liveness.order().iter().enumerate() {
         while let Some((buffer, offset)) = values.next_if(|(buffer, _)| buffer.first <= step) {
             live.push((offset..offset.saturating_add(buffer.bytes), buffer.last));
@@ -65,9 +71,17 @@ fn with_workspaces(old: &Arena, analyses: &Analyses) -> Arena {
         }
         live.retain(|&(_, last)| last >= step);
         live.sort_by_key(|(bytes, _)| bytes.start);
-        let offset = live.iter().fold(0_u64, |offset, (bytes, _)| match offset.saturating_add(room) <= bytes.start {
-            true => offset,
-            false => offset.max(bytes.end.checked_next_multiple_of(word_aligned(old.alignment)).unwrap_or(u64::MAX)),
+        let offset = live.iter().fold(0_u64, |offset, (bytes, _)| {
+            if offset.saturating_add(room) <= bytes.start {
+                offset
+            } else {
+                offset.max(
+                    bytes
+                        .end
+                        .checked_next_multiple_of(word_aligned(old.alignment))
+                        .unwrap_or(u64::MAX),
+                )
+            }
         });
         arena.workspaces.insert(id, offset);
         arena.bytes = arena.bytes.max(offset.saturating_add(room));

@@ -48,7 +48,9 @@ pub(super) fn blame(graph: &Graph, id: NodeId) -> impl Fn(Error) -> Error {
 
 /// Names everything in a graph that there is no kernel for.
 pub(super) fn require_kernels(graph: &Graph) -> Result<()> {
-    let (mut unknown, mut unread, mut gaps) = (BTreeSet::new(), BTreeSet::new(), BTreeMap::new());
+    let mut unknown = BTreeSet::new();
+    let mut unread = BTreeSet::new();
+    let mut gaps = BTreeMap::new();
     for graph in graph.with_bodies() {
         // A group's members are looked at in its body.
         for (id, node) in graph.nodes().filter(|&(id, _)| graph.site(id).group().is_none()) {
@@ -57,18 +59,29 @@ pub(super) fn require_kernels(graph: &Graph) -> Result<()> {
             } else if !node.def().is_some_and(OpDef::has_kernel) {
                 unknown.insert(format!("`{}`", node.op));
             } else if let Err(error) = Kernel::of(&graph.site(id)) {
-                gaps.entry((&node.op, error.to_string())).or_insert_with(|| blame(graph, id)(error).to_string());
+                gaps.entry((&node.op, error.to_string()))
+                    .or_insert_with(|| blame(graph, id)(error).to_string());
             }
         }
     }
     let lists = [(unknown, ""), (unread, " with such operands or attributes")];
-    let ops = lists.into_iter().filter(|(ops, _)| !ops.is_empty()).map(|(ops, caveat)| {
-        let noun = if ops.len() > 1 { "ops" } else { "op" };
-        format!("there is no kernel for the {noun} {}{caveat}", Vec::from_iter(ops).join(", "))
-    });
+    let ops = lists
+        .into_iter()
+        .filter(|(ops, _)| !ops.is_empty())
+        .map(|(ops, caveat)| {
+            let noun = if ops.len() > 1 { "ops" } else { "op" };
+            format!(
+                "there is no kernel for the {noun} {}{caveat}",
+                Vec::from_iter(ops).join(", ")
+            )
+        });
     let causes: Vec<_> = ops.chain(gaps.into_values()).collect();
-    let Some((first, others)) = causes.split_first() else { return Ok(()) };
-    Err(Error::new(first).within("the graph cannot run").with_details(others.iter().map(|cause| format!("  {cause}"))))
+    let Some((first, others)) = causes.split_first() else {
+        return Ok(());
+    };
+    Err(Error::new(first)
+        .within("the graph cannot run")
+        .with_details(others.iter().map(|cause| format!("  {cause}"))))
 }
 
 impl Program {
@@ -77,8 +90,9 @@ impl Program {
     /// If it is not to run `in_arena`, each buffer gets addresses of its own, for a pool to fill.
     pub fn new(graph: Arc<Graph>, settings: &Settings, in_arena: bool) -> Result<Self> {
         let analyses = Analyses::new(&graph, settings);
-        let (aliasing, liveness, traffic) =
-            (analyses.get::<Aliasing>(), analyses.get::<Liveness>(), Traffic::of(&analyses));
+        let aliasing = analyses.get::<Aliasing>();
+        let liveness = analyses.get::<Liveness>();
+        let traffic = Traffic::of(&analyses);
         let arena = graph.arena().filter(|_| in_arena);
         let mut top = arena.map_or(0, |arena| arena.bytes as usize);
         let mut claim = |bytes: usize| {
@@ -95,7 +109,8 @@ impl Program {
         };
         let buffers: Vec<_> = liveness.buffers().iter().zip(&traffic.sizes).map(&mut locate).collect();
 
-        let (mut bases, mut workspaces) = (graph.value_map(None), graph.node_map(0..0));
+        let mut bases = graph.value_map(None);
+        let mut workspaces = graph.node_map(0..0);
         for (buffer, range) in liveness.buffers().iter().zip(&buffers) {
             match buffer.owner {
                 Owner::Value(value) => bases[value] = Some(range.start),
@@ -105,7 +120,8 @@ impl Program {
         for &state in graph.weights().iter().filter(|&&weight| graph.is_state(weight)) {
             bases[state] = Some(claim(graph.bytes(state) as usize + 1));
         }
-        let (mut starts, mut dying) = (graph.value_map(None), vec![Vec::new(); liveness.step_count() + 1]);
+        let mut starts = graph.value_map(None);
+        let mut dying = vec![Vec::new(); liveness.step_count() + 1];
         for value in graph.values() {
             let offset = aliasing.storage(value).offset.unwrap_or(0) as usize;
             starts[value] = bases[aliasing.buffer_of(value).opener].map(|base| base + offset);
@@ -115,7 +131,14 @@ impl Program {
         let step =
             |(&id, dying)| Step::new(&graph, id, settings, workspaces[id].clone(), dying).map_err(blame(&graph, id));
         let steps = liveness.order().iter().zip(dying).map(step).collect::<Result<_>>()?;
-        Ok(Self { stored: stored(&graph)?, graph, traffic, buffers, starts, steps })
+        Ok(Self {
+            stored: stored(&graph)?,
+            graph,
+            traffic,
+            buffers,
+            starts,
+            steps,
+        })
     }
 
     pub fn arena_bytes(&self) -> usize {
@@ -136,26 +159,48 @@ impl Step {
         workspace: Range<usize>,
         dying: Vec<ValueId>,
     ) -> Result<Self> {
-        let (site, mut inner) = (graph.site(id), settings.clone());
+        let site = graph.site(id);
+        let mut inner = settings.clone();
         inner.keep_inputs = false;
         let bodies = site.node().bodies.iter().filter(|_| !site.is_elementwise());
         let bodies = bodies.map(|(name, body)| Ok((name.clone(), Program::new(body.clone(), &inner, true)?)));
         let bodies = bodies.collect::<Result<_>>()?;
-        Ok(Self { id, kernel: Kernel::of(&site)?, is_pure: site.is_pure(), bodies, workspace, dying })
+        Ok(Self {
+            id,
+            kernel: Kernel::of(&site)?,
+            is_pure: site.is_pure(),
+            bodies,
+            workspace,
+            dying,
+        })
     }
 }
 
 /// The data of a weight.
 pub(super) fn data_of(graph: &Graph, value: ValueId) -> Option<&Tensor> {
-    if let Origin::Weight(weight) = graph.origin(value) { weight.data.as_ref() } else { None }
+    if let Origin::Weight(weight) = graph.origin(value) {
+        weight.data.as_ref()
+    } else {
+        None
+    }
 }
 
 fn stored(graph: &Graph) -> Result<BTreeMap<ValueId, Tensor>> {
-    let weights = graph.weights().iter().filter_map(|&weight| Some((weight, data_of(graph, weight)?)));
-    let mut stored = weights.map(|(weight, data)| Ok((weight, data.aligned()?))).collect::<Result<BTreeMap<_, _>>>()?;
+    let weights = graph
+        .weights()
+        .iter()
+        .filter_map(|&weight| Some((weight, data_of(graph, weight)?)));
+    let mut stored = weights
+        .map(|(weight, data)| Ok((weight, data.aligned()?)))
+        .collect::<Result<BTreeMap<_, _>>>()?;
     for (id, node) in graph.nodes().filter(|&(id, _)| graph.site(id).is_constant()) {
         let results = graph.site(id).evaluate(&[]).map_err(blame(graph, id))?;
-        stored.extend(node.outputs().iter().zip(results).filter_map(|(&value, data)| value.zip(data)));
+        stored.extend(
+            node.outputs()
+                .iter()
+                .zip(results)
+                .filter_map(|(&value, data)| value.zip(data)),
+        );
     }
     Ok(stored)
 }

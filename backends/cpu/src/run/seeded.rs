@@ -35,12 +35,18 @@ pub(super) fn seeded(graph: &Graph, values: &[ValueId], seed: u64) -> Result<Vec
     require_available(values.iter().map(|&value| graph.bytes(value)).sum(), "seeded values")?;
     let settings = Settings::default();
     let analyses = Analyses::new(graph, &settings);
-    values.iter().map(|&value| draw(graph, value, need(&analyses, value), seed)).collect()
+    values
+        .iter()
+        .map(|&value| draw(graph, value, need(&analyses, value), seed))
+        .collect()
 }
 
 fn need(analyses: &Analyses, value: ValueId) -> Option<Need> {
-    let (graph, uses) = (analyses.graph(), analyses.get::<Uses>());
-    let (mut followed, mut needs, mut next) = (vec![value], Vec::new(), 0);
+    let graph = analyses.graph();
+    let uses = analyses.get::<Uses>();
+    let mut followed = vec![value];
+    let mut needs = Vec::new();
+    let mut next = 0;
     while let Some(&value) = followed.get(next).filter(|_| next < MAX_FOLLOWED) {
         next += 1;
         for site in uses.readers(value).iter().map(|&reader| graph.site(reader)) {
@@ -48,9 +54,13 @@ fn need(analyses: &Analyses, value: ValueId) -> Option<Need> {
             for (slot, _) in node.reads().filter(|&(_, read)| read == value) {
                 needs.extend(need_of(&site, slot));
                 for body in node.bodies.values() {
-                    let capture = slot.checked_sub(node.inputs.len()).and_then(|index| body.captures().get(index));
-                    let inner =
-                        capture.or(body.inputs().get(slot).filter(|_| body.inputs().len() == node.inputs.len()));
+                    let capture = slot
+                        .checked_sub(node.inputs.len())
+                        .and_then(|index| body.captures().get(index));
+                    let inner = capture.or(body
+                        .inputs()
+                        .get(slot)
+                        .filter(|_| body.inputs().len() == node.inputs.len()));
                     needs.extend(inner.and_then(|&inner| need(&Analyses::new(body, analyses.settings()), inner)));
                 }
                 if node.op == "Concat" || (slot == 0 && (site.may_view() || ["Cast", "Tile"].contains(&&*node.op))) {
@@ -64,9 +74,15 @@ fn need(analyses: &Analyses, value: ValueId) -> Option<Need> {
 
 fn need_of(site: &Site, slot: usize) -> Option<Need> {
     let shape = |slot| -> Option<Vec<u64>> {
-        site.input(slot).ok()?.shape.iter().map(|dim| Some(dim.at(site.sizes())? as u64)).collect()
+        site.input(slot)
+            .ok()?
+            .shape
+            .iter()
+            .map(|dim| Some(dim.at(site.sizes())? as u64))
+            .collect()
     };
-    let (first, own) = (shape(0)?, shape(slot)?);
+    let first = shape(0)?;
+    let own = shape(slot)?;
     let along = |shape: &[u64], axis: i64| shape.get(axis.rem_euclid(shape.len().max(1) as i64) as usize).copied();
     let product = |sizes: &[u64]| sizes.iter().map(|&size| size as f64).product::<f64>();
     let is_integer = site.input(slot).ok()?.dtype.is_integer();
@@ -75,7 +91,10 @@ fn need_of(site: &Site, slot: usize) -> Option<Need> {
             Need::Index(along(&first, site.int("axis").unwrap_or(0))?)
         }
         ("GatherND" | "ScatterND", 1) => {
-            let indexed = first.iter().skip(site.int("batch_dims").unwrap_or(0) as usize).take(*own.last()? as usize);
+            let indexed = first
+                .iter()
+                .skip(site.int("batch_dims").unwrap_or(0) as usize)
+                .take(*own.last()? as usize);
             Need::Index(*indexed.min()?)
         }
         ("SoftmaxCrossEntropyLoss" | "NegativeLogLikelihoodLoss", 1) => Need::Index(*first.get(1)?),
@@ -104,7 +123,8 @@ fn need_of(site: &Site, slot: usize) -> Option<Need> {
 
 /// The range to draw from. Integers are rounded down.
 fn range(graph: &Graph, value: ValueId, need: Option<Need>) -> (f64, f64) {
-    let (ty, is_input) = (graph.type_of(value), graph.inputs().contains(&value));
+    let ty = graph.type_of(value);
+    let is_input = graph.inputs().contains(&value);
     let with_deviation = |deviation: f64| (-deviation * 3_f64.sqrt(), deviation * 3_f64.sqrt());
     let largest = 2_f64.powi(ty.dtype.bits() as i32 - 1);
     match (ty.dtype, need) {
@@ -125,18 +145,31 @@ fn range(graph: &Graph, value: ValueId, need: Option<Need>) -> (f64, f64) {
 fn draw(graph: &Graph, value: ValueId, need: Option<Need>, seed: u64) -> Result<Tensor> {
     let mut hash = StableHash::new();
     hash.add(graph.name_of(value).as_bytes());
-    let (mut random, (low, high)) = (Rand32::new_inc(seed, hash.0), range(graph, value, need));
-    let (ty, mut block) = (graph.type_of(value), Block::new(graph.bytes(value) as usize)?);
+    let mut random = Rand32::new_inc(seed, hash.0);
+    let (low, high) = range(graph, value, need);
+    let ty = graph.type_of(value);
+    let mut block = Block::new(graph.bytes(value) as usize)?;
     if ty.dtype.lane().is_none() {
         // With the top bit of its exponent clear, a narrow float is small and finite.
         let mask = if ty.dtype.bits() < 8 { 0xff } else { 0xbf };
         block.bytes().fill_with(|| random.rand_u32() as u8 & mask);
     } else {
-        let (mut numbers, round) = ([0.0; PIECE], if ty.dtype.is_float() { |number| number } else { f64::floor });
+        let mut numbers = [0.0; PIECE];
+        let round = if ty.dtype.is_float() {
+            |number| number
+        } else {
+            f64::floor
+        };
         for piece in block.bytes().chunks_mut(PIECE * width(ty.dtype)) {
             numbers.fill_with(|| round(low + (high - low) * f64::from(random.rand_float())));
             f64::store(&numbers, ty.dtype, piece);
         }
     }
-    block.into_tensor(ty.dtype, ty.shape.iter().map(|dim| dim.at(graph.sizes()).unwrap_or(0) as usize).collect())
+    block.into_tensor(
+        ty.dtype,
+        ty.shape
+            .iter()
+            .map(|dim| dim.at(graph.sizes()).unwrap_or(0) as usize)
+            .collect(),
+    )
 }

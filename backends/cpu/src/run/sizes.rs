@@ -37,31 +37,53 @@ fn solve(dim: &Dim, size: i64, known: &Sizes) -> Option<(String, u64)> {
     let open = RefCell::new(BTreeSet::new());
     let at = |guess: i64| {
         let fill = |name: &str| {
-            open.borrow_mut().extend((!known.contains_key(name)).then(|| name.to_owned()));
+            if !known.contains_key(name) {
+                open.borrow_mut().push(name.to_owned());
+            }
             Some(known.get(name).map_or(guess, |&size| size as i64).into())
         };
         dim.substitute(&fill).fixed()
     };
     // Dimensions grow with their names.
-    let (mut low, mut high) = (0, 1 << 48);
+    let mut low = 0;
+    let mut high = 1 << 48;
     while low < high {
         let middle = low + (high - low) / 2;
-        (low, high) = if at(middle).is_some_and(|found| found < size) { (middle + 1, high) } else { (low, middle) };
+        (low, high) = if at(middle).is_some_and(|found| found < size) {
+            (middle + 1, high)
+        } else {
+            (low, middle)
+        };
     }
     let is_solved = at(low) == Some(size);
     let mut open = open.take();
-    open.pop_first().filter(|_| is_solved && open.is_empty()).map(|name| (name, low as u64))
+    open.pop_first()
+        .filter(|_| is_solved && open.is_empty())
+        .map(|name| (name, low as u64))
 }
 
 /// Checks that an array is what a value's type comes to at the graph's sizes.
 pub(super) fn require_type(graph: &Graph, value: ValueId, array: &Tensor) -> Result<()> {
     let ty = graph.type_of(value);
-    let sized = Type::new(ty.dtype, ty.shape.iter().map(|dim| dim.at(graph.sizes()).map_or(dim.clone(), Dim::from)));
+    let sized = Type::new(
+        ty.dtype,
+        ty.shape
+            .iter()
+            .map(|dim| dim.at(graph.sizes()).map_or(dim.clone(), Dim::from)),
+    );
     if sized == array.ty() {
         return Ok(());
     }
-    let here = if sized == *ty { String::new() } else { format!(", here {sized}") };
-    Err(Error::new(format!("`{}` must be {ty}{here}, but the array is {}", graph.name_of(value), array.ty())))
+    let here = if sized == *ty {
+        String::new()
+    } else {
+        format!(", here {sized}")
+    };
+    Err(Error::new(format!(
+        "`{}` must be {ty}{here}, but the array is {}",
+        graph.name_of(value),
+        array.ty()
+    )))
 }
 
 /// The graph's sizes, with one for each name that has none: the largest that it takes on these inputs.
@@ -70,7 +92,12 @@ pub(super) fn require_type(graph: &Graph, value: ValueId, array: &Tensor) -> Res
 pub(super) fn from_values(graph: &Graph, inputs: &[Tensor]) -> Result<Sizes> {
     let (mut open, _) = graph.dimension_names();
     open.retain(|name| !graph.sizes().contains_key(name));
-    let sizes = graph.sizes().clone().into_iter().chain(open.iter().map(|name| (name.clone(), 1))).collect();
+    let sizes = graph
+        .sizes()
+        .clone()
+        .into_iter()
+        .chain(open.iter().map(|name| (name.clone(), 1)))
+        .collect();
     let mut rehearsal = Rehearsal { open, sizes };
     if !rehearsal.open.is_empty() {
         let nodes = rehearsal.deciding_nodes(graph);
@@ -86,20 +113,32 @@ struct Rehearsal {
 
 impl Rehearsal {
     fn open_names<'a>(&self, ty: &'a Type) -> impl Iterator<Item = &'a str> {
-        ty.shape.iter().filter_map(Dim::name).filter(|name| self.open.contains(*name))
+        ty.shape
+            .iter()
+            .filter_map(Dim::name)
+            .filter(|name| self.open.contains(*name))
     }
 
     /// The nodes that bring in an open name, and all that they depend on.
     fn deciding_nodes(&self, graph: &Graph) -> Vec<NodeId> {
-        let (mut is_needed, mut nodes) = (graph.value_map(false), graph.order());
+        let mut is_needed = graph.value_map(false);
+        let mut nodes = graph.order();
         nodes.reverse();
         nodes.retain(|&id| {
             let node = graph.node(id);
-            let read: Vec<_> = node.reads().flat_map(|(_, value)| self.open_names(graph.type_of(value))).collect();
+            let read: Vec<_> = node
+                .reads()
+                .flat_map(|(_, value)| self.open_names(graph.type_of(value)))
+                .collect();
             let decides = |value| self.open_names(graph.type_of(value)).any(|name| !read.contains(&name));
             let is_kept = node.results().any(|(_, value)| is_needed[value] || decides(value))
-                || node.bodies.values().any(|body| !body.dimension_names().0.is_disjoint(&self.open));
-            node.reads().for_each(|(_, value)| is_needed[value] |= is_kept);
+                || node
+                    .bodies
+                    .values()
+                    .any(|body| !body.dimension_names().0.is_disjoint(&self.open));
+            for (_, value) in node.reads() {
+                is_needed[value] |= is_kept;
+            }
             is_kept
         });
         nodes.reverse();
@@ -109,34 +148,54 @@ impl Rehearsal {
     fn observe(&mut self, ty: &Type, data: &Tensor) {
         for (dim, &size) in ty.shape.iter().zip(data.shape()) {
             let name = dim.name().filter(|name| self.open.contains(*name));
-            name.and_then(|name| self.sizes.get_mut(name))
-                .into_iter()
-                .for_each(|most| *most = (size as u64).max(*most));
+            for most in name.and_then(|name| self.sizes.get_mut(name)) {
+                *most = (size as u64).max(*most);
+            }
         }
     }
 
     /// Runs these nodes on the inputs and captures, and gives back those outputs that they reach.
     fn run(&mut self, graph: &Graph, nodes: &[NodeId], operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        let (mut values, mut last_readers) = (graph.value_map(None), graph.value_map(None));
+        let mut values = graph.value_map(None);
+        let mut last_readers = graph.value_map(None);
         let mut facts = graph.value_map(Fact::from(Type::new(DType::Opaque, [0])));
-        graph.values().for_each(|value| facts[value] = graph.fact(value).clone());
-        graph.weights().iter().for_each(|&weight| values[weight] = data_of(graph, weight).cloned());
-        nodes.iter().for_each(|&id| graph.node(id).reads().for_each(|(_, value)| last_readers[value] = Some(id)));
+        for value in graph.values() {
+            facts[value] = graph.fact(value).clone();
+        }
+        for &weight in graph.weights().iter() {
+            values[weight] = data_of(graph, weight).cloned();
+        }
+        for &id in nodes.iter() {
+            for (_, value) in graph.node(id).reads() {
+                last_readers[value] = Some(id);
+            }
+        }
         for (&value, data) in graph.inputs().iter().chain(graph.captures()).zip(operands) {
             self.observe(graph.type_of(value), &data);
             values[value] = Some(data);
         }
         for &id in nodes {
-            let (node, sizes) = (graph.node(id), self.sizes.clone());
+            let node = graph.node(id);
+            let sizes = self.sizes.clone();
             let site = Site::new(node, &facts, graph.opset(), &sizes);
             let mut results = self.evaluate(&site, node, &values).map_err(blame(graph, id))?;
             for (index, value) in node.results() {
-                values[value] = results[index].take().inspect(|data| self.observe(graph.type_of(value), data));
+                values[value] = results[index]
+                    .take()
+                    .inspect(|data| self.observe(graph.type_of(value), data));
             }
-            let dead = node.reads().filter(|&(_, value)| last_readers[value] == Some(id) && !graph.is_output(value));
-            dead.for_each(|(_, value)| values[value] = None);
+            let dead = node
+                .reads()
+                .filter(|&(_, value)| last_readers[value] == Some(id) && !graph.is_output(value));
+            for (_, value) in dead {
+                values[value] = None;
+            }
         }
-        Ok(graph.outputs().iter().filter_map(|&output| values[output].clone()).collect())
+        Ok(graph
+            .outputs()
+            .iter()
+            .filter_map(|&output| values[output].clone())
+            .collect())
     }
 
     fn evaluate(
@@ -146,14 +205,22 @@ impl Rehearsal {
         values: &IdMap<ValueId, Option<Tensor>>,
     ) -> Result<Vec<Option<Tensor>>> {
         let slots = 0..node.inputs.len() + node.captures.len();
-        let tensors = slots
-            .map(|slot| node.operand(slot).and_then(|value| values[value].as_ref()).map(Tensor::aligned).transpose());
+        let tensors = slots.map(|slot| {
+            node.operand(slot)
+                .and_then(|value| values[value].as_ref())
+                .map(Tensor::aligned)
+                .transpose()
+        });
         let tensors = tensors.collect::<Result<Vec<_>>>()?;
         if node.bodies.is_empty() {
             return site.evaluate(&tensors);
         }
-        let operands: Vec<_> = tensors.iter().map(|tensor| tensor.as_ref().map(Operand::from)).collect();
-        let (instance, kernel) = (Instance::new(site, &operands)?, Kernel::of(site)?);
+        let operands: Vec<_> = tensors
+            .iter()
+            .map(|tensor| tensor.as_ref().map(Operand::from))
+            .collect();
+        let instance = Instance::new(site, &operands)?;
+        let kernel = Kernel::of(site)?;
         let room = |index| Some(byte_count(site.output(index)?.dtype, &instance.shape(index)?).max(SPARE_ROOM));
         let rooms = (0..node.outputs().len()).map(|index| room(index).map(Block::new).transpose());
         let mut rooms = rooms.collect::<Result<Vec<_>>>()?;
@@ -168,8 +235,17 @@ impl Rehearsal {
             }),
         )?;
         let result = |(index, (room, shape)): (usize, (&mut Option<Block>, Option<Vec<usize>>))| {
-            Some(copy(&Operand::dense(site.output(index)?.dtype, shape?, room.as_mut()?.bytes())))
+            Some(copy(&Operand::dense(
+                site.output(index)?.dtype,
+                shape?,
+                room.as_mut()?.bytes(),
+            )))
         };
-        rooms.iter_mut().zip(shapes).enumerate().map(|output| result(output).transpose()).collect()
+        rooms
+            .iter_mut()
+            .zip(shapes)
+            .enumerate()
+            .map(|output| result(output).transpose())
+            .collect()
     }
 }

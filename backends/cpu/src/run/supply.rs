@@ -15,16 +15,22 @@ pub(super) fn supply(
     seeded: &mut Vec<String>,
 ) -> Result<Vec<Tensor>> {
     let array = |value: ValueId| given.get(graph.name_of(value));
-    values
-        .iter()
-        .try_for_each(|&value| array(value).map_or(Ok(()), |array| sizes::require_type(graph, value, array)))?;
+    for &value in values.iter() {
+        array(value).map_or(Ok(()), |array| sizes::require_type(graph, value, array))?;
+    }
     let missing: Vec<_> = values.iter().copied().filter(|&value| array(value).is_none()).collect();
-    if missing.iter().any(|&value| graph.type_of(value).bytes_at(graph.sizes()).is_none()) {
+    if missing
+        .iter()
+        .any(|&value| graph.type_of(value).bytes_at(graph.sizes()).is_none())
+    {
         graph.require_sizes().map_err(|(_, error)| error)?;
     }
     seeded.extend(missing.iter().map(|&value| graph.name_of(value).to_owned()));
     let mut drawn = seeded::seeded(graph, &missing, seed)?.into_iter();
-    Ok(values.iter().filter_map(|&value| array(value).cloned().or_else(|| drawn.next())).collect())
+    Ok(values
+        .iter()
+        .filter_map(|&value| array(value).cloned().or_else(|| drawn.next()))
+        .collect())
 }
 
 /// Gives every weight data, in subgraphs too, and keeps the plan.

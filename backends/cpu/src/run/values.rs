@@ -37,7 +37,9 @@ pub(super) fn width(dtype: DType) -> usize {
 }
 
 pub(super) fn byte_count(dtype: DType, shape: &[usize]) -> usize {
-    dtype.bytes(count(shape) as u64).map_or(usize::MAX, |bytes| bytes as usize)
+    dtype
+        .bytes(count(shape) as u64)
+        .map_or(usize::MAX, |bytes| bytes as usize)
 }
 
 /// A dense, aligned copy.
@@ -49,7 +51,13 @@ pub(super) fn copy(operand: &Operand) -> Result<Tensor> {
 
 impl<'a> Slot<'a> {
     pub fn dense(start: usize, dtype: DType, shape: Vec<usize>) -> Self {
-        Self { stored: None, start, dtype, shape, strides: None }
+        Self {
+            stored: None,
+            start,
+            dtype,
+            shape,
+            strides: None,
+        }
     }
 
     fn stored(operand: &Operand<'a>) -> Self {
@@ -60,16 +68,27 @@ impl<'a> Slot<'a> {
     fn of(operand: &Operand, stored: Option<&'a [u8]>, base: usize) -> Self {
         let start = base + operand.offsets().next().unwrap_or(0) * width(operand.dtype());
         let strides = (!operand.is_dense()).then(|| operand.strides().to_vec());
-        Self { stored, start, dtype: operand.dtype(), shape: operand.shape().to_vec(), strides }
+        Self {
+            stored,
+            start,
+            dtype: operand.dtype(),
+            shape: operand.shape().to_vec(),
+            strides,
+        }
     }
 
     /// From its lowest byte to its highest.
     pub fn extent(&self) -> Range<usize> {
-        let Some(strides) = &self.strides else { return self.start..self.start + byte_count(self.dtype, &self.shape) };
-        self.shape.iter().zip(strides).fold(self.start..self.start + width(self.dtype), |extent, (&size, stride)| {
-            let reach = (size as isize - 1) * stride * width(self.dtype) as isize;
-            extent.start.wrapping_add_signed(reach.min(0))..extent.end.wrapping_add_signed(reach.max(0))
-        })
+        let Some(strides) = &self.strides else {
+            return self.start..self.start + byte_count(self.dtype, &self.shape);
+        };
+        self.shape
+            .iter()
+            .zip(strides)
+            .fold(self.start..self.start + width(self.dtype), |extent, (&size, stride)| {
+                let reach = (size as isize - 1) * stride * width(self.dtype) as isize;
+                extent.start.wrapping_add_signed(reach.min(0))..extent.end.wrapping_add_signed(reach.max(0))
+            })
     }
 
     pub fn operand<'b>(&self, memory: &Readable<'b>) -> Result<Operand<'b>>
@@ -99,9 +118,24 @@ impl<'a> Slot<'a> {
 impl<'a> Values<'a> {
     pub fn slot(&self, value: ValueId) -> Result<Slot<'a>> {
         let Program { graph, stored, .. } = self.program;
-        let captured = || graph.captures().iter().zip(self.captures).find(|(capture, _)| **capture == value);
-        let read_only = || stored.get(&value).map(Operand::from).or_else(|| Some(captured()?.1.clone()));
-        let slot = self.slots.get(&value).cloned().or_else(|| Some(Slot::stored(&read_only()?)));
+        let captured = || {
+            graph
+                .captures()
+                .iter()
+                .zip(self.captures)
+                .find(|(capture, _)| **capture == value)
+        };
+        let read_only = || {
+            stored
+                .get(&value)
+                .map(Operand::from)
+                .or_else(|| Some(captured()?.1.clone()))
+        };
+        let slot = self
+            .slots
+            .get(&value)
+            .cloned()
+            .or_else(|| Some(Slot::stored(&read_only()?)));
         slot.ok_or_else(|| Error::new(format!("`{}` has no data", graph.name_of(value))))
     }
 
@@ -110,7 +144,12 @@ impl<'a> Values<'a> {
     where
         'a: 'b,
     {
-        self.program.graph.outputs().iter().map(|&output| self.slot(output)?.operand(memory)).collect()
+        self.program
+            .graph
+            .outputs()
+            .iter()
+            .map(|&output| self.slot(output)?.operand(memory))
+            .collect()
     }
 
     /// The node's operands by slot. Those in `overwritten` are left in the outputs that take their bytes.
@@ -124,18 +163,34 @@ impl<'a> Values<'a> {
         'a: 'b,
     {
         let operand = |value| match (self.slot(value)?, overwritten.get(&value)) {
-            (Slot { dtype, shape, strides: None, .. }, Some(&output)) => Ok(Operand::in_output(dtype, shape, output)),
+            (
+                Slot {
+                    dtype,
+                    shape,
+                    strides: None,
+                    ..
+                },
+                Some(&output),
+            ) => Ok(Operand::in_output(dtype, shape, output)),
             (slot, _) => slot.operand(memory),
         };
-        (0..node.inputs.len() + node.captures.len()).map(|slot| node.operand(slot).map(operand).transpose()).collect()
+        (0..node.inputs.len() + node.captures.len())
+            .map(|slot| node.operand(slot).map(operand).transpose())
+            .collect()
     }
 
     /// Notes that a value of this shape lies densely in the room planned for it.
     pub fn claim(&mut self, value: ValueId, dtype: DType, shape: Vec<usize>) -> Result<Slot<'a>> {
-        let (graph, room) = (&self.program.graph, self.program.room(value));
-        let (name, planned) = (graph.name_of(value), graph.type_of(value));
+        let graph = &self.program.graph;
+        let room = self.program.room(value);
+        let name = graph.name_of(value);
+        let planned = graph.type_of(value);
         let fits = dtype == planned.dtype && byte_count(dtype, &shape) <= room.len();
-        ensure!(fits, "`{name}` is {dtype}{shape:?}, but was planned as {planned}, in {} bytes", room.len());
+        ensure!(
+            fits,
+            "`{name}` is {dtype}{shape:?}, but was planned as {planned}, in {} bytes",
+            room.len()
+        );
         let slot = Slot::dense(room.start, dtype, shape);
         self.slots.insert(value, slot.clone());
         Ok(slot)

@@ -72,7 +72,9 @@ impl Carrier for Map<String> {
     fn take_all(&mut self, family: &str) -> Self {
         let prefix = format!("onnx.{family}.");
         let keys: Vec<_> = self.0.keys().filter(|key| key.starts_with(&prefix)).cloned().collect();
-        keys.iter().filter_map(|key| Some((&key[prefix.len()..], self.0.remove(key)?))).collect()
+        keys.iter()
+            .filter_map(|key| Some((&key[prefix.len()..], self.0.remove(key)?)))
+            .collect()
     }
 
     fn message<M: Message + Default>(&self, key: &str) -> Result<M> {
@@ -93,7 +95,9 @@ impl Carrier for Map<String> {
     }
 
     fn take_ours<T: DeserializeOwned + Default>(&mut self) -> Result<T> {
-        let Some(json) = self.0.remove(OURS) else { return Ok(T::default()) };
+        let Some(json) = self.0.remove(OURS) else {
+            return Ok(T::default());
+        };
         Text::decode(Path::new(&format!("the metadata `{OURS}`")), json.as_bytes())?.parse(Format::Json)
     }
 }

@@ -40,7 +40,11 @@ pub fn decode(bytes: &Bytes) -> Result<Model> {
         }
         _ if bytes.is_empty() => Error::new("the file is empty"),
         _ if bytes != &b"\x08"[..] && !looks_like_onnx(bytes) => Error::new(foreign(bytes)),
-        Ok(model) => lacks(if model.graph.is_some() { "opset imports" } else { "graph" }),
+        Ok(model) => lacks(if model.graph.is_some() {
+            "opset imports"
+        } else {
+            "graph"
+        }),
         // prost keeps the kinds of its errors to itself.
         Err(error) if error.to_string().ends_with("recursion limit reached") => too_deep(),
         Err(error) => match promised_length(bytes) {
@@ -66,9 +70,12 @@ fn foreign(bytes: &[u8]) -> &'static str {
 fn promised_length(bytes: &[u8]) -> Option<u64> {
     let mut rest = bytes;
     while !rest.is_empty() {
-        let mut number = || match rest.iter().take(10).any(|&byte| byte < 0x80) {
-            true => prost::encoding::decode_varint(&mut rest).ok(),
-            false => None,
+        let mut number = || {
+            if rest.iter().take(10).any(|&byte| byte < 0x80) {
+                prost::encoding::decode_varint(&mut rest).ok()
+            } else {
+                None
+            }
         };
         let (key, Some(value)) = (number().unwrap_or(8), number()) else {
             return (rest.len() < 10).then_some(bytes.len() as u64 + 1);

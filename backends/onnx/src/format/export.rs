@@ -27,13 +27,19 @@ pub fn export(mut document: Document, graph: &Graph) -> Result<proto::Model> {
     model.producer_name = metadata.take("producer_name");
     model.producer_version = metadata.take("producer_version");
     model.doc_string = metadata.take("doc_string");
-    let fitting = IR_VERSIONS.iter().rfind(|(first, _)| opset >= *first).map_or(0, |(_, version)| *version);
+    let fitting = IR_VERSIONS
+        .iter()
+        .rfind(|(first, _)| opset >= *first)
+        .map_or(0, |(_, version)| *version);
     model.ir_version = metadata.take("ir_version").parse().unwrap_or(fitting);
     if graph.with_bodies()[1..].iter().any(|body| !body.weights().is_empty()) {
         model.ir_version = model.ir_version.max(FIRST_IR_WITH_DEFAULTS);
     }
 
-    let names = graph.with_bodies().into_iter().flat_map(|graph| graph.values().map(|v| graph.name_of(v).to_owned()));
+    let names = graph
+        .with_bodies()
+        .into_iter()
+        .flat_map(|graph| graph.values().map(|v| graph.name_of(v).to_owned()));
     let mut exporter = Exporter {
         opset,
         lists_weights: model.ir_version < FIRST_IR_WITH_DEFAULTS,
@@ -48,7 +54,10 @@ pub fn export(mut document: Document, graph: &Graph) -> Result<proto::Model> {
     }
     for (domain, version) in exporter.domains.0 {
         let invalid = |_| Error::new(format!("the version `{version}` of `{domain}` is not a whole number"));
-        model.opset_import.push(proto::Opset { version: version.parse().map_err(invalid)?, domain });
+        model.opset_import.push(proto::Opset {
+            version: version.parse().map_err(invalid)?,
+            domain,
+        });
     }
     model.metadata_props = metadata.into_props();
     Ok(model)
@@ -92,7 +101,11 @@ fn attended_values(graph: &Graph) -> FxHashSet<ValueId> {
         for body in node.bodies.values() {
             let inner = attended_values(body);
             let captures = body.captures().iter().zip(&node.captures);
-            attended.extend(captures.filter(|(capture, _)| inner.contains(capture)).map(|(_, &outer)| outer));
+            attended.extend(
+                captures
+                    .filter(|(capture, _)| inner.contains(capture))
+                    .map(|(_, &outer)| outer),
+            );
         }
     }
     attended
@@ -108,14 +121,24 @@ impl Exporter {
         is_main: bool,
     ) -> Result<proto::Graph> {
         let mut out: proto::Graph = metadata.take_message("graph")?;
-        out.name = if document.name.is_empty() { "graph".into() } else { document.name };
+        out.name = if document.name.is_empty() {
+            "graph".into()
+        } else {
+            document.name
+        };
         let [mut props, infos, carried, notes, positions, declared] =
             ["graph", "value", "weight", "tensor", "position", "type"].map(|family| metadata.take_all(family));
-        props.keep_ours(&GraphExtras { dims: document.dims, updates: document.updates })?;
+        props.keep_ours(&GraphExtras {
+            dims: document.dims,
+            updates: document.updates,
+        })?;
         out.metadata_props = props.into_props();
         let value_metadata = &document.value_metadata.0;
         let bare_info = |name: &str| -> Result<ValueInfo> {
-            let mut info = ValueInfo { name: name.into(), ..infos.message(name)? };
+            let mut info = ValueInfo {
+                name: name.into(),
+                ..infos.message(name)?
+            };
             if let Some(own) = value_metadata.get(name) {
                 info.metadata_props.retain(|entry| !own.0.contains_key(&entry.key));
                 info.metadata_props.extend(own.clone().into_props());
@@ -133,9 +156,17 @@ impl Exporter {
         for (weight, &value) in document.weights.iter().zip(graph.weights()) {
             let within = |error: Error| error.within(format!("the weight `{}`", weight.name));
             if !carried.0.contains_key(&weight.name) {
-                let proto::Tensor { doc_string, metadata_props, .. } = notes.message(&weight.name)?;
+                let proto::Tensor {
+                    doc_string,
+                    metadata_props,
+                    ..
+                } = notes.message(&weight.name)?;
                 let tensor = write_weight(weight, graph.type_of(value)).map_err(within)?;
-                out.initializer.push(proto::Tensor { doc_string, metadata_props, ..tensor });
+                out.initializer.push(proto::Tensor {
+                    doc_string,
+                    metadata_props,
+                    ..tensor
+                });
             }
             if weight.overridable || self.lists_weights {
                 out.input.push(info(&weight.name, graph.type_of(value))?);
@@ -149,15 +180,21 @@ impl Exporter {
             out.sparse_initializer.extend(holder.sparse_initializer);
         }
         for (index, (input, &value)) in document.inputs.iter().zip(graph.inputs()).enumerate() {
-            let position = positions.0.get(&input.name).and_then(|position| position.parse().ok()).unwrap_or(index);
-            out.input.insert(position.min(out.input.len()), info(&input.name, graph.type_of(value))?);
+            let position = positions
+                .0
+                .get(&input.name)
+                .and_then(|position| position.parse().ok())
+                .unwrap_or(index);
+            out.input
+                .insert(position.min(out.input.len()), info(&input.name, graph.type_of(value))?);
         }
 
         let attended = attended_values(graph);
         for (mut entry, (id, node)) in document.nodes.into_iter().zip(graph.nodes()) {
             // Types that follow from the op are left for the runtime to infer, since it would trust ours at every size.
             for (index, value) in node.results().filter(|&(_, value)| !graph.is_output(value)) {
-                let (name, ty) = (&entry.outputs[index], graph.type_of(value));
+                let name = &entry.outputs[index];
+                let ty = graph.type_of(value);
                 if let Some(declared) = declared(name)?.filter(|declared| allows(declared, ty)) {
                     out.value_info.push(info(name, &declared)?);
                 } else if ty.dtype != DType::Opaque && !graph.fact(value).is_provisional && !graph.infers_types(id) {
@@ -171,7 +208,8 @@ impl Exporter {
             }
             let within = |error: Error| error.within(format!("{} `{}`", node.op, graph.label(id)));
             spell_constant(&mut entry, node.output(0).and_then(|value| graph.fact(value).data())).map_err(within)?;
-            self.add_node(entry, node.bodies.values().map(AsRef::as_ref), &mut out).map_err(within)?;
+            self.add_node(entry, node.bodies.values().map(AsRef::as_ref), &mut out)
+                .map_err(within)?;
         }
 
         let mut returned = FxHashSet::default();
@@ -210,7 +248,8 @@ impl Exporter {
                 ..Default::default()
             });
         }
-        let (mut metadata, op) = (take(&mut entry.metadata), take(&mut entry.op));
+        let mut metadata = take(&mut entry.metadata);
+        let op = take(&mut entry.op);
         let mut node: proto::Node = metadata.take_message("node")?;
         let op = op.strip_prefix(UNREAD).unwrap_or(&op);
         let dotted = metadata.take("op_type");
@@ -219,20 +258,32 @@ impl Exporter {
             None => split_op(op),
         };
         self.domains.0.entry(domain.into()).or_insert_with(|| "1".into());
-        (node.domain, node.op_type) = (domain.into(), op_type.into());
-        node.name = entry.name.take().map(|label| claim(&mut self.labels, &label)).unwrap_or_default();
-        (node.input, node.output) = (take(&mut entry.inputs), take(&mut entry.outputs));
+        node.domain = domain.into();
+        node.op_type = op_type.into();
+        node.name = entry
+            .name
+            .take()
+            .map(|label| claim(&mut self.labels, &label))
+            .unwrap_or_default();
+        node.input = take(&mut entry.inputs);
+        node.output = take(&mut entry.outputs);
         node.doc_string = metadata.take("doc_string");
 
         let def = OpDef::named(op)?;
         for (name, attr) in take(&mut entry.attrs).0 {
-            node.attribute.push(write_attr(&name, &attr.0, def.and_then(|def| def.attr_kind(&name)))?);
+            node.attribute
+                .push(write_attr(&name, &attr.0, def.and_then(|def| def.attr_kind(&name)))?);
         }
         for ((name, mut document), body) in take(&mut entry.bodies).0.into_iter().zip(bodies) {
             let mut metadata = take(&mut document.metadata);
             let mut body = self.graph(document, body, &mut metadata, false)?;
             body.metadata_props.extend(metadata.into_props());
-            node.attribute.push(Attribute { name, kind: Attribute::GRAPH, g: Some(body.into()), ..Default::default() });
+            node.attribute.push(Attribute {
+                name,
+                kind: Attribute::GRAPH,
+                g: Some(body.into()),
+                ..Default::default()
+            });
         }
         entry.types = None;
         metadata.keep_ours(&entry)?;

@@ -22,9 +22,18 @@ use super::{FIRST_IR_WITH_DEFAULTS, split_op};
 pub fn import(mut model: proto::Model, sizes: &Sizes, path: &Path) -> Result<Document> {
     let graph = model.graph.take().unwrap_or_default();
     let input_types = graph.input.iter().filter_map(|input| read_type(input, &Sizes::new()));
-    let names = |ty: Type| ty.shape.iter().filter_map(|dim| Some((dim.name()?.to_owned(), 1))).collect::<Vec<_>>();
+    let names = |ty: Type| {
+        ty.shape
+            .iter()
+            .filter_map(|dim| Some((dim.name()?.to_owned(), 1)))
+            .collect::<Vec<_>>()
+    };
     let input_dims = input_types.flat_map(names).collect();
-    let importer = Importer { ir_version: model.ir_version, input_dims, path };
+    let importer = Importer {
+        ir_version: model.ir_version,
+        input_dims,
+        path,
+    };
     let mut document = importer.graph(graph, true)?;
     derive_sizes(&mut document.dims.0, sizes, importer.input_dims.keys());
 
@@ -62,15 +71,18 @@ fn derive_sizes<'a>(written: &mut Sizes, given: &Sizes, names: impl Iterator<Ite
 /// A runtime chooses what to fuse by the names of dimensions. Only the fixed shapes it can work out by itself.
 pub fn keep_declared_types(graph: &mut Graph, document: &Document) {
     let mut metadata = Map(graph.metadata().clone());
-    for (name, declared) in document.nodes.iter().flat_map(|node| node.outputs.iter().zip(node.types.iter().flatten()))
+    for (name, declared) in document
+        .nodes
+        .iter()
+        .flat_map(|node| node.outputs.iter().zip(node.types.iter().flatten()))
     {
-        let (Some(value), Some(declared)) = (graph.find(name), &declared.0) else { continue };
-        let is_worth_keeping = match graph.is_output(value) {
-            true => declared != graph.type_of(value),
-            false => {
-                declared.fixed_shape().is_none()
-                    && graph.producer(value).is_some_and(|id| graph.node(id).def().is_some())
-            }
+        let (Some(value), Some(declared)) = (graph.find(name), &declared.0) else {
+            continue;
+        };
+        let is_worth_keeping = if graph.is_output(value) {
+            declared != graph.type_of(value)
+        } else {
+            declared.fixed_shape().is_none() && graph.producer(value).is_some_and(|id| graph.node(id).def().is_some())
         };
         if is_worth_keeping {
             metadata.keep(&format!("type.{name}"), declared.to_string());
@@ -103,11 +115,15 @@ impl Importer<'_> {
         }
         add_weights(&mut graph, &mut document)?;
 
-        let (inputs, outputs, others) = (take(&mut graph.input), take(&mut graph.output), take(&mut graph.value_info));
+        let inputs = take(&mut graph.input);
+        let outputs = take(&mut graph.output);
+        let others = take(&mut graph.value_info);
         let mut types = FxHashMap::default();
         for info in others.iter().chain(&inputs).chain(&outputs) {
             let ty = read_type(info, &self.input_dims);
-            document.metadata.keep(&format!("value.{}", info.name), pack(&remainder(info, ty.is_some())));
+            document
+                .metadata
+                .keep(&format!("value.{}", info.name), pack(&remainder(info, ty.is_some())));
             if !info.metadata_props.is_empty() {
                 let metadata = document.value_metadata.0.entry(info.name.clone()).or_default();
                 metadata.0.extend(Map::from_props(info.metadata_props.clone()).0);
@@ -116,15 +132,26 @@ impl Importer<'_> {
         }
         self.add_inputs(&inputs, &mut document, is_main);
         document.outputs = outputs.iter().map(|output| output.name.clone()).collect();
-        for weight in document.weights.iter().filter(|weight| is_main && document.outputs.contains(&weight.name)) {
+        for weight in document
+            .weights
+            .iter()
+            .filter(|weight| is_main && document.outputs.contains(&weight.name))
+        {
             if let Some(declared) = types.get(weight.name.as_str()).filter(|ty| ty.fixed_shape().is_none()) {
-                document.metadata.keep(&format!("type.{}", weight.name), declared.to_string());
+                document
+                    .metadata
+                    .keep(&format!("type.{}", weight.name), declared.to_string());
             }
         }
 
         forget_default_shapes(&graph, &document, &mut types)?;
         for node in take(&mut graph.node) {
-            let label = node.output.iter().chain([&node.name]).find(|name| !name.is_empty()).cloned();
+            let label = node
+                .output
+                .iter()
+                .chain([&node.name])
+                .find(|name| !name.is_empty())
+                .cloned();
             let place = format!("{} `{}`", node.op_type, label.unwrap_or_default());
             match large_constant(&node).filter(|_| !document.outputs.contains(&node.output[0])) {
                 Some(tensor) => read_weight(node.output[0].clone(), tensor).map(|weight| document.weights.push(weight)),
@@ -139,18 +166,27 @@ impl Importer<'_> {
     fn add_inputs(&self, inputs: &[ValueInfo], document: &mut Document, is_main: bool) {
         let listed: FxHashSet<_> = inputs.iter().map(|input| &input.name).collect();
         let mut stored = FxHashSet::default();
-        for weight in document.weights.iter_mut().filter(|weight| listed.contains(&weight.name)) {
+        for weight in document
+            .weights
+            .iter_mut()
+            .filter(|weight| listed.contains(&weight.name))
+        {
             weight.overridable = self.ir_version >= FIRST_IR_WITH_DEFAULTS;
             stored.insert(weight.name.clone());
         }
         let known = if is_main { &Sizes::new() } else { &self.input_dims };
         for input in inputs.iter().filter(|input| !stored.contains(&input.name)) {
-            document.inputs.push(InputEntry::new(&input.name, read_type(input, known).unwrap_or_else(untyped)));
+            document.inputs.push(InputEntry::new(
+                &input.name,
+                read_type(input, known).unwrap_or_else(untyped),
+            ));
         }
         // The writer lists weights after the true inputs, unless it is told otherwise.
         for (position, input) in inputs.iter().enumerate().filter(|_| !stored.is_empty()) {
             if !stored.contains(&input.name) {
-                document.metadata.keep(&format!("position.{}", input.name), position.to_string());
+                document
+                    .metadata
+                    .keep(&format!("position.{}", input.name), position.to_string());
             }
         }
     }
@@ -159,7 +195,10 @@ impl Importer<'_> {
     fn internalize(&self, tensor: &mut proto::Tensor) -> Result<()> {
         let weight = read_weight(String::new(), tensor)?;
         let Some(data) = weight.map_file(self.path)? else {
-            bail!("its data is in the file `{}`, which is missing", weight.file.unwrap_or_default());
+            bail!(
+                "its data is in the file `{}`, which is missing",
+                weight.file.unwrap_or_default()
+            );
         };
         *tensor = write_tensor(&data)?;
         Ok(())
@@ -169,14 +208,27 @@ impl Importer<'_> {
         let mut metadata = Map::from_props(take(&mut node.metadata_props));
         let mut entry: NodeEntry = metadata.take_ours()?;
         let op_type = take(&mut node.op_type);
-        let domain = Some(take(&mut node.domain)).filter(|domain| domain != "ai.onnx").unwrap_or_default();
-        entry.op = if domain.is_empty() { op_type.clone() } else { format!("{domain}.{op_type}") };
+        let domain = Some(take(&mut node.domain))
+            .filter(|domain| domain != "ai.onnx")
+            .unwrap_or_default();
+        entry.op = if domain.is_empty() {
+            op_type.clone()
+        } else {
+            format!("{domain}.{op_type}")
+        };
         if split_op(&entry.op) != (&domain, &op_type) {
             metadata.keep("op_type", op_type);
         }
         entry.name = Some(take(&mut node.name)).filter(|name| !name.is_empty());
-        (entry.inputs, entry.outputs) = (take(&mut node.input), take(&mut node.output));
-        entry.types = Some(entry.outputs.iter().map(|name| TypeText(types.get(name.as_str()).cloned())).collect());
+        entry.inputs = take(&mut node.input);
+        entry.outputs = take(&mut node.output);
+        entry.types = Some(
+            entry
+                .outputs
+                .iter()
+                .map(|name| TypeText(types.get(name.as_str()).cloned()))
+                .collect(),
+        );
         let def = OpDef::named(&entry.op)?;
         for mut attribute in take(&mut node.attribute) {
             let name = take(&mut attribute.name);
@@ -187,7 +239,11 @@ impl Importer<'_> {
                 }
             }
             let is_repeated = match attribute.g.take() {
-                Some(body) => entry.bodies.0.insert(name.clone(), self.graph(*body, false).map_err(within)?).is_some(),
+                Some(body) => entry
+                    .bodies
+                    .0
+                    .insert(name.clone(), self.graph(*body, false).map_err(within)?)
+                    .is_some(),
                 None => {
                     let attr = read_attr(&attribute, def.and_then(|def| def.attr_kind(&name))).map_err(within)?;
                     entry.attrs.0.insert(name.clone(), AttrValue(attr)).is_some()
@@ -205,8 +261,14 @@ impl Importer<'_> {
 /// Drops the sizes of results that follow from a list which callers may override. Tools infer them from its default.
 fn forget_default_shapes(graph: &proto::Graph, document: &Document, types: &mut FxHashMap<&str, Type>) -> Result<()> {
     let is_list = |ty: &Type| ty.dtype.is_integer() && ty.rank() <= 1;
-    let overridable = document.weights.iter().filter(|weight| weight.overridable).map(|weight| weight.name.as_str());
-    let mut lists: FxHashSet<&str> = overridable.filter(|name| types.get(name).is_some_and(is_list)).collect();
+    let overridable = document
+        .weights
+        .iter()
+        .filter(|weight| weight.overridable)
+        .map(|weight| weight.name.as_str());
+    let mut lists: FxHashSet<&str> = overridable
+        .filter(|name| types.get(name).is_some_and(is_list))
+        .collect();
     for node in &graph.node {
         let reads_list = node.input.iter().any(|name| lists.contains(name.as_str()));
         // An unknown op has nothing else to go by.
@@ -214,7 +276,9 @@ fn forget_default_shapes(graph: &proto::Graph, document: &Document, types: &mut 
             continue;
         }
         for name in node.output.iter().filter(|name| !document.outputs.contains(name)) {
-            let Some(ty) = types.get_mut(name.as_str()) else { continue };
+            let Some(ty) = types.get_mut(name.as_str()) else {
+                continue;
+            };
             if is_list(ty) {
                 lists.insert(name);
             }
@@ -226,17 +290,30 @@ fn forget_default_shapes(graph: &proto::Graph, document: &Document, types: &mut 
 
 /// A default that callers may replace with data of another shape is no weight. It only gives its input a size to plan for.
 fn carry_resizable_defaults(graph: &mut proto::Graph, document: &mut Document) {
-    let types = graph.input.iter().filter_map(|input| Some((&input.name, read_type(input, &Sizes::new())?)));
+    let types = graph
+        .input
+        .iter()
+        .filter_map(|input| Some((&input.name, read_type(input, &Sizes::new())?)));
     let resizable: FxHashMap<_, _> = types.filter(|(_, ty)| ty.fixed_shape().is_none()).collect();
-    for tensor in graph.initializer.extract_if(.., |tensor| resizable.contains_key(&tensor.name) && !tensor.is_external)
+    for tensor in graph
+        .initializer
+        .extract_if(.., |tensor| resizable.contains_key(&tensor.name) && !tensor.is_external)
     {
         let axes = resizable[&tensor.name].shape.iter().zip(&tensor.dims).enumerate();
         for (axis, (dim, &size)) in axes.filter(|(_, (dim, _))| dim.fixed().is_none()) {
-            let name = dim.name().map_or_else(|| format!("{}.{axis}", tensor.name), String::from);
+            let name = dim
+                .name()
+                .map_or_else(|| format!("{}.{axis}", tensor.name), String::from);
             document.dims.0.entry(name).or_insert(size.unsigned_abs());
         }
         let key = format!("weight.{}", tensor.name);
-        document.metadata.keep(&key, pack(&proto::Graph { initializer: vec![tensor], ..Default::default() }));
+        document.metadata.keep(
+            &key,
+            pack(&proto::Graph {
+                initializer: vec![tensor],
+                ..Default::default()
+            }),
+        );
     }
 }
 
@@ -251,20 +328,48 @@ fn add_weights(graph: &mut proto::Graph, document: &mut Document) -> Result<()> 
         if numeric(tensor.data_type).is_some() || tensor.is_external || tensor.data_type <= 0 {
             let within = |error: Error| error.within(format!("the initializer `{}`", tensor.name));
             document.weights.push(read_weight(name, &tensor).map_err(within)?);
-            let proto::Tensor { name, doc_string, metadata_props, .. } = tensor;
-            let notes = proto::Tensor { doc_string, metadata_props, ..Default::default() };
+            let proto::Tensor {
+                name,
+                doc_string,
+                metadata_props,
+                ..
+            } = tensor;
+            let notes = proto::Tensor {
+                doc_string,
+                metadata_props,
+                ..Default::default()
+            };
             document.metadata.keep(&format!("tensor.{name}"), pack(&notes));
         } else {
             let ty = Type::new(DType::Opaque, [tensor.encoded_len() as i64]);
-            carry(document, name, ty, proto::Graph { initializer: vec![tensor], ..Default::default() });
+            carry(
+                document,
+                name,
+                ty,
+                proto::Graph {
+                    initializer: vec![tensor],
+                    ..Default::default()
+                },
+            );
         }
     }
     for sparse in take(&mut graph.sparse_initializer) {
         let name = sparse.values.name.clone();
         let within = |error: Error| error.within(format!("the sparse initializer `{name}`"));
-        ensure!(!sparse.values.is_external && !sparse.indices.is_external, "`{name}` is both sparse and external");
+        ensure!(
+            !sparse.values.is_external && !sparse.indices.is_external,
+            "`{name}` is both sparse and external"
+        );
         let ty = fixed_type(sparse.values.data_type, &sparse.dims).map_err(within)?;
-        carry(document, name, ty, proto::Graph { sparse_initializer: vec![sparse], ..Default::default() });
+        carry(
+            document,
+            name,
+            ty,
+            proto::Graph {
+                sparse_initializer: vec![sparse],
+                ..Default::default()
+            },
+        );
     }
     Ok(())
 }
@@ -285,9 +390,17 @@ fn large_constant(node: &proto::Node) -> Option<&proto::Tensor> {
 /// What a value's description says besides its name, its metadata and, if `is_typed`, its type.
 fn remainder(info: &ValueInfo, is_typed: bool) -> ValueInfo {
     let has_denotation = |ty: &proto::Type| {
-        let mut dims = ty.tensor.iter().flat_map(|tensor| &tensor.shape).flat_map(|shape| &shape.dim);
+        let mut dims = ty
+            .tensor
+            .iter()
+            .flat_map(|tensor| &tensor.shape)
+            .flat_map(|shape| &shape.dim);
         !ty.denotation.is_empty() || dims.any(|dim| !dim.denotation.is_empty())
     };
     let ty = info.ty.clone().filter(|ty| !is_typed || has_denotation(ty));
-    ValueInfo { ty, doc_string: info.doc_string.clone(), ..ValueInfo::default() }
+    ValueInfo {
+        ty,
+        doc_string: info.doc_string.clone(),
+        ..ValueInfo::default()
+    }
 }

@@ -47,7 +47,9 @@ fn read(reading: &mut Reading) -> Result<Graph> {
     let mut model = decode::decode(reading.bytes)?;
     inline::inline_functions(&mut model)?;
     let mut document = import::import(model, reading.sizes, reading.path)?;
-    let mut graph = load(&mut document, reading, |document, fault| blame(document, &fault.path, fault.error))?;
+    let mut graph = load(&mut document, reading, |document, fault| {
+        blame(document, &fault.path, fault.error)
+    })?;
     import::keep_declared_types(&mut graph, &document);
     Ok(graph)
 }
@@ -65,7 +67,9 @@ fn lowered(graph: &Graph) -> Result<Graph> {
     let advise = |error: Error| error.with_help("plan with `--target onnxruntime`, which knows what ONNX can take");
     let mut lowered = graph.clone();
     if unplan(&mut lowered.edit()).map_err(advise)? > 0 {
-        Repertoire::of(graph, Target::arena()).require_all(&lowered).map_err(advise)?;
+        Repertoire::of(graph, Target::arena())
+            .require_all(&lowered)
+            .map_err(advise)?;
     }
     replace_untaken_faults(&mut lowered.edit());
     lowered.edit().clear_storage();
@@ -79,15 +83,26 @@ fn encode(document: Document, graph: &Graph) -> Result<Vec<Bytes>> {
     let initializers = take(&mut graph.initializer);
     let mut graph = vec![graph.encode_to_vec().into()];
     for mut tensor in initializers {
-        let data = tensor.raw_data.take().map(|data| field(proto::Tensor::RAW_DATA, vec![data]));
-        let pieces = [tensor.encode_to_vec().into()].into_iter().chain(data.into_iter().flatten());
+        let data = tensor
+            .raw_data
+            .take()
+            .map(|data| field(proto::Tensor::RAW_DATA, vec![data]));
+        let pieces = [tensor.encode_to_vec().into()]
+            .into_iter()
+            .chain(data.into_iter().flatten());
         graph.extend(field(proto::Graph::INITIALIZER, pieces.collect()));
     }
     // The opsets go last, as other writers have them, so that a file that is cut short lacks them.
-    let end = proto::Model { opset_import: take(&mut model.opset_import), ..Default::default() };
+    let end = proto::Model {
+        opset_import: take(&mut model.opset_import),
+        ..Default::default()
+    };
     let [start, end] = [model, end].map(|part| vec![Bytes::from(part.encode_to_vec())]);
     let pieces = [start, field(proto::Model::GRAPH, graph), end].concat();
-    ensure!(length(&pieces) <= MAX_FILE_BYTES, "the nodes alone take more than the 2 GiB that a model may have");
+    ensure!(
+        length(&pieces) <= MAX_FILE_BYTES,
+        "the nodes alone take more than the 2 GiB that a model may have"
+    );
     Ok(pieces)
 }
 
@@ -105,7 +120,9 @@ fn field(number: u8, mut pieces: Vec<Bytes>) -> Vec<Bytes> {
 
 /// The error, with the nodes and weights on the way to it. They stand in for the lines of a text file.
 fn blame(document: &Document, path: &[Segment], error: Error) -> Error {
-    let Some((Segment::Key(list), [Segment::Index(index), rest @ ..])) = path.split_first() else { return error };
+    let Some((Segment::Key(list), [Segment::Index(index), rest @ ..])) = path.split_first() else {
+        return error;
+    };
     match (list.as_str(), rest) {
         ("weights", _) => error.within(format!("the initializer `{}`", document.weights[*index].name)),
         ("nodes", _) => {
@@ -116,7 +133,10 @@ fn blame(document: &Document, path: &[Segment], error: Error) -> Error {
                 }
                 _ => error,
             };
-            error.within(format!("node `{}`", node.name.as_ref().or(node.outputs.first()).unwrap_or(&node.op)))
+            error.within(format!(
+                "node `{}`",
+                node.name.as_ref().or(node.outputs.first()).unwrap_or(&node.op)
+            ))
         }
         _ => error,
     }

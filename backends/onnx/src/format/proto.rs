@@ -131,7 +131,12 @@ pub struct Node {
 
 impl Node {
     pub fn identity(input: String, output: String) -> Self {
-        Self { op_type: "Identity".into(), input: vec![input], output: vec![output], ..Self::default() }
+        Self {
+            op_type: "Identity".into(),
+            input: vec![input],
+            output: vec![output],
+            ..Self::default()
+        }
     }
 }
 

@@ -36,7 +36,9 @@ const OPERANDS: [(&str, u32, usize, &[&str]); 21] = [
 /// Rewrites the node's attributes, and takes out those that must be operands, each with its slot.
 pub fn spell_out(entry: &mut NodeEntry, opset: u32) -> Result<Vec<(usize, &'static str, Tensor)>> {
     let first_output = entry.types.iter().flatten().next().and_then(|ty| ty.0.clone());
-    let (Some(_), Some(output)) = (OpDef::named(&entry.op)?, first_output) else { return Ok(Vec::new()) };
+    let (Some(_), Some(output)) = (OpDef::named(&entry.op)?, first_output) else {
+        return Ok(Vec::new());
+    };
     for (name, attr) in implied(entry, &output, opset)? {
         entry.attrs.0.entry(name.into()).or_insert(AttrValue(attr));
     }
@@ -47,11 +49,18 @@ pub fn spell_out(entry: &mut NodeEntry, opset: u32) -> Result<Vec<(usize, &'stat
         }
     }
 
-    let is_op = |op: &str| op.strip_suffix('*').map_or(op == entry.op, |start| entry.op.starts_with(start));
-    let row = OPERANDS.into_iter().find(|(op, since, ..)| is_op(op) && opset >= *since);
+    let is_op = |op: &str| {
+        op.strip_suffix('*')
+            .map_or(op == entry.op, |start| entry.op.starts_with(start))
+    };
+    let row = OPERANDS
+        .into_iter()
+        .find(|(op, since, ..)| is_op(op) && opset >= *since);
     let mut operands = Vec::new();
     for (slot, &name) in row.into_iter().flat_map(|(_, _, first, names)| (first..).zip(names)) {
-        let Some(AttrValue(attr)) = entry.attrs.0.remove(name) else { continue };
+        let Some(AttrValue(attr)) = entry.attrs.0.remove(name) else {
+            continue;
+        };
         let list = [attr.as_list().map_or(1, <[_]>::len) as i64];
         let (dtype, shape): (_, &[i64]) = match name {
             "min" | "max" | "value" => (output.dtype, &[]),
@@ -61,7 +70,11 @@ pub fn spell_out(entry: &mut NodeEntry, opset: u32) -> Result<Vec<(usize, &'stat
             "axis" | "k" if entry.op != "TopK" => (DType::I64, &[]),
             _ => (DType::I64, &list),
         };
-        operands.push((slot, name, decode_tensor(&Type::new(dtype, shape.iter().copied()), &attr)?));
+        operands.push((
+            slot,
+            name,
+            decode_tensor(&Type::new(dtype, shape.iter().copied()), &attr)?,
+        ));
     }
     // `roi` may be omitted only from opset 13 on.
     if entry.op == "Resize" && (11..13).contains(&opset) && entry.inputs.get(1).is_none_or(String::is_empty) {
@@ -72,7 +85,8 @@ pub fn spell_out(entry: &mut NodeEntry, opset: u32) -> Result<Vec<(usize, &'stat
 
 /// The attributes that a graph file may leave to a default or to the node's `types`, and ONNX must be told.
 fn implied(entry: &NodeEntry, output: &Type, opset: u32) -> Result<Vec<(&'static str, Attr)>> {
-    let (dtype, has_settings) = (output.dtype.name().into(), entry.inputs.iter().skip(1).any(|name| !name.is_empty()));
+    let dtype = output.dtype.name().into();
+    let has_settings = entry.inputs.iter().skip(1).any(|name| !name.is_empty());
     Ok(match entry.op.as_str() {
         "Cast" => vec![("to", dtype)],
         "Concat" if opset >= 4 => vec![("axis", 0.into())],
@@ -86,7 +100,11 @@ fn implied(entry: &NodeEntry, output: &Type, opset: u32) -> Result<Vec<(&'static
         "RandomNormal" | "RandomUniform" => {
             let shape = output.shape.iter().map(Dim::fixed).collect::<Option<Vec<_>>>();
             let dtype = (output.dtype != DType::F32).then_some(("dtype", dtype));
-            shape.map(|shape| ("shape", shape.into())).into_iter().chain(dtype).collect()
+            shape
+                .map(|shape| ("shape", shape.into()))
+                .into_iter()
+                .chain(dtype)
+                .collect()
         }
         "Split" if opset >= 18 && !has_settings && !entry.attrs.0.contains_key("split") => {
             vec![("num_outputs", (entry.outputs.len() as i64).into())]
@@ -98,13 +116,16 @@ fn implied(entry: &NodeEntry, output: &Type, opset: u32) -> Result<Vec<(&'static
 /// Writes a constant's value as the tensor that it comes to.
 pub fn spell_constant(entry: &mut NodeEntry, data: Option<&Tensor>) -> Result<()> {
     let ty = entry.types.iter().flatten().next().and_then(|ty| ty.0.as_ref());
-    let (Some(ty), Some(AttrValue(value))) = (ty, entry.attrs.0.get_mut("value")) else { return Ok(()) };
+    let (Some(ty), Some(AttrValue(value))) = (ty, entry.attrs.0.get_mut("value")) else {
+        return Ok(());
+    };
     *value = Attr::Tensor(match (entry.op.as_str(), data) {
         _ if value.as_tensor().is_some() => return Ok(()),
         ("Constant", Some(data)) => data.clone(),
-        ("Constant", None) => {
-            decode_tensor(ty, &vec![value.clone(); ty.elements().fixed().unwrap_or(0) as usize].into())?
-        }
+        ("Constant", None) => decode_tensor(
+            ty,
+            &vec![value.clone(); ty.elements().fixed().unwrap_or(0) as usize].into(),
+        )?,
         ("ConstantOfShape", _) => decode_tensor(&Type::new(ty.dtype, [1]), value)?,
         _ => return Ok(()),
     });

@@ -19,7 +19,10 @@ pub struct Skimmed {
 impl Skimmed {
     /// Starts at the first of these bytes.
     pub fn new(bytes: &Bytes) -> Self {
-        Self { rest: bytes.clone(), skipped: 0 }
+        Self {
+            rest: bytes.clone(),
+            skipped: 0,
+        }
     }
 
     fn will_pass(&mut self, length: usize) {
@@ -48,6 +51,10 @@ impl Buf for Skimmed {
     fn copy_to_bytes(&mut self, length: usize) -> Bytes {
         self.will_pass(length);
         let field = self.rest.split_to(length);
-        if length <= MAX_COPIED { Bytes::copy_from_slice(&field) } else { field }
+        if length <= MAX_COPIED {
+            Bytes::copy_from_slice(&field)
+        } else {
+            field
+        }
     }
 }

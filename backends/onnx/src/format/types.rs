@@ -26,13 +26,19 @@ pub fn read_type(info: &proto::ValueInfo, known: &Sizes) -> Option<Type> {
             text.parse().ok().filter(is_sound).unwrap_or_else(|| Dim::named(text))
         }
     };
-    let dims = tensor.shape.as_ref().map(|shape| &shape.dim).filter(|dims| dims.len() <= Type::MAX_RANK)?;
+    let dims = tensor
+        .shape
+        .as_ref()
+        .map(|shape| &shape.dim)
+        .filter(|dims| dims.len() <= Type::MAX_RANK)?;
     Some(Type::new(numeric(tensor.elem_type)?, dims.iter().map(dim)))
 }
 
 /// Puts a type into a value's description, unless it is opaque. Denotations stay.
 pub fn write_type(info: &mut proto::ValueInfo, ty: &Type) {
-    let Some(elem_type) = dtype_to_onnx(ty.dtype).filter(|_| ty.dtype != DType::Opaque) else { return };
+    let Some(elem_type) = dtype_to_onnx(ty.dtype).filter(|_| ty.dtype != DType::Opaque) else {
+        return;
+    };
     let tensor = info.ty.get_or_insert_default().tensor.get_or_insert_default();
     tensor.elem_type = elem_type;
     let dims = &mut tensor.shape.get_or_insert_default().dim;
@@ -50,9 +56,18 @@ pub fn write_type(info: &mut proto::ValueInfo, ty: &Type) {
 }
 
 pub fn fixed_type(data_type: i32, dims: &[i64]) -> Result<Type> {
-    let Some(dtype) = numeric(data_type) else { bail!("the element type {data_type} is not supported here") };
-    ensure!(dims.iter().all(|&size| size >= 0), "the shape {dims:?} has a negative dimension");
-    ensure!(dims.len() <= Type::MAX_RANK, "a tensor has at most {} axes", Type::MAX_RANK);
+    let Some(dtype) = numeric(data_type) else {
+        bail!("the element type {data_type} is not supported here")
+    };
+    ensure!(
+        dims.iter().all(|&size| size >= 0),
+        "the shape {dims:?} has a negative dimension"
+    );
+    ensure!(
+        dims.len() <= Type::MAX_RANK,
+        "a tensor has at most {} axes",
+        Type::MAX_RANK
+    );
     Ok(Type::new(dtype, dims.iter().copied()))
 }
 
@@ -61,12 +76,23 @@ pub fn read_tensor(tensor: &proto::Tensor) -> Result<Tensor> {
     let dtype = fixed_type(tensor.data_type, &tensor.dims)?.dtype;
     // Elements narrower than a byte come packed, a byte to an integer.
     let width = dtype.bits().div_ceil(8) as usize;
-    let runs: Vec<_> = tensor.raw_data.iter().chain(&tensor.float_data).chain(&tensor.double_data).collect();
+    let runs: Vec<_> = tensor
+        .raw_data
+        .iter()
+        .chain(&tensor.float_data)
+        .chain(&tensor.double_data)
+        .collect();
     let bytes = match runs[..] {
         [] => {
-            let signed = tensor.int32_data.iter().map(|&number| i64::from(number)).chain(tensor.int64_data.clone());
+            let signed = tensor
+                .int32_data
+                .iter()
+                .map(|&number| i64::from(number))
+                .chain(tensor.int64_data.clone());
             let numbers = signed.map(i64::cast_unsigned).chain(tensor.uint64_data.iter().copied());
-            numbers.flat_map(|number| number.to_le_bytes().into_iter().take(width)).collect()
+            numbers
+                .flat_map(|number| number.to_le_bytes().into_iter().take(width))
+                .collect()
         }
         [whole] => whole.clone(),
         _ => runs.into_iter().flatten().copied().collect::<Bytes>(),
@@ -79,11 +105,18 @@ fn header(ty: &Type) -> Result<proto::Tensor> {
         return Err(Error::new(format!("ONNX cannot store {ty}, whose size is not fixed")).with_help("add --freeze"));
     };
     ensure!(ty.dtype != DType::Opaque, "ONNX cannot store {ty}");
-    Ok(proto::Tensor { dims: shape.into_iter().map(|size| size as i64).collect(), data_type, ..Default::default() })
+    Ok(proto::Tensor {
+        dims: shape.into_iter().map(|size| size as i64).collect(),
+        data_type,
+        ..Default::default()
+    })
 }
 
 pub fn write_tensor(tensor: &Tensor) -> Result<proto::Tensor> {
-    Ok(proto::Tensor { raw_data: Some(tensor.bytes().clone()), ..header(&tensor.ty())? })
+    Ok(proto::Tensor {
+        raw_data: Some(tensor.bytes().clone()),
+        ..header(&tensor.ty())?
+    })
 }
 
 pub fn read_weight(name: String, tensor: &proto::Tensor) -> Result<WeightEntry> {
@@ -93,24 +126,46 @@ pub fn read_weight(name: String, tensor: &proto::Tensor) -> Result<WeightEntry> 
         weight.data = Some(AttrValue(read_tensor(tensor)?.into()));
         return Ok(weight);
     }
-    let text = |key: &str| tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
+    let text = |key: &str| {
+        tensor
+            .external_data
+            .iter()
+            .find(|entry| entry.key == key)
+            .map(|entry| &entry.value)
+    };
     let number = |key: &str| match text(key) {
-        Some(text) => text.parse::<u64>().map_err(|_| Error::new(format!("its {key} `{text}` is not a whole number"))),
+        Some(text) => text
+            .parse::<u64>()
+            .map_err(|_| Error::new(format!("its {key} `{text}` is not a whole number"))),
         None => Ok(0),
     };
     let length = number("length")?;
-    ensure!(length == 0 || Some(length) == ty.bytes_at(&Sizes::new()), "{ty} does not take {length} bytes");
-    weight.file = Some(text("location").ok_or_else(|| Error::new("its external data has no location"))?.clone());
+    ensure!(
+        length == 0 || Some(length) == ty.bytes_at(&Sizes::new()),
+        "{ty} does not take {length} bytes"
+    );
+    weight.file = Some(
+        text("location")
+            .ok_or_else(|| Error::new("its external data has no location"))?
+            .clone(),
+    );
     weight.offset = number("offset")?;
     Ok(weight)
 }
 
 pub fn write_weight(weight: &WeightEntry, ty: &Type) -> Result<proto::Tensor> {
-    let mut tensor = proto::Tensor { name: weight.name.clone(), ..header(ty)? };
+    let mut tensor = proto::Tensor {
+        name: weight.name.clone(),
+        ..header(ty)?
+    };
     tensor.raw_data = weight.tensor().map(|data| data.bytes().clone());
     if let Some(file) = &weight.file {
         let length = ty.bytes_at(&Sizes::new()).unwrap_or(0);
-        let place = [("location", file.clone()), ("offset", weight.offset.to_string()), ("length", length.to_string())];
+        let place = [
+            ("location", file.clone()),
+            ("offset", weight.offset.to_string()),
+            ("length", length.to_string()),
+        ];
         tensor.external_data = place.map(|(key, value)| proto::Entry { key: key.into(), value }).into();
         tensor.is_external = true;
     }

@@ -30,9 +30,18 @@ const LACKING: [(&[DType], &str); 12] = [
         &[I16, U16],
         "ArgMax ArgMin Clip Einsum EyeLike Max Min NonZero OneHot Pad Relu Resize SplitToSequence Trilu Unique Where",
     ),
-    (&[I8, U8], "Col2Im Einsum Erf EyeLike GridSample OneHot SplitToSequence Trilu"),
-    (&[I64, I32, I16, U64, U32, U16], "Col2Im DepthToSpace Erf Gemm GridSample PRelu SpaceToDepth"),
-    (&[Bool], "BitCast Col2Im DepthToSpace EyeLike GridSample Resize SpaceToDepth Unique Where"),
+    (
+        &[I8, U8],
+        "Col2Im Einsum Erf EyeLike GridSample OneHot SplitToSequence Trilu",
+    ),
+    (
+        &[I64, I32, I16, U64, U32, U16],
+        "Col2Im DepthToSpace Erf Gemm GridSample PRelu SpaceToDepth",
+    ),
+    (
+        &[Bool],
+        "BitCast Col2Im DepthToSpace EyeLike GridSample Resize SpaceToDepth Unique Where",
+    ),
     (&[I64], "Relu Resize"),
     (&[I32], "QuantizeLinear Unique"),
     (&[I8], "NonZero"),
@@ -53,6 +62,8 @@ pub(super) fn has_kernel(op: &str, slot: usize, dtype: DType) -> bool {
         F4E2M1 | F8E8M0 | C64 | C128 => false,
         BF16 => is_among(op, WITH_BF16),
         _ if dtype.bits() < 8 || (dtype.is_float() && dtype.bits() == 8) => is_among(op, WITH_NARROW),
-        _ => !LACKING.iter().any(|(dtypes, ops)| dtypes.contains(&dtype) && is_among(op, ops)),
+        _ => !LACKING
+            .iter()
+            .any(|(dtypes, ops)| dtypes.contains(&dtype) && is_among(op, ops)),
     }
 }

@@ -32,9 +32,16 @@ pub(super) fn scratch(site: &Site) -> u64 {
     if node.op != lowtide_ops::CHUNKED {
         return 0;
     }
-    let Ok((chunking, _)) = Chunking::of(site) else { return 0 };
+    let Ok((chunking, _)) = Chunking::of(site) else {
+        return 0;
+    };
     let copies = |part: &Part| if matches!(part, Part::Along(_)) { 1 } else { 2 };
-    chunking.parts.iter().enumerate().map(|(index, part)| copies(part) * bytes(index)).sum()
+    chunking
+        .parts
+        .iter()
+        .enumerate()
+        .map(|(index, part)| copies(part) * bytes(index))
+        .sum()
 }
 
 /// Whether a node pools in a way whose windows the specification, ONNX's shape inference and the runtime's kernel do not
@@ -44,7 +51,10 @@ fn has_disputed_shape(site: &Site) -> bool {
         ["kernel_shape", "strides", "pads", "dilations"].map(|name| site.ints(name).unwrap_or_default());
     let auto_pad = site.text("auto_pad").unwrap_or("NOTSET");
     let may_start_in_padding = |(axis, &length): (usize, &i64)| {
-        pads.get(kernel.len() + axis).unwrap_or(&0).saturating_add(*strides.get(axis).unwrap_or(&1)) > length
+        pads.get(kernel.len() + axis)
+            .unwrap_or(&0)
+            .saturating_add(*strides.get(axis).unwrap_or(&1))
+            > length
     };
     let disputes_last = site.int("ceil_mode").is_some_and(|ceil_mode| ceil_mode != 0)
         && (auto_pad != "NOTSET" || kernel.iter().enumerate().any(may_start_in_padding));
@@ -76,7 +86,10 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
     let mut node = graph.node(id).clone();
     for graph in graph.with_bodies() {
         if let Some((pool, _)) = graph.nodes().find(|&(id, _)| has_disputed_shape(&graph.site(id))) {
-            bail!("ONNX Runtime may infer another shape for `{}` than it computes", graph.label(pool));
+            bail!(
+                "ONNX Runtime may infer another shape for `{}` than it computes",
+                graph.label(pool)
+            );
         }
     }
     let (chunking, region) = Chunking::of(&graph.site(id)).map(|(chunking, region)| (chunking, region.clone()))?;
@@ -88,10 +101,18 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
             node.set_operand(slot, outer.op("Sum", [value])?);
         }
     }
-    let (window, size) = (chunking.longest_window(), chunking.length.minimum(&(chunking.size as i64).into()));
+    let window = chunking.longest_window();
+    let size = chunking.length.minimum(&(chunking.size as i64).into());
     let trips = ((&chunking.length - 1) / chunking.size as i64 + 1).maximum(&1.into());
     let is_even = &trips * &size == chunking.length && window == size;
-    let walk = Walk { chunking, region, window, size, trips, is_even };
+    let walk = Walk {
+        chunking,
+        region,
+        window,
+        size,
+        trips,
+        is_even,
+    };
     let (body, captures) = super::trip::body(&walk, outer, &node, &format!("{stem}/trip"))?;
 
     let (joined, totals) = walk.outputs();
@@ -105,10 +126,15 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
             _ => 0.0,
         };
         let start = outer.constant(Tensor::from_floats(ty.dtype, Vec::new(), [start])?)?;
-        operands.push(Some(outer.list(&ty.shape).and_then(|shape| outer.op("Expand", [start, shape]))?));
+        operands.push(Some(
+            outer
+                .list(&ty.shape)
+                .and_then(|shape| outer.op("Expand", [start, shape]))?,
+        ));
     }
     let mut looped = Node::new("Loop", operands);
-    (looped.captures, looped.recomputed) = (captures, node.recomputed);
+    looped.captures = captures;
+    looped.recomputed = node.recomputed;
     looped.bodies.insert("body".into(), body.into());
     let name = format!("{stem}/chunks");
     let results = outer.add(looped, vec![name.as_str(); joined.len() + totals.len()])?;
@@ -129,11 +155,19 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
 fn remove_unread_constants(edit: &mut Editor, values: &[ValueId]) {
     let graph = edit.graph();
     let mut is_read = graph.value_map(false);
-    graph.nodes().flat_map(|(_, node)| node.reads()).for_each(|(_, value)| is_read[value] = true);
-    let unread = values.iter().filter(|&&value| !is_read[value] && !graph.is_output(value));
-    let constants: Vec<_> =
-        unread.filter_map(|&value| graph.producer(value)).filter(|&id| graph.site(id).is_constant()).collect();
-    constants.into_iter().for_each(|id| edit.remove(id));
+    for (_, value) in graph.nodes().flat_map(|(_, node)| node.reads()) {
+        is_read[value] = true;
+    }
+    let unread = values
+        .iter()
+        .filter(|&&value| !is_read[value] && !graph.is_output(value));
+    let constants: Vec<_> = unread
+        .filter_map(|&value| graph.producer(value))
+        .filter(|&id| graph.site(id).is_constant())
+        .collect();
+    for id in constants {
+        edit.remove(id);
+    }
 }
 
 /// The position, the part and the type in the region of some of its outputs.
@@ -172,7 +206,9 @@ impl Walk {
     }
 
     pub fn cut(&self, ty: &Type) -> Result<(usize, Dim)> {
-        self.chunking.cut(ty).ok_or_else(|| Error::new(format!("{ty} is no chunk")))
+        self.chunking
+            .cut(ty)
+            .ok_or_else(|| Error::new(format!("{ty} is no chunk")))
     }
 
     /// Makes an output, of type `whole`, of what the loop gives for it.
@@ -183,13 +219,20 @@ impl Walk {
             // The runtime gives 0 for the mean of nothing.
             let length = outer.size(&self.chunking.length.maximum(&1.into()))?;
             let length = outer.cast(length, whole.dtype)?;
-            return outer.op("Div", [window, length]).and_then(|share| outer.op("Mul", [result, share]));
+            return outer
+                .op("Div", [window, length])
+                .and_then(|share| outer.op("Mul", [result, share]));
         }
         let Part::Along(axis) = part else { return Ok(result) };
         // The runtime does not know the number of trips ahead, and so not that this is zero.
-        let zero = outer.op("Size", [result]).and_then(|size| outer.op("Sub", [size, size]))?;
+        let zero = outer
+            .op("Size", [result])
+            .and_then(|size| outer.op("Sub", [size, size]))?;
         if whole.shape[..axis].iter().any(|dim| *dim != 1) {
-            let order = (1..=axis).chain([0]).chain(axis + 1..=whole.rank()).map(|axis| axis as i64);
+            let order = (1..=axis)
+                .chain([0])
+                .chain(axis + 1..=whole.rank())
+                .map(|axis| axis as i64);
             result = outer.value(Node::new("Transpose", [result]).with_attr("perm", order.collect::<Vec<_>>()))?;
         }
         let mut padded = whole.shape.to_vec();
@@ -210,6 +253,10 @@ impl Walk {
         if padded[axis] != whole.shape[axis] {
             result = outer.prefix(result, axis, &whole.shape[axis])?;
         }
-        if outer.graph().type_of(result) == whole { Ok(result) } else { outer.reshape(result, &whole.shape) }
+        if outer.graph().type_of(result) == whole {
+            Ok(result)
+        } else {
+            outer.reshape(result, &whole.shape)
+        }
     }
 }

@@ -34,10 +34,12 @@ const IN_PLACE: [&str; 19] = [
 pub(super) fn decide(edit: &mut Editor) {
     let graph = edit.graph().clone();
     // The value whose buffer each view is in, and the reads of each such buffer that are still to come.
-    let (mut roots, mut reads) = (graph.value_map(None::<ValueId>), graph.value_map(0_usize));
+    let mut roots = graph.value_map(None::<ValueId>);
+    let mut reads = graph.value_map(0_usize);
     let shareable = |id| {
         let node = graph.node(id);
-        let (source, result) = (node.operand(0)?, node.output(0)?);
+        let source = node.operand(0)?;
+        let result = node.output(0)?;
         (!graph.is_output(result)).then_some((source, result))
     };
     // The transpose of a weight is folded when the model is loaded, and is a weight from then on.
@@ -50,7 +52,9 @@ pub(super) fn decide(edit: &mut Editor) {
     }
     let is_folded = |source, view| matches!(graph.origin(source), Origin::Weight(_)) && !needs_dense[view];
     for (id, node) in graph.nodes() {
-        node.reads().for_each(|(_, value)| reads[roots[value].unwrap_or(value)] += 1);
+        for (_, value) in node.reads() {
+            reads[roots[value].unwrap_or(value)] += 1;
+        }
         let is_view = |&(source, view): &_| {
             VIEWS.contains(&node.op.as_str()) || (node.op == "Transpose" && is_folded(source, view))
         };
@@ -63,15 +67,24 @@ pub(super) fn decide(edit: &mut Editor) {
         is_result && !graph.is_output(root)
     };
     for (id, node) in graph.nodes() {
-        node.reads().for_each(|(_, value)| reads[roots[value].unwrap_or(value)] -= 1);
+        for (_, value) in node.reads() {
+            reads[roots[value].unwrap_or(value)] -= 1;
+        }
         let share = shareable(id).and_then(|(source, result)| {
             let root = roots[source].unwrap_or(source);
-            let is_last_read =
-                || reads[root] == 0 && node.reads().skip(1).all(|(_, other)| roots[other].unwrap_or(other) != root);
+            let is_last_read = || {
+                reads[root] == 0
+                    && node
+                        .reads()
+                        .skip(1)
+                        .all(|(_, other)| roots[other].unwrap_or(other) != root)
+            };
             let fits =
                 || graph.bytes(source) == graph.bytes(result) && graph.site(id).may_overwrite(0, 0, &Layout::Dense);
             let overwrites = IN_PLACE.contains(&node.op.as_str()) && is_last_read() && is_temporary(root) && fits();
-            roots[result].map(|_| Share::View(0)).or(overwrites.then_some(Share::Overwrite(0)))
+            roots[result]
+                .map(|_| Share::View(0))
+                .or(overwrites.then_some(Share::Overwrite(0)))
         });
         if graph.site(id).group().is_none() {
             edit.edit_bodies(id, decide);

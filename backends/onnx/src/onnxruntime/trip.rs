@@ -11,7 +11,12 @@ use super::loops::Walk;
 pub(super) fn body(walk: &Walk, outer: &mut Builder, node: &Node, stem: &str) -> Result<(Graph, Vec<ValueId>)> {
     let mut body = outer.graph().empty_like("chunk");
     let mut edit = body.edit();
-    let mut trip = Trip { walk, outer, inner: Builder::new(&mut edit, None, stem, Vec::new()), captures: Vec::new() };
+    let mut trip = Trip {
+        walk,
+        outer,
+        inner: Builder::new(&mut edit, None, stem, Vec::new()),
+        captures: Vec::new(),
+    };
     trip.build(node, stem)?;
     let captures = trip.captures;
     body.edit().remove_dead_nodes();
@@ -28,32 +33,49 @@ struct Trip<'a, 'outer> {
 
 impl Trip<'_, '_> {
     fn build(&mut self, node: &Node, stem: &str) -> Result<()> {
-        let Walk { chunking, region, window, .. } = self.walk;
+        let Walk {
+            chunking,
+            region,
+            window,
+            ..
+        } = self.walk;
         let scalar = |dtype| Type::new(dtype, [0_i64; 0]);
         let trip = self.inner.edit.add_input("trip", scalar(DType::I64));
         let goes_on = self.inner.edit.add_input("goes_on", scalar(DType::Bool));
         let (joined, totals) = self.walk.outputs();
         // A dimension may be named after its value, and is then one size in the whole model.
         let name = format!("{stem}/so_far");
-        let so_far: Vec<_> = totals.iter().map(|(_, _, ty)| self.inner.edit.add_input(&name, ty.clone())).collect();
+        let so_far: Vec<_> = totals
+            .iter()
+            .map(|(_, _, ty)| self.inner.edit.add_input(&name, ty.clone()))
+            .collect();
         let (start, offset) = self.position(trip)?;
 
         let mut values = ValueMap::default();
         for (&input, &whole) in region.inputs().iter().zip(node.inputs.iter().flatten()) {
-            let ((axis, pace), ty) =
-                (self.walk.cut(region.type_of(input))?, chunking.type_at(region.type_of(input), window));
-            let (whole, indices) = (self.outside(whole), self.indices(start, &pace, &ty.shape[axis])?);
+            let (axis, pace) = self.walk.cut(region.type_of(input))?;
+            let ty = chunking.type_at(region.type_of(input), window);
+            let whole = self.outside(whole);
+            let indices = self.indices(start, &pace, &ty.shape[axis])?;
             values.insert(input, self.inner.gather(whole, axis, indices)?);
         }
         for (&inner, &outer) in region.captures().iter().zip(&node.captures) {
             values.insert(inner, self.outside(outer));
         }
-        let terms = totals.iter().filter(|(_, part, _)| matches!(part, Part::Sum | Part::Mean) && !self.walk.is_even);
-        let summing: Vec<_> = terms.filter_map(|&(index, ..)| region.producer(region.outputs()[index])).collect();
+        let terms = totals
+            .iter()
+            .filter(|(_, part, _)| matches!(part, Part::Sum | Part::Mean) && !self.walk.is_even);
+        let summing: Vec<_> = terms
+            .filter_map(|&(index, ..)| region.producer(region.outputs()[index]))
+            .collect();
         for (id, member) in region.nodes() {
             let mut operands: Vec<_> = member.reads().map(|(_, value)| values[value]).collect();
             if summing.contains(&id) {
-                ensure!(member.results().count() == 1, "`{}` cannot be summed in uneven chunks", region.label(id));
+                ensure!(
+                    member.results().count() == 1,
+                    "`{}` cannot be summed in uneven chunks",
+                    region.label(id)
+                );
                 for ((_, value), operand) in member.reads().zip(&mut operands) {
                     *operand = self.masked(*operand, region.type_of(value), offset)?;
                 }
@@ -68,7 +90,14 @@ impl Trip<'_, '_> {
             for ((slot, _), operand) in member.reads().zip(operands) {
                 copy.set_operand(slot, operand);
             }
-            add_retyped(copy, region, id, &mut self.inner.edit, &|ty| chunking.type_at(ty, window), &mut values)?;
+            add_retyped(
+                copy,
+                region,
+                id,
+                &mut self.inner.edit,
+                &|ty| chunking.type_at(ty, window),
+                &mut values,
+            )?;
         }
 
         let mut results = vec![self.inner.op("Identity", [goes_on])?];
@@ -84,15 +113,20 @@ impl Trip<'_, '_> {
         for (index, _, ty) in joined {
             results.push(self.cropped(result(index), &ty, offset)?);
         }
-        results.into_iter().for_each(|result| self.inner.edit.add_output(result));
+        for result in results {
+            self.inner.edit.add_output(result);
+        }
         Ok(())
     }
 
     /// A value of the outer graph: a copy if it is a small constant, and otherwise a capture.
     fn outside(&mut self, value: ValueId) -> ValueId {
         let graph = self.outer.graph();
-        let (name, fact) = (graph.name_of(value), graph.fact(value));
-        let data = fact.data().filter(|_| fact.is_small() && graph.producer(value).is_some());
+        let name = graph.name_of(value);
+        let fact = graph.fact(value);
+        let data = fact
+            .data()
+            .filter(|_| fact.is_small() && graph.producer(value).is_some());
         let copy = data.and_then(|data| self.inner.constant(data.clone()).ok());
         copy.unwrap_or_else(|| match self.captures.iter().position(|&other| other == value) {
             Some(position) => self.inner.graph().captures()[position],
@@ -117,7 +151,8 @@ impl Trip<'_, '_> {
 
     /// `value` where it is `Less` or `Greater` than `limit`, and otherwise `limit`. `Min` takes integers only from opset 12.
     fn kept(&mut self, comparison: &str, value: ValueId, limit: Dim) -> Result<ValueId> {
-        let (is_within, limit) = (self.with(comparison, value, &limit)?, self.size(&limit)?);
+        let is_within = self.with(comparison, value, &limit)?;
+        let limit = self.size(&limit)?;
         self.inner.op("Where", [is_within, value, limit])
     }
 
@@ -143,7 +178,11 @@ impl Trip<'_, '_> {
             Some(_) => self.inner.range(count)?,
             None => self.outer.range(count).map(|range| self.outside(range))?,
         };
-        let first = if *pace == 1 { start } else { self.with("Mul", start, pace)? };
+        let first = if *pace == 1 {
+            start
+        } else {
+            self.with("Mul", start, pace)?
+        };
         self.inner.op("Add", [range, first])
     }
 
@@ -154,17 +193,27 @@ impl Trip<'_, '_> {
         }
         let (axis, pace) = self.walk.cut(ty)?;
         let indices = self.indices(offset, &pace, &(&pace * &self.walk.size))?;
-        let indices = self.kept("Less", indices, &self.walk.chunking.type_at(ty, &self.walk.window).shape[axis] - 1)?;
+        let indices = self.kept(
+            "Less",
+            indices,
+            &self.walk.chunking.type_at(ty, &self.walk.window).shape[axis] - 1,
+        )?;
         self.inner.gather(result, axis, indices)
     }
 
     /// An operand of a sum, whose type in the region is `ty`, with zeros for what an earlier chunk has counted.
     fn masked(&mut self, operand: ValueId, ty: &Type, offset: ValueId) -> Result<ValueId> {
-        let Some((axis, pace)) = self.walk.chunking.cut(ty) else { return Ok(operand) };
+        let Some((axis, pace)) = self.walk.chunking.cut(ty) else {
+            return Ok(operand);
+        };
         let back = self.inner.op("Neg", [offset])?;
         let places = self.indices(back, &pace, &(&pace * &self.walk.window))?;
-        let column: Vec<Dim> = (axis..ty.rank()).map(|other| if other == axis { -1 } else { 1 }.into()).collect();
-        let is_counted = self.with("Less", places, 0).and_then(|is_counted| self.inner.reshape(is_counted, &column))?;
+        let column: Vec<Dim> = (axis..ty.rank())
+            .map(|other| if other == axis { -1 } else { 1 }.into())
+            .collect();
+        let is_counted = self
+            .with("Less", places, 0)
+            .and_then(|is_counted| self.inner.reshape(is_counted, &column))?;
         let zero = self.inner.constant(Tensor::from_floats(ty.dtype, Vec::new(), [0.0])?)?;
         self.inner.op("Where", [is_counted, zero, operand])
     }
@@ -185,21 +234,41 @@ fn add_retyped(
         let mut body_edit = body.edit();
         let mut inner = ValueMap::default();
         for &input in old.inputs() {
-            inner.insert(input, body_edit.add_input(old.name_of(input), retype(old.type_of(input))));
+            inner.insert(
+                input,
+                body_edit.add_input(old.name_of(input), retype(old.type_of(input))),
+            );
         }
         for (&capture, &source) in old.captures().iter().zip(&copy.captures) {
-            inner.insert(capture, body_edit.add_capture(old.name_of(capture), edit.graph().fact(source).clone()));
+            inner.insert(
+                capture,
+                body_edit.add_capture(old.name_of(capture), edit.graph().fact(source).clone()),
+            );
         }
         for (member, _) in old.nodes() {
-            add_retyped(old.mapped_node(member, &inner)?, old, member, &mut body_edit, retype, &mut inner)?;
+            add_retyped(
+                old.mapped_node(member, &inner)?,
+                old,
+                member,
+                &mut body_edit,
+                retype,
+                &mut inner,
+            )?;
         }
         for &output in old.outputs() {
             body_edit.add_output(inner[output]);
         }
         copy.bodies.insert(name.clone(), body.into());
     }
-    let types = original.outputs().iter().map(|output| output.map(|value| retype(from.type_of(value))));
-    let outputs = from.outputs_like(id).into_iter().zip(types).map(|(output, ty)| output.retyped(ty));
+    let types = original
+        .outputs()
+        .iter()
+        .map(|output| output.map(|value| retype(from.type_of(value))));
+    let outputs = from
+        .outputs_like(id)
+        .into_iter()
+        .zip(types)
+        .map(|(output, ty)| output.retyped(ty));
     let added = edit.push(copy, outputs)?;
     values.insert_results(original, edit.graph().node(added));
     Ok(())

@@ -10,12 +10,18 @@ use serde::{Deserialize, Serialize};
 #[derive(Default, Serialize, Deserialize)]
 struct Unplan;
 
-register_pass!("unplan", Unplan, about("takes fused nodes apart, and turns chunked regions into loops"));
+register_pass!(
+    "unplan",
+    Unplan,
+    about("takes fused nodes apart, and turns chunked regions into loops")
+);
 
 impl Pass for Unplan {
     fn run(&self, cx: &mut Context) -> Result<()> {
         let mut lowered = cx.graph().clone();
-        let count @ 1.. = unplan(&mut lowered.edit())? else { return Ok(()) };
+        let count @ 1.. = unplan(&mut lowered.edit())? else {
+            return Ok(());
+        };
         // `chunk` tries this pass out on its plans, unchecked, and must learn of one whose sizes do not come out alike.
         lowered.edit().finish()?;
         lowered.edit().derive_sizes();
@@ -62,7 +68,10 @@ fn ungroup(edit: &mut Editor, id: NodeId, body: &Graph) -> Result<Vec<NodeId>> {
     for (index, old) in group.results() {
         let mut new = members.outputs[index];
         // Each result keeps its name, so it needs a value of its own.
-        let is_own = edit.graph().producer(new).is_some_and(|node| members.nodes.contains(&node));
+        let is_own = edit
+            .graph()
+            .producer(new)
+            .is_some_and(|node| members.nodes.contains(&node));
         if !is_own || replacements.iter().any(|&(_, taken)| taken == new) {
             let name = edit.graph().name_of(old).to_owned();
             new = edit.insert_value(id, Node::new("Identity", [new]), name.as_str())?;

@@ -8,15 +8,26 @@ lowtide::register_format!(
 );
 
 fn write(graph: &Graph, writing: &mut Writing) -> Result<()> {
-    let Some(arena) = graph.arena() else { bail!("the graph is not placed") };
+    let Some(arena) = graph.arena() else {
+        bail!("the graph is not placed")
+    };
     let settings = Default::default();
     let analyses = Analyses::new(graph, &settings);
     writing.push(format!("#define WREN_ARENA_BYTES {}\n", arena.bytes));
     writing.push("static const struct { const char *name; unsigned offset, may_preempt; } wren_values[] = {\n");
     for value in graph.values() {
-        let Some(address) = analyses.address(value) else { continue };
-        let may_preempt = graph.producer(value).is_some_and(|id| graph.node(id).metadata.contains_key("wren.preempt"));
-        writing.push(format!("    {{{:?}, {}, {}}},\n", graph.name_of(value), address.offset, u8::from(may_preempt)));
+        let Some(address) = analyses.address(value) else {
+            continue;
+        };
+        let may_preempt = graph
+            .producer(value)
+            .is_some_and(|id| graph.node(id).metadata.contains_key("wren.preempt"));
+        writing.push(format!(
+            "    {{{:?}, {}, {}}},\n",
+            graph.name_of(value),
+            address.offset,
+            u8::from(may_preempt)
+        ));
     }
     writing.push("};\n");
     Ok(())

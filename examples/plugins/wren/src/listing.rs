@@ -14,7 +14,11 @@ fn read(reading: &mut Reading) -> Result<Graph> {
 }
 
 fn read_line(edit: &mut Editor, line: &str) -> Result<()> {
-    let find = |name| edit.graph().find(name).ok_or_else(|| Error::new(format!("`{name}` is not defined")));
+    let find = |name| {
+        edit.graph()
+            .find(name)
+            .ok_or_else(|| Error::new(format!("`{name}` is not defined")))
+    };
     match line.split_whitespace().collect::<Vec<_>>()[..] {
         [] => {}
         ["input", name, ref ty @ ..] => {
@@ -44,7 +48,12 @@ fn write(graph: &Graph, writing: &mut Writing) -> Result<()> {
             bail!("`{}` is no step of Wren's", graph.label(id));
         };
         let operands: Vec<_> = node.reads().map(|(_, value)| graph.name_of(value)).collect();
-        writing.push(format!("{} = {} {}\n", graph.name_of(result), node.op, operands.join(" ")));
+        writing.push(format!(
+            "{} = {} {}\n",
+            graph.name_of(result),
+            node.op,
+            operands.join(" ")
+        ));
     }
     for &value in graph.outputs() {
         writing.push(format!("output {}\n", graph.name_of(value)));

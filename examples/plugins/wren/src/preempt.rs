@@ -9,7 +9,12 @@ use lowtide::prelude::*;
 #[derive(Default, serde::Serialize, serde::Deserialize)]
 struct Preempt;
 
-register_pass!("preempt", Preempt, about("marks the steps that dominate the outputs"), after("fit"));
+register_pass!(
+    "preempt",
+    Preempt,
+    about("marks the steps that dominate the outputs"),
+    after("fit")
+);
 
 impl Pass for Preempt {
     fn run(&self, cx: &mut Context) -> Result<()> {

@@ -14,7 +14,10 @@ struct Wren {
 
 impl Default for Wren {
     fn default() -> Self {
-        Self { sram: 256 << 10, lanes: 64 }
+        Self {
+            sram: 256 << 10,
+            lanes: 64,
+        }
     }
 }
 

@@ -176,7 +176,11 @@ impl<'a> BackjumpSearch<'a> {
         self.unpaid += charge::pick_candidate(self.problem.count_starting_in(valley.start..valley.end));
         self.unpaid += charge::look_for_pin(&self.problem.pins);
         let item = self.best_candidate(valley, history);
-        let made = if self.skyline.is_blocked(item) { self.skyline.ban(item) } else { self.skyline.place(item) };
+        let made = if self.skyline.is_blocked(item) {
+            self.skyline.ban(item)
+        } else {
+            self.skyline.place(item)
+        };
         self.record(made, self.problem.items[item].span());
     }
 
@@ -200,8 +204,14 @@ impl<'a> BackjumpSearch<'a> {
             }
             None => history.priorities[id],
         };
-        let rated = self.skyline.unplaced_within(&span).filter(is_eligible).map(|id| (id, merit(id)));
-        let (best, _) = rated.max_by(|(_, a), (_, b)| a.total_cmp(b)).expect("a pressing section has a candidate");
+        let rated = self
+            .skyline
+            .unplaced_within(&span)
+            .filter(is_eligible)
+            .map(|id| (id, merit(id)));
+        let (best, _) = rated
+            .max_by(|(_, a), (_, b)| a.total_cmp(b))
+            .expect("a pressing section has a candidate");
         best
     }
 
@@ -243,7 +253,8 @@ impl<'a> BackjumpSearch<'a> {
 
     /// Notes that the skyline has changed in `extent`. That also concerns the neighbours, whose walls are there.
     fn mark_stale(&mut self, extent: &Sections) {
-        self.stale.push(extent.start.saturating_sub(1)..self.problem.section_count.min(extent.end + 1));
+        self.stale
+            .push(extent.start.saturating_sub(1)..self.problem.section_count.min(extent.end + 1));
         self.clock += 1;
         self.unpaid += charge::change_skyline(extent.len());
     }

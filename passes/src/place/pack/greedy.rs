@@ -39,12 +39,21 @@ impl Improver for Greedy<'_> {
 
 impl<'a> Greedy<'a> {
     pub fn new(problem: &'a PackProblem) -> Self {
-        Self { problem, waiting: WaitingItems::new(&problem.items), history: FailureHistory::new(problem, 0) }
+        Self {
+            problem,
+            waiting: WaitingItems::new(&problem.items),
+            history: FailureHistory::new(problem, 0),
+        }
     }
 
     /// One pass. It finishes even if the work runs out.
     fn pack(&mut self, work: &mut Work) -> ItemOffsets {
-        let PackProblem { items, pins, section_count, .. } = self.problem;
+        let PackProblem {
+            items,
+            pins,
+            section_count,
+            ..
+        } = self.problem;
         let mut offsets: ItemOffsets = items.values().map(|item| item.pin.unwrap_or(0)).collect();
         let mut ledges = Ledges::flat(*section_count);
         self.waiting.refill(&self.history.priorities);
@@ -56,7 +65,10 @@ impl<'a> Greedy<'a> {
             };
             let item = &items[id];
             let offset = item.offset_above(valley.floor);
-            let area = Rectangle { span: item.span(), bytes: offset..offset + item.padded };
+            let area = Rectangle {
+                span: item.span(),
+                bytes: offset..offset + item.padded,
+            };
             if let Some(pin) = pins.lowest_in(&area) {
                 ledges.put_back(&valley, &pin.span, pin.bytes.end);
             } else {
@@ -94,8 +106,14 @@ struct Ledges {
 
 impl Ledges {
     fn flat(section_count: usize) -> Self {
-        let wall = Ledge { start: section_count, floor: OUTER_WALL };
-        Self { left: Vec::new(), right: vec![wall, Ledge { start: 0, floor: 0 }] }
+        let wall = Ledge {
+            start: section_count,
+            floor: OUTER_WALL,
+        };
+        Self {
+            left: Vec::new(),
+            right: vec![wall, Ledge { start: 0, floor: 0 }],
+        }
     }
 
     /// Moves the cursor to the earliest valley, joining ledges of equal height on the way, and takes it out.
@@ -127,17 +145,28 @@ impl Ledges {
     }
 
     fn pop_right(&mut self) -> Ledge {
-        self.right.pop().expect("the cursor never passes the wall at the end of time")
+        self.right
+            .pop()
+            .expect("the cursor never passes the wall at the end of time")
     }
 
     /// Puts back the valley just taken, with the part of it that is in `raised` at the height `level`.
     fn put_back(&mut self, valley: &Valley, raised: &Sections, level: u64) {
         if raised.end < valley.span.end {
-            self.right.push(Ledge { start: raised.end, floor: valley.floor });
+            self.right.push(Ledge {
+                start: raised.end,
+                floor: valley.floor,
+            });
         }
-        self.right.push(Ledge { start: raised.start.max(valley.span.start), floor: level });
+        self.right.push(Ledge {
+            start: raised.start.max(valley.span.start),
+            floor: level,
+        });
         if valley.span.start < raised.start {
-            self.right.push(Ledge { start: valley.span.start, floor: valley.floor });
+            self.right.push(Ledge {
+                start: valley.span.start,
+                floor: valley.floor,
+            });
         }
     }
 }

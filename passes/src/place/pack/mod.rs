@@ -60,7 +60,12 @@ impl Block {
     /// A block whose size is zero or whose range is empty overlaps nothing. It goes to offset 0, unless it is pinned,
     /// and still counts towards the [height](Packing::height).
     pub fn new(live_range: Range<u64>, size: u64, alignment: u64) -> Self {
-        Self { live_range, size, alignment: alignment.max(1), pin: None }
+        Self {
+            live_range,
+            size,
+            alignment: alignment.max(1),
+            pin: None,
+        }
     }
 
     /// The same block, which must lie at `offset` if there is one, and is free to move otherwise.
@@ -103,7 +108,10 @@ impl fmt::Display for PackError {
         match self {
             Self::TooLarge => write!(f, "the buffers are too large: together they must stay under 2^62 bytes"),
             Self::Misaligned(block) => write!(f, "block {block} is pinned to an offset that breaks its alignment"),
-            Self::Overlap(a, b) => write!(f, "blocks {a} and {b} are live together and pinned to overlapping bytes"),
+            Self::Overlap(a, b) => write!(
+                f,
+                "blocks {a} and {b} are live together and pinned to overlapping bytes"
+            ),
         }
     }
 }
@@ -151,5 +159,9 @@ pub fn pack(blocks: &[Block], capacity: Option<u64>, work: &mut Work) -> Result<
     for (item, &block) in problem.blocks.iter() {
         offsets[block.index()] = best.offsets[item];
     }
-    Ok(Packing { height: height_of(&offsets), offsets, lower_bound: best.lower_bound })
+    Ok(Packing {
+        height: height_of(&offsets),
+        offsets,
+        lower_bound: best.lower_bound,
+    })
 }

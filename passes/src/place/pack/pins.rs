@@ -20,7 +20,10 @@ impl Rectangle {
     }
 
     fn bounding_box(self, other: &Self) -> Self {
-        Self { span: hull(&self.span, &other.span), bytes: hull(&self.bytes, &other.bytes) }
+        Self {
+            span: hull(&self.span, &other.span),
+            bytes: hull(&self.bytes, &other.bytes),
+        }
     }
 }
 
@@ -38,7 +41,10 @@ impl Pins {
         let mut pins = Vec::new();
         for item in items {
             if let Some(offset) = item.pin {
-                pins.push(Rectangle { span: item.span(), bytes: offset..offset + item.padded });
+                pins.push(Rectangle {
+                    span: item.span(),
+                    bytes: offset..offset + item.padded,
+                });
             }
         }
         pins.sort_by_key(|pin| pin.bytes.start);
@@ -46,7 +52,10 @@ impl Pins {
         let mut groups = Vec::new();
         for group in pins.chunks(pins.len().isqrt().max(1)) {
             let bounding_box = group.iter().fold(group[0].clone(), Rectangle::bounding_box);
-            groups.push(PinGroup { bounding_box, pins: group.to_vec() });
+            groups.push(PinGroup {
+                bounding_box,
+                pins: group.to_vec(),
+            });
         }
         Self { groups }
     }

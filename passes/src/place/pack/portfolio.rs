@@ -51,7 +51,11 @@ struct Contestant<'a> {
 
 impl<'a> Contestant<'a> {
     fn new(method: impl Improver + 'a, share: u64) -> Self {
-        Self { method: Box::new(method), share, spent_in_vain: 0 }
+        Self {
+            method: Box::new(method),
+            share,
+            spent_in_vain: 0,
+        }
     }
 }
 
@@ -72,7 +76,11 @@ fn portfolio<'a>(problem: &'a PackProblem, greedy: Greedy<'a>) -> Vec<Contestant
 
 /// Stops at `capacity` or at the lower bound, which the search may raise. Even without work it packs once.
 pub fn solve(problem: &PackProblem, lower_bound: u64, capacity: u64, work: &mut Work) -> Incumbent {
-    let mut best = Incumbent { offsets: problem.items.with_all(0), height: u64::MAX, lower_bound };
+    let mut best = Incumbent {
+        offsets: problem.items.with_all(0),
+        height: u64::MAX,
+        lower_bound,
+    };
     let mut greedy = Greedy::new(problem);
     greedy.improve(&mut best, lower_bound.max(capacity), work);
 
@@ -80,7 +88,9 @@ pub fn solve(problem: &PackProblem, lower_bound: u64, capacity: u64, work: &mut 
     while let Some(target) = best.target(capacity)
         && !work.is_spent()
     {
-        let next = portfolio.iter_mut().min_by_key(|contestant| contestant.spent_in_vain / contestant.share);
+        let next = portfolio
+            .iter_mut()
+            .min_by_key(|contestant| contestant.spent_in_vain / contestant.share);
         let next = next.expect("the portfolio is never empty");
         let work_before = work.left();
         let has_helped = next.method.improve(&mut best, target, work);

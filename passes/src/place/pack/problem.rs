@@ -82,12 +82,31 @@ pub struct PackProblem {
 impl PackProblem {
     pub fn new(blocks: &IdMap<BlockId, Block>) -> Self {
         let solid_blocks = || blocks.iter().filter(|(_, block)| block.takes_room());
-        let grain = solid_blocks().map(|(_, block)| block.alignment).reduce(gcd).unwrap_or(1);
+        let grain = solid_blocks()
+            .map(|(_, block)| block.alignment)
+            .reduce(gcd)
+            .unwrap_or(1);
         let (spans, section_count) = cut_into_sections(blocks);
         let mut sorted = Vec::new();
-        for (id, &Block { size, alignment, pin, .. }) in solid_blocks() {
+        for (
+            id,
+            &Block {
+                size, alignment, pin, ..
+            },
+        ) in solid_blocks()
+        {
             let Range { start, end } = spans[id];
-            sorted.push((Item { start, end, size, padded: size.next_multiple_of(grain), alignment, pin }, id));
+            sorted.push((
+                Item {
+                    start,
+                    end,
+                    size,
+                    padded: size.next_multiple_of(grain),
+                    alignment,
+                    pin,
+                },
+                id,
+            ));
         }
         sorted.sort_unstable();
         let items: IdMap<ItemId, Item> = sorted.iter().map(|&(item, _)| item).collect();
@@ -108,7 +127,10 @@ impl PackProblem {
             loads: coverage(section_count, items.values().map(|item| (item.span(), item.padded))),
             crossings: coverage(boundaries, items.values().map(|item| (item.span_after_start(), 1))),
             pins: Pins::new(items.values()),
-            first_items: started_before.into_iter().map(|count| ItemId::from_index(count as usize)).collect(),
+            first_items: started_before
+                .into_iter()
+                .map(|count| ItemId::from_index(count as usize))
+                .collect(),
             items,
         }
     }
@@ -130,7 +152,12 @@ impl PackProblem {
     }
 
     pub fn height(&self, offsets: &ItemOffsets) -> u64 {
-        self.items.values().zip(offsets.values()).map(|(item, offset)| offset + item.size).max().unwrap_or(0)
+        self.items
+            .values()
+            .zip(offsets.values())
+            .map(|(item, offset)| offset + item.size)
+            .max()
+            .unwrap_or(0)
     }
 
     /// A lower bound on the height: that of the fullest section, with its most padded item on top.
@@ -172,8 +199,16 @@ pub enum Edge {
 pub fn events<'a>(blocks: impl Iterator<Item = (BlockId, &'a Block)>) -> Vec<Event> {
     let mut events = Vec::new();
     for (id, block) in blocks.filter(|(_, block)| block.takes_room()) {
-        events.push(Event { time: block.live_range.start, edge: Edge::Start, block: id });
-        events.push(Event { time: block.live_range.end, edge: Edge::End, block: id });
+        events.push(Event {
+            time: block.live_range.start,
+            edge: Edge::Start,
+            block: id,
+        });
+        events.push(Event {
+            time: block.live_range.end,
+            edge: Edge::End,
+            block: id,
+        });
     }
     events.sort_unstable();
     events

@@ -34,7 +34,9 @@ impl Improver for Repacker<'_> {
     fn improve(&mut self, best: &mut Incumbent, target: u64, work: &mut Work) -> bool {
         let items = &self.problem.items;
         work.spend(charge::find_highest_item(items.len()));
-        let highest = items.iter().find(|&(id, item)| best.offsets[id] + item.size == best.height);
+        let highest = items
+            .iter()
+            .find(|&(id, item)| best.offsets[id] + item.size == best.height);
         let (_, highest) = highest.expect("some item reaches the height");
         let window = self.window_around(highest);
 
@@ -60,14 +62,24 @@ impl<'a> Repacker<'a> {
     }
 
     pub fn new(problem: &'a PackProblem) -> Self {
-        Self { problem, random: Rand32::new(0), width: LEAST_WIDTH, work_per_item: LEAST_WORK_PER_ITEM }
+        Self {
+            problem,
+            random: Rand32::new(0),
+            width: LEAST_WIDTH,
+            work_per_item: LEAST_WORK_PER_ITEM,
+        }
     }
 
     /// The item's sections with a margin on each side. Margins are measured in the items that start in them.
     ///
     /// Each has a random least size, and ends where the fewest items cross within half the width beyond that.
     fn window_around(&mut self, item: &Item) -> Sections {
-        let PackProblem { items, section_count, crossings, .. } = self.problem;
+        let PackProblem {
+            items,
+            section_count,
+            crossings,
+            ..
+        } = self.problem;
         let inner = self.problem.starting_in(item.span());
         let start_of = |index: usize| items.values().nth(index).map_or(*section_count, |item| item.start);
         let start_with_margin = |margin: usize| start_of(inner.start.index().saturating_sub(margin));
@@ -86,14 +98,24 @@ impl<'a> Repacker<'a> {
 
     /// Moves the items that lie within the window, if that lowers it, and returns its height.
     fn repack(&mut self, window: &Sections, offsets: &mut ItemOffsets, target: u64, work: &mut Work) -> u64 {
-        let Cutout { blocks, movable, fixed_height } = Cutout::new(self.problem, window, offsets, work);
+        let Cutout {
+            blocks,
+            movable,
+            fixed_height,
+        } = Cutout::new(self.problem, window, offsets, work);
         let part = PackProblem::new(&blocks);
         let present_offset = |&block: &BlockId| blocks[block].pin.unwrap_or_else(|| offsets[movable[block]]);
         let present = part.blocks.values().map(present_offset).collect();
-        let mut best = Incumbent { height: part.height(&present), offsets: present, lower_bound: fixed_height };
+        let mut best = Incumbent {
+            height: part.height(&present),
+            offsets: present,
+            lower_bound: fixed_height,
+        };
 
         let mut restarts = Restarts::new(&part, self.random.rand_u32().into());
-        let stop_at = work.left().saturating_sub(self.work_per_item.saturating_mul(movable.len() as u64));
+        let stop_at = work
+            .left()
+            .saturating_sub(self.work_per_item.saturating_mul(movable.len() as u64));
         while let Some(target) = best.target(target)
             && work.left() > stop_at
         {
@@ -123,11 +145,17 @@ impl Cutout {
     fn new(problem: &PackProblem, window: &Sections, offsets: &ItemOffsets, work: &mut Work) -> Self {
         let items = &problem.items;
         let live_range = |id: ItemId| items[id].start.max(window.start) as u64..items[id].end.min(window.end) as u64;
-        let mut cutout = Self { blocks: IdMap::default(), movable: IdMap::default(), fixed_height: 0 };
+        let mut cutout = Self {
+            blocks: IdMap::default(),
+            movable: IdMap::default(),
+            fixed_height: 0,
+        };
         let mut fixed = Vec::new();
         for (id, item) in problem.live_in(window.clone()) {
             if item.lies_within(window) && item.pin.is_none() {
-                cutout.blocks.push(Block::new(live_range(id), item.size, item.alignment));
+                cutout
+                    .blocks
+                    .push(Block::new(live_range(id), item.size, item.alignment));
                 cutout.movable.push(id);
             } else {
                 fixed.push(id);
@@ -144,7 +172,9 @@ impl Cutout {
             let highest = pile[pile.len() - 1];
             let bottom = offsets[lowest];
             let top = offsets[highest] + items[highest].size;
-            cutout.blocks.push(Block::new(live_range(lowest), top - bottom, problem.grain).pinned_to(Some(bottom)));
+            cutout
+                .blocks
+                .push(Block::new(live_range(lowest), top - bottom, problem.grain).pinned_to(Some(bottom)));
             cutout.fixed_height = cutout.fixed_height.max(top);
         }
         work.spend(charge::cut_out_window(fixed.len(), cutout.blocks.len()));

@@ -46,7 +46,11 @@ impl Improver for Restarts<'_> {
             Some(Feasibility::Unknown) if self.aims_all_the_way() => {}
             Some(Feasibility::Unknown) => {
                 let shorter = STRIDE_DECAY * self.stride;
-                self.stride = if shorter < SHORTEST_STRIDE { LONGEST_STRIDE } else { shorter };
+                self.stride = if shorter < SHORTEST_STRIDE {
+                    LONGEST_STRIDE
+                } else {
+                    shorter
+                };
             }
             None => self.paused = Some(search),
         }
@@ -57,7 +61,13 @@ impl Improver for Restarts<'_> {
 impl<'a> Restarts<'a> {
     pub fn new(problem: &'a PackProblem, seed: u64) -> Self {
         let history = FailureHistory::new(problem, seed);
-        Self { problem, history, paused: None, searches_started: 0, stride: LONGEST_STRIDE }
+        Self {
+            problem,
+            history,
+            paused: None,
+            searches_started: 0,
+            stride: LONGEST_STRIDE,
+        }
     }
 
     /// A new search for a height from `target` up to just under `reached`.
@@ -65,9 +75,17 @@ impl<'a> Restarts<'a> {
         self.searches_started += 1;
         let highest = reached - 1;
         let part_of_the_way = highest - ((highest - target) as f64 * self.stride) as u64;
-        let height = if self.aims_all_the_way() { target } else { part_of_the_way };
+        let height = if self.aims_all_the_way() {
+            target
+        } else {
+            part_of_the_way
+        };
         // Each of the two kinds of search goes through the whole schedule.
-        BackjumpSearch::new(self.problem, height, CONFLICTS_PER_UNIT * luby(self.searches_started.div_ceil(2)))
+        BackjumpSearch::new(
+            self.problem,
+            height,
+            CONFLICTS_PER_UNIT * luby(self.searches_started.div_ceil(2)),
+        )
     }
 
     /// Whether the latest search aims at the target itself.

@@ -114,7 +114,11 @@ impl<'a> Skyline<'a> {
 
     /// The level that the padded items of a section must not pass.
     fn ceiling(&self, top_overhangs: bool) -> u64 {
-        if top_overhangs { self.aligned_height + self.problem.grain } else { self.aligned_height }
+        if top_overhangs {
+            self.aligned_height + self.problem.grain
+        } else {
+            self.aligned_height
+        }
     }
 
     pub fn is_placed(&self, item: ItemId) -> bool {
@@ -132,21 +136,41 @@ impl<'a> Skyline<'a> {
     pub fn plateau_around(&self, section: usize) -> Sections {
         let floor = self.floor(section);
         let pairs_before = self.sections[..=section].windows(2).rev();
-        let before = pairs_before.take_while(|pair| pair[1].crossings > 0 && pair[0].floor == floor).count();
+        let before = pairs_before
+            .take_while(|pair| pair[1].crossings > 0 && pair[0].floor == floor)
+            .count();
         let later = self.sections[section + 1..].iter();
-        let after = later.take_while(|next| next.crossings > 0 && next.floor == floor).count();
+        let after = later
+            .take_while(|next| next.crossings > 0 && next.floor == floor)
+            .count();
         section - before..section + 1 + after
     }
 
     pub fn with_walls(&self, plateau: &Sections) -> Sections {
-        let start = if self.is_joined_to_previous(plateau.start) { plateau.start - 1 } else { plateau.start };
-        let end = if self.is_joined_to_previous(plateau.end) { plateau.end + 1 } else { plateau.end };
+        let start = if self.is_joined_to_previous(plateau.start) {
+            plateau.start - 1
+        } else {
+            plateau.start
+        };
+        let end = if self.is_joined_to_previous(plateau.end) {
+            plateau.end + 1
+        } else {
+            plateau.end
+        };
         start..end
     }
 
     fn lower_wall(&self, plateau: &Sections) -> u64 {
-        let left = if self.is_joined_to_previous(plateau.start) { self.floor(plateau.start - 1) } else { ENDLESS_WALL };
-        let right = if self.is_joined_to_previous(plateau.end) { self.floor(plateau.end) } else { ENDLESS_WALL };
+        let left = if self.is_joined_to_previous(plateau.start) {
+            self.floor(plateau.start - 1)
+        } else {
+            ENDLESS_WALL
+        };
+        let right = if self.is_joined_to_previous(plateau.end) {
+            self.floor(plateau.end)
+        } else {
+            ENDLESS_WALL
+        };
         left.min(right)
     }
 
@@ -157,7 +181,9 @@ impl<'a> Skyline<'a> {
 
     pub fn unplaced_within(&self, valley: &Sections) -> impl Iterator<Item = ItemId> {
         let starting = self.unplaced_ends.range(self.problem.starting_in(valley.clone()));
-        starting.filter(|&(_, &end)| end as usize <= valley.end).map(|(item, _)| item)
+        starting
+            .filter(|&(_, &end)| end as usize <= valley.end)
+            .map(|(item, _)| item)
     }
 
     /// Whether an item within a valley may rest on its floor. Twins go in order, as swapping them gains nothing.
@@ -197,7 +223,11 @@ impl Skyline<'_> {
             if options == 0 || (load_over_wall > 0 && wall + load_over_wall > ceiling) {
                 return Assessment::Conflict { section };
             }
-            let pressure = if options == 1 { f32::MAX } else { conflicts[section] / options as f32 };
+            let pressure = if options == 1 {
+                f32::MAX
+            } else {
+                conflicts[section] / options as f32
+            };
             if candidates > 0 && pressure > highest_pressure {
                 most_pressing = section;
                 highest_pressure = pressure;
@@ -205,12 +235,17 @@ impl Skyline<'_> {
         }
 
         if survey.smallest_candidate.is_some() {
-            Assessment::Open { section: most_pressing, pressure: highest_pressure }
+            Assessment::Open {
+                section: most_pressing,
+                pressure: highest_pressure,
+            }
         } else if survey.may_fill {
             Assessment::MustFill { level: wall }
         } else {
             // No one section is to blame.
-            Assessment::Conflict { section: valley.start.midpoint(valley.end) }
+            Assessment::Conflict {
+                section: valley.start.midpoint(valley.end),
+            }
         }
     }
 
@@ -238,7 +273,10 @@ impl Skyline<'_> {
             }
         }
         self.differences = differences;
-        ValleySurvey { smallest_candidate: (smallest != u64::MAX).then_some(smallest), may_fill }
+        ValleySurvey {
+            smallest_candidate: (smallest != u64::MAX).then_some(smallest),
+            may_fill,
+        }
     }
 
     /// Whether the item, if it rested on the floor, would hit or bury a pin, or leave too little room above it.
@@ -247,7 +285,10 @@ impl Skyline<'_> {
         let floor = self.floor(item.start);
         let offset = item.offset_above(floor);
         // A pinned item meets no other pin, so only the room beneath it matters.
-        let claimed = Rectangle { span: item.span(), bytes: floor..item.pin.unwrap_or(offset + item.padded) };
+        let claimed = Rectangle {
+            span: item.span(),
+            bytes: floor..item.pin.unwrap_or(offset + item.padded),
+        };
         if self.problem.pins.lowest_in(&claimed).is_some() {
             return true;
         }

@@ -13,10 +13,21 @@ fn checked(blocks: &[Block], capacity: Option<u64>, work: u64) -> Packing {
     let placed: Vec<_> = blocks.iter().zip(packing.offsets.iter().copied()).collect();
     assert_eq!(packing.offsets.len(), blocks.len());
     for (index, &(block, at)) in placed.iter().enumerate() {
-        assert!(at.is_multiple_of(block.alignment) && block.pin.is_none_or(|pin| pin == at), "{blocks:?}");
-        assert!(placed[..index].iter().all(|&(other, other_at)| !collide(block, at, other, other_at)), "{blocks:?}");
+        assert!(
+            at.is_multiple_of(block.alignment) && block.pin.is_none_or(|pin| pin == at),
+            "{blocks:?}"
+        );
+        assert!(
+            placed[..index]
+                .iter()
+                .all(|&(other, other_at)| !collide(block, at, other, other_at)),
+            "{blocks:?}"
+        );
     }
-    assert_eq!(packing.height, placed.iter().map(|(block, at)| at + block.size).max().unwrap_or(0));
+    assert_eq!(
+        packing.height,
+        placed.iter().map(|(block, at)| at + block.size).max().unwrap_or(0)
+    );
     assert!(packing.lower_bound <= packing.height, "{blocks:?}");
     packing
 }
@@ -29,10 +40,13 @@ fn random_blocks(seed: u64, count: usize, steps: u32) -> Vec<Block> {
     let with_pins = below(2) == 0;
     let mut blocks: Vec<Block> = Vec::new();
     while blocks.len() < count {
-        let (start, alignment) = (below(steps), alignments[below(alignments.len() as u32) as usize]);
+        let start = below(steps);
+        let alignment = alignments[below(alignments.len() as u32) as usize];
         let mut block = Block::new(start..start + below(steps), below(8), alignment);
         let pin = alignment * below(6);
-        let is_free = blocks.iter().all(|other| other.pin.is_none_or(|at| !collide(&block, pin, other, at)));
+        let is_free = blocks
+            .iter()
+            .all(|other| other.pin.is_none_or(|at| !collide(&block, pin, other, at)));
         if with_pins && is_free && below(4) == 0 {
             block.pin = Some(pin);
         } else if below(8) == 0 && blocks.len() + 1 < count {
@@ -57,16 +71,24 @@ fn jigsaw(seed: u64, count: usize, height: u32) -> Vec<Block> {
             pieces.extend([(time.clone(), cut), (time, size - cut)]);
         }
     }
-    pieces.into_iter().map(|(time, size)| Block::new(time.start.into()..time.end.into(), size.into(), 1)).collect()
+    pieces
+        .into_iter()
+        .map(|(time, size)| Block::new(time.start.into()..time.end.into(), size.into(), 1))
+        .collect()
 }
 
 /// Tries every offset for each block after those that `offsets` has placed.
 fn fits_by_brute_force(blocks: &[Block], height: u64, offsets: &mut Vec<u64>) -> bool {
-    let Some(block) = blocks.get(offsets.len()) else { return true };
+    let Some(block) = blocks.get(offsets.len()) else {
+        return true;
+    };
     (0..=height).step_by(block.alignment as usize).any(|at| {
         let allowed = at + block.size <= height
             && block.pin.map_or(at == 0 || block.takes_room(), |pin| pin == at)
-            && blocks.iter().zip(&*offsets).all(|(other, &other_at)| !collide(block, at, other, other_at));
+            && blocks
+                .iter()
+                .zip(&*offsets)
+                .all(|(other, &other_at)| !collide(block, at, other, other_at));
         offsets.push(at);
         let fits = allowed && fits_by_brute_force(blocks, height, offsets);
         offsets.pop();
@@ -80,12 +102,18 @@ fn tiny_instances_are_solved_and_proved() {
         let mut blocks = random_blocks(seed, seed as usize % 8, 5);
         // Brute force is quickest with the least movable blocks first.
         blocks.sort_by_key(|block| (block.pin.is_none(), u64::MAX - block.size));
-        let Packing { height, lower_bound, .. } = checked(&blocks, None, u64::MAX);
+        let Packing {
+            height, lower_bound, ..
+        } = checked(&blocks, None, u64::MAX);
         assert_eq!(lower_bound, height, "{blocks:?}");
         assert!(checked(&blocks, Some(height), u64::MAX).height <= height, "{blocks:?}");
         if let Some(too_low) = height.checked_sub(1) {
             assert!(!fits_by_brute_force(&blocks, too_low, &mut Vec::new()), "{blocks:?}");
-            assert_eq!(checked(&blocks, Some(too_low), u64::MAX).lower_bound, height, "{blocks:?}");
+            assert_eq!(
+                checked(&blocks, Some(too_low), u64::MAX).lower_bound,
+                height,
+                "{blocks:?}"
+            );
         }
     }
 }
@@ -128,7 +156,10 @@ fn long_instances_are_sound_with_any_work() {
 fn many_jigsaws_in_a_row_are_put_together() {
     let shifted = |seed: u64| {
         let shift = move |Range { start, end }| start + 1000 * seed..end + 1000 * seed;
-        jigsaw(seed, 80, 1 << 16).into_iter().map(move |block| Block { live_range: shift(block.live_range), ..block })
+        jigsaw(seed, 80, 1 << 16).into_iter().map(move |block| Block {
+            live_range: shift(block.live_range),
+            ..block
+        })
     };
     let blocks: Vec<_> = (0..40).flat_map(shifted).chain([Block::new(0..40_000, 1, 1)]).collect();
     assert_eq!(checked(&blocks, None, 1_000_000_000).height, (1 << 16) + 1);
@@ -136,7 +167,11 @@ fn many_jigsaws_in_a_row_are_put_together() {
 
 #[test]
 fn the_room_under_a_pin_is_used_without_work() {
-    let blocks = [Block::new(0..9, 8, 1).pinned_to(Some(100)), Block::new(0..5, 60, 1), Block::new(3..9, 40, 1)];
+    let blocks = [
+        Block::new(0..9, 8, 1).pinned_to(Some(100)),
+        Block::new(0..5, 60, 1),
+        Block::new(3..9, 40, 1),
+    ];
     assert_eq!(checked(&blocks, None, 0).height, 108);
 }
 
@@ -157,7 +192,10 @@ fn the_order_of_the_blocks_is_irrelevant() {
 #[test]
 fn the_top_block_is_not_padded() {
     let packing = checked(&[Block::new(0..9, 4, 64), Block::new(0..2, 100, 64)], None, 1_000_000);
-    assert_eq!((packing.offsets, packing.height, packing.lower_bound), (vec![128, 0], 132, 132));
+    assert_eq!(
+        (packing.offsets, packing.height, packing.lower_bound),
+        (vec![128, 0], 132, 132)
+    );
 }
 
 #[test]
@@ -173,10 +211,19 @@ fn large_instances_need_no_work() {
 
 #[test]
 fn impossible_pins_are_named() {
-    let pinned = |live_range, at| Block { pin: Some(at), ..Block::new(live_range, 8, 4) };
+    let pinned = |live_range, at| Block {
+        pin: Some(at),
+        ..Block::new(live_range, 8, 4)
+    };
     let error = |blocks: &[Block]| pack(blocks, None, &mut Work::new(0)).err();
     assert_eq!(error(&[pinned(0..2, 1 << 62)]), Some(PackError::TooLarge));
-    assert_eq!(error(&[pinned(0..2, 0), pinned(0..2, 10)]), Some(PackError::Misaligned(1)));
-    assert_eq!(error(&[pinned(1..3, 4), pinned(0..2, 12), pinned(0..2, 0)]), Some(PackError::Overlap(0, 2)));
+    assert_eq!(
+        error(&[pinned(0..2, 0), pinned(0..2, 10)]),
+        Some(PackError::Misaligned(1))
+    );
+    assert_eq!(
+        error(&[pinned(1..3, 4), pinned(0..2, 12), pinned(0..2, 0)]),
+        Some(PackError::Overlap(0, 2))
+    );
     assert_eq!(error(&[pinned(0..2, 0), pinned(2..3, 4), pinned(0..2, 8)]), None);
 }

@@ -12,7 +12,10 @@ const MAX_HEIGHT: u128 = 1 << 62;
 
 pub fn validate(blocks: &IdMap<BlockId, Block>) -> Result<(), PackError> {
     let highest_pin = blocks.values().filter_map(|block| block.pin).max().unwrap_or(0);
-    let all_stacked: u128 = blocks.values().map(|block| u128::from(block.size) + u128::from(block.alignment)).sum();
+    let all_stacked: u128 = blocks
+        .values()
+        .map(|block| u128::from(block.size) + u128::from(block.alignment))
+        .sum();
     if u128::from(highest_pin) + all_stacked >= MAX_HEIGHT {
         return Err(PackError::TooLarge);
     }
@@ -37,7 +40,10 @@ fn check_pins_are_apart(blocks: &IdMap<BlockId, Block>) -> Result<(), PackError>
         if let Some((&other_offset, &other)) = live.range(..offset + block.size).next_back()
             && other_offset + blocks[other].size > offset
         {
-            return Err(PackError::Overlap(other.min(event.block).index(), other.max(event.block).index()));
+            return Err(PackError::Overlap(
+                other.min(event.block).index(),
+                other.max(event.block).index(),
+            ));
         }
         live.insert(offset, event.block);
     }

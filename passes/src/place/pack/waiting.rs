@@ -37,7 +37,11 @@ struct Subtree {
 }
 
 impl Subtree {
-    const EMPTY: Self = Self { most_urgent: Urgency::NO_ITEM, latest_start: 0, earliest_end: u32::MAX };
+    const EMPTY: Self = Self {
+        most_urgent: Urgency::NO_ITEM,
+        latest_start: 0,
+        earliest_end: u32::MAX,
+    };
 
     fn may_have_item_within(&self, sections: &Sections) -> bool {
         self.latest_start as usize >= sections.start && self.earliest_end as usize <= sections.end
@@ -70,7 +74,13 @@ impl<'a> WaitingItems<'a> {
             nodes[node].latest_start = nodes[2 * node].latest_start.max(nodes[2 * node + 1].latest_start);
             nodes[node].earliest_end = nodes[2 * node].earliest_end.min(nodes[2 * node + 1].earliest_end);
         }
-        Self { items, nodes, leaf_of, stack: Vec::new(), visited_nodes: 0 }
+        Self {
+            items,
+            nodes,
+            leaf_of,
+            stack: Vec::new(),
+            visited_nodes: 0,
+        }
     }
 
     /// Makes every item wait, except the pinned ones.
@@ -124,7 +134,9 @@ impl<'a> WaitingItems<'a> {
     }
 
     fn update(&mut self, node: usize) {
-        self.nodes[node].most_urgent = self.nodes[2 * node].most_urgent.max(self.nodes[2 * node + 1].most_urgent);
+        self.nodes[node].most_urgent = self.nodes[2 * node]
+            .most_urgent
+            .max(self.nodes[2 * node + 1].most_urgent);
     }
 }
 
@@ -136,7 +148,11 @@ struct ItemPoint {
 
 /// Each level of the tree splits the points of its nodes between their children, by start and by end in turn.
 fn in_order_of_leaves(items: &IdMap<ItemId, Item>) -> Vec<ItemPoint> {
-    let point = |(id, item): (ItemId, &Item)| ItemPoint { start: item.start as u32, end: item.end as u32, item: id };
+    let point = |(id, item): (ItemId, &Item)| ItemPoint {
+        start: item.start as u32,
+        end: item.end as u32,
+        item: id,
+    };
     let mut points: Vec<_> = items.iter().map(point).collect();
     let leaves = points.len().next_power_of_two();
     for level in 0..leaves.ilog2() {

@@ -36,13 +36,22 @@ impl Subst {
     pub fn bind_head<'a>(&mut self, pattern: &'a NodePattern, operator: &'a Operator) -> Result<(), Mismatch<'a>> {
         let head = &operator.head;
         for (name, expr) in &pattern.attrs {
-            let Some(value) = head.attrs.get(name) else { return Err(Mismatch::Attribute(name)) };
+            let Some(value) = head.attrs.get(name) else {
+                return Err(Mismatch::Attribute(name));
+            };
             let names_axes = op_forms::axis_attr(&head.op) == Some(name);
-            let rank = if names_axes { operator.operand_ranks.first().copied() } else { None };
+            let rank = if names_axes {
+                operator.operand_ranks.first().copied()
+            } else {
+                None
+            };
             self.bind_attr(expr, value, rank).ok_or(Mismatch::Attribute(name))?;
         }
         if let Some(var) = pattern.op.var() {
-            let mut unmentioned = Head { ty: None, ..head.clone() };
+            let mut unmentioned = Head {
+                ty: None,
+                ..head.clone()
+            };
             unmentioned.attrs.retain(|name, _| !pattern.mentions_attr(name));
             return self.bind(var, RuleValue::Op(Rc::new(unmentioned)));
         }

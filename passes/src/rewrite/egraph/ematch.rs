@@ -23,7 +23,11 @@ impl TensorEGraph<'_, '_> {
         if !self.may_match(pattern, enode) {
             return Vec::new();
         }
-        let empty = Match { rule, enodes: Vec::new(), subst: self.subst_at(rule, class) };
+        let empty = Match {
+            rule,
+            enodes: Vec::new(),
+            subst: self.subst_at(rule, class),
+        };
         self.match_enode(pattern, enode, empty)
     }
 
@@ -39,10 +43,17 @@ impl TensorEGraph<'_, '_> {
         if !self.has_op_and_arity(pattern, enode) {
             return false;
         }
-        pattern.operands.iter().zip(&enode.children).all(|(operand, &class)| match operand {
-            Pattern::Node(inner) => self.enodes(class).iter().any(|enode| self.has_op_and_arity(inner, enode)),
-            Pattern::Var(_) | Pattern::Number(_) => true,
-        })
+        pattern
+            .operands
+            .iter()
+            .zip(&enode.children)
+            .all(|(operand, &class)| match operand {
+                Pattern::Node(inner) => self
+                    .enodes(class)
+                    .iter()
+                    .any(|enode| self.has_op_and_arity(inner, enode)),
+                Pattern::Var(_) | Pattern::Number(_) => true,
+            })
     }
 
     fn has_op_and_arity(&self, pattern: &NodePattern, enode: &ENode) -> bool {
@@ -51,11 +62,17 @@ impl TensorEGraph<'_, '_> {
 
     /// The ways to extend a partial match by an e-node that [may match](Self::may_match) the pattern.
     fn match_enode(&self, pattern: &NodePattern, enode: &ENode, mut partial: Match) -> Vec<Match> {
-        let Some(operator) = self.operator(enode) else { return Vec::new() };
-        let Ok(()) = partial.subst.bind_head(pattern, operator) else { return Vec::new() };
+        let Some(operator) = self.operator(enode) else {
+            return Vec::new();
+        };
+        let Ok(()) = partial.subst.bind_head(pattern, operator) else {
+            return Vec::new();
+        };
         if let Some(rest) = pattern.rest {
             let others = self.tensors(&enode.children[pattern.operands.len()..]);
-            let Ok(()) = partial.subst.bind(rest, others) else { return Vec::new() };
+            let Ok(()) = partial.subst.bind(rest, others) else {
+                return Vec::new();
+            };
         }
         partial.enodes.push(enode.clone());
 

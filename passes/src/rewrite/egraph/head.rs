@@ -17,7 +17,12 @@ pub struct Head {
 
 impl Head {
     pub fn new(op: &str) -> Self {
-        Self { op: op.into(), attrs: BTreeMap::new(), ty: None, overrides: Overrides::default() }
+        Self {
+            op: op.into(),
+            attrs: BTreeMap::new(),
+            ty: None,
+            overrides: Overrides::default(),
+        }
     }
 
     /// Whether an attribute has this value at every size.

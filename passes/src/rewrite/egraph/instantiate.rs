@@ -22,7 +22,14 @@ impl TensorEGraph<'_, '_> {
     /// Adds the `to` of a rule, if it is well formed. Its type may yet differ from that of the match.
     pub fn instantiate(&mut self, rule: RuleId, subst: &Subst) -> Option<TermId> {
         let ty = subst.get(Var::OUT)?.ty()?;
-        self.add_pattern(&self.rules()[rule].to, subst, Expected { ty: Some(ty), dtype: ty.dtype })
+        self.add_pattern(
+            &self.rules()[rule].to,
+            subst,
+            Expected {
+                ty: Some(ty),
+                dtype: ty.dtype,
+            },
+        )
     }
 
     fn add_pattern(&mut self, pattern: &Pattern, subst: &Subst, expected: Expected) -> Option<TermId> {
@@ -40,7 +47,9 @@ impl TensorEGraph<'_, '_> {
         }
         let mut head = evaluate_head(pattern, subst)?;
         if OpDef::named(&head.op).ok()?.is_none() {
-            let dtype = children.first().map_or(expected.dtype, |&first| self.type_of(first).dtype);
+            let dtype = children
+                .first()
+                .map_or(expected.dtype, |&first| self.type_of(first).dtype);
             head.ty = Some(match &pattern.ty {
                 Some(expr) => evaluate_type(expr, subst, dtype)?,
                 None => expected.ty?.clone(),

@@ -24,11 +24,17 @@ pub struct ENode {
 
 impl ENode {
     pub fn new(operator: OperatorId, children: Vec<ClassId>) -> Self {
-        Self { label: Label::Operator(operator), children }
+        Self {
+            label: Label::Operator(operator),
+            children,
+        }
     }
 
     pub fn leaf(value: ValueId) -> Self {
-        Self { label: Label::Leaf(value), children: Vec::new() }
+        Self {
+            label: Label::Leaf(value),
+            children: Vec::new(),
+        }
     }
 
     pub fn operator(&self) -> Option<OperatorId> {
@@ -88,7 +94,10 @@ impl Analysis<ENode> for TensorAnalysis<'_, '_> {
             Label::Operator(id) => {
                 let operator = &egraph.analysis.operators[id];
                 let operands = enode.children.iter().map(|&child| egraph[child].data.magnitude);
-                ClassData { fact: operator.result.clone(), magnitude: operator.traits.transfer.apply(operands) }
+                ClassData {
+                    fact: operator.result.clone(),
+                    magnitude: operator.traits.transfer.apply(operands),
+                }
             }
         }
     }

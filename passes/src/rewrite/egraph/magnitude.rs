@@ -31,7 +31,11 @@ pub enum Magnitude {
 impl Magnitude {
     fn of_data(data: &Tensor) -> Self {
         let numbers = data.floats().unwrap_or_default();
-        if numbers.iter().all(|number| number.abs() < MASK_THRESHOLD) { Self::Ordinary } else { Self::Masked }
+        if numbers.iter().all(|number| number.abs() < MASK_THRESHOLD) {
+            Self::Ordinary
+        } else {
+            Self::Masked
+        }
     }
 
     /// Whether sums and products of such elements stay finite however they are grouped. Integers wrap alike in any order.
@@ -96,7 +100,11 @@ pub fn magnitudes(graph: &Graph, ordinary_inputs: &[ValueId]) -> Magnitudes {
     let is_worth_reading = worth_reading(graph);
     let readable_data = |value| {
         let is_float = graph.type_of(value).dtype.is_float();
-        if is_worth_reading[value] && is_float { graph.fact(value).data() } else { None }
+        if is_worth_reading[value] && is_float {
+            graph.fact(value).data()
+        } else {
+            None
+        }
     };
     for value in graph.values() {
         let dtype = graph.type_of(value).dtype;
@@ -127,7 +135,11 @@ fn worth_reading(graph: &Graph) -> IdMap<ValueId, bool> {
             if graph.fact(value).data().is_none() {
                 continue;
             }
-            let limit = if graph.site(id).is_elementwise() { MAX_ELEMENTS_READ } else { Fact::SMALL as u64 };
+            let limit = if graph.site(id).is_elementwise() {
+                MAX_ELEMENTS_READ
+            } else {
+                Fact::SMALL as u64
+            };
             let elements = graph.type_of(value).elements_at(graph.sizes());
             is_worth_reading[value] |= elements.is_some_and(|elements| elements <= limit);
         }

@@ -60,15 +60,22 @@ pub struct TensorEGraph<'a, 'r> {
 impl<'a, 'r> TensorEGraph<'a, 'r> {
     /// The e-graph of these nodes, which are in order. One that has no operator is left out, and so becomes a leaf.
     pub fn new(operators: &'a mut OperatorTable<'r>, graph: &Graph, magnitudes: &Magnitudes, nodes: &[NodeId]) -> Self {
-        let analysis = TensorAnalysis { operators, leaves: FxHashMap::default() };
+        let analysis = TensorAnalysis {
+            operators,
+            leaves: FxHashMap::default(),
+        };
         let mut egraph = Self {
-            egg: EGraph::new(analysis).with_explanations_enabled().without_explanation_length_optimization(),
+            egg: EGraph::new(analysis)
+                .with_explanations_enabled()
+                .without_explanation_length_optimization(),
             originals: Vec::new(),
             positions: FxHashMap::default(),
             terms: FxHashMap::default(),
         };
         for &id in nodes {
-            let Some(original) = egraph.translate(graph, magnitudes, id) else { continue };
+            let Some(original) = egraph.translate(graph, magnitudes, id) else {
+                continue;
+            };
             let term = egraph.egg.add_uncanonical(original.enode.clone());
             egraph.terms.insert(original.value, term);
             egraph.positions.insert(original.value, egraph.originals.len());
@@ -91,7 +98,13 @@ impl<'a, 'r> TensorEGraph<'a, 'r> {
         if self.operators()[operator].result.ty() != graph.type_of(value) {
             return None;
         }
-        Some(Original { id, value, operands, operator, enode: ENode::new(operator, children) })
+        Some(Original {
+            id,
+            value,
+            operands,
+            operator,
+            enode: ENode::new(operator, children),
+        })
     }
 
     fn term_or_new_leaf(&mut self, graph: &Graph, magnitudes: &Magnitudes, value: ValueId) -> Option<TermId> {
@@ -99,7 +112,13 @@ impl<'a, 'r> TensorEGraph<'a, 'r> {
             return Some(term);
         }
         let fact = self.egg.analysis.operators.intern_fact(graph.fact(value))?;
-        self.egg.analysis.leaves.insert(value, ClassData { fact, magnitude: magnitudes[value] });
+        self.egg.analysis.leaves.insert(
+            value,
+            ClassData {
+                fact,
+                magnitude: magnitudes[value],
+            },
+        );
         let term = self.egg.add_uncanonical(ENode::leaf(value));
         self.terms.insert(value, term);
         Some(term)
@@ -107,7 +126,10 @@ impl<'a, 'r> TensorEGraph<'a, 'r> {
 
     /// The operator for a head and its operands, if they fit each other.
     fn intern_operator(&mut self, head: Head, children: &[TermId]) -> Option<OperatorId> {
-        let facts = children.iter().map(|&child| self.egg[child].data.fact.clone()).collect();
+        let facts = children
+            .iter()
+            .map(|&child| self.egg[child].data.fact.clone())
+            .collect();
         self.egg.analysis.operators.intern(head, facts)
     }
 
@@ -145,8 +167,11 @@ impl<'r> TensorEGraph<'_, 'r> {
 
     /// Whether an e-node has an op that this pattern stands for.
     pub fn has_op(&self, enode: &ENode, pattern: &OpPattern) -> bool {
-        let Some(operator) = self.operator(enode) else { return false };
-        self.rules().admits(pattern, &operator.head.op, operator.traits.is_elementwise)
+        let Some(operator) = self.operator(enode) else {
+            return false;
+        };
+        self.rules()
+            .admits(pattern, &operator.head.op, operator.traits.is_elementwise)
     }
 
     /// The number of e-nodes.
@@ -209,7 +234,9 @@ impl TensorEGraph<'_, '_> {
         let mut cone = BTreeSet::new();
         let mut stack = vec![value];
         while let Some(value) = stack.pop() {
-            let Some(&position) = self.positions.get(&value) else { continue };
+            let Some(&position) = self.positions.get(&value) else {
+                continue;
+            };
             if cone.contains(&position) || boundary.contains(&self.class_of(value)) {
                 continue;
             }

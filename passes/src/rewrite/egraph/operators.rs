@@ -136,13 +136,21 @@ impl<'r> OperatorTable<'r> {
     /// Interns the fact of a tensor, unless it has no size.
     pub fn intern_fact(&mut self, fact: &Fact) -> Option<InternedFact> {
         // Large data is of no use here, and would have to be read to be compared.
-        let fact = if fact.settled().is_some() { fact.clone() } else { fact.ty.clone().into() };
+        let fact = if fact.settled().is_some() {
+            fact.clone()
+        } else {
+            fact.ty.clone().into()
+        };
         if let Some(interned) = self.facts.get(&fact) {
             return Some(interned.clone());
         }
         let bytes = fact.ty.bytes_at(self.scratch.sizes())?;
         let placeholder = self.scratch.edit().add_capture("operand", fact.clone());
-        let interned = InternedFact(Rc::new(FactEntry { placeholder, fact: fact.clone(), bytes }));
+        let interned = InternedFact(Rc::new(FactEntry {
+            placeholder,
+            fact: fact.clone(),
+            bytes,
+        }));
         self.facts.insert(fact, interned.clone());
         Some(interned)
     }
@@ -193,7 +201,10 @@ impl<'r> OperatorTable<'r> {
         }
         let mut rules = Vec::new();
         for (id, rule) in self.rules.iter() {
-            if self.rules.admits(&rule.from.op, &head.op, inference.traits.is_elementwise) {
+            if self
+                .rules
+                .admits(&rule.from.op, &head.op, inference.traits.is_elementwise)
+            {
                 rules.push(id);
             }
         }
@@ -224,7 +235,11 @@ impl<'r> OperatorTable<'r> {
             may_view: site.may_view(),
         };
         let is_supported = self.repertoire.require(&site).is_ok();
-        Some(Inference { result: result.clone(), traits, template: is_supported.then_some(node) })
+        Some(Inference {
+            result: result.clone(),
+            traits,
+            template: is_supported.then_some(node),
+        })
     }
 }
 
@@ -232,6 +247,15 @@ impl<'r> OperatorTable<'r> {
 fn infer_symbolic_reshape(head: &Head, operand: &Type) -> Option<Inference> {
     let result = Type::new(operand.dtype, op_forms::result_shape(head)?);
     let transfer = Transfer::AtLeast(Magnitude::Ordinary);
-    let traits = OperatorTraits { cost: None, transfer, is_elementwise: false, may_view: true };
-    Some(Inference { result: result.into(), traits, template: None })
+    let traits = OperatorTraits {
+        cost: None,
+        transfer,
+        is_elementwise: false,
+        may_view: true,
+    };
+    Some(Inference {
+        result: result.into(),
+        traits,
+        template: None,
+    })
 }

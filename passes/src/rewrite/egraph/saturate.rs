@@ -32,7 +32,9 @@ impl TensorEGraph<'_, '_> {
                 if self.size() >= node_limit {
                     break;
                 }
-                let Some((from, to)) = self.add_both_sides(found) else { continue };
+                let Some((from, to)) = self.add_both_sides(found) else {
+                    continue;
+                };
                 let did_merge = self.egg.union_trusted(from, to, justification(found.rule));
                 if did_merge {
                     applied.insert(found.rule);
@@ -82,7 +84,10 @@ impl TensorEGraph<'_, '_> {
     }
 
     fn meets_conditions(&self, found: &Match) -> bool {
-        self.rules()[found.rule].when.iter().all(|condition| condition.holds(&found.subst) == Some(true))
+        self.rules()[found.rule]
+            .when
+            .iter()
+            .all(|condition| condition.holds(&found.subst) == Some(true))
     }
 
     /// The terms for the `from` and the `to` of a match, provided that the `to` is well formed and of the same type.

@@ -28,13 +28,25 @@ impl<'a> Patcher<'a> {
     /// For patching a graph that is equal to the base, ids included.
     pub fn new(base: &'a Graph, operators: &'a OperatorTable) -> Self {
         let unread = UnreadValues::of(base).into();
-        Self { base, operators, to_excerpt: None, forwarded: ValueMap::default(), unread }
+        Self {
+            base,
+            operators,
+            to_excerpt: None,
+            forwarded: ValueMap::default(),
+            unread,
+        }
     }
 
     /// For patching an excerpt, in which `values` stand for those of the base.
     pub fn for_excerpt(base: &'a Graph, operators: &'a OperatorTable, excerpt: &Graph, values: &'a ValueMap) -> Self {
         let unread = UnreadValues::of(excerpt).into();
-        Self { base, operators, to_excerpt: Some(values), forwarded: ValueMap::default(), unread }
+        Self {
+            base,
+            operators,
+            to_excerpt: Some(values),
+            forwarded: ValueMap::default(),
+            unread,
+        }
     }
 
     /// The nodes that only the replaced ones read stay until [`Self::remove_orphans`], since a later patch may read them.
@@ -58,7 +70,11 @@ impl<'a> Patcher<'a> {
         let nodes = inheriting_nodes(self.base, replacement, self.operators)?;
         let mut results = Vec::new();
         for (new_node, mut node) in replacement.new_nodes.iter().zip(nodes) {
-            node.inputs = new_node.operands.iter().map(|&operand| Some(self.resolve(operand, &results))).collect();
+            node.inputs = new_node
+                .operands
+                .iter()
+                .map(|&operand| Some(self.resolve(operand, &results)))
+                .collect();
             let ty = self.operators[new_node.operator].head.ty.clone();
             results.push(insert(edit, producer, old, node, ty)?);
         }

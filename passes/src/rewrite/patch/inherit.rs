@@ -22,20 +22,38 @@ struct Donor<'a> {
 
 /// The node to write for each new node of a replacement. The operands are left to the caller.
 pub fn inheriting_nodes(base: &Graph, replacement: &Replacement, operators: &OperatorTable) -> Result<Vec<Node>> {
-    let new_ops: Vec<_> = replacement.new_nodes.iter().map(|new| operators[new.operator].head.op.as_str()).collect();
-    let old_ops: Vec<_> = replacement.superseded.iter().map(|&(id, _)| base.node(id).op.as_str()).collect();
+    let new_ops: Vec<_> = replacement
+        .new_nodes
+        .iter()
+        .map(|new| operators[new.operator].head.op.as_str())
+        .collect();
+    let old_ops: Vec<_> = replacement
+        .superseded
+        .iter()
+        .map(|&(id, _)| base.node(id).op.as_str())
+        .collect();
     let mut all_donors = Vec::new();
     for &(id, operator) in &replacement.superseded {
         let node = base.node(id);
-        all_donors.push(Donor { id, node, operator: &operators[operator], heirs: heirs(&node.op, &old_ops, &new_ops) });
+        all_donors.push(Donor {
+            id,
+            node,
+            operator: &operators[operator],
+            heirs: heirs(&node.op, &old_ops, &new_ops),
+        });
     }
     let is_one_kernel = new_ops.iter().filter(|op| !is_constant(op)).count() == 1;
 
     let mut nodes = Vec::new();
     for (position, new) in replacement.new_nodes.iter().enumerate() {
         let operator = &operators[new.operator];
-        let Some(mut node) = operator.template.clone() else { bail!("`{}` cannot be written", operator.head.op) };
-        let donors: Vec<_> = all_donors.iter().filter(|donor| donor.heirs.contains(&position)).collect();
+        let Some(mut node) = operator.template.clone() else {
+            bail!("`{}` cannot be written", operator.head.op)
+        };
+        let donors: Vec<_> = all_donors
+            .iter()
+            .filter(|donor| donor.heirs.contains(&position))
+            .collect();
         node = node.standing_for(donors.iter().map(|donor| donor.node));
         for donor in &donors {
             node.claims.workspace = node.claims.workspace.max(donor.node.claims.workspace);
@@ -62,7 +80,9 @@ pub fn inheriting_nodes(base: &Graph, replacement: &Replacement, operators: &Ope
 /// The positions of the heirs of a superseded node that has this op.
 fn heirs(op: &str, old_ops: &[&str], new_ops: &[&str]) -> Vec<usize> {
     let positions_of = |is_heir: &dyn Fn(&str) -> bool| -> Vec<usize> {
-        (0..new_ops.len()).filter(|&position| is_heir(new_ops[position])).collect()
+        (0..new_ops.len())
+            .filter(|&position| is_heir(new_ops[position]))
+            .collect()
     };
     let with_same_op = positions_of(&|new| new == op);
     if !with_same_op.is_empty() {
@@ -78,10 +98,16 @@ fn heirs(op: &str, old_ops: &[&str], new_ops: &[&str]) -> Vec<usize> {
 /// Views, overwrites and axes speak of one op's operands by position, so they hold only for a node that is that op.
 fn inherit_operand_claims(node: &mut Node, operator: &Operator, donors: &[&Donor]) {
     let Some(first) = donors.first() else { return };
-    if donors.iter().any(|donor| donor.node.op != node.op || donor.node.inputs.len() != node.inputs.len()) {
+    if donors
+        .iter()
+        .any(|donor| donor.node.op != node.op || donor.node.inputs.len() != node.inputs.len())
+    {
         return;
     }
-    if donors.iter().all(|donor| donor.node.claims.views == first.node.claims.views) {
+    if donors
+        .iter()
+        .all(|donor| donor.node.claims.views == first.node.claims.views)
+    {
         node.claims.views = first.node.claims.views.clone();
     }
     if donors.len() > 1 || first.node.attrs != node.attrs {
@@ -109,13 +135,19 @@ fn inherited_cost(operator: &Operator, donors: &[&Donor]) -> Option<f64> {
     if let Some(old_estimate) = old_estimate
         && let Some(new_estimate) = estimate(operator)
     {
-        let old_costs = donors.iter().filter_map(|donor| donor.node.claims.cost.or(donor.operator.traits.cost));
+        let old_costs = donors
+            .iter()
+            .filter_map(|donor| donor.node.claims.cost.or(donor.operator.traits.cost));
         return Some(old_costs.sum::<f64>() * (new_estimate / old_estimate));
     }
     let mut total = 0.0;
     for donor in donors {
         // A view costs nothing once it has been made one.
-        let estimate = if donor.operator.traits.may_view { None } else { donor.operator.traits.cost };
+        let estimate = if donor.operator.traits.may_view {
+            None
+        } else {
+            donor.operator.traits.cost
+        };
         if let Some(cost) = donor.node.claims.cost.or(estimate) {
             total += cost / donor.heirs.len() as f64;
         }
@@ -130,7 +162,10 @@ fn could_run_in_place(base: &Graph, donors: &[&Donor], operand: ValueId) -> bool
     let mut value = operand;
     let mut previous = None;
     loop {
-        let readers: Vec<_> = donors.iter().filter(|donor| donor.node.inputs.contains(&Some(value))).collect();
+        let readers: Vec<_> = donors
+            .iter()
+            .filter(|donor| donor.node.inputs.contains(&Some(value)))
+            .collect();
         let reader = match readers[..] {
             [] => return donors.last().is_some_and(|last| previous == Some(last.id)),
             [reader] => reader,
@@ -145,7 +180,9 @@ fn could_run_in_place(base: &Graph, donors: &[&Donor], operand: ValueId) -> bool
                 return false;
             }
         }
-        let Some(result) = reader.node.output(0) else { return false };
+        let Some(result) = reader.node.output(0) else {
+            return false;
+        };
         value = result;
         previous = Some(reader.id);
     }

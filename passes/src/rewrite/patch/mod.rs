@@ -90,7 +90,12 @@ impl Patch {
 impl Replacement {
     /// What it supersedes is found once it is part of a [`Patch`].
     pub fn new(old: ValueId, new_nodes: Vec<NewNode>, result: ValueRef) -> Self {
-        Self { old, new_nodes, result, superseded: Vec::new() }
+        Self {
+            old,
+            new_nodes,
+            result,
+            superseded: Vec::new(),
+        }
     }
 
     /// The existing values that it reads.
@@ -109,7 +114,10 @@ impl Replacement {
         let mut reached = inputs;
         let mut superseded = Vec::new();
         for original in cone {
-            let is_on_path = original.operands.iter().any(|&operand| reached.contains(&egraph.class_of(operand)));
+            let is_on_path = original
+                .operands
+                .iter()
+                .any(|&operand| reached.contains(&egraph.class_of(operand)));
             if is_on_path {
                 reached.insert(egraph.class_of(original.value));
             }
@@ -127,7 +135,11 @@ impl Replacement {
         };
         let mut new_terms = Vec::new();
         for node in &self.new_nodes {
-            let children = node.operands.iter().map(|&operand| term_of(operand, egraph, &new_terms)).collect();
+            let children = node
+                .operands
+                .iter()
+                .map(|&operand| term_of(operand, egraph, &new_terms))
+                .collect();
             new_terms.push(egraph.add_term(node.operator, children));
         }
         term_of(self.result, egraph, &new_terms)

@@ -98,7 +98,14 @@ impl Pattern {
 
 impl NodePattern {
     pub fn new(op: OpPattern) -> Self {
-        Self { op, operands: Vec::new(), rest: None, attrs: Vec::new(), ty: None, fields: None }
+        Self {
+            op,
+            operands: Vec::new(),
+            rest: None,
+            attrs: Vec::new(),
+            ty: None,
+            fields: None,
+        }
     }
 
     /// This node pattern and those within it, outer ones first.
@@ -144,7 +151,10 @@ impl Expr {
     /// Its variables, from left to right.
     pub fn occurrences(&self) -> Vec<Occurrence> {
         match self {
-            Self::Var(var) => vec![Occurrence { var: *var, is_in_call: false }],
+            Self::Var(var) => vec![Occurrence {
+                var: *var,
+                is_in_call: false,
+            }],
             Self::Literal(_) => Vec::new(),
             Self::List { items, rest } => {
                 let mut occurrences: Vec<_> = items.iter().flat_map(Self::occurrences).collect();
@@ -155,7 +165,12 @@ impl Expr {
             }
             Self::Call(_, arguments) => {
                 let inner = arguments.iter().flat_map(Self::occurrences);
-                inner.map(|occurrence| Occurrence { is_in_call: true, ..occurrence }).collect()
+                inner
+                    .map(|occurrence| Occurrence {
+                        is_in_call: true,
+                        ..occurrence
+                    })
+                    .collect()
             }
         }
     }
@@ -170,7 +185,10 @@ impl Variables {
     pub fn predefined<'a>(options: impl Iterator<Item = &'a String>) -> Self {
         let mut names = vec!["out".to_owned()];
         names.extend(options.map(|name| name.replace('-', "_")));
-        Self { predefined: names.len(), names }
+        Self {
+            predefined: names.len(),
+            names,
+        }
     }
 
     /// The variable of this name, which is added if it is new.

@@ -34,7 +34,11 @@ impl Expr {
 
     /// Its value, if it has no variables.
     pub fn constant_value(&self) -> Option<RuleValue> {
-        if self.is_constant() { self.evaluate(&Subst::default()) } else { None }
+        if self.is_constant() {
+            self.evaluate(&Subst::default())
+        } else {
+            None
+        }
     }
 }
 
@@ -57,7 +61,11 @@ impl Function {
     pub fn named(name: &str, arguments: usize) -> Result<&'static Self> {
         let Some(function) = FUNCTIONS.iter().find(|function| function.name == name) else {
             let names = FUNCTIONS.iter().map(|function| function.name);
-            return Err(Error::unknown("function", name, names.filter(|name| name.starts_with(char::is_alphabetic))));
+            return Err(Error::unknown(
+                "function",
+                name,
+                names.filter(|name| name.starts_with(char::is_alphabetic)),
+            ));
         };
         match function.body {
             Body::Unary(_) => {
@@ -72,17 +80,29 @@ impl Function {
 }
 
 const fn unary(name: &'static str, body: fn(&RuleValue) -> Option<RuleValue>) -> Function {
-    Function { name, body: Body::Unary(body) }
+    Function {
+        name,
+        body: Body::Unary(body),
+    }
 }
 
 const fn binary(name: &'static str, body: fn(&RuleValue, &RuleValue) -> Option<RuleValue>) -> Function {
-    Function { name, body: Body::Binary(body) }
+    Function {
+        name,
+        body: Body::Binary(body),
+    }
 }
 
 static FUNCTIONS: &[Function] = &[
     // Logic and comparisons.
-    Function { name: "or", body: Body::Connective(any) },
-    Function { name: "and", body: Body::Connective(all) },
+    Function {
+        name: "or",
+        body: Body::Connective(any),
+    },
+    Function {
+        name: "and",
+        body: Body::Connective(all),
+    },
     unary("not", |a| boolean(not(a.truth()))),
     binary("==", |a, b| boolean(a.equals(b))),
     binary("!=", |a, b| boolean(not(a.equals(b)))),
@@ -107,13 +127,17 @@ static FUNCTIONS: &[Function] = &[
     unary("shape", shape),
     binary("dim", dim),
     unary("elements", |x| Some(RuleValue::Int(x.ty()?.elements()))),
-    unary("bytes", |x| i64::try_from(x.class_data()?.fact.bytes()).ok().map(RuleValue::from)),
+    unary("bytes", |x| {
+        i64::try_from(x.class_data()?.fact.bytes()).ok().map(RuleValue::from)
+    }),
     unary("value", RuleValue::splat),
     // Element types.
     unary("dtype", |x| Some(dtype(x)?.name().into())),
     unary("is_float", |x| Some(RuleValue::boolean(dtype(x)?.is_float()))),
     unary("is_integer", |x| Some(RuleValue::boolean(dtype(x)?.is_integer()))),
-    binary("holds", |wide, narrow| Some(RuleValue::boolean(holds(dtype(wide)?, dtype(narrow)?)))),
+    binary("holds", |wide, narrow| {
+        Some(RuleValue::boolean(holds(dtype(wide)?, dtype(narrow)?)))
+    }),
     unary("has_headroom", |x| boolean(has_headroom(x))),
     // Ops.
     unary("op", |f| Some(f.head()?.op.as_str().into())),
@@ -149,12 +173,19 @@ fn add_or_join(a: &RuleValue, b: &RuleValue) -> Option<RuleValue> {
 /// One item of a list, counted from the back if negative, or those at a list of positions.
 fn index(list: &RuleValue, position: &RuleValue) -> Option<RuleValue> {
     if let Some(positions) = position.items() {
-        let items = positions.iter().map(|position| index(list, position)).collect::<Option<_>>()?;
+        let items = positions
+            .iter()
+            .map(|position| index(list, position))
+            .collect::<Option<_>>()?;
         return Some(RuleValue::List(items));
     }
     let items = list.items()?;
     let position = position.int()?;
-    let from_the_front = if position < 0 { position + items.len() as i64 } else { position };
+    let from_the_front = if position < 0 {
+        position + items.len() as i64
+    } else {
+        position
+    };
     items.get(usize::try_from(from_the_front).ok()?).cloned()
 }
 
@@ -171,7 +202,11 @@ fn shape(tensor: &RuleValue) -> Option<RuleValue> {
 /// The size of an axis. Before the first axis it is 1, as broadcasting has it.
 fn dim(tensor: &RuleValue, axis: &RuleValue) -> Option<RuleValue> {
     let size = index(&shape(tensor)?, axis);
-    if axis.int()? < 0 { size.or_else(|| Some(1.into())) } else { size }
+    if axis.int()? < 0 {
+        size.or_else(|| Some(1.into()))
+    } else {
+        size
+    }
 }
 
 /// The element type of a tensor, or the one that a text names.

@@ -112,7 +112,10 @@ impl Rules {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (RuleId, &Rule)> {
-        self.rules.iter().enumerate().map(|(index, rule)| (RuleId::from_index(index), rule))
+        self.rules
+            .iter()
+            .enumerate()
+            .map(|(index, rule)| (RuleId::from_index(index), rule))
     }
 
     /// The rules as the file has them: each with its one or two directions.
@@ -122,7 +125,11 @@ impl Rules {
 
     /// These groups and options with just one rule, and that rule's id.
     pub(super) fn with_only(&self, rule: &Rule) -> (Self, RuleId) {
-        let alone = Self { rules: vec![rule.clone()], groups: self.groups.clone(), options: self.options.clone() };
+        let alone = Self {
+            rules: vec![rule.clone()],
+            groups: self.groups.clone(),
+            options: self.options.clone(),
+        };
         (alone, RuleId::from_index(0))
     }
 

@@ -26,8 +26,13 @@ const MAX_NESTING: usize = 32;
 const MAX_LENGTH: usize = 2000;
 
 /// The binary operators by precedence, from those that bind least to those that bind most.
-const OPERATORS: [&[&str]; 5] =
-    [&["or"], &["and"], &["==", "!=", "<=", ">=", "<", ">", "in"], &["+", "-"], &["*", "/"]];
+const OPERATORS: [&[&str]; 5] = [
+    &["or"],
+    &["and"],
+    &["==", "!=", "<=", ">=", "<", ">", "in"],
+    &["+", "-"],
+    &["*", "/"],
+];
 
 /// `not` applies to a whole comparison.
 const PRECEDENCE_OF_NOT: usize = 2;
@@ -59,11 +64,19 @@ struct Parser<'a> {
 impl<'a> Parser<'a> {
     fn new(text: &'a str, variables: &'a mut Variables) -> Result<Self> {
         ensure!(text.len() <= MAX_LENGTH, "the text is over {MAX_LENGTH} bytes long");
-        Ok(Self { tokens: Scanner::new(text), nesting: 0, variables })
+        Ok(Self {
+            tokens: Scanner::new(text),
+            nesting: 0,
+            variables,
+        })
     }
 
     fn finish(self) -> Result<()> {
-        if self.tokens.is_at_end() { Ok(()) } else { Err(self.tokens.unexpected("the end")) }
+        if self.tokens.is_at_end() {
+            Ok(())
+        } else {
+            Err(self.tokens.unexpected("the end"))
+        }
     }
 
     fn variable(&mut self) -> Result<Var> {
@@ -106,7 +119,10 @@ impl<'a> Parser<'a> {
         let var = self.variable()?;
         if self.tokens.eat(":") {
             let among = self.tokens.name(WANTED_OP)?;
-            self.node(OpPattern::Var { var, among: Some(among.into()) })
+            self.node(OpPattern::Var {
+                var,
+                among: Some(among.into()),
+            })
         } else if self.tokens.sees("(") {
             self.node(OpPattern::Var { var, among: None })
         } else {
@@ -118,11 +134,17 @@ impl<'a> Parser<'a> {
         let is_quoted = self.tokens.sees("'");
         let name = self.tokens.name(WANTED_OP)?;
         if !self.tokens.sees("(") {
-            return Err(self.tokens.unexpected("`(`").with_help(format!("a variable is written ?{name}")));
+            return Err(self
+                .tokens
+                .unexpected("`(`")
+                .with_help(format!("a variable is written ?{name}")));
         }
         let differs_in_case = |def: &&OpDef| def.name() != name && def.name().eq_ignore_ascii_case(name);
         if !is_quoted && let Some(def) = OpDef::all().find(differs_in_case) {
-            let help = format!("did you mean `{}`? An op of your own by that name is written '{name}'", def.name());
+            let help = format!(
+                "did you mean `{}`? An op of your own by that name is written '{name}'",
+                def.name()
+            );
             return Err(Error::new(format!("unknown op `{name}`")).with_help(help));
         }
         Ok(OpPattern::Named(name.into()))
@@ -151,7 +173,10 @@ impl<'a> Parser<'a> {
             node.attrs.push((name.into(), expr));
             return Ok(());
         }
-        ensure!(node.rest.is_none() && node.attrs.is_empty(), "operands go first, then ?rest.., then attributes");
+        ensure!(
+            node.rest.is_none() && node.attrs.is_empty(),
+            "operands go first, then ?rest.., then attributes"
+        );
         match self.pattern()? {
             Pattern::Var(var) if self.tokens.sees("..") => {
                 self.tokens.expect("..")?;
@@ -190,7 +215,11 @@ impl<'a> Parser<'a> {
             let text = self.tokens.quoted()?;
             fields.metadata.insert(key.into(), text.into());
         } else {
-            return Err(Error::unknown("field", name, ["workspace", "cost", "may_overwrite", "metadata.KEY"]));
+            return Err(Error::unknown(
+                "field",
+                name,
+                ["workspace", "cost", "may_overwrite", "metadata.KEY"],
+            ));
         }
         ensure!(!was_given, "the field `{name}` is given twice");
         Ok(())
@@ -211,7 +240,10 @@ impl<'a> Parser<'a> {
         let malformed =
             || Error::new("`may_overwrite` must list positions of the op's operands").with_help("the first is [0]");
         let expr = self.expr()?;
-        let numbers = expr.constant_value().and_then(|list| list.ints()).ok_or_else(malformed)?;
+        let numbers = expr
+            .constant_value()
+            .and_then(|list| list.ints())
+            .ok_or_else(malformed)?;
         let mut slots = BTreeSet::new();
         for number in numbers {
             let slot = usize::try_from(number).ok().filter(|&slot| slot < operands);
@@ -229,7 +261,9 @@ impl Parser<'_> {
 
     /// An expression whose operators have at least this precedence.
     fn binary(&mut self, precedence: usize) -> Result<Expr> {
-        let Some(operators) = OPERATORS.get(precedence) else { return self.indexed() };
+        let Some(operators) = OPERATORS.get(precedence) else {
+            return self.indexed();
+        };
         if precedence == PRECEDENCE_OF_NOT && self.tokens.sees("not") {
             self.tokens.expect("not")?;
             let operand = self.nested(|this| this.binary(precedence))?;

@@ -39,7 +39,9 @@ impl<'a> Scanner<'a> {
 
     /// Whether this token is next. A keyword must not be the start of a longer word.
     pub fn sees(&self, token: &str) -> bool {
-        let Some(after) = self.rest.trim_start().strip_prefix(token) else { return false };
+        let Some(after) = self.rest.trim_start().strip_prefix(token) else {
+            return false;
+        };
         !(token.ends_with(is_word_char) && after.starts_with(is_word_char))
     }
 
@@ -53,7 +55,11 @@ impl<'a> Scanner<'a> {
     }
 
     pub fn expect(&mut self, token: &str) -> Result<()> {
-        if self.eat(token) { Ok(()) } else { Err(self.unexpected(&format!("`{token}`"))) }
+        if self.eat(token) {
+            Ok(())
+        } else {
+            Err(self.unexpected(&format!("`{token}`")))
+        }
     }
 
     /// Letters, digits and underscores. `wanted` names them in the error.
@@ -72,7 +78,9 @@ impl<'a> Scanner<'a> {
     /// The text between two quotes.
     pub fn quoted(&mut self) -> Result<&'a str> {
         self.expect("'")?;
-        let Some((text, rest)) = self.rest.split_once('\'') else { bail!("a quote is not closed") };
+        let Some((text, rest)) = self.rest.split_once('\'') else {
+            bail!("a quote is not closed")
+        };
         self.rest = rest;
         Ok(text)
     }
@@ -80,7 +88,9 @@ impl<'a> Scanner<'a> {
     /// Reads the longest start that is a number, so that `1-2` is a difference and `1e-2` is not.
     pub fn number(&mut self) -> Option<RuleValue> {
         let text = self.rest.trim_start();
-        let end = text.find(|c: char| !c.is_ascii_digit() && !".e+-".contains(c)).unwrap_or(text.len());
+        let end = text
+            .find(|c: char| !c.is_ascii_digit() && !".e+-".contains(c))
+            .unwrap_or(text.len());
         for length in (1..=end.min(MAX_NUMBER_LENGTH)).rev() {
             let (start, rest) = text.split_at(length);
             if let Some(number) = parse_number(start) {

@@ -49,9 +49,15 @@ impl<'a> RuleScope<'a> {
                 bound.push((var, Sort::Attribute));
             }
         }
-        let mut scope = Self { variables, sorts: BTreeMap::new() };
+        let mut scope = Self {
+            variables,
+            sorts: BTreeMap::new(),
+        };
         for (var, sort) in bound {
-            ensure!(var != Var::OUT, "?out stands for the whole match, and cannot be a part of it");
+            ensure!(
+                var != Var::OUT,
+                "?out stands for the whole match, and cannot be a part of it"
+            );
             scope.sorts.entry(var).or_insert(sort);
             scope.check_sort(var, sort)?;
         }
@@ -102,7 +108,11 @@ impl<'a> RuleScope<'a> {
 
     fn check_sort(&self, var: Var, wanted: Sort) -> Result<()> {
         let sort = self.sort_of(var)?;
-        ensure!(sort == wanted, "?{} stands for {sort}, and here for {wanted}", self.variables.name(var));
+        ensure!(
+            sort == wanted,
+            "?{} stands for {sort}, and here for {wanted}",
+            self.variables.name(var)
+        );
         Ok(())
     }
 }

@@ -46,7 +46,12 @@ pub struct RuleFault {
 pub fn parse_rules(texts: &[RuleText], groups: &Groups, predefined: &Variables) -> Result<Vec<Rule>, RuleFault> {
     let mut rules = Vec::new();
     for (position, text) in texts.iter().enumerate() {
-        let reader = RuleReader { text, position, groups, variables: predefined.clone() };
+        let reader = RuleReader {
+            text,
+            position,
+            groups,
+            variables: predefined.clone(),
+        };
         if texts[..position].iter().any(|earlier| earlier.name == text.name) {
             return Err(reader.fault("name", Error::new(format!("two rules are named `{}`", text.name))));
         }
@@ -64,7 +69,8 @@ pub fn parse_option(text: &str) -> RuleValue {
         return bytes.into();
     }
     let expr = parse_expr(text, &mut Variables::default()).ok();
-    expr.and_then(|expr| expr.constant_value()).unwrap_or_else(|| text.into())
+    expr.and_then(|expr| expr.constant_value())
+        .unwrap_or_else(|| text.into())
 }
 
 /// Reads one rule of a file.
@@ -91,7 +97,10 @@ impl RuleReader<'_> {
             return Err(self.fault("force", Error::new("a forced rule cannot go both ways")));
         }
         if !text.both_ways && from.pattern.nodes().iter().any(|node| node.fields.is_some()) {
-            return Err(self.fault("from", Error::new("fields in braces are for new nodes, and so belong in `to`")));
+            return Err(self.fault(
+                "from",
+                Error::new("fields in braces are for new nodes, and so belong in `to`"),
+            ));
         }
         let mut rules = vec![self.direction(&from, &to, &when)?];
         if text.both_ways {
@@ -110,7 +119,10 @@ impl RuleReader<'_> {
         let mut conditions = Vec::new();
         for (item, text) in self.text.when.iter().enumerate() {
             let expr = parse_expr(text, &mut self.variables).map_err(|error| self.condition_fault(item, error))?;
-            conditions.push(Condition { text: text.clone(), expr });
+            conditions.push(Condition {
+                text: text.clone(),
+                expr,
+            });
         }
         Ok(conditions)
     }
@@ -120,9 +132,13 @@ impl RuleReader<'_> {
             return Err(self.fault(from.field, Error::new("a pattern must start with an op")));
         };
         let scope = RuleScope::of(&from.pattern, &self.variables).map_err(|error| self.fault(from.field, error))?;
-        scope.check_replacement(&to.pattern).map_err(|error| self.fault(to.field, error))?;
+        scope
+            .check_replacement(&to.pattern)
+            .map_err(|error| self.fault(to.field, error))?;
         for (item, condition) in when.iter().enumerate() {
-            scope.check_expr(&condition.expr).map_err(|error| self.condition_fault(item, error))?;
+            scope
+                .check_expr(&condition.expr)
+                .map_err(|error| self.condition_fault(item, error))?;
         }
         Ok(Rule {
             name: self.text.name.clone(),
@@ -136,18 +152,28 @@ impl RuleReader<'_> {
     }
 
     fn fault(&self, field: &'static str, error: Error) -> RuleFault {
-        RuleFault { rule: self.position, field, item: None, error }
+        RuleFault {
+            rule: self.position,
+            field,
+            item: None,
+            error,
+        }
     }
 
     fn condition_fault(&self, item: usize, error: Error) -> RuleFault {
-        RuleFault { item: Some(item), ..self.fault("when", error) }
+        RuleFault {
+            item: Some(item),
+            ..self.fault("when", error)
+        }
     }
 }
 
 /// Catches misspelt groups and attributes. An op with no definition may have any name and attributes.
 fn check_names(pattern: &Pattern, groups: &Groups) -> Result<()> {
     for node in pattern.nodes() {
-        let (OpPattern::Named(name) | OpPattern::Var { among: Some(name), .. }) = &node.op else { continue };
+        let (OpPattern::Named(name) | OpPattern::Var { among: Some(name), .. }) = &node.op else {
+            continue;
+        };
         if let Some(def) = OpDef::named(name)? {
             if let Some((attr, _)) = node.attrs.iter().find(|(attr, _)| def.attr_kind(attr).is_none()) {
                 return Err(Error::unknown("attribute", attr, def.attr_names()).within(name));

@@ -23,7 +23,10 @@ impl BaseGraph<'_> {
 
     /// The nodes whose results a node reads.
     pub fn producers(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
-        self.graph.node(id).reads().filter_map(|(_, value)| self.graph.producer(value))
+        self.graph
+            .node(id)
+            .reads()
+            .filter_map(|(_, value)| self.graph.producer(value))
     }
 
     pub fn in_order(&self, mut nodes: Vec<NodeId>) -> Vec<NodeId> {

@@ -128,5 +128,10 @@ fn cheaper_dag(class: ClassId, enode: &ENode, own_price: f64, best: &BestDags) -
     prices.sort_by_key(|&(class, _)| class);
     prices.dedup_by_key(|&mut (class, _)| class);
     let total = prices.iter().map(|(_, price)| price).sum();
-    (total < to_beat).then(|| Dag::Node { enode: enode.clone(), children, prices, total })
+    (total < to_beat).then(|| Dag::Node {
+        enode: enode.clone(),
+        children,
+        prices,
+        total,
+    })
 }

@@ -35,7 +35,10 @@ struct PatchedGraph<'a> {
 
 impl CostCheck<'_> {
     pub fn measure(&self, graph: &Graph) -> Measurement {
-        let shared = self.sharing.as_ref().map(|sharing| sharing.applied_to(graph, self.settings, Change::Nothing));
+        let shared = self
+            .sharing
+            .as_ref()
+            .map(|sharing| sharing.applied_to(graph, self.settings, Change::Nothing));
         let with_sharing = shared.as_ref().map(|shared| Analyses::new(shared, self.settings));
         let before_sharing = Analyses::new(graph, self.settings);
         let in_the_end = with_sharing.as_ref().unwrap_or(&before_sharing);
@@ -78,7 +81,10 @@ impl CostCheck<'_> {
         work: &mut Work,
     ) -> Vec<bool> {
         let mut is_applied = vec![false; proposals.len()];
-        let mut accepted = PatchedGraph { graph: base.clone(), patcher: Patcher::new(base, operators) };
+        let mut accepted = PatchedGraph {
+            graph: base.clone(),
+            patcher: Patcher::new(base, operators),
+        };
         let everything = 0..proposals.len();
         let mut batches = vec![everything];
         while let Some(batch) = batches.pop() {

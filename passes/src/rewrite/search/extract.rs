@@ -78,7 +78,12 @@ impl<'a, 'e, 'r> Extractor<'a, 'e, 'r> {
 
     /// Whether a node is an original that has this value as an operand, and not as an attribute.
     fn reads_within_egraph(&self, reader: NodeId, value: ValueId) -> bool {
-        let original = self.base.graph.node(reader).output(0).and_then(|result| self.egraph.original(result));
+        let original = self
+            .base
+            .graph
+            .node(reader)
+            .output(0)
+            .and_then(|result| self.egraph.original(result));
         original.is_some_and(|original| original.operands.contains(&value))
     }
 
@@ -89,7 +94,9 @@ impl<'a, 'e, 'r> Extractor<'a, 'e, 'r> {
             let settled = self.settled_in_class.get(&class).copied();
             leaves.chain(settled).find(|&value| self.base.is_before(value, root))
         };
-        cheapest_dag(self.egraph, self.egraph.class_of(root), free_value, |enode| self.price(enode))
+        cheapest_dag(self.egraph, self.egraph.class_of(root), free_value, |enode| {
+            self.price(enode)
+        })
     }
 
     fn price(&self, enode: &ENode) -> Option<f64> {
@@ -98,12 +105,17 @@ impl<'a, 'e, 'r> Extractor<'a, 'e, 'r> {
             let node = self.base.graph.node(original.id);
             return Some(self.policy.price_of_original(&operators[original.operator], node));
         }
-        Some(self.policy.price_of_new(&operators[self.egraph.writable_operator(enode)?]))
+        Some(
+            self.policy
+                .price_of_new(&operators[self.egraph.writable_operator(enode)?]),
+        )
     }
 
     /// Has the result of an original computed as `dag` says, unless it is settled already.
     fn settle(&mut self, value: ValueId, dag: &Dag) {
-        let Some(original) = self.egraph.original(value) else { return };
+        let Some(original) = self.egraph.original(value) else {
+            return;
+        };
         if self.settled.contains(&value) {
             return;
         }
@@ -115,14 +127,20 @@ impl<'a, 'e, 'r> Extractor<'a, 'e, 'r> {
                 }
             }
             _ => {
-                let mut partial =
-                    PartialReplacement { old: value, new_nodes: Vec::new(), emitted: FxHashMap::default() };
+                let mut partial = PartialReplacement {
+                    old: value,
+                    new_nodes: Vec::new(),
+                    emitted: FxHashMap::default(),
+                };
                 if let Some(result) = self.emit(dag, &mut partial) {
-                    self.replacements.insert(value, Replacement::new(value, partial.new_nodes, result));
+                    self.replacements
+                        .insert(value, Replacement::new(value, partial.new_nodes, result));
                 }
             }
         }
-        self.settled_in_class.entry(self.egraph.class_of(value)).or_insert(value);
+        self.settled_in_class
+            .entry(self.egraph.class_of(value))
+            .or_insert(value);
     }
 
     /// Adds the new nodes that compute a DAG just before the old value, unless one needs a value that comes later.

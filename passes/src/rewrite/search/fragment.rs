@@ -19,7 +19,10 @@ pub fn fragments(base: BaseGraph, rules: &Rules) -> Vec<Vec<NodeId>> {
     for &id in &rewritable {
         is_rewritable[id] = true;
     }
-    rewritable.chunks(OWN_NODES).map(|own| with_ancestors(base, own, &is_rewritable)).collect()
+    rewritable
+        .chunks(OWN_NODES)
+        .map(|own| with_ancestors(base, own, &is_rewritable))
+        .collect()
 }
 
 fn with_ancestors(base: BaseGraph, own: &[NodeId], is_rewritable: &IdMap<NodeId, bool>) -> Vec<NodeId> {

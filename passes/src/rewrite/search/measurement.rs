@@ -71,11 +71,19 @@ impl Measurement {
 }
 
 impl MinGain {
-    pub const ANY: Self = Self { peak: 0.0, cost: 0.0, accepts_fewer_nodes: true };
+    pub const ANY: Self = Self {
+        peak: 0.0,
+        cost: 0.0,
+        accepts_fewer_nodes: true,
+    };
 
     /// The same kinds of gain, however small.
     pub fn however_small(self) -> Self {
-        Self { peak: 0.0, cost: 0.0, ..self }
+        Self {
+            peak: 0.0,
+            cost: 0.0,
+            ..self
+        }
     }
 }
 

@@ -67,9 +67,17 @@ pub struct Refusal {
 
 /// Finds the patches that the rules of `operators` offer for the graph of `cx`, if together they gain enough.
 pub fn search(cx: &Context, operators: &mut OperatorTable, min_gain: MinGain) -> Findings {
-    let check = CostCheck { settings: cx.settings(), sharing: cx.sharing_to_come() };
-    let mut search =
-        PatchSearch { operators, check: &check, min_gain, work: cx.work(WORK), findings: Findings::default() };
+    let check = CostCheck {
+        settings: cx.settings(),
+        sharing: cx.sharing_to_come(),
+    };
+    let mut search = PatchSearch {
+        operators,
+        check: &check,
+        min_gain,
+        work: cx.work(WORK),
+        findings: Findings::default(),
+    };
     search.findings.rounds = search.rounds(cx.graph());
     search.findings
 }
@@ -96,7 +104,10 @@ impl PatchSearch<'_, '_> {
             return Vec::new();
         }
         let before = self.check.measure(graph);
-        let mut current = MeasuredGraph { graph: graph.clone(), measurement: before };
+        let mut current = MeasuredGraph {
+            graph: graph.clone(),
+            measurement: before,
+        };
         let mut rounds = Vec::new();
         while !proposals.is_empty() {
             let base = current.graph.clone();
@@ -118,7 +129,9 @@ impl PatchSearch<'_, '_> {
 
     /// Applies to `current`, which is equal to `base`, the proposals that leave the whole of it no worse, and gives them.
     fn keep_harmless(&mut self, proposals: Vec<Proposal>, base: &Graph, current: &mut MeasuredGraph) -> Vec<Proposal> {
-        let is_applied = self.check.apply_harmless(&proposals, base, current, self.operators, &mut self.work);
+        let is_applied = self
+            .check
+            .apply_harmless(&proposals, base, current, self.operators, &mut self.work);
         let mut kept = Vec::new();
         for (proposal, is_applied) in proposals.into_iter().zip(is_applied) {
             if is_applied {
@@ -180,10 +193,16 @@ impl PatchSearch<'_, '_> {
         }
         self.findings.matched.extend(matched);
 
-        let has_shared_values = egraph.originals().iter().any(|it| base.uses.readers(it.value).len() > 1);
+        let has_shared_values = egraph
+            .originals()
+            .iter()
+            .any(|it| base.uses.readers(it.value).len() > 1);
         let mut patches = Vec::new();
-        for policy in Policy::all(has_shared_values, self.check.sharing.is_some(), self.check.settings.target.prices())
-        {
+        for policy in Policy::all(
+            has_shared_values,
+            self.check.sharing.is_some(),
+            self.check.settings.target.prices(),
+        ) {
             for patch in extract(&egraph, base, policy) {
                 let is_new = seen.insert(patch.clone());
                 if is_new {
@@ -194,7 +213,9 @@ impl PatchSearch<'_, '_> {
 
         let mut candidates = Vec::new();
         for patch in patches {
-            let Ok((old, new)) = self.check.measure_on_excerpt(base, &patch, egraph.operators()) else { continue };
+            let Ok((old, new)) = self.check.measure_on_excerpt(base, &patch, egraph.operators()) else {
+                continue;
+            };
             let objection = new.objection_against(&old);
             if objection.is_none() && !new.gains_over(&old, self.min_gain.however_small()) {
                 continue;
@@ -210,7 +231,11 @@ impl PatchSearch<'_, '_> {
                 None => {
                     let peak_saved = old.peak - new.peak;
                     let cost_saved = old.cost - new.cost;
-                    candidates.push(Candidate { proposal, peak_saved, cost_saved });
+                    candidates.push(Candidate {
+                        proposal,
+                        peak_saved,
+                        cost_saved,
+                    });
                 }
             }
         }
@@ -220,7 +245,11 @@ impl PatchSearch<'_, '_> {
 
 /// Takes the candidates from the best down, unless one removes a node that a better one removes too.
 fn best_disjoint(mut candidates: Vec<Candidate>) -> Vec<Proposal> {
-    candidates.sort_by(|a, b| b.peak_saved.cmp(&a.peak_saved).then(b.cost_saved.total_cmp(&a.cost_saved)));
+    candidates.sort_by(|a, b| {
+        b.peak_saved
+            .cmp(&a.peak_saved)
+            .then(b.cost_saved.total_cmp(&a.cost_saved))
+    });
     let mut removed = BTreeSet::new();
     let mut proposals = Vec::new();
     for Candidate { proposal, .. } in candidates {
@@ -235,7 +264,13 @@ fn best_disjoint(mut candidates: Vec<Candidate>) -> Vec<Proposal> {
 impl Findings {
     fn refuse(&mut self, base: &Graph, proposal: &Proposal, objection: Objection) {
         if let Some(id) = proposal.patch.last_node(base) {
-            self.refusals.insert(id, Refusal { rules: proposal.rules.clone(), objection });
+            self.refusals.insert(
+                id,
+                Refusal {
+                    rules: proposal.rules.clone(),
+                    objection,
+                },
+            );
         }
     }
 }

@@ -38,10 +38,23 @@ impl Policy {
     /// The policies to try. Where no value has several readers, keeping such values would only repeat the others.
     pub fn all(has_shared_values: bool, counts_on_views: bool, prices: Prices) -> Vec<Self> {
         let mut policies = Vec::new();
-        for objective in [Objective::Bytes, Objective::Cost { per_byte_moved: prices.byte }] {
-            policies.push(Self { objective, keeps_shared_values: false, counts_on_views });
+        for objective in [
+            Objective::Bytes,
+            Objective::Cost {
+                per_byte_moved: prices.byte,
+            },
+        ] {
+            policies.push(Self {
+                objective,
+                keeps_shared_values: false,
+                counts_on_views,
+            });
             if has_shared_values {
-                policies.push(Self { objective, keeps_shared_values: true, counts_on_views });
+                policies.push(Self {
+                    objective,
+                    keeps_shared_values: true,
+                    counts_on_views,
+                });
             }
         }
         policies
@@ -49,7 +62,11 @@ impl Policy {
 
     /// The price of keeping a node of the graph.
     pub fn price_of_original(self, operator: &Operator, node: &Node) -> f64 {
-        self.price(operator, node.claims.workspace, operator.traits.cost.or(node.claims.cost))
+        self.price(
+            operator,
+            node.claims.workspace,
+            operator.traits.cost.or(node.claims.cost),
+        )
     }
 
     /// The price of a new node. What it will inherit is not known yet; the simulation sees that.

@@ -45,15 +45,23 @@ impl Rules {
     /// Results must be equal bit for bit, unless they are floats and the rule says that it reorders arithmetic. Even
     /// then, a finite result must stay finite on large numbers and on masks.
     pub fn test(&self, cases: usize, seed: u64) -> impl Iterator<Item = (&str, RuleVerdict)> {
-        self.directions()
-            .map(move |directions| (directions[0].name.as_str(), self.test_directions(directions, cases, seed)))
+        self.directions().map(move |directions| {
+            (
+                directions[0].name.as_str(),
+                self.test_directions(directions, cases, seed),
+            )
+        })
     }
 
     fn test_directions(&self, directions: &[Rule], cases: usize, seed: u64) -> RuleVerdict {
         let mut total = 0;
         for direction in directions {
             let (rules, rule) = self.with_only(direction);
-            let mut test = RuleTest { rules, rule, dice: Dice::new(seed) };
+            let mut test = RuleTest {
+                rules,
+                rule,
+                dice: Dice::new(seed),
+            };
             match test.run(cases) {
                 RuleVerdict::Agrees(passed) => total += passed,
                 failure => return failure,
@@ -85,7 +93,9 @@ impl RuleTest {
         let mut why_untested =
             Error::new("no small random graph meets its pattern and conditions with both sides of one type");
         for _ in 0..cases.saturating_mul(DRAWS_PER_CASE) {
-            let Some(old) = sample_graph(&self.rules, self.rule, &mut self.dice) else { continue };
+            let Some(old) = sample_graph(&self.rules, self.rule, &mut self.dice) else {
+                continue;
+            };
             let Some(new) = self.rewritten(&old, &[]) else { continue };
             match self.run_case(&old, &new) {
                 Ok(Comparison::Same) => passed += 1,
@@ -96,12 +106,21 @@ impl RuleTest {
                 break;
             }
         }
-        if passed > 0 { RuleVerdict::Agrees(passed) } else { RuleVerdict::Untested(why_untested) }
+        if passed > 0 {
+            RuleVerdict::Agrees(passed)
+        } else {
+            RuleVerdict::Untested(why_untested)
+        }
     }
 
     /// The graph with the rule applied at its output, if it applies there when these inputs may be masks.
     fn rewritten(&self, graph: &Graph, masks: &[ValueId]) -> Option<Graph> {
-        let ordinary: Vec<_> = graph.inputs().iter().copied().filter(|input| !masks.contains(input)).collect();
+        let ordinary: Vec<_> = graph
+            .inputs()
+            .iter()
+            .copied()
+            .filter(|input| !masks.contains(input))
+            .collect();
         let mut operators = OperatorTable::new(&self.rules, graph, Target::arena());
         let mut matcher = DirectMatcher::new(graph, &mut operators, &magnitudes(graph, &ordinary), &graph.order());
         let patch = matcher.patch_at(self.rule, graph.producer(graph.outputs()[0])?).ok()?;
@@ -121,7 +140,9 @@ impl RuleTest {
         }
         for trial in &overflow_trials {
             // A draw that cannot be run, such as one with an index out of range, tells nothing.
-            let Ok(comparison) = self.run_trial(trial, old, new) else { continue };
+            let Ok(comparison) = self.run_trial(trial, old, new) else {
+                continue;
+            };
             if let Comparison::Different(_) = comparison {
                 return Ok(comparison);
             }
@@ -134,7 +155,9 @@ impl RuleTest {
         if !old.inputs().iter().any(|&input| old.type_of(input).dtype.is_float()) {
             return trials;
         }
-        let may_sum = old.nodes().any(|(id, _)| !old.site(id).is_elementwise() && !old.site(id).is_constant());
+        let may_sum = old
+            .nodes()
+            .any(|(id, _)| !old.site(id).is_elementwise() && !old.site(id).is_constant());
         let possible_masks = possible_masks(old);
         for _ in 0..OVERFLOW_TRIALS {
             trials.push(Trial::Large);
@@ -184,7 +207,9 @@ fn possible_masks(graph: &Graph) -> Vec<ValueId> {
         }
     }
     let inputs = graph.inputs().iter().copied();
-    inputs.filter(|&input| graph.type_of(input).dtype.is_float() && !is_multiplied[input]).collect()
+    inputs
+        .filter(|&input| graph.type_of(input).dtype.is_float() && !is_multiplied[input])
+        .collect()
 }
 
 fn op_without_kernel(rule: &Rule) -> Option<&str> {

@@ -28,7 +28,13 @@ pub fn sample_graph(rules: &Rules, id: RuleId, dice: &mut Dice) -> Option<Graph>
     let rule = &rules[id];
     let dtype = dice.one_of(&DTYPES);
     let shape = draw_shape(dice);
-    let mut sampler = Sampler { rules, rule, dice, dtype, shape };
+    let mut sampler = Sampler {
+        rules,
+        rule,
+        dice,
+        dtype,
+        shape,
+    };
     let mut draft = Draft {
         graph: Graph::new(&rule.name, Graph::DEFAULT_OPSET, Sizes::default()),
         inputs: BTreeMap::new(),
@@ -71,7 +77,9 @@ impl Sampler<'_> {
     fn node(&mut self, draft: &mut Draft, pattern: &NodePattern) -> Option<ValueId> {
         for _ in 0..ATTEMPTS {
             let mut attempt = draft.clone();
-            let Some(result) = self.attempt_node(&mut attempt, pattern) else { continue };
+            let Some(result) = self.attempt_node(&mut attempt, pattern) else {
+                continue;
+            };
             *draft = attempt;
             return Some(result);
         }
@@ -157,7 +165,10 @@ impl Sampler<'_> {
                 }
             }
         }
-        draft.graph.edit().add_input(self.rule.variables.name(var), Type::new(dtype, shape))
+        draft
+            .graph
+            .edit()
+            .add_input(self.rule.variables.name(var), Type::new(dtype, shape))
     }
 }
 

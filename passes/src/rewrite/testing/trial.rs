@@ -41,7 +41,9 @@ fn greatest(dtype: DType) -> f64 {
 impl Trial {
     /// The data of one input.
     pub fn data(&self, input: ValueId, ty: &Type, dice: &mut Dice) -> Result<Tensor> {
-        let Some(shape) = ty.fixed_shape() else { bail!("{ty} has no fixed size") };
+        let Some(shape) = ty.fixed_shape() else {
+            bail!("{ty} has no fixed size")
+        };
         let count = shape.iter().product();
         if !ty.dtype.is_float() {
             return Tensor::from_ints(ty.dtype, shape, small_integers(ty.dtype, count, dice));
@@ -68,17 +70,28 @@ impl Trial {
 
     /// Fails if the new result is not what a rule may make of the old.
     pub fn compare(&self, old: &Tensor, new: &Tensor, reorders: bool) -> Result<()> {
-        ensure!(old.ty() == new.ty(), "the result is {} on one side and {} on the other", old.ty(), new.ty());
+        ensure!(
+            old.ty() == new.ty(),
+            "the result is {} on one side and {} on the other",
+            old.ty(),
+            new.ty()
+        );
         if old == new {
             return Ok(());
         }
-        let (Some(olds), Some(news)) = (numbers(old), numbers(new)) else { bail!("the results differ") };
+        let (Some(olds), Some(news)) = (numbers(old), numbers(new)) else {
+            bail!("the results differ")
+        };
         let pairs: Vec<_> = olds.into_iter().zip(news).collect();
         let is_plain = *self == Self::Plain;
 
         // Close to the end of the range, rounding alone can cross it.
         let is_scaled = matches!(self, Self::Large | Self::LongSums);
-        let limit = if is_scaled && reorders { greatest(old.dtype()) / 2.0 } else { f64::MAX };
+        let limit = if is_scaled && reorders {
+            greatest(old.dtype()) / 2.0
+        } else {
+            f64::MAX
+        };
         if let Some((old, new)) = pairs.iter().find(|(old, new)| old.abs() <= limit && !new.is_finite()) {
             return Err(Error::new(format!("a finite element, {old:?}, became {new}")).with_help(RANGE_HELP));
         }
@@ -130,12 +143,18 @@ fn small_integers(dtype: DType, count: usize, dice: &mut Dice) -> Vec<i128> {
 }
 
 fn numbers(tensor: &Tensor) -> Option<Vec<f64>> {
-    tensor.floats().or_else(|| Some(tensor.ints()?.into_iter().map(|number| number as f64).collect()))
+    tensor
+        .floats()
+        .or_else(|| Some(tensor.ints()?.into_iter().map(|number| number as f64).collect()))
 }
 
 /// Terms that cancel leave an error that goes by their size, which is at least 1, rather than by the result's.
 fn tolerance(dtype: DType, pairs: &[(f64, f64)]) -> f64 {
-    let largest = pairs.iter().map(|(old, _)| old.abs()).filter(|size| size.is_finite()).fold(1.0, f64::max);
+    let largest = pairs
+        .iter()
+        .map(|(old, _)| old.abs())
+        .filter(|size| size.is_finite())
+        .fold(1.0, f64::max);
     let share = match dtype {
         DType::F64 => 1e-12,
         DType::F32 => 1e-4,

@@ -11,8 +11,14 @@ use crate::schedule::random::Random;
 
 /// Moves between two updates of the temperature and the limit.
 const MOVES_PER_UPDATE: u64 = 256;
-const TEMPERATURE: Decay = Decay { start: 2.0, share_at_end: 0.02 };
-const MARGIN: Decay = Decay { start: 3.0, share_at_end: 0.1 };
+const TEMPERATURE: Decay = Decay {
+    start: 2.0,
+    share_at_end: 0.02,
+};
+const MARGIN: Decay = Decay {
+    start: 3.0,
+    share_at_end: 0.1,
+};
 
 /// A number of bytes that falls geometrically while the allowance is spent.
 struct Decay {

@@ -136,7 +136,11 @@ impl<'a> BeamSearch<'a> {
     pub fn new(dag: &'a Dag, order: &[TaskId], steps: Range<usize>, boundaries: &Boundaries, work: &mut Work) -> Self {
         let problem = dag.problem;
         let ids: IdMap<LocalId, TaskId> = order[steps.clone()].iter().copied().collect();
-        work.spend(ids.values().map(|&id| charge::prepare_beam_task(dag.task(id).reads.len())).sum());
+        work.spend(
+            ids.values()
+                .map(|&id| charge::prepare_beam_task(dag.task(id).reads.len()))
+                .sum(),
+        );
 
         let mut readers: FxHashMap<VariableId, TaskSet> = FxHashMap::default();
         for (local, &id) in ids.iter() {
@@ -169,7 +173,13 @@ impl<'a> BeamSearch<'a> {
         }
 
         let unread_bytes = if steps.start == 0 { dag.unread_bytes } else { 0 };
-        Self { problem, tasks, readers, live_before: boundaries.live_bytes_before(&steps), unread_bytes }
+        Self {
+            problem,
+            tasks,
+            readers,
+            live_before: boundaries.live_bytes_before(&steps),
+            unread_bytes,
+        }
     }
 
     /// Looks for the lowest peak in the range `peaks`. Any that is under the range counts as its start.
@@ -187,7 +197,10 @@ impl<'a> BeamSearch<'a> {
                 let units = self.extend(prefix, index, peaks.end, &mut extensions);
                 work.spend(units + charge::merge_prefixes(extensions.len()));
                 if work.is_spent() {
-                    return BeamResult { better: None, is_exact: false };
+                    return BeamResult {
+                        better: None,
+                        is_exact: false,
+                    };
                 }
                 for &extension in &extensions {
                     keep_lowest_of_set(&mut next_layer, &mut index_of_set, extension);
@@ -204,7 +217,10 @@ impl<'a> BeamSearch<'a> {
             layer = next_layer;
         }
         // All complete orders run the same set, so at most one is left.
-        let better = layer.first().map(|complete| BetterOrder { tasks: self.trace(&backlinks), peak: complete.peak });
+        let better = layer.first().map(|complete| BetterOrder {
+            tasks: self.trace(&backlinks),
+            peak: complete.peak,
+        });
         BeamResult { better, is_exact }
     }
 
@@ -215,8 +231,17 @@ impl<'a> BeamSearch<'a> {
                 ready.insert(local);
             }
         }
-        let never_followed = Backlink { parent: 0, last_task: LocalId::from_index(0) };
-        Prefix { done: TaskSet::default(), ready, live: self.live_before, peak, link: never_followed }
+        let never_followed = Backlink {
+            parent: 0,
+            last_task: LocalId::from_index(0),
+        };
+        Prefix {
+            done: TaskSet::default(),
+            ready,
+            live: self.live_before,
+            peak,
+            link: never_followed,
+        }
     }
 
     /// Lists the prefixes that add one step to `prefix` and stay under `ceiling`. Returns the charge for that.
@@ -224,7 +249,13 @@ impl<'a> BeamSearch<'a> {
         let unread_bytes = if prefix.done.is_empty() { self.unread_bytes } else { 0 };
         let mut units = charge::EXPAND_PREFIX;
         for local in prefix.ready.iter() {
-            let LocalTask { task, rise, lasting, dying, .. } = &self.tasks[local];
+            let LocalTask {
+                task,
+                rise,
+                lasting,
+                dying,
+                ..
+            } = &self.tasks[local];
             units += charge::try_ready_task(dying.len(), task.overwrites.len());
             let done = prefix.done.with(local);
             let dies = |read| self.readers.get(&read).is_some_and(|readers| done.includes(readers));
@@ -240,7 +271,10 @@ impl<'a> BeamSearch<'a> {
                 ready: prefix.ready.without(local),
                 live: prefix.live + lasting - freed,
                 peak: prefix.peak.max(usage),
-                link: Backlink { parent: index as u32, last_task: local },
+                link: Backlink {
+                    parent: index as u32,
+                    last_task: local,
+                },
             };
             // A step that raises neither the peak nor the live bytes gains nothing by waiting, so it is the only choice.
             if extension.live <= prefix.live && extension.peak == prefix.peak {
@@ -279,7 +313,10 @@ fn dying_operands(problem: &Problem, task: &Task, readers: &FxHashMap<VariableId
     let mut operands = Vec::new();
     for &operand in &task.reads {
         if let Some(&readers) = readers.get(&operand) {
-            operands.push(DyingOperands { readers, bytes: problem.bytes(operand) });
+            operands.push(DyingOperands {
+                readers,
+                bytes: problem.bytes(operand),
+            });
         }
     }
     operands.sort_unstable_by_key(|operand| operand.readers);

@@ -38,7 +38,12 @@ const MAX_WIDTH: usize = 1 << 14;
 pub fn find_order(problem: &Problem, work: &mut Work) -> Plan {
     let dag = Dag::new(problem);
     let precedence = Precedence::new(&dag);
-    let mut search = OrderSearch { dag: &dag, precedence, best: Plan::given(problem), lower_bound: dag.step_bound() };
+    let mut search = OrderSearch {
+        dag: &dag,
+        precedence,
+        best: Plan::given(problem),
+        lower_bound: dag.step_bound(),
+    };
     search.raise_lower_bound();
     if !search.is_solved() {
         search.offer(search.precedence.depth_first_order());
@@ -54,7 +59,14 @@ pub fn find_order(problem: &Problem, work: &mut Work) -> Plan {
         if search.is_solved() || work.is_spent() {
             break;
         }
-        for order in anneal_order(&dag, &search.best, search.lower_bound, work, allowance / divisor, round as u64) {
+        for order in anneal_order(
+            &dag,
+            &search.best,
+            search.lower_bound,
+            work,
+            allowance / divisor,
+            round as u64,
+        ) {
             search.offer(order);
         }
         search.raise_lower_bound();
@@ -63,7 +75,10 @@ pub fn find_order(problem: &Problem, work: &mut Work) -> Plan {
             break;
         }
     }
-    Plan { is_optimal: search.is_solved(), ..search.best }
+    Plan {
+        is_optimal: search.is_solved(),
+        ..search.best
+    }
 }
 
 struct OrderSearch<'a> {
@@ -104,7 +119,9 @@ impl OrderSearch<'_> {
     fn raise_lower_bound(&mut self) {
         let usage = simulate(self.dag.problem, &self.best.steps);
         if let Some(step) = usage.iter().position(|&bytes| bytes == self.best.peak) {
-            self.lower_bound = self.lower_bound.max(self.precedence.least_live_bytes(self.best.steps[step]));
+            self.lower_bound = self
+                .lower_bound
+                .max(self.precedence.least_live_bytes(self.best.steps[step]));
         }
     }
 
@@ -123,7 +140,11 @@ impl OrderSearch<'_> {
         let mut queue = BinaryHeap::new();
         for (index, subproblem) in subproblems.iter().enumerate() {
             let peak = usage[subproblem.steps.clone()].iter().copied().max().unwrap_or(0);
-            queue.push(Pending { peak, subproblem: index, width: Some(first_width) });
+            queue.push(Pending {
+                peak,
+                subproblem: index,
+                width: Some(first_width),
+            });
         }
 
         while let Some(mut pending) = queue.pop() {

@@ -23,7 +23,10 @@ pub fn divide(dag: &Dag, order: &[TaskId], usage: &[u64]) -> Vec<Subproblem> {
     let mut subproblems = Vec::new();
     for piece in pieces(dag, order) {
         if piece.len() <= MAX_TASKS {
-            subproblems.push(Subproblem { steps: piece, is_whole_piece: true });
+            subproblems.push(Subproblem {
+                steps: piece,
+                is_whole_piece: true,
+            });
             continue;
         }
         // One range is centred on the highest step.
@@ -31,7 +34,10 @@ pub fn divide(dag: &Dag, order: &[TaskId], usage: &[u64]) -> Vec<Subproblem> {
         let mut start = piece.start;
         for end in piece.start + 1..=piece.end {
             if end == piece.end || end.abs_diff(highest) % MAX_TASKS == MAX_TASKS / 2 {
-                subproblems.push(Subproblem { steps: start..end, is_whole_piece: false });
+                subproblems.push(Subproblem {
+                    steps: start..end,
+                    is_whole_piece: false,
+                });
                 start = end;
             }
         }

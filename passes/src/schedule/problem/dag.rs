@@ -62,8 +62,21 @@ impl<'a> Dag<'a> {
         let ticks_per_cost = ticks_per_cost(problem);
         let in_ticks = |task| (repeat_cost(task) * ticks_per_cost).ceil().clamp(0.0, TOTAL_TICKS) as Ticks;
         let ticks = problem.tasks.values().chain(&frame).map(in_ticks).collect();
-        let size = problem.tasks.values().map(|task| 1 + task.variable_count() as u64).sum();
-        Self { problem, frame, writer, readers, ticks, ticks_per_cost, unread_bytes, size }
+        let size = problem
+            .tasks
+            .values()
+            .map(|task| 1 + task.variable_count() as u64)
+            .sum();
+        Self {
+            problem,
+            frame,
+            writer,
+            readers,
+            ticks,
+            ticks_per_cost,
+            unread_bytes,
+            size,
+        }
     }
 
     /// The number of tasks, without the entry and the exit.
@@ -85,7 +98,11 @@ impl<'a> Dag<'a> {
     }
 
     pub fn task(&self, task: TaskId) -> &Task {
-        if self.is_frame(task) { &self.frame[task.index() - self.task_count()] } else { &self.problem.tasks[task] }
+        if self.is_frame(task) {
+            &self.frame[task.index() - self.task_count()]
+        } else {
+            &self.problem.tasks[task]
+        }
     }
 
     /// A table with an entry for every task, the entry and the exit among them.

@@ -77,7 +77,11 @@ impl<'a> PlanEditor<'a> {
     /// The task of each step, without the entry and the exit.
     pub fn steps(&self) -> Vec<TaskId> {
         self.charge(charge::list_steps(self.id_count()));
-        self.sequence.runs().map(|run| self.task_of[run]).filter(|&task| !self.dag.is_frame(task)).collect()
+        self.sequence
+            .runs()
+            .map(|run| self.task_of[run])
+            .filter(|&task| !self.dag.is_frame(task))
+            .collect()
     }
 
     /// The number of runs beyond the first of each task.
@@ -244,7 +248,10 @@ impl PlanEditor<'_> {
         }
         if self.dag.unread_bytes > 0 {
             let former = self.first_run;
-            self.first_run = self.sequence.run_after(Self::entry_run()).expect("the exit follows the entry");
+            self.first_run = self
+                .sequence
+                .run_after(Self::entry_run())
+                .expect("the exit follows the entry");
             for run in [former, self.first_run] {
                 if self.is_present[run] {
                     self.update_rise(run);
@@ -347,7 +354,12 @@ impl PlanEditor<'_> {
             if ends {
                 self.maybe_dead.push(run);
             }
-        } else if self.task(run).overwrites.iter().any(|overwrite| overwrite.read == variable) {
+        } else if self
+            .task(run)
+            .overwrites
+            .iter()
+            .any(|overwrite| overwrite.read == variable)
+        {
             self.update_rise(run);
         }
     }
@@ -357,7 +369,11 @@ impl PlanEditor<'_> {
         let problem = self.dag.problem;
         let task = self.task(run);
         let shared = problem.shared_bytes(task, |read| self.next_read(read, run).is_none());
-        let unread = if run == self.first_run { self.dag.unread_bytes } else { 0 };
+        let unread = if run == self.first_run {
+            self.dag.unread_bytes
+        } else {
+            0
+        };
         let rise = problem.total_bytes(&task.writes) + task.workspace + unread - shared;
         self.sequence.delta_mut(run).rise = rise as i64;
     }

@@ -29,7 +29,12 @@ impl Plan {
             }
             has_run[task] = true;
         }
-        Self { steps, peak, extra_cost, is_optimal: false }
+        Self {
+            steps,
+            peak,
+            extra_cost,
+            is_optimal: false,
+        }
     }
 
     /// Each task once, in the order of the problem.

@@ -43,7 +43,10 @@ impl Delta {
     const NONE: Self = Self { net: 0, rise: 0 };
 
     fn then(self, next: Self) -> Self {
-        Self { net: self.net + next.net, rise: self.rise.max(self.net + next.rise) }
+        Self {
+            net: self.net + next.net,
+            rise: self.rise.max(self.net + next.rise),
+        }
     }
 }
 
@@ -98,7 +101,11 @@ impl Sequence {
     pub fn new(count: usize) -> Self {
         let deltas: IdMap<RunId, Delta> = std::iter::repeat_n(Delta::NONE, count).collect();
         let runs: Vec<_> = deltas.ids().collect();
-        let mut sequence = Self { positions: deltas.with_all(RunPosition(0)), deltas, ..Self::default() };
+        let mut sequence = Self {
+            positions: deltas.with_all(RunPosition(0)),
+            deltas,
+            ..Self::default()
+        };
         sequence.spread(&runs);
         sequence
     }
@@ -212,7 +219,8 @@ impl Sequence {
 
     /// The first run whose live bytes are above `limit`, and those bytes.
     pub fn first_above(&mut self, limit: i64) -> Option<(RunId, i64)> {
-        self.visit_above(limit, |run, usage| ControlFlow::Break((run, usage))).break_value()
+        self.visit_above(limit, |run, usage| ControlFlow::Break((run, usage)))
+            .break_value()
     }
 
     /// The *overflow*: the bytes above `limit`, summed over the runs. Counting stops once it passes `cutoff`.
@@ -220,7 +228,11 @@ impl Sequence {
         let mut sum = 0.0;
         _ = self.visit_above(limit, |_, usage| {
             sum += (usage - limit) as f64;
-            if sum <= cutoff { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            if sum <= cutoff {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
         });
         sum
     }
@@ -268,7 +280,10 @@ impl Sequence {
     }
 
     fn runs_of_leaf(&self, leaf: usize) -> &[RunId] {
-        self.buckets.values().nth(leaf - self.first_leaf()).map_or(&[], Vec::as_slice)
+        self.buckets
+            .values()
+            .nth(leaf - self.first_leaf())
+            .map_or(&[], Vec::as_slice)
     }
 
     fn mark_stale(&mut self, bucket: BucketId) {

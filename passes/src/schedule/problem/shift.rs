@@ -27,7 +27,9 @@ impl Shifter {
         if !editor.is_movable(run) {
             return false;
         }
-        let Some(target) = random_target(editor, run, random) else { return false };
+        let Some(target) = random_target(editor, run, random) else {
+            return false;
+        };
         if target == run || target == PlanEditor::entry_run() {
             return false;
         }
@@ -108,7 +110,11 @@ impl Shifter {
         if !self.group.contains(&run) {
             self.group.push(run);
         }
-        if self.group.len() > MAX_GROUP { Err(GroupTooLarge) } else { Ok(()) }
+        if self.group.len() > MAX_GROUP {
+            Err(GroupTooLarge)
+        } else {
+            Ok(())
+        }
     }
 }
 

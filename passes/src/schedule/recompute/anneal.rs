@@ -136,8 +136,14 @@ impl<'a> PlanAnnealer<'a> {
     fn cool(&mut self, heat: Heat, remaining: f64) {
         self.temperature = self.typical_repeat * COLD * libm::pow(heat.temperature() / COLD, remaining);
 
-        self.penalty *= if self.overflow > 0.0 { PENALTY_RISE } else { PENALTY_FALL };
-        self.penalty = self.penalty.clamp(self.first_penalty * LEAST_PENALTY, self.first_penalty * MOST_PENALTY);
+        self.penalty *= if self.overflow > 0.0 {
+            PENALTY_RISE
+        } else {
+            PENALTY_FALL
+        };
+        self.penalty = self
+            .penalty
+            .clamp(self.first_penalty * LEAST_PENALTY, self.first_penalty * MOST_PENALTY);
 
         // Until the budget is met, the limit stays a shrinking margin under the best peak.
         let peak = self.best.score.peak;
@@ -162,7 +168,9 @@ impl<'a> PlanAnnealer<'a> {
     fn try_move(&mut self) -> bool {
         let energy = self.expense() + self.penalty * self.overflow;
         let max_energy = energy + self.mover.random.tolerance(self.temperature);
-        let Some(max_repairs) = self.perturb(max_energy) else { return false };
+        let Some(max_repairs) = self.perturb(max_energy) else {
+            return false;
+        };
         let Some(overflow) = self.repair_until_acceptable(max_energy, max_repairs) else {
             self.mover.editor.roll_back();
             return false;
@@ -178,9 +186,17 @@ impl<'a> PlanAnnealer<'a> {
             if !self.mover.shift() {
                 return None;
             }
-            return Some(if self.mover.random.chance(REPAIR_SHIFT) { MAX_REPAIRS } else { 0 });
+            return Some(if self.mover.random.chance(REPAIR_SHIFT) {
+                MAX_REPAIRS
+            } else {
+                0
+            });
         }
-        let evict = if self.overflow > 0.0 { EVICT_WHEN_OVER } else { EVICT_WHEN_UNDER };
+        let evict = if self.overflow > 0.0 {
+            EVICT_WHEN_OVER
+        } else {
+            EVICT_WHEN_UNDER
+        };
         let has_edited = if self.mover.random.chance(evict) {
             self.mover.evict(self.limit, max_energy - self.expense())
         } else {

@@ -41,7 +41,11 @@ pub fn evict_greedily(editor: &mut PlanEditor, limits: Limits, strategy: Evictio
     let stop_at = work.left().saturating_sub(limits.allowance);
     let max_repeats = editor.dag.task_count() as i64 + SPARE_REPEATS;
     loop {
-        let target = if strategy.is_gradual() { limits.budget.max(editor.sequence.peak() / 2) } else { limits.budget };
+        let target = if strategy.is_gradual() {
+            limits.budget.max(editor.sequence.peak() / 2)
+        } else {
+            limits.budget
+        };
         let mut pass = EvictionPass::new(editor.dag, strategy);
         let mut limit = target;
         while let Some((crowded, usage)) = editor.sequence.first_above(limit) {
@@ -71,7 +75,9 @@ fn remove_needless_repeats(editor: &mut PlanEditor, limit: i64, work: &mut Work)
         if work.is_spent() {
             return;
         }
-        let Some(repeat) = editor.next_repeat(run) else { continue };
+        let Some(repeat) = editor.next_repeat(run) else {
+            continue;
+        };
         editor.remove(repeat);
         editor.settle();
         if editor.sequence.peak() <= limit {
@@ -115,7 +121,10 @@ impl EvictionPass {
     fn new(dag: &Dag, strategy: EvictionStrategy) -> Self {
         let variables = &dag.problem.variables;
         let mut random = Random::new(strategy.seed);
-        let noise = variables.ids().map(|_| 1.0 + strategy.noise.0 * random.fraction()).collect();
+        let noise = variables
+            .ids()
+            .map(|_| 1.0 + strategy.noise.0 * random.fraction())
+            .collect();
         Self {
             strategy,
             random,
@@ -130,14 +139,24 @@ impl EvictionPass {
     /// Evicts one variable from the step `crowded`, and says whether any could be.
     fn evict_one(&mut self, editor: &mut PlanEditor, crowded: RunId) -> bool {
         self.residents.move_to(editor, crowded);
-        let request = Request { crowded, wanted_bytes: i64::MAX, max_ticks: Ticks::MAX, burden: self.strategy.burden };
+        let request = Request {
+            crowded,
+            wanted_bytes: i64::MAX,
+            max_ticks: Ticks::MAX,
+            burden: self.strategy.burden,
+        };
         loop {
             let sample = self.draw_sample(editor);
             if sample.is_empty() {
                 return false;
             }
-            let Some(idle) = self.lowest_scoring(editor, request, sample) else { continue };
-            *self.evictions.entry((idle.variable, editor.task_id(idle.next_reader))).or_default() += 1;
+            let Some(idle) = self.lowest_scoring(editor, request, sample) else {
+                continue;
+            };
+            *self
+                .evictions
+                .entry((idle.variable, editor.task_id(idle.next_reader)))
+                .or_default() += 1;
             // The finder may have gone on to a loser's recipe since.
             self.recipes.find(editor, request, idle, f64::INFINITY);
             self.recipes.apply(editor, self.strategy.later_run);
@@ -150,11 +169,17 @@ impl EvictionPass {
     fn draw_sample(&mut self, editor: &PlanEditor) -> Vec<Victim> {
         let mut sample = Vec::with_capacity(SAMPLE_SIZE);
         while sample.len() < SAMPLE_SIZE {
-            let Some(idle) = self.residents.draw(editor, &mut self.random) else { break };
+            let Some(idle) = self.residents.draw(editor, &mut self.random) else {
+                break;
+            };
             let wait = editor.span(self.residents.at, idle.next_reader);
             let weight = self.noise[idle.variable] * libm::pow(wait, -self.strategy.foresight.0);
             let quote = self.quotes[idle.variable].filter(|quote| quote.reader == idle.next_reader);
-            sample.push(Victim { idle, weight, quoted_score: quote.map_or(0.0, |quote| weight * quote.price) });
+            sample.push(Victim {
+                idle,
+                weight,
+                quoted_score: quote.map_or(0.0, |quote| weight * quote.price),
+            });
         }
         sample
     }
@@ -168,13 +193,21 @@ impl EvictionPass {
         sample.sort_by(|a, b| a.quoted_score.total_cmp(&b.quoted_score));
         let mut best = None;
         let mut best_score = f64::INFINITY;
-        for Victim { idle, weight, quoted_score } in sample {
+        for Victim {
+            idle,
+            weight,
+            quoted_score,
+        } in sample
+        {
             if quoted_score > best_score || self.is_evicted_too_often(editor, idle) {
                 continue;
             }
             let ceiling = QUOTE_HEADROOM * best_score / weight;
             let price = self.recipes.find(editor, request, idle, ceiling).unwrap_or(ceiling);
-            self.quotes[idle.variable] = Some(Quote { reader: idle.next_reader, price });
+            self.quotes[idle.variable] = Some(Quote {
+                reader: idle.next_reader,
+                price,
+            });
             if weight * price < best_score {
                 best = Some(idle);
                 best_score = weight * price;
@@ -200,12 +233,21 @@ struct Residents {
 impl Residents {
     fn new(dag: &Dag) -> Self {
         let is_listed = dag.problem.variables.with_all(false);
-        Self { at: PlanEditor::entry_run(), variables: Vec::new(), is_listed, drawn: 0 }
+        Self {
+            at: PlanEditor::entry_run(),
+            variables: Vec::new(),
+            is_listed,
+            drawn: 0,
+        }
     }
 
     /// A variable that is idle at only one of two steps is used by one of them, or between them.
     fn move_to(&mut self, editor: &PlanEditor, run: RunId) {
-        let (first, last) = if editor.is_before(self.at, run) { (self.at, run) } else { (run, self.at) };
+        let (first, last) = if editor.is_before(self.at, run) {
+            (self.at, run)
+        } else {
+            (run, self.at)
+        };
         for passed in editor.sequence.runs_from(first) {
             if editor.is_before(last, passed) {
                 break;
@@ -222,7 +264,10 @@ impl Residents {
             self.add_variables_of(editor, run);
         }
         if !editor.is_movable(self.at) {
-            self.at = editor.sequence.run_not_after(editor.position(self.at)).unwrap_or(PlanEditor::entry_run());
+            self.at = editor
+                .sequence
+                .run_not_after(editor.position(self.at))
+                .unwrap_or(PlanEditor::entry_run());
         }
     }
 

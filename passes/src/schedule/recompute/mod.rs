@@ -55,8 +55,14 @@ struct Phase {
     annealing: f64,
 }
 
-const LOWERING_THE_PEAK: Phase = Phase { greedy: 0.35, annealing: 0.7 };
-const LOWERING_THE_COST: Phase = Phase { greedy: 0.2, annealing: 1.0 };
+const LOWERING_THE_PEAK: Phase = Phase {
+    greedy: 0.35,
+    annealing: 0.7,
+};
+const LOWERING_THE_COST: Phase = Phase {
+    greedy: 0.2,
+    annealing: 1.0,
+};
 
 /// The bisection has closed when its ends are within one part in this many.
 const BISECTION_PRECISION: i64 = 128;
@@ -82,12 +88,19 @@ pub fn rematerialize(problem: &Problem, tradeoff: Tradeoff, work: &mut Work) -> 
         Tradeoff::Overhead(cost) => (lower_bound, dag.ticks_within(cost).max(0)),
     };
     if given.peak <= budget {
-        return Plan { is_optimal: true, ..given };
+        return Plan {
+            is_optimal: true,
+            ..given
+        };
     }
 
     let budget = budget as i64;
     let mut search = PlanSearch::new(&dag, given, work);
-    let lowest_peak = Objective { budget: lower_bound as i64, max_ticks, stop_at_peak: Some(budget) };
+    let lowest_peak = Objective {
+        budget: lower_bound as i64,
+        max_ticks,
+        stop_at_peak: Some(budget),
+    };
     let rank = |contender: &Contender| lowest_peak.rank(contender.score);
     let mut lowest = search.given.clone();
     if let Tradeoff::Budget(_) = tradeoff {
@@ -97,10 +110,17 @@ pub fn rematerialize(problem: &Problem, tradeoff: Tradeoff, work: &mut Work) -> 
         lowest = min_by_key(search.lower_the_peak(lowest_peak), lowest, rank);
     }
 
-    let least_cost = Objective { budget: budget.max(lowest.score.peak), max_ticks, stop_at_peak: None };
+    let least_cost = Objective {
+        budget: budget.max(lowest.score.peak),
+        max_ticks,
+        stop_at_peak: None,
+    };
     let cheapest = search.lower_the_cost(least_cost, lowest);
     let plan = Plan::new(problem, tidy(&dag, &cheapest.steps));
-    Plan { is_optimal: plan.peak as i64 <= budget && plan.extra_cost == 0.0, ..plan }
+    Plan {
+        is_optimal: plan.peak as i64 <= budget && plan.extra_cost == 0.0,
+        ..plan
+    }
 }
 
 struct PlanSearch<'a> {
@@ -114,10 +134,23 @@ struct PlanSearch<'a> {
 
 impl<'a> PlanSearch<'a> {
     fn new(dag: &'a Dag, given: Plan, work: &'a mut Work) -> Self {
-        let score = Score { peak: given.peak as i64, extra_ticks: 0, repeats: 0 };
+        let score = Score {
+            peak: given.peak as i64,
+            extra_ticks: 0,
+            repeats: 0,
+        };
         let affordable = work.left() / dag.task_count() as u64 / WORK_PER_CONTENDER;
         let shortlist_length = affordable.clamp(1, MAX_CONTENDERS) as usize;
-        Self { dag, given: Contender { steps: given.steps, score }, work, shortlist_length, annealings: 0 }
+        Self {
+            dag,
+            given: Contender {
+                steps: given.steps,
+                score,
+            },
+            work,
+            shortlist_length,
+            annealings: 0,
+        }
     }
 
     fn share_of_work(&self, share: f64) -> u64 {
@@ -126,7 +159,11 @@ impl<'a> PlanSearch<'a> {
 
     fn first_greedy_run(&self, budget: i64) -> Contender {
         let allowance = FIRST_RUN_WORK_PER_TASK * self.dag.task_count() as u64;
-        let limits = Limits { budget, max_ticks: Ticks::MAX, allowance };
+        let limits = Limits {
+            budget,
+            max_ticks: Ticks::MAX,
+            allowance,
+        };
         let mut editor = PlanEditor::new(self.dag, &self.given.steps);
         evict_greedily(&mut editor, limits, EvictionStrategy::nth(0), &mut Work::new(allowance));
         Contender::of(&mut editor)
@@ -152,7 +189,11 @@ impl<'a> PlanSearch<'a> {
             }
             let budget = missed.midpoint(reached);
             let strategy = EvictionStrategy::nth(misses);
-            let start = if strategy.is_gradual() { shortlist.best() } else { &self.given };
+            let start = if strategy.is_gradual() {
+                shortlist.best()
+            } else {
+                &self.given
+            };
             let contender = self.greedy_run(PlanEditor::new(self.dag, &start.steps), budget, max_ticks, strategy);
             if contender.score.peak > budget || contender.score.extra_ticks > objective.max_ticks {
                 missed = budget;
@@ -189,8 +230,20 @@ impl<'a> PlanSearch<'a> {
         strategy: EvictionStrategy,
     ) -> Contender {
         let wanted = GREEDY_WORK_PER_STEP * editor.id_count() as u64;
-        let allowance = wanted.clamp(self.share_of_work(LEAST_GREEDY_SHARE), self.share_of_work(MOST_GREEDY_SHARE));
-        evict_greedily(&mut editor, Limits { budget, max_ticks, allowance }, strategy, self.work);
+        let allowance = wanted.clamp(
+            self.share_of_work(LEAST_GREEDY_SHARE),
+            self.share_of_work(MOST_GREEDY_SHARE),
+        );
+        evict_greedily(
+            &mut editor,
+            Limits {
+                budget,
+                max_ticks,
+                allowance,
+            },
+            strategy,
+            self.work,
+        );
         Contender::of(&mut editor)
     }
 

@@ -32,7 +32,12 @@ pub struct Mover<'a> {
 impl<'a> Mover<'a> {
     pub fn new(editor: PlanEditor<'a>, seed: u64) -> Self {
         let recipes = RecipeFinder::new(editor.dag);
-        Self { editor, random: Random::new(seed), shifter: Shifter::default(), recipes }
+        Self {
+            editor,
+            random: Random::new(seed),
+            shifter: Shifter::default(),
+            recipes,
+        }
     }
 
     /// Moves a random run elsewhere.
@@ -51,7 +56,9 @@ impl<'a> Mover<'a> {
                 Some(survivor) => self.editor.random_run_near(survivor, &mut self.random),
             };
             let Some(run) = drawn else { continue };
-            let Some(repeat) = self.editor.next_repeat(run) else { continue };
+            let Some(repeat) = self.editor.next_repeat(run) else {
+                continue;
+            };
             self.editor.remove(repeat);
             self.editor.settle();
             survivor = Some(run);
@@ -75,16 +82,33 @@ impl<'a> Mover<'a> {
 
     fn evict_under_price(&mut self, limit: i64, max_ticks: f64, mut ceiling: f64) -> bool {
         let peak = self.editor.sequence.peak();
-        let Some((crowded, _)) = self.editor.sequence.first_above(peak - 1) else { return false };
+        let Some((crowded, _)) = self.editor.sequence.first_above(peak - 1) else {
+            return false;
+        };
         // Half of the moves look for the cheapest way to remove the excess, and half for the cheapest bytes.
-        let wanted_bytes = if peak > limit && self.random.chance(0.5) { peak - limit } else { i64::MAX };
-        let burden = if self.random.chance(0.5) { Burden::ByTime } else { Burden::Whole };
-        let request = Request { crowded, wanted_bytes, max_ticks: max_ticks as Ticks, burden };
+        let wanted_bytes = if peak > limit && self.random.chance(0.5) {
+            peak - limit
+        } else {
+            i64::MAX
+        };
+        let burden = if self.random.chance(0.5) {
+            Burden::ByTime
+        } else {
+            Burden::Whole
+        };
+        let request = Request {
+            crowded,
+            wanted_bytes,
+            max_ticks: max_ticks as Ticks,
+            burden,
+        };
 
         let mut left_to_compare = 1 + self.random.below(MAX_COMPARED);
         let mut has_recipe = false;
         for _ in 0..MAX_DRAWS {
-            let Some(idle) = self.draw_idle_variable(crowded) else { continue };
+            let Some(idle) = self.draw_idle_variable(crowded) else {
+                continue;
+            };
             if let Some(price) = self.recipes.find(&self.editor, request, idle, ceiling) {
                 has_recipe = true;
                 ceiling = price;
@@ -95,7 +119,11 @@ impl<'a> Mover<'a> {
             }
         }
         if has_recipe {
-            let later_run = if self.random.chance(REPLACE_LATER_RUNS) { LaterRun::Remove } else { LaterRun::Keep };
+            let later_run = if self.random.chance(REPLACE_LATER_RUNS) {
+                LaterRun::Remove
+            } else {
+                LaterRun::Keep
+            };
             self.recipes.apply(&mut self.editor, later_run);
         }
         has_recipe

@@ -12,7 +12,11 @@ pub struct Score {
 
 impl Score {
     pub fn of(editor: &mut PlanEditor) -> Self {
-        Self { peak: editor.sequence.peak(), extra_ticks: editor.extra_ticks(), repeats: editor.repeats() }
+        Self {
+            peak: editor.sequence.peak(),
+            extra_ticks: editor.extra_ticks(),
+            repeats: editor.repeats(),
+        }
     }
 
     pub fn expense(self) -> Ticks {
@@ -34,7 +38,10 @@ pub struct Contender {
 
 impl Contender {
     pub fn of(editor: &mut PlanEditor) -> Self {
-        Self { score: Score::of(editor), steps: editor.steps() }
+        Self {
+            score: Score::of(editor),
+            steps: editor.steps(),
+        }
     }
 }
 
@@ -83,7 +90,11 @@ pub struct Shortlist {
 
 impl Shortlist {
     pub fn new(objective: Objective, max_length: usize, first: Contender) -> Self {
-        Self { objective, max_length, contenders: vec![first] }
+        Self {
+            objective,
+            max_length,
+            contenders: vec![first],
+        }
     }
 
     pub fn offer(&mut self, contender: Contender) {

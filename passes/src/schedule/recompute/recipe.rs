@@ -26,7 +26,11 @@ impl IdleVariable {
     pub fn at(editor: &PlanEditor, variable: VariableId, run: RunId) -> Option<Self> {
         let (_, onward) = editor.split_uses(variable, run);
         let next_reader = editor.leading_read(variable, onward)?;
-        if next_reader == run { None } else { Some(Self { variable, next_reader }) }
+        if next_reader == run {
+            None
+        } else {
+            Some(Self { variable, next_reader })
+        }
     }
 }
 
@@ -109,7 +113,11 @@ impl RecipeFinder {
         self.seen_variables.clear();
         // At first the variable itself is held, for no cost and no gain.
         let orphans_writer = editor.writes(last_use, idle.variable);
-        self.held.push(Held { burden: bytes, variable: idle.variable, orphans_writer });
+        self.held.push(Held {
+            burden: bytes,
+            variable: idle.variable,
+            orphans_writer,
+        });
         let mut ticks = 0;
         let mut gain = 0_i128;
         let mut best_price = ceiling;
@@ -165,7 +173,11 @@ impl RecipeFinder {
             let burden = gap.burden_of_holding(editor, operand, last_use);
             if burden > 0 {
                 let is_read_once = matches!(before, &[.., earlier, _] if editor.writes(earlier, operand));
-                self.held.push(Held { burden, variable: operand, orphans_writer: task_merely_moves && is_read_once });
+                self.held.push(Held {
+                    burden,
+                    variable: operand,
+                    orphans_writer: task_merely_moves && is_read_once,
+                });
                 total += i128::from(burden);
             }
         }
@@ -204,7 +216,13 @@ struct Gap {
 impl Gap {
     fn new(editor: &PlanEditor, request: Request, start: RunId, end: RunId) -> Self {
         let Request { crowded, burden, .. } = request;
-        Self { crowded, end, steps: editor.span(start, end), steps_from_crowded: editor.span(crowded, end), burden }
+        Self {
+            crowded,
+            end,
+            steps: editor.span(start, end),
+            steps_from_crowded: editor.span(crowded, end),
+            burden,
+        }
     }
 
     /// What it takes from the gain to hold `operand` from `last_use` to the end of the gap.
@@ -229,7 +247,10 @@ struct Marks<K> {
 
 impl<K: Id> Marks<K> {
     fn new(zeros: IdMap<K, u64>) -> Self {
-        Self { marks: zeros, generation: 1 }
+        Self {
+            marks: zeros,
+            generation: 1,
+        }
     }
 
     fn clear(&mut self) {

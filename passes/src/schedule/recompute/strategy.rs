@@ -10,7 +10,13 @@ const PACES: [Pace; 3] = [Pace::Halving, Pace::Direct, Pace::Direct];
 
 const LATER_RUNS: [LaterRun; 2] = [LaterRun::RemoveIfNear, LaterRun::Keep];
 
-const BURDENS: [Burden; 5] = [Burden::Whole, Burden::Whole, Burden::ByTime, Burden::ByTime, Burden::Whole];
+const BURDENS: [Burden; 5] = [
+    Burden::Whole,
+    Burden::Whole,
+    Burden::ByTime,
+    Burden::ByTime,
+    Burden::Whole,
+];
 
 const FORESIGHTS: [Foresight; 7] = [
     Foresight::BALANCED,
@@ -92,7 +98,10 @@ impl EvictionStrategy {
 
     /// The same strategies, most of them with noise, for finding many different plans for one budget.
     pub fn nth_noisy(index: u64) -> Self {
-        Self { noise: going_round(&NOISES, index as usize / STRATEGIES_PER_NOISE), ..Self::nth(index) }
+        Self {
+            noise: going_round(&NOISES, index as usize / STRATEGIES_PER_NOISE),
+            ..Self::nth(index)
+        }
     }
 
     /// Whether it lowers the peak in stages, and so may as well start from a plan that has some repeats.

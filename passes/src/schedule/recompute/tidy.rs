@@ -33,7 +33,11 @@ enum Motion {
 impl Motion {
     /// The motion by which a run leaves fewer bytes live.
     fn that_suits(editor: &PlanEditor, run: RunId) -> Self {
-        if editor.sequence.delta(run).net < 0 { Self::Hoist } else { Self::Sink }
+        if editor.sequence.delta(run).net < 0 {
+            Self::Hoist
+        } else {
+            Self::Sink
+        }
     }
 
     /// The run before which `run` would go.
@@ -41,7 +45,10 @@ impl Motion {
         let task = editor.task(run);
         match self {
             Self::Hoist => {
-                let previous_uses = task.reads.iter().filter_map(|&operand| editor.uses_before(operand, run).last());
+                let previous_uses = task
+                    .reads
+                    .iter()
+                    .filter_map(|&operand| editor.uses_before(operand, run).last());
                 let &latest = previous_uses.max_by_key(|&&other| editor.position(other))?;
                 editor.sequence.run_after(latest).filter(|&next| next != run)
             }
@@ -58,7 +65,9 @@ fn try_motion(editor: &mut PlanEditor, run: RunId, motion: Motion, peak: i64) {
     if !editor.is_movable(run) || Motion::that_suits(editor, run) != motion {
         return;
     }
-    let Some(target) = motion.target(editor, run) else { return };
+    let Some(target) = motion.target(editor, run) else {
+        return;
+    };
     let moved = editor.insert_before(target, editor.task_id(run));
     editor.remove(run);
     editor.settle();

@@ -39,7 +39,13 @@ impl Case {
         let sharing = will_share
             .then(|| SharingToCome::of(&Registry::linked().unwrap(), "in-place", &Default::default()).unwrap());
         let translation = Translation::new(&Analyses::new(&graph, &settings), sharing.as_ref(), views);
-        Self { graph, settings, sharing, translation, random: Random::new(seed) }
+        Self {
+            graph,
+            settings,
+            sharing,
+            translation,
+            random: Random::new(seed),
+        }
     }
 
     /// Valid steps that run every task. Before each, an earlier task is repeated with the given probability.
@@ -78,9 +84,12 @@ impl Case {
 
 #[test]
 fn an_exact_model_gives_the_live_bytes_of_every_step_in_any_order() {
-    for (will_share, views) in
-        [(false, Views::AsTasks), (false, Views::Floating), (true, Views::AsTasks), (true, Views::Floating)]
-    {
+    for (will_share, views) in [
+        (false, Views::AsTasks),
+        (false, Views::Floating),
+        (true, Views::AsTasks),
+        (true, Views::Floating),
+    ] {
         let mut compared_steps = 0;
         for seed in 0..SEEDS {
             let mut case = Case::new(seed, will_share, views);
@@ -98,7 +107,11 @@ fn an_exact_model_gives_the_live_bytes_of_every_step_in_any_order() {
             let expected: Vec<_> = steps.iter().map(live_at).collect();
             assert_eq!(simulate(&case.translation.problem, &steps), expected, "{label}");
             compared_steps += steps.len();
-            assert_eq!(Plan::new(&case.translation.problem, steps).peak, timeline.peak(), "{label}");
+            assert_eq!(
+                Plan::new(&case.translation.problem, steps).peak,
+                timeline.peak(),
+                "{label}"
+            );
         }
         assert!(compared_steps > 1000, "only {compared_steps} steps were compared");
     }
@@ -111,7 +124,9 @@ fn without_sharing_the_model_is_never_under_the_peak_of_a_plan_with_repeats() {
     for seed in 0..SEEDS {
         let mut case = Case::new(seed, false, Views::Floating);
         let steps = case.random_steps(0.4);
-        let peak = Analyses::new(&case.realize(&steps), &case.settings).get::<Timeline>().peak();
+        let peak = Analyses::new(&case.realize(&steps), &case.settings)
+            .get::<Timeline>()
+            .peak();
         let plan = Plan::new(&case.translation.problem, steps);
         if case.translation.is_exact {
             assert_eq!(plan.peak, peak, "seed {seed}");
@@ -121,5 +136,8 @@ fn without_sharing_the_model_is_never_under_the_peak_of_a_plan_with_repeats() {
             inexact += 1;
         }
     }
-    assert!(exact_with_repeats > 200 && inexact > 200, "{exact_with_repeats} exact and {inexact} inexact plans");
+    assert!(
+        exact_with_repeats > 200 && inexact > 200,
+        "{exact_with_repeats} exact and {inexact} inexact plans"
+    );
 }

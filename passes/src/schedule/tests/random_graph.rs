@@ -16,7 +16,12 @@ pub(super) fn random_graph(seed: u64) -> Graph {
         edit.add_input("x", matrix(4, 4)),
         edit.add_input("y", matrix(8, 4)),
     ];
-    let mut generator = Generator { graph, random: Rand32::new(seed), condition, matrices };
+    let mut generator = Generator {
+        graph,
+        random: Rand32::new(seed),
+        condition,
+        matrices,
+    };
     for _ in 0..generator.below(17) {
         // Operands whose shapes do not suit the op are refused, which adds no node.
         _ = generator.add_operation();
@@ -85,8 +90,10 @@ impl Generator {
             12 => {
                 let mut node = Node::new("If", [self.condition]);
                 node.captures = vec![a];
-                node.bodies.insert("then_branch".into(), self.branch(a, &["Neg"])?.into());
-                node.bodies.insert("else_branch".into(), self.branch(a, &["Neg", "Relu"])?.into());
+                node.bodies
+                    .insert("then_branch".into(), self.branch(a, &["Neg"])?.into());
+                node.bodies
+                    .insert("else_branch".into(), self.branch(a, &["Neg", "Relu"])?.into());
                 self.add_standard(node)
             }
             13 => {
@@ -135,7 +142,8 @@ impl Generator {
 
     fn add_opaque(&mut self, node: Node, types: Vec<Type>) -> Result<()> {
         let id = self.graph.edit().push(node, types.into_iter().map(|ty| ("v", ty)))?;
-        self.matrices.extend(self.graph.node(id).results().map(|(_, value)| value));
+        self.matrices
+            .extend(self.graph.node(id).results().map(|(_, value)| value));
         Ok(())
     }
 

@@ -17,7 +17,10 @@ fn one_of<T: Copy>(random: &mut Random, choices: &[T]) -> T {
 }
 
 fn random_variable(random: &mut Random) -> Variable {
-    Variable { bytes: one_of(random, &[0, 8, 8, 8, 24, 100]), is_kept: random.chance(0.08) }
+    Variable {
+        bytes: one_of(random, &[0, 8, 8, 8, 24, 100]),
+        is_kept: random.chance(0.08),
+    }
 }
 
 /// A problem with every feature: inputs, kept and unread variables, workspace, overwrites, tasks that run only once.
@@ -56,7 +59,13 @@ fn random_problem(seed: u64, tasks: usize) -> Problem {
 /// Adds a repeatable task that costs one, and returns its one result.
 fn add_task(problem: &mut Problem, reads: &[VariableId], bytes: u64) -> VariableId {
     let result = problem.variables.push(Variable { bytes, is_kept: false });
-    let task = Task { reads: reads.to_vec(), writes: vec![result], cost: 1.0, is_repeatable: true, ..Task::default() };
+    let task = Task {
+        reads: reads.to_vec(),
+        writes: vec![result],
+        cost: 1.0,
+        is_repeatable: true,
+        ..Task::default()
+    };
     problem.tasks.push(task);
     result
 }
@@ -79,7 +88,10 @@ fn training_chain(layers: usize) -> Problem {
 
 fn is_ready(problem: &Problem, done: &[TaskId], task: TaskId) -> bool {
     let is_written = |read| {
-        let writer = problem.tasks.ids().find(|&writer| problem.tasks[writer].writes.contains(read));
+        let writer = problem
+            .tasks
+            .ids()
+            .find(|&writer| problem.tasks[writer].writes.contains(read));
         writer.is_none_or(|writer| done.contains(&writer))
     };
     problem.tasks[task].reads.iter().all(is_written)
@@ -92,7 +104,10 @@ fn assert_valid(problem: &Problem, steps: &[TaskId]) {
     }
     for (id, task) in problem.tasks.iter() {
         let runs = steps.iter().filter(|&&step| step == id).count();
-        assert!(runs == 1 || (runs > 1 && task.is_repeatable), "{id:?} runs {runs} times in {problem:?}");
+        assert!(
+            runs == 1 || (runs > 1 && task.is_repeatable),
+            "{id:?} runs {runs} times in {problem:?}"
+        );
     }
 }
 
@@ -164,14 +179,23 @@ fn the_order_equals_brute_force_without_any_allowance() {
 
         let dag = Dag::new(&problem);
         let precedence = Precedence::new(&dag);
-        assert!(problem.tasks.ids().all(|task| precedence.least_live_bytes(task) <= lowest), "seed {seed}");
+        assert!(
+            problem
+                .tasks
+                .ids()
+                .all(|task| precedence.least_live_bytes(task) <= lowest),
+            "seed {seed}"
+        );
     }
 }
 
 #[test]
 fn the_order_of_twenty_tasks_is_proved() {
     for seed in 0..60 {
-        assert!(find_order(&random_problem(seed, 20), &mut Work::new(0)).is_optimal, "seed {seed}");
+        assert!(
+            find_order(&random_problem(seed, 20), &mut Work::new(0)).is_optimal,
+            "seed {seed}"
+        );
     }
 }
 
@@ -207,11 +231,17 @@ fn plans_with_repeats_are_valid_keep_to_their_tradeoff_and_are_reproducible() {
     for seed in 0..200 {
         let problem = random_problem(seed, seed as usize % 50);
         let given = Plan::given(&problem);
-        for tradeoff in [Tradeoff::Budget(given.peak * (seed % 11) / 10), Tradeoff::Overhead((seed % 25) as f64)] {
+        for tradeoff in [
+            Tradeoff::Budget(given.peak * (seed % 11) / 10),
+            Tradeoff::Overhead((seed % 25) as f64),
+        ] {
             let search = || rematerialize(&problem, tradeoff, &mut Work::new(seed % 4 * 500_000));
             let plan = search();
             assert_valid(&problem, &plan.steps);
-            assert!((Dag::new(&problem).step_bound()..=given.peak).contains(&plan.peak), "seed {seed}");
+            assert!(
+                (Dag::new(&problem).step_bound()..=given.peak).contains(&plan.peak),
+                "seed {seed}"
+            );
             match tradeoff {
                 Tradeoff::Budget(bytes) => assert!(given.peak > bytes || plan.steps == given.steps, "seed {seed}"),
                 Tradeoff::Overhead(cost) => assert!(plan.extra_cost <= cost, "seed {seed}"),

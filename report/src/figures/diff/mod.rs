@@ -51,7 +51,11 @@ pub struct Change {
 
 impl Change {
     fn new(old: Option<u64>, new: Option<u64>) -> Self {
-        Self { old, new, change: old.zip(new).map(|(old, new)| difference(old, new)) }
+        Self {
+            old,
+            new,
+            change: old.zip(new).map(|(old, new)| difference(old, new)),
+        }
     }
 }
 
@@ -72,9 +76,11 @@ pub struct Gate {
 impl Diff {
     /// With a `limit`, neither the peak nor the arena may grow by more than that.
     pub fn new(old_report: &Report, new_report: &Report, limit: Option<Budget>) -> Self {
-        let (old, new) = (old_report.last(), new_report.last());
+        let old = old_report.last();
+        let new = new_report.last();
         let change = |figure: fn(&MemoryAnalysis) -> Option<u64>| Change::new(figure(old), figure(new));
-        let (peak, arena) = (change(|a| Some(a.peak_memory_usage)), change(|a| a.arena_bytes));
+        let peak = change(|a| Some(a.peak_memory_usage));
+        let arena = change(|a| a.arena_bytes);
         let by_operation = unequal(&old.memory_by_operation, &new.memory_by_operation)
             .map(|(op, bytes)| (op, Change::new(bytes.old.or(Some(0)), bytes.new.or(Some(0)))));
         Self {
@@ -84,8 +90,14 @@ impl Diff {
             arena_bytes: arena,
             weight_bytes: change(|a| Some(a.weight_bytes)),
             nodes: change(|a| Some(a.nodes as u64)),
-            cost: Pair { old: old.cost, new: new.cost },
-            peak_node: Pair { old: old.peak_node.clone(), new: new.peak_node.clone() },
+            cost: Pair {
+                old: old.cost,
+                new: new.cost,
+            },
+            peak_node: Pair {
+                old: old.peak_node.clone(),
+                new: new.peak_node.clone(),
+            },
             at_peak: PeakChanges::between(&old.live_at_peak, &new.live_at_peak),
             passes: unequal(&effects(old_report), &effects(new_report)).collect(),
             memory_by_operation: by_operation.filter(|(_, bytes)| bytes.change != Some(0)).collect(),
@@ -109,16 +121,29 @@ impl Gate {
     fn new(limit: Budget, figures: [(&str, Change); 2]) -> Self {
         let exceeded = figures.into_iter().find_map(|(title, figure)| {
             let (old, new) = figure.old.zip(figure.new)?;
-            new.checked_sub(old).filter(|&growth| growth > limit.bytes(old)).map(|growth| (title, growth))
+            new.checked_sub(old)
+                .filter(|&growth| growth > limit.bytes(old))
+                .map(|growth| (title, growth))
         });
-        let allowed = if let Budget::Bytes(bytes) = limit { exact_bytes(bytes) } else { limit.to_string() };
+        let allowed = if let Budget::Bytes(bytes) = limit {
+            exact_bytes(bytes)
+        } else {
+            limit.to_string()
+        };
         let summary = match exceeded {
             Some((title, growth)) => {
-                format!("FAILED: the {title} grew by {}, which is more than {allowed}.", exact_bytes(growth))
+                format!(
+                    "FAILED: the {title} grew by {}, which is more than {allowed}.",
+                    exact_bytes(growth)
+                )
             }
             None => format!("Passed: memory grew by no more than {allowed}."),
         };
-        Self { limit: limit.to_string(), passed: exceeded.is_none(), summary }
+        Self {
+            limit: limit.to_string(),
+            passed: exceeded.is_none(),
+            summary,
+        }
     }
 }
 
@@ -128,14 +153,30 @@ fn unequal<T: Clone + PartialEq>(
     new: &BTreeMap<String, T>,
 ) -> impl Iterator<Item = (String, Pair<T>)> + use<T> {
     let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
-    let pair = |key: &String| (key.clone(), Pair { old: old.get(key).cloned(), new: new.get(key).cloned() });
-    keys.into_iter().map(pair).filter(|(_, pair)| pair.old != pair.new).collect::<Vec<_>>().into_iter()
+    let pair = |key: &String| {
+        (
+            key.clone(),
+            Pair {
+                old: old.get(key).cloned(),
+                new: new.get(key).cloned(),
+            },
+        )
+    };
+    keys.into_iter()
+        .map(pair)
+        .filter(|(_, pair)| pair.old != pair.new)
+        .collect::<Vec<_>>()
+        .into_iter()
 }
 
 /// What each pass that moved the peak did to it, over all its runs.
 fn effects(report: &Report) -> BTreeMap<String, i64> {
     let mut effects = BTreeMap::<_, i64>::new();
-    for pass in report.passes().iter().filter(|pass| pass.peak_before != pass.peak_after) {
+    for pass in report
+        .passes()
+        .iter()
+        .filter(|pass| pass.peak_before != pass.peak_after)
+    {
         let effect = effects.entry(pass.name.clone()).or_default();
         *effect = effect.saturating_add(difference(pass.peak_before, pass.peak_after));
     }
@@ -145,7 +186,11 @@ fn effects(report: &Report) -> BTreeMap<String, i64> {
 fn notes(old: &Report, new: &Report) -> Vec<String> {
     let mut notes = Vec::new();
     for (what, Pair { old, new }) in unequal(&circumstances(old), &circumstances(new)) {
-        notes.push(format!("{what}: {} → {}", old.as_deref().unwrap_or("none"), new.as_deref().unwrap_or("none")));
+        notes.push(format!(
+            "{what}: {} → {}",
+            old.as_deref().unwrap_or("none"),
+            new.as_deref().unwrap_or("none")
+        ));
     }
     notes
 }
@@ -156,7 +201,10 @@ fn circumstances(report: &Report) -> BTreeMap<String, String> {
     let mut all = BTreeMap::from([
         ("the target".into(), assumed.target.clone()),
         ("the alignment".into(), assumed.alignment.to_string()),
-        ("the inputs".into(), if assumed.keep_inputs { "kept" } else { "reusable" }.into()),
+        (
+            "the inputs".into(),
+            if assumed.keep_inputs { "kept" } else { "reusable" }.into(),
+        ),
     ]);
     for (name, size) in &assumed.dims {
         all.insert(format!("dimension `{name}`"), size.to_string());

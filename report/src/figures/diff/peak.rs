@@ -28,10 +28,17 @@ impl PeakChanges {
         let mut left = old.to_vec();
         let mut entered = new.to_vec();
         take_matches(&mut left, &mut entered, |value| (value.name.clone(), value.bytes));
-        let renamed = take_matches(&mut left, &mut entered, |value| (value.op.clone(), value.ty.clone(), value.bytes));
+        let renamed = take_matches(&mut left, &mut entered, |value| {
+            (value.op.clone(), value.ty.clone(), value.bytes)
+        });
         let mut resized = take_matches(&mut left, &mut entered, |value| value.name.clone());
         resized.sort_by_key(|pair| std::cmp::Reverse(pair.new.bytes.abs_diff(pair.old.bytes)));
-        Self { entered, left, resized, renamed }
+        Self {
+            entered,
+            left,
+            resized,
+            renamed,
+        }
     }
 }
 
@@ -44,7 +51,10 @@ fn take_matches<K: Ord>(old: &mut Vec<LiveValue>, new: &mut Vec<LiveValue>, key:
     let mut unmatched: Vec<_> = old.drain(..).map(Some).collect();
     let mut matches = Vec::new();
     for value in std::mem::take(new) {
-        match waiting.get_mut(&key(&value)).and_then(|indices| unmatched[indices.pop_front()?].take()) {
+        match waiting
+            .get_mut(&key(&value))
+            .and_then(|indices| unmatched[indices.pop_front()?].take())
+        {
             Some(old) => matches.push(Match { old, new: value }),
             None => new.push(value),
         }

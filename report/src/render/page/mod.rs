@@ -52,7 +52,9 @@ impl Document {
             panels.push(Panel::list(&"Verdict".into(), &[Line::from(&verdict.sentence)]));
         }
         let has_chart = self.has_chart();
-        let shown = self.filled_sections().filter(|section| !(has_chart && section.is_charted));
+        let shown = self
+            .filled_sections()
+            .filter(|section| !(has_chart && section.is_charted));
         let (leading, rest): (Vec<_>, Vec<_>) = shown.partition(|section| section.prominence == Prominence::Lead);
         panels.extend(leading.into_iter().chain(rest).map(Panel::of));
         if let Some(assurance) = &self.assurance {

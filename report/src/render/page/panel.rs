@@ -17,11 +17,24 @@ pub enum Panel {
     /// The headline figures.
     Cards { cards: Vec<Card> },
     /// Memory over time, the arena and the buffers, linked to each other.
-    Memory { plans: Vec<Plan>, budget: Option<u64>, lower_bound: u64 },
+    Memory {
+        plans: Vec<Plan>,
+        budget: Option<u64>,
+        lower_bound: u64,
+    },
     /// Extra cost against memory, as a plot and a table.
-    Curve { measure: &'static str, points: Vec<CurvePoint>, peak_before: u64, lower_bound: Option<u64> },
+    Curve {
+        measure: &'static str,
+        points: Vec<CurvePoint>,
+        peak_before: u64,
+        lower_bound: Option<u64>,
+    },
     /// A sortable table.
-    Table { title: String, columns: Vec<Value>, rows: Vec<Vec<Value>> },
+    Table {
+        title: String,
+        columns: Vec<Value>,
+        rows: Vec<Vec<Value>>,
+    },
     /// Sentences, in which names stand between backticks.
     List { title: String, items: Vec<String> },
 }
@@ -51,7 +64,10 @@ impl Panel {
     }
 
     pub fn list(title: &Line, items: &[Line]) -> Self {
-        Self::List { title: text_of(title), items: items.iter().map(text_of).collect() }
+        Self::List {
+            title: text_of(title),
+            items: items.iter().map(text_of).collect(),
+        }
     }
 
     fn table(title: &Line, table: &Table) -> Self {
@@ -65,34 +81,68 @@ impl Panel {
         }
         let mut rows = Vec::new();
         for row in &table.rows {
-            let value =
-                |(cell, &(_, kind))| if kind == TEXT { text_of(&Cell::line(cell)).into() } else { value_of(cell) };
+            let value = |(cell, &(_, kind))| {
+                if kind == TEXT {
+                    text_of(&Cell::line(cell)).into()
+                } else {
+                    value_of(cell)
+                }
+            };
             rows.push(row.iter().zip(&columns).map(value).collect());
         }
-        let columns = columns.iter().map(|(title, kind)| json!({"title": title, "cells": kind})).collect();
-        Self::Table { title: text_of(title), columns, rows }
+        let columns = columns
+            .iter()
+            .map(|(title, kind)| json!({"title": title, "cells": kind}))
+            .collect();
+        Self::Table {
+            title: text_of(title),
+            columns,
+            rows,
+        }
     }
 
     fn cards(headline: &Headline) -> Self {
         let mut cards: Vec<_> = headline.figures.iter().map(Card::of_figure).collect();
-        cards.extend(headline.figures.iter().filter_map(|figure| figure.budget).map(Card::of_budget));
+        cards.extend(
+            headline
+                .figures
+                .iter()
+                .filter_map(|figure| figure.budget)
+                .map(Card::of_budget),
+        );
         cards.extend(headline.extras.iter().map(Card::of_figure));
         Self::Cards { cards }
     }
 
     fn chart(chart: &Chart) -> Self {
         match *chart {
-            Chart::Memory { ref graphs, budget, lower_bound } => {
+            Chart::Memory {
+                ref graphs,
+                budget,
+                lower_bound,
+            } => {
                 let plan = |label, graph: &Graph| Plan::of(label, &Analyses::new(graph, &graphs.settings));
                 let plans = match &graphs.after {
                     Some(after) => vec![plan("before", &graphs.before), plan("after", after)],
                     None => vec![plan("live", &graphs.before)],
                 };
-                Self::Memory { plans, budget, lower_bound }
+                Self::Memory {
+                    plans,
+                    budget,
+                    lower_bound,
+                }
             }
-            Chart::Curve { measure, ref points, peak_before, lower_bound } => {
-                Self::Curve { measure, points: points.clone(), peak_before, lower_bound }
-            }
+            Chart::Curve {
+                measure,
+                ref points,
+                peak_before,
+                lower_bound,
+            } => Self::Curve {
+                measure,
+                points: points.clone(),
+                peak_before,
+                lower_bound,
+            },
         }
     }
 }

@@ -41,10 +41,15 @@ struct Buffer {
 
 impl Plan {
     pub fn of(label: &'static str, analyses: &Analyses) -> Self {
-        let (graph, aliasing) = (analyses.graph(), analyses.get::<Aliasing>());
-        let (liveness, timeline) = (analyses.get::<Liveness>(), analyses.get::<Timeline>());
+        let graph = analyses.graph();
+        let aliasing = analyses.get::<Aliasing>();
+        let liveness = analyses.get::<Liveness>();
+        let timeline = analyses.get::<Timeline>();
         let mut tenants = graph.value_map(Vec::new());
-        for value in graph.values().filter(|&value| aliasing.buffer_of(value).opener != value) {
+        for value in graph
+            .values()
+            .filter(|&value| aliasing.buffer_of(value).opener != value)
+        {
             tenants[aliasing.buffer_of(value).opener].push(printable(graph.name_of(value)));
         }
         let describe = |buffer: &LiveBuffer| {
@@ -56,9 +61,12 @@ impl Plan {
                     arena.and_then(|arena| arena.offsets.get(&value)),
                     std::mem::take(&mut tenants[value]),
                 ),
-                Owner::Workspace(node) => {
-                    (Some(node), String::new(), arena.and_then(|arena| arena.workspaces.get(&node)), Vec::new())
-                }
+                Owner::Workspace(node) => (
+                    Some(node),
+                    String::new(),
+                    arena.and_then(|arena| arena.workspaces.get(&node)),
+                    Vec::new(),
+                ),
             };
             let node = node.map(|id| graph.node(id));
             Buffer {
@@ -76,11 +84,19 @@ impl Plan {
         };
         Self {
             label,
-            steps: graph.nodes().map(|(id, node)| (printable(graph.label(id)), printable(&node.op))).collect(),
+            steps: graph
+                .nodes()
+                .map(|(id, node)| (printable(graph.label(id)), printable(&node.op)))
+                .collect(),
             live: timeline.live().into(),
             peak_step: timeline.peak_step(),
             arena: graph.arena().map(|arena| arena.bytes),
-            buffers: liveness.buffers().iter().filter(|buffer| buffer.bytes > 0).map(describe).collect(),
+            buffers: liveness
+                .buffers()
+                .iter()
+                .filter(|buffer| buffer.bytes > 0)
+                .map(describe)
+                .collect(),
         }
     }
 }
