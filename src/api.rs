@@ -38,7 +38,8 @@ pub mod analysis {
     //!     nodes: [(op: "Relu", in: ["x"], out: ["a"]), (op: "Add", in: ["a", "x"], out: ["y"])],
     //!     outputs: ["y"],
     //! )"#;
-    //! let (graph, settings) = (GraphFile::parse("example", text, &Default::default())?.graph, Settings::default());
+    //! let graph = GraphFile::parse("example", text, &Default::default())?.graph;
+    //! let settings = Settings::default();
     //! let analyses = Analyses::new(&graph, &settings);
     //! assert_eq!(analyses.get::<Timeline>().live(), [2048, 3072]);
     //! assert_eq!(analyses.get::<Liveness>().last_use(graph.inputs()[0]), 1);
@@ -80,7 +81,8 @@ pub mod pass {
     //!     outputs: ["y"],
     //! )"#;
     //! let graph = GraphFile::parse("example", text, &Default::default())?.graph;
-    //! let (registry, settings) = (Registry::linked()?, Settings::default());
+    //! let registry = Registry::linked()?;
+    //! let settings = Settings::default();
     //! let run = Manager::new(&registry, &settings).run(&graph, &"drop-copies,in-place".parse()?);
     //! let outcome = run.map_err(|failure| failure.error)?;
     //! assert_eq!((outcome.before.peak, outcome.after.peak), (3072, 1024));
@@ -142,7 +144,8 @@ pub mod check {
     //!     outputs: ["y"],
     //! )"#;
     //! let read = |text: &str| GraphFile::parse("example", text, &Default::default()).map(|file| file.graph);
-    //! let (original, hasty) = (read(text)?, read(&text.replace("{}", r#"{"a": "x"}"#))?);
+    //! let original = read(text)?;
+    //! let hasty = read(&text.replace("{}", r#"{"a": "x"}"#))?;
     //! prove_same(&original, &hasty)?;
     //! let fault = check_storage(&hasty, &Settings::default()).unwrap_err();
     //! assert_eq!(fault.message(), "`y` needs `x`, but `a` has taken its bytes");

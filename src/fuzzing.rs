@@ -93,7 +93,9 @@ fn graph(extension: &str, bytes: &[u8]) -> Result<()> {
 fn plan(bytes: &[u8]) -> Result<()> {
     let mut lines = text(bytes)?.splitn(3, '\n');
     let [pipeline, budget, graph] = [(); 3].map(|()| lines.next().unwrap_or_default());
-    let (pipeline, registry, mut settings): (Pipeline, _, _) = (pipeline.parse()?, Registry::linked()?, quick());
+    let pipeline: Pipeline = pipeline.parse()?;
+    let registry = Registry::linked()?;
+    let mut settings = quick();
     registry.check(&pipeline)?;
     settings.budget = budget.parse().ok();
     settings.target = Target::named("cpu")?;
@@ -137,7 +139,8 @@ fn rules(bytes: &[u8]) -> Result<()> {
 
 /// A pipeline that is taken prints as text that parses, and runs.
 fn pipeline(bytes: &[u8]) -> Result<()> {
-    let (pipeline, registry): (Pipeline, _) = (text(bytes)?.parse()?, Registry::linked()?);
+    let pipeline: Pipeline = text(bytes)?.parse()?;
+    let registry = Registry::linked()?;
     let printed = pipeline.to_string();
     assert_eq!(printed.parse().map(|again: Pipeline| again.to_string()), Ok(printed));
     registry.check(&pipeline)?;

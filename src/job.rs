@@ -160,7 +160,7 @@ impl Aims {
             Some(pipeline) => pipeline.clone(),
             None => default_pipeline(registry, target)?,
         };
-        for name in self.skip.iter() {
+        for name in &self.skip {
             registry.get(name).map(drop)?;
         }
         pipeline.retain(&|name| !self.skip.iter().any(|skipped| skipped == name));

@@ -132,7 +132,7 @@ pub fn decode_tensor(ty: &Type, data: &Attr) -> Result<Tensor> {
 fn flatten<'a>(data: &'a Attr, elements: &mut Vec<&'a Attr>) {
     match data {
         Attr::List(items) => {
-            for item in items.iter() {
+            for item in items {
                 flatten(item, elements);
             }
         }

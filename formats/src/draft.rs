@@ -79,7 +79,7 @@ impl Draft {
                     (file, Name::Hidden(name))
                 }
             };
-            for old in old.iter() {
+            if let Some(old) = &old {
                 file.set_permissions(old.permissions())?;
             }
             fill(&mut file)?;

@@ -205,7 +205,7 @@ pub(crate) fn followed_by_activation(
         .transpose()?;
     in_floats(site, move |call| {
         let result = run(call)?;
-        for activation in activation.iter() {
+        if let Some(activation) = &activation {
             activation(result);
         }
         Ok(())

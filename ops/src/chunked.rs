@@ -277,7 +277,7 @@ fn run_chunks(call: &mut Call, chunking: &Chunking, inputs: &[Cut], outputs: &[C
             let cut =
                 outputs[index].map(|(axis, pace)| (axis, pace.unwrap_or(result.shape()[axis] / (end - start).max(1))));
             let mut shape = result.shape().to_vec();
-            for &(axis, pace) in cut.iter() {
+            if let Some((axis, pace)) = cut {
                 shape[axis] += pace * (length - (end - start));
             }
             if first == 0 {

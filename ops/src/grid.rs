@@ -78,7 +78,7 @@ impl Grid {
     /// Likewise for windows that slide over its output.
     pub fn backward(site: &Site, slides: &[Slide]) -> Self {
         let mut grid = Self::forward(site, slides);
-        for track in grid.tracks.iter_mut() {
+        for track in &mut grid.tracks {
             std::mem::swap(&mut track.field, &mut track.places);
         }
         grid
@@ -127,9 +127,9 @@ impl Grid {
             let mut stride = last.field;
             for track in outer.iter().rev() {
                 element += stride * track.under(row % track.places, tap % track.taps)?;
-                row = row / track.places;
-                tap = tap / track.taps;
-                stride = stride * track.field;
+                row /= track.places;
+                tap /= track.taps;
+                stride *= track.field;
             }
             Some(Run {
                 place: start,

@@ -253,8 +253,8 @@ fn averaging(site: &Site, places: for<'a> fn(&Call<'a>) -> Result<Places<'a>>) -
         tallies.fill([0.0, 1.0]);
         for start in starts {
             for ([sum, count], update) in tallies[start?..][..length].iter_mut().zip(&mut updates) {
-                *sum = *sum + update;
-                *count = *count + 1.0;
+                *sum += update;
+                *count += 1.0;
             }
         }
         for (element, [sum, count]) in target.chunks_mut(width(x)).zip(&*tallies) {

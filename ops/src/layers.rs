@@ -139,12 +139,12 @@ fn skip(call: &mut Call, centre: Centre) -> Result<()> {
     {
         add(row, &skipped.storage()[start..]);
         add(row, bias);
-        for sum in sums.next() {
+        if let Some(sum) = sums.next() {
             sum.copy_from_slice(row);
         }
         let statistics = centre.normalize(row, scale, shift, epsilon);
         for (kept, new) in [means.next(), inverses.next()].into_iter().zip(statistics) {
-            for kept in kept {
+            if let Some(kept) = kept {
                 *kept = new;
             }
         }
@@ -183,7 +183,7 @@ fn embed(call: &mut Call) -> Result<()> {
                 add(row, &table.elements()[position(id, table.shape()[0])? * row.len()..]);
             }
         }
-        for sum in sums.next() {
+        if let Some(sum) = sums.next() {
             sum.copy_from_slice(row);
         }
         Centre::Mean.normalize(row, scale, call.elements(6), epsilon);

@@ -59,10 +59,10 @@ fn run<L: Number>(call: &mut Call, has_scores: bool) -> Result<()> {
             let class = crate::index::position(label, classes)?;
             let weight = call.elements::<L>(2).get(class).map_or(1.0, |weight| weight.as_f64());
             loss = -weight * logarithm(class);
-            total_weight = total_weight + weight;
+            total_weight += weight;
         }
         total += loss;
-        for kept in losses.get_mut(index) {
+        if let Some(kept) = losses.get_mut(index) {
             *kept = L::of(loss);
         }
     }

@@ -210,15 +210,15 @@ fn by_layers(site: &Site, centre: Centre) -> Result<Kernel> {
         let mut first = call.output::<f32>(1)?.iter_mut();
         let mut second = call.output::<f32>(2)?.iter_mut();
         for row in call.output(0)?.chunks_mut(length.max(1)) {
-            for (reader, row) in spread.iter_mut() {
+            for (reader, row) in &mut spread {
                 reader.read(row);
             }
             let [scale, bias] = [0, 1].map(|at| spread.get(at).map_or(call.elements(at + 1), |(_, row)| &**row));
             let [mean, inverse] = centre.normalize(row, scale, bias, epsilon);
-            for kept in first.next() {
+            if let Some(kept) = first.next() {
                 *kept = if centre == Centre::Mean { mean } else { inverse };
             }
-            for kept in second.next() {
+            if let Some(kept) = second.next() {
                 *kept = inverse;
             }
         }
@@ -294,7 +294,7 @@ fn by_batch_statistics(call: &mut Call) -> Result<()> {
             rescale(numbers, mean, scale / (variance + epsilon).sqrt(), bias);
         }
         for (kept, [old, new]) in running.iter_mut().zip([[old_mean, mean], [old_variance, variance]]) {
-            for kept in kept.get_mut(channel) {
+            if let Some(kept) = kept.get_mut(channel) {
                 *kept = old * momentum + new * (1.0 - momentum);
             }
         }

@@ -282,7 +282,7 @@ impl Cell {
 
 /// Copies unless an end is omitted.
 fn copy_some(source: Option<&[f32]>, target: Option<&mut [f32]>) {
-    for (source, target) in source.zip(target) {
+    if let Some((source, target)) = source.zip(target) {
         target.copy_from_slice(source);
     }
 }

@@ -132,10 +132,10 @@ fn top_k<L: Number>(call: &mut Call) -> Result<()> {
         ranking[..k].sort_unstable_by(compare);
         for (rank, &index) in ranking[..k].iter().enumerate() {
             let at = (slab * k + rank) * inner + line;
-            for value in values.get_mut(at) {
+            if let Some(value) = values.get_mut(at) {
                 *value = element(index);
             }
-            for entry in indices.get_mut(at) {
+            if let Some(entry) = indices.get_mut(at) {
                 *entry = index as i64;
             }
         }
@@ -213,8 +213,8 @@ fn unique<L: Number>(call: &mut Call) -> Result<()> {
     let mut end = 0;
     for members in sorted.chunk_by(|&a, &b| compare(a, b).is_none()) {
         groups[distinct] = [end, end + members.len()];
-        distinct = distinct + 1;
-        end = end + members.len();
+        distinct += 1;
+        end += members.len();
     }
     let groups = &mut groups[..distinct];
     if !call.site().flag("sorted", true) {
@@ -229,8 +229,8 @@ fn unique<L: Number>(call: &mut Call) -> Result<()> {
     call.write(3, groups.iter().map(|[start, end]| (end - start) as i64))?;
     let inverse = call.output::<i64>(2)?;
     for (group, &[start, end]) in groups.iter().enumerate() {
-        for &index in sorted[start..end].iter() {
-            for entry in inverse.get_mut(index) {
+        for &index in &sorted[start..end] {
+            if let Some(entry) = inverse.get_mut(index) {
                 *entry = group as i64;
             }
         }

@@ -56,8 +56,8 @@ impl<'a, L: Lane> Stencil<'a, L> {
                     between_phases,
                 },
             );
-            within_phase = within_phase * phase_length(track);
-            between_phases = between_phases * phases(track);
+            within_phase *= phase_length(track);
+            between_phases *= phases(track);
         }
         let mut taps = vec![0];
         let mut last_place = 0;

@@ -106,7 +106,7 @@ impl Cse {
         let analyses = Analyses::new(&graph, &settings);
         let mut memory = Memory::new(&analyses, self.always);
         let mut is_needed = graph.value_map(false);
-        for &output in graph.outputs().iter() {
+        for &output in graph.outputs() {
             is_needed[output] = true;
         }
         for id in graph.order().into_iter().rev() {
@@ -186,7 +186,7 @@ impl<'a> Memory<'a> {
             ]);
             holds.push((new, until.max(freed.last)));
         }
-        for (steps, bytes) in changes.iter() {
+        for (steps, bytes) in &changes {
             self.levels.add(steps.clone(), *bytes);
         }
         let excess = self

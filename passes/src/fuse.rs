@@ -289,7 +289,7 @@ impl<'a> Regions<'a> {
         for buffer in self.sources(members).into_keys() {
             self.last_reads[buffer] = self.last_reads[buffer].max(members.last().copied());
         }
-        for &step in members.iter() {
+        for &step in members {
             self.is_taken[step] = true;
         }
     }

@@ -84,7 +84,7 @@ impl Opt {
         let watch = self.patience.watch(&mut settings);
         let pipeline = self.aims.pipeline(&registry, settings.target)?;
         self.debugging.check(&registry)?;
-        for path in self.output.iter() {
+        if let Some(path) = &self.output {
             Format::of(path).and_then(|_| require_writable(path))?;
         }
         require_distinct(
@@ -96,7 +96,7 @@ impl Opt {
         )?;
 
         let mut file = self.assumptions.read(&self.file)?;
-        for report in self.save_report.iter() {
+        for report in &self.save_report {
             file.require_spared(&report.path)?;
         }
         if let (true, Some(_), Err(why)) = (pipeline.is_empty(), &self.output, file.require_sizes()) {
@@ -121,7 +121,7 @@ impl Opt {
             apply_profile(path, &mut file)?;
         }
         file.notes.extend(self.plugins.idle_notes(&self.aims, &pipeline));
-        for text in file.notes.iter() {
+        for text in &file.notes {
             note(text);
         }
         let reference = self.test.reference(

@@ -87,12 +87,12 @@ struct Figures {
 
 impl Place {
     pub(super) fn run(self) -> Result<Answer, Stop> {
-        for path in self.output.iter() {
+        if let Some(path) = &self.output {
             require_writable(path)?;
         }
         let mut notes = Vec::new();
         let buffers = buffers::from_bytes(&self.file, &read_bytes(&self.file)?, self.align, &mut notes)?;
-        for text in notes.iter() {
+        for text in &notes {
             note(text);
         }
 

@@ -44,7 +44,7 @@ impl Pool {
     pub(super) fn run(mut self) -> Result<Answer, Stop> {
         let mut file = self.assumptions.read(&self.file)?;
         self.assumptions.admit(&mut file, &self.file)?;
-        for text in file.notes.iter() {
+        for text in &file.notes {
             note(text);
         }
         self.assumptions.target.get_or_insert(Target::named("cpu")?);

@@ -136,7 +136,7 @@ impl Run {
                 (ExecutionProfile::of(graph, measured).to_json()? + "\n").as_bytes(),
             )?;
         }
-        for path in self.trace.iter() {
+        if let Some(path) = &self.trace {
             write_whole(path, to_trace(graph, measured).as_bytes())?;
         }
         let figures = RunReport {

@@ -55,7 +55,7 @@ impl Verify {
         if is_dynamic(&before.graph) && !is_dynamic(&after.graph) {
             note("to compare a frozen graph with its original, give the --freeze and --dim that made it");
         }
-        for text in after.notes.iter() {
+        for text in &after.notes {
             note(text);
         }
         let storage = check_storage(&after.graph, &self.assumptions.settings());

@@ -50,7 +50,7 @@ impl Patience {
                 .show(&format!("{stage}{}", printable(search)), spent);
             let is_late = limit.is_some_and(|limit| limit <= started.elapsed());
             if is_late {
-                cut.push(search.into());
+                cut.insert(search.into());
             }
             !is_late
         }));

@@ -118,7 +118,7 @@ pub(crate) fn find_graphs(folder: &Path, excluded: &[PathBuf]) -> Result<Vec<Sub
         }
     }
     subjects.sort_by(|a, b| (&a.name, &a.path).cmp(&(&b.name, &b.path)));
-    for (folder, assumptions) in sized_folders.iter() {
+    for (folder, assumptions) in &sized_folders {
         require_dims(folder, assumptions, &subjects)?;
     }
     match subjects.windows(2).find(|pair| pair[0].name == pair[1].name) {

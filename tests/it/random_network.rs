@@ -195,10 +195,10 @@ impl Network {
                     [1, -1, 0, 0],
                 ]);
                 // A size that does not divide at every batch would be an error of the graph's own.
-                if !(to[1] != 2 || shape[1].fixed()? % 2 == 0) {
+                if to[1] == 2 && shape[1].fixed()? % 2 != 0 {
                     return None;
                 }
-                if !(to[3] != 2 || shape[3].fixed()? % 2 == 0) {
+                if to[3] == 2 && shape[3].fixed()? % 2 != 0 {
                     return None;
                 }
                 let to = self.ints(&to);

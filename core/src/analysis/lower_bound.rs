@@ -141,7 +141,7 @@ impl Analysis for LowerBound {
         let mut bottleneck = None;
 
         let mut is_needed = graph.value_map(false);
-        for &output in graph.outputs().iter() {
+        for &output in graph.outputs() {
             is_needed[output] = true;
         }
         for id in graph.order().into_iter().rev() {

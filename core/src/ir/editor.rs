@@ -333,7 +333,7 @@ impl Editor<'_> {
         if self.graph.node(id).operand(slot) != Some(value) {
             self.touch(Layer::Dataflow);
             self.node_mut(id).set_operand(slot, value);
-            for uses in self.graph.scratchpad.uses.iter_mut() {
+            if let Some(uses) = &mut self.graph.scratchpad.uses {
                 uses.entry(value).or_default().push((id, slot));
             }
         }
@@ -432,7 +432,7 @@ impl Editor<'_> {
         );
         self.swap_names(old, new);
         let positions = self.graph.output_positions.remove(&old).unwrap_or_default();
-        for &position in positions.iter() {
+        for &position in &positions {
             self.graph.outputs[position] = new;
         }
         self.graph.output_positions.insert(new, positions);

@@ -188,7 +188,7 @@ impl Program {
         let mut outputs = Vec::new();
         for index in 0..call.outputs.len() {
             call.set_shape(index, shape.clone());
-            for output in call.outputs[index].iter() {
+            if let Some(output) = &call.outputs[index] {
                 output.size().map(drop)?;
             }
             outputs.push(call.room(index));

@@ -166,7 +166,7 @@ impl Kernel {
             .filter(|source| source.output().is_none());
         if let (Some(source), Some(Some(first))) = (source, outputs.first_mut()) {
             let size = first.size()?;
-            for bytes in first.bytes.iter_mut() {
+            if let Some(bytes) = &mut first.bytes {
                 source.copy_to(&mut bytes[..size]);
             }
         }

@@ -273,7 +273,7 @@ impl Iterator for Offsets {
         let offset = self.next;
         for (length, stride, index) in self.axes.iter_mut().rev() {
             if *index + 1 < *length {
-                *index = *index + 1;
+                *index += 1;
                 self.next = self.next.wrapping_add_signed(*stride);
                 break;
             }
@@ -341,7 +341,7 @@ impl Reader<'_> {
                 }
             }
             self.next = offset(piece.len());
-            self.left = self.left - piece.len();
+            self.left -= piece.len();
             target = rest;
         }
     }

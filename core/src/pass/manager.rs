@@ -269,7 +269,7 @@ impl<'a> Manager<'a> {
                 goal,
             })
         })?;
-        for observer in self.observer.iter() {
+        if let Some(observer) = &self.observer {
             observer(&record, &state.graph);
         }
         state.figures = record.after;

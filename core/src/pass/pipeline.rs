@@ -52,7 +52,7 @@ impl Pipeline {
     /// Leaves out every pass or group whose name `keep` refuses, and every group that this empties.
     pub fn retain(&mut self, keep: &dyn Fn(&str) -> bool) {
         self.0.retain_mut(|step| {
-            for inner in step.inner_mut() {
+            if let Some(inner) = step.inner_mut() {
                 inner.retain(keep);
             }
             keep(step.name()) && step.inner_mut().is_none_or(|inner| !inner.is_empty())

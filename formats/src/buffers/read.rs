@@ -148,7 +148,8 @@ impl<'a> Header<'a> {
             return Err(Error::new("`gaps` are not supported")
                 .with_help("without that column, each buffer is kept whole for all of its lifetime"));
         }
-        let (lower, upper): (i64, i64) = (self.required(row, "lower")?, self.required(row, "upper")?);
+        let lower: i64 = self.required(row, "lower")?;
+        let upper: i64 = self.required(row, "upper")?;
         let is_inclusive = self.heading("upper").eq_ignore_ascii_case("end");
         let Some(end) = upper.checked_add(is_inclusive.into()) else {
             bail!("`end` is too large")

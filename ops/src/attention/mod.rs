@@ -144,7 +144,7 @@ fn extend_cache<'a>(call: &mut Call<'a>, slot: usize, new: Operand<'a>, output: 
     let mut reader = new.reader();
     for head in present.chunks_mut(shape[2] * shape[3]) {
         let (old, added) = head.split_at_mut(head.len() - new.shape()[2] * shape[3]);
-        for past in past.iter_mut() {
+        if let Some(past) = &mut past {
             past.read(old);
         }
         reader.read(added);

@@ -129,7 +129,7 @@ impl<'a> Stack<'a> {
         if let Some(slice) = self.slice {
             shape = [&slice[..self.axis], &[steps], &slice[self.axis..]].concat();
         }
-        for size in shape.get_mut(self.axis) {
+        if let Some(size) = shape.get_mut(self.axis) {
             *size = steps;
         }
         call.set_shape(self.output, shape);
@@ -163,7 +163,7 @@ pub(super) fn run_loop(call: &mut Call) -> Result<()> {
             stack.put(call, step as usize, 0, slice)?;
         }
         goes_on = holds(&results[0]);
-        step = step + 1;
+        step += 1;
     }
     for stack in stacks {
         stack.finish(call, step as usize);

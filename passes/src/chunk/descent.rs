@@ -140,7 +140,7 @@ impl Descent {
                         return Ok(None);
                     };
                     stage = before;
-                    retreats = retreats + 1;
+                    retreats += 1;
                 }
             }
         }
@@ -236,7 +236,7 @@ impl Descent {
                 .outputs
                 .iter()
                 .all(|(_, part)| !matches!(part, Part::Sum | Part::Mean));
-            if !(is_exact || !settings.exact) {
+            if !is_exact && settings.exact {
                 return None;
             }
             let dropped = outline.body().filter(|&step| !outline.fate(step).is_early);

@@ -126,7 +126,7 @@ impl Emitter<'_> {
                 results.insert(value, copy);
             }
         }
-        for (value, _) in outline.outputs.iter() {
+        for (value, _) in &outline.outputs {
             body.builder.edit.add_output(results[*value]);
         }
         Ok(body.captures)

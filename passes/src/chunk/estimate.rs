@@ -170,7 +170,7 @@ fn body_peak(terrain: &Terrain, region: &Region, outline: &Outline) -> u64 {
         *entry = (bytes.max(entry.0), at.min(entry.1), at.max(entry.2));
     };
     let mut changes = vec![0_i64; steps + 1];
-    for &(value, _) in outline.inputs.iter() {
+    for &(value, _) in &outline.inputs {
         touch(value, terrain.sizes[value], 0);
     }
     for step in outline.body() {
@@ -186,7 +186,7 @@ fn body_peak(terrain: &Terrain, region: &Region, outline: &Outline) -> u64 {
         changes[at] += terrain.liveness.workspace(terrain.id(step)) as i64;
         changes[at + 1] -= terrain.liveness.workspace(terrain.id(step)) as i64;
     }
-    for &(value, _) in outline.outputs.iter() {
+    for &(value, _) in &outline.outputs {
         touch(value, 0, steps - 1);
     }
     for (bytes, first, last) in buffers.into_values() {

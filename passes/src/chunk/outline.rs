@@ -59,7 +59,7 @@ impl Outline {
         };
         outline.decide_fates(terrain, region);
         let seed = outline.fate(region.seed);
-        if !(seed.is_in_body && !seed.is_early) {
+        if !seed.is_in_body || seed.is_early {
             return None;
         }
         outline.measure_axis(terrain, region).map(|()| outline)
@@ -167,13 +167,13 @@ impl Outline {
                 .then_some(());
         }
 
-        if !(joined.len() == self.outputs.len()) {
+        if joined.len() != self.outputs.len() {
             return None;
         }
         self.length = units(value, cut);
         let spoiled = self.spoiled_edges(terrain, region)?;
         for (value, cut) in joined {
-            if !(units(value, cut) == self.length) {
+            if units(value, cut) != self.length {
                 return None;
             }
             // Where the last unit is not full, every window comes out that much short.

@@ -47,7 +47,7 @@ impl Region {
     fn add(&mut self, step: usize, member: Member) {
         self.members[step] = Some(member.into());
         self.span = self.span.start.min(step)..self.span.end.max(step + 1);
-        self.count = self.count + 1;
+        self.count += 1;
     }
 
     /// How a member cuts this result of its own.
@@ -133,7 +133,7 @@ impl<'a> Growth<'a> {
             self.region.members[step] = None;
             self.region.span = span;
             self.region.count = count;
-            for before in before {
+            if let Some(before) = before {
                 self.region = before;
             }
         }

@@ -112,11 +112,13 @@ impl Evictor {
         let step = |own: &Ghosts, other: &Ghosts| bytes.saturating_mul((other.bytes / own.bytes.max(1)).max(1));
         let up = step(once, reused);
         let down = step(reused, once);
-        self.target = match () {
-            () if once.take(bytes) => self.target.saturating_add(up).min(cap),
-            () if reused.take(bytes) => self.target.saturating_sub(down),
-            () => return false,
-        };
+        if once.take(bytes) {
+            self.target = self.target.saturating_add(up).min(cap);
+        } else if reused.take(bytes) {
+            self.target = self.target.saturating_sub(down);
+        } else {
+            return false;
+        }
         true
     }
 

@@ -137,7 +137,7 @@ impl<B> MemoryPool<B> {
             Some(_) => (&mut counts.cache_hits, &mut counts.reused_bytes),
             None => (&mut counts.cache_misses, &mut counts.allocated_bytes),
         };
-        *requests = *requests + 1;
+        *requests += 1;
         *total = total.saturating_add(bytes);
         self.evictor
             .requested(bytes, block.is_some(), self.cap.bytes(self.in_use));

@@ -67,10 +67,10 @@ impl Traffic {
             .chain(steps)
             .chain([(&[][..], &self.whole.closes[..])]);
         for (opens, closes) in (0..runs).flat_map(|_| run.clone()) {
-            for &buffer in opens.iter() {
+            for &buffer in opens {
                 pool.take(self.sizes[buffer]);
             }
-            for &buffer in closes.iter() {
+            for &buffer in closes {
                 pool.give(self.sizes[buffer], ());
             }
         }

@@ -12,7 +12,7 @@ impl ExecutionProfile {
     /// The times are scaled so that their sum is that of the costs they replace. So they stay comparable with the
     /// estimates for nodes that were not measured, or that passes add. A profile of another graph is refused.
     pub fn apply_costs(&self, graph: &mut Graph) -> Result<usize> {
-        for identity in self.graph.iter() {
+        if let Some(identity) = &self.graph {
             identity.require(&GraphIdentity::of(graph))?;
         }
         let order = graph.order();
@@ -58,7 +58,7 @@ impl ExecutionProfile {
         let scale = if cost > 0.0 && time > 0.0 { cost / time } else { 1.0 };
         for group in &groups {
             let mean = group.iter().map(|(_, time)| time).sum::<f64>() / group.len() as f64;
-            for &(id, _) in group.iter() {
+            for &(id, _) in group {
                 graph.edit().set_cost(id, mean * scale);
             }
         }

@@ -224,7 +224,7 @@ impl ExecutionProfile {
             theirs.require(own)?;
         }
         self.graph = self.graph.take().or_else(|| other.graph.clone());
-        for (&node, stats) in other.node_stats.iter() {
+        for (&node, stats) in &other.node_stats {
             self.node_stats.entry(node).or_default().merge(stats);
         }
         for (&tensor, stats) in &other.tensor_stats {

@@ -43,7 +43,7 @@ impl StableHash {
             Attr::Text(text) => self.add_text(text),
             Attr::List(items) => {
                 self.add_count(items.len());
-                for item in items.iter() {
+                for item in items {
                     self.add_attr(item);
                 }
             }

@@ -96,7 +96,7 @@ impl ModelProfile {
             .map(layer)
             .collect();
         let best_rate = layers.iter().filter_map(LayerProfile::rate).fold(0.0, f64::max);
-        for layer in layers.iter_mut() {
+        for layer in &mut layers {
             layer.utilization_percent = layer.rate().map(|rate| 100.0 * (rate / best_rate));
         }
 
@@ -143,8 +143,8 @@ impl ModelProfile {
         let mut ops = BTreeMap::<&str, (usize, f64)>::new();
         for layer in &self.layer_profiles {
             let (count, time) = ops.entry(&layer.layer_type).or_default();
-            *count = *count + 1;
-            *time = *time + layer.forward_time_ms;
+            *count += 1;
+            *time += layer.forward_time_ms;
         }
         let mut ops: Vec<_> = ops.into_iter().map(|(op, (count, time))| (op, count, time)).collect();
         ops.sort_by(|a, b| b.2.total_cmp(&a.2));

@@ -102,7 +102,7 @@ impl<'a> Frame<'a> {
         if !graph.site(step.id).is_constant() {
             self.compute(graph, step).map_err(blame(graph, step.id))?;
         }
-        for value in step.dying.iter() {
+        for value in &step.dying {
             self.values.slots.remove(value);
         }
         Ok(())
@@ -213,7 +213,7 @@ impl<'a> Frame<'a> {
                 }
             }
         }
-        for value in node.output(0) {
+        if let Some(value) = node.output(0) {
             self.values.slots.insert(value, whole.clone());
         }
         Ok(())

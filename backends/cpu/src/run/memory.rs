@@ -71,10 +71,10 @@ impl Memory<'_> {
 
     pub fn close(&mut self, buffer: Range<usize>) -> Result<()> {
         self.poison(buffer.clone())?;
-        if let Some(pool) = &mut self.pool {
-            for block in self.blocks.remove(&buffer.start) {
-                pool.give(buffer.len(), block);
-            }
+        if let Some(pool) = &mut self.pool
+            && let Some(block) = self.blocks.remove(&buffer.start)
+        {
+            pool.give(buffer.len(), block);
         }
         Ok(())
     }

@@ -38,7 +38,7 @@ fn solve(dim: &Dim, size: i64, known: &Sizes) -> Option<(String, u64)> {
     let at = |guess: i64| {
         let fill = |name: &str| {
             if !known.contains_key(name) {
-                open.borrow_mut().push(name.to_owned());
+                open.borrow_mut().insert(name.to_owned());
             }
             Some(known.get(name).map_or(guess, |&size| size as i64).into())
         };
@@ -148,7 +148,7 @@ impl Rehearsal {
     fn observe(&mut self, ty: &Type, data: &Tensor) {
         for (dim, &size) in ty.shape.iter().zip(data.shape()) {
             let name = dim.name().filter(|name| self.open.contains(*name));
-            for most in name.and_then(|name| self.sizes.get_mut(name)) {
+            if let Some(most) = name.and_then(|name| self.sizes.get_mut(name)) {
                 *most = (size as u64).max(*most);
             }
         }
@@ -162,10 +162,10 @@ impl Rehearsal {
         for value in graph.values() {
             facts[value] = graph.fact(value).clone();
         }
-        for &weight in graph.weights().iter() {
+        for &weight in graph.weights() {
             values[weight] = data_of(graph, weight).cloned();
         }
-        for &id in nodes.iter() {
+        for &id in nodes {
             for (_, value) in graph.node(id).reads() {
                 last_readers[value] = Some(id);
             }

@@ -15,7 +15,7 @@ pub(super) fn supply(
     seeded: &mut Vec<String>,
 ) -> Result<Vec<Tensor>> {
     let array = |value: ValueId| given.get(graph.name_of(value));
-    for &value in values.iter() {
+    for &value in values {
         array(value).map_or(Ok(()), |array| sizes::require_type(graph, value, array))?;
     }
     let missing: Vec<_> = values.iter().copied().filter(|&value| array(value).is_none()).collect();

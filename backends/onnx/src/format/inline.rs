@@ -46,7 +46,7 @@ impl Inliner<'_> {
             .collect();
         while let Some((mut node, depth)) = pending.pop() {
             let Some(&function) = self.functions.get(&[&node.domain, &node.op_type, &node.overload]) else {
-                let mut bodies = node.attribute.iter_mut().flat_map(|attribute| &mut attribute.g);
+                let bodies = node.attribute.iter_mut().flat_map(|attribute| &mut attribute.g);
                 for body in bodies {
                     self.expand(body, depth + 1)?;
                 }
@@ -58,8 +58,8 @@ impl Inliner<'_> {
                 depth < MAX_DEPTH,
                 "the function `{name}` calls itself, or is nested over {MAX_DEPTH} deep"
             );
-            self.calls = self.calls + 1;
-            self.nodes = self.nodes + function.node.len();
+            self.calls += 1;
+            self.nodes += function.node.len();
             // A few functions that each call the next twice would otherwise fill any memory.
             require_nodes(self.nodes).map_err(|error| error.within("with its functions inlined"))?;
             let body = Call::body(function, &node, format!("{name}#{}/", self.calls));
@@ -159,7 +159,7 @@ impl<'a> Call<'a> {
             }
             let resolve = |mut attribute: Attribute| {
                 if attribute.ref_attr_name.is_empty() {
-                    for body in attribute.g.iter_mut() {
+                    if let Some(body) = &mut attribute.g {
                         self.apply(body);
                     }
                     return Some(attribute);
