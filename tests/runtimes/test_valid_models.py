@@ -307,3 +307,13 @@ def test_a_plan_for_another_target_is_not_written_with_types_that_onnx_lacks(sav
 def test_the_bytes_of_strings_are_asked_for_as_such(save, lowtide):
     source = save("(string[4] x) => (string[4] y) { y = Identity(x) }")
     assert "the size in bytes of `x`, which holds strings" in lowtide("report", source, status=2).stderr
+
+
+@pytest.mark.parametrize("length", ["y = Slice(x, zero, end, one, two)", "y = Concat<axis=1>(tail, head)"])
+def test_a_loop_in_a_loop_takes_its_length_from_its_operand(save, same, length):
+    text = f"""(float[2,n,8] x) => (float[2,?,8] z) {{
+        head = Slice(x, zero, two, one)  tail = Slice(x, two, end, one)  {length}
+        z = Loop(trips, "", y) <body = b (int64 i, bool go, float[2,?,8] state) => (bool on, float[2,?,8] next) {{
+            on = Identity(go)  {mlp("state", "next")} }}> }}"""
+    source = save(text, zero=ints(0), one=ints(1), two=ints(2), end=ints(2**31), trips=np.int64(1), **mlp_weights())
+    same(source, "--dim=n=200 --budget=30%", {"x": normal(2, 1, 8)}, {"x": normal(2, 201, 8)})

@@ -158,7 +158,7 @@ impl Trip<'_, '_> {
 
     /// The unit at which this trip's window starts, and its chunk's offset in that.
     fn position(&mut self, trip: ValueId) -> Result<(ValueId, ValueId)> {
-        let Walk { chunking, window, .. } = self.walk;
+        let chunking = &self.walk.chunking;
         let first = self.with("Mul", trip, chunking.size as i64)?;
         let mut start = first;
         if chunking.halo[0] > 0 {
@@ -167,9 +167,23 @@ impl Trip<'_, '_> {
                 .and_then(|start| self.kept("Greater", start, 0.into()))?;
         }
         if !self.walk.is_even {
-            start = self.kept("Less", start, &chunking.length - window)?;
+            let last_start = self.last_start()?;
+            start = self.kept("Less", start, last_start)?;
         }
         Ok((start, self.inner.op("Sub", [first, start])?))
+    }
+
+    /// The unit at which the last window starts. Within a subgraph, the length may be at hand where its terms are not.
+    fn last_start(&mut self) -> Result<Dim> {
+        let Walk { chunking, window, .. } = self.walk;
+        let last_start = &chunking.length - window;
+        let by_terms = self.size(&last_start);
+        if by_terms.is_err() {
+            let operands = [self.outer.size(&chunking.length)?, self.outer.size(window)?];
+            let difference = self.outer.op("Sub", operands)?;
+            self.outer.remember(last_start.clone(), difference);
+        }
+        Ok(last_start)
     }
 
     /// `count` indices in a row, from the unit `start` on.
