@@ -1,14 +1,15 @@
 //! The sharing that depends on the order: overwrites, views of a part, and results assembled in place.
 //!
-//! Each kind finds the merges that are sound at a node, and [`Groups`] makes those that pay.
+//! Each kind finds the merges that are sound at a node, and [`MergedBuffers`] makes those that pay.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use lowtide_core::analysis::{Aliasing, Analyses, Liveness, Uses};
 use lowtide_core::ir::{Graph, IdMap, Layout, Node, NodeId, Share, ValueId};
+use lowtide_core::pass::Change;
 
-use super::groups::Groups;
+use super::buffers::MergedBuffers;
 use super::views::can_be_view;
 
 /// What is decided for one node.
@@ -44,22 +45,22 @@ pub(super) struct Merges<'a> {
     aliasing: Rc<Aliasing>,
     liveness: Rc<Liveness>,
     uses: Rc<Uses>,
-    groups: Groups,
+    buffers: MergedBuffers,
     /// The layouts of the values that became views here.
     layouts: BTreeMap<ValueId, Layout>,
     pub sharing: IdMap<NodeId, Sharing>,
 }
 
 impl<'a> Merges<'a> {
-    /// Decides for a graph that has its safe views.
-    pub fn decide(analyses: &Analyses<'a>, assembles: bool) -> Self {
+    /// Rounds 2 and 3, for a graph that has its safe views. Nothing is assembled if a planner is still to `change` it.
+    pub fn decide(analyses: &Analyses<'a>, change: Change) -> Self {
         let graph = analyses.graph();
         let mut merges = Self {
             graph,
             aliasing: analyses.get(),
             liveness: analyses.get(),
             uses: analyses.get(),
-            groups: Groups::new(analyses),
+            buffers: MergedBuffers::new(analyses),
             layouts: BTreeMap::new(),
             sharing: graph.node_map(Sharing::default()),
         };
@@ -72,7 +73,7 @@ impl<'a> Merges<'a> {
         for (id, _) in graph.nodes() {
             merges.overwrite(id, Fit::Larger);
             merges.view_parts(id);
-            if assembles {
+            if change == Change::Nothing {
                 merges.assemble(id);
             }
         }
@@ -89,15 +90,16 @@ impl<'a> Merges<'a> {
         let is_unshared = |&(index, value): &(usize, ValueId)| {
             node.share(index).is_none()
                 && !self.sharing[id].shares.contains_key(&index)
-                && !self.groups.of(value).is_apart
+                && !self.buffers.of(value).is_apart
         };
         node.results().filter(is_unshared).collect()
     }
 
+    /// The operands, with their slots, that the op could write this output over. They need not die here.
     fn takeable(&self, id: NodeId, output: usize) -> Vec<(usize, ValueId)> {
         self.graph
             .site(id)
-            .takeable_operands(output, |value| (self.groups.root(value), self.layout(value)))
+            .takeable_operands(output, |value| (self.buffers.root(value), self.layout(value)))
     }
 
     /// Lets outputs take the buffers of operands that die at this node.
@@ -112,38 +114,33 @@ impl<'a> Merges<'a> {
                 None
             };
             let temporary = operands.iter().find(|&&(_, operand)| {
-                let group = self.groups.of(operand);
-                !group.is_apart && !group.is_state
+                let buffer = self.buffers.of(operand);
+                !buffer.is_apart && !buffer.is_state
             });
             let over_temporary = temporary.map(|&(slot, operand)| (Share::Overwrite(slot), operand));
             let Some((share, host)) = into_state.or(over_temporary) else {
                 continue;
             };
-            let is_merged = self.groups.try_merge(host, &[output]);
+            let is_merged = self.buffers.try_merge(host, &[output]);
             if is_merged {
-                self.groups.note_overwrite(host, step);
+                self.buffers.note_overwrite(host, step);
                 self.sharing[id].shares.insert(index, share);
             }
         }
     }
 
+    /// Whether the buffer of `operand` dies at `step`, is not yet taken there, and has the right size for `output`.
     fn can_take(&self, output: ValueId, operand: ValueId, step: usize, fit: Fit) -> bool {
-        let group = self.groups.of(operand);
-        let needed = self.groups.of(output).bytes;
+        let buffer = self.buffers.of(operand);
+        let needed = self.buffers.of(output).bytes;
         let layout = self.layout(operand);
-        let is_dying = group.last == step && group.last_overwrite < Some(step);
+        let is_dying = buffer.last == step && buffer.last_overwrite < Some(step);
         // A smaller result within a view of unknown layout has an unknown layout too, which only claims accept.
-        let is_readable = || {
-            *layout == Layout::Dense
-                || self
-                    .uses
-                    .readers(output)
-                    .iter()
-                    .all(|&id| self.graph.node(id).def().is_none())
-        };
+        let goes_by_claims = |&reader: &NodeId| self.graph.node(reader).def().is_none();
+        let is_readable = || *layout == Layout::Dense || self.uses.readers(output).iter().all(goes_by_claims);
         let is_right_size = match fit {
-            Fit::OfItsSize => group.bytes == needed,
-            Fit::Larger => group.bytes > needed && is_readable(),
+            Fit::OfItsSize => buffer.bytes == needed,
+            Fit::Larger => buffer.bytes > needed && is_readable(),
         };
         is_dying && is_right_size && (self.graph.bytes(operand) >= needed || *layout == Layout::Unknown)
     }
@@ -151,9 +148,9 @@ impl<'a> Merges<'a> {
     /// How an output that updates state can be written there at once: directly, or over one of these operands.
     fn way_into_state(&self, id: NodeId, output: ValueId, operands: &[(usize, ValueId)]) -> Option<(Share, ValueId)> {
         let state = *self.graph.updates().get(&output)?;
-        let is_in_state = |value| self.groups.root(value) == self.groups.root(state);
+        let is_in_state = |value| self.buffers.root(value) == self.buffers.root(state);
         let is_read = self.graph.node(id).reads().any(|(_, operand)| is_in_state(operand));
-        if !is_read && self.groups.of(state).last <= self.liveness.step(id) {
+        if !is_read && self.buffers.of(state).last <= self.liveness.step(id) {
             return Some((Share::State, state));
         }
         let &(slot, operand) = operands.iter().find(|&&(_, operand)| is_in_state(operand))?;
@@ -166,7 +163,7 @@ impl<'a> Merges<'a> {
         let Some(source) = site.node().operand(0).filter(|_| site.may_view()) else {
             return;
         };
-        let host = self.groups.of(source);
+        let host = self.buffers.of(source);
         if host.last_overwrite >= Some(self.liveness.step(id)) {
             return;
         }
@@ -181,7 +178,7 @@ impl<'a> Merges<'a> {
                 .readers(value)
                 .iter()
                 .any(|&reader| !self.sharing[reader].shares.is_empty());
-            if self.groups.of(value).last_overwrite.is_none()
+            if self.buffers.of(value).last_overwrite.is_none()
                 && (!is_viewed || (layout == Layout::Dense && !host.is_state))
                 && can_be_view(self.graph, &self.uses, value, &layout, host.is_state)
             {
@@ -192,7 +189,7 @@ impl<'a> Merges<'a> {
             return;
         }
         let guests: Vec<_> = views.iter().map(|&(_, value, _)| value).collect();
-        let is_merged = self.groups.try_merge(source, &guests);
+        let is_merged = self.buffers.try_merge(source, &guests);
         if is_merged {
             for (index, value, layout) in views {
                 self.sharing[id].shares.insert(index, Share::View(0));
@@ -209,32 +206,33 @@ impl<'a> Merges<'a> {
         if self.graph.site(id).parts().is_none() {
             return;
         }
-        // A group can lie in one place only, so it goes with the first slot that reads it.
+        // A buffer can lie in one place only, so it goes with the first slot that reads it.
         let mut parts = BTreeMap::new();
         for (slot, part) in self.graph.node(id).reads() {
             if self.can_be_part(part, whole, self.liveness.step(id)) {
-                parts.entry(self.groups.root(part)).or_insert((slot, part));
+                parts.entry(self.buffers.root(part)).or_insert((slot, part));
             }
         }
         if parts.is_empty() {
             return;
         }
         let (slots, guests): (BTreeSet<_>, Vec<_>) = parts.into_values().unzip();
-        let is_merged = self.groups.try_merge(whole, &guests);
+        let is_merged = self.buffers.try_merge(whole, &guests);
         if is_merged {
             self.sharing[id].assembled = slots;
         }
     }
 
+    /// Whether `part` has a whole buffer that may move into that of `whole`, which is put together at `step`.
     fn can_be_part(&self, part: ValueId, whole: ValueId, step: usize) -> bool {
-        let group = self.groups.of(part);
-        let fills_group =
-            *self.layout(part) == Layout::Dense && group.bytes == self.graph.bytes(part) && group.bytes > 0;
-        let stays_intact =
-            group.last_overwrite < Some(step) && (group.last <= step || self.groups.of(whole).last_overwrite.is_none());
+        let buffer = self.buffers.of(part);
+        let fills_buffer =
+            *self.layout(part) == Layout::Dense && buffer.bytes == self.graph.bytes(part) && buffer.bytes > 0;
+        let stays_intact = buffer.last_overwrite < Some(step)
+            && (buffer.last <= step || self.buffers.of(whole).last_overwrite.is_none());
         // A part as large as the whole could later be taken for it.
-        let is_proper = group.bytes < self.graph.bytes(whole);
-        fills_group && stays_intact && is_proper && !group.is_fixed && !group.is_apart
+        let is_proper = buffer.bytes < self.graph.bytes(whole);
+        fills_buffer && stays_intact && is_proper && !buffer.is_fixed && !buffer.is_apart
     }
 
     /// Why the first output overwrites nothing, if its op would have let it.

@@ -1,12 +1,12 @@
 //! `in-place`: decides which values share a buffer.
 //!
 //! The decisions come in three rounds. First the [views] that cannot prolong a larger buffer, which do not depend on
-//! the order. Then overwrites of equal size, which cannot raise any step. The planners count on these two. Last come
-//! the [merges] that trade one stretch of the timeline for another, each kept only if the simulation says that it pays.
+//! the order. Then overwrites of equal size, which cannot raise any step. Earlier passes count on these two. Last
+//! come the [merges] that trade one stretch of the timeline for another, each kept only if [buffers] finds that it pays.
 //!
 //! `docs/design/in-place.md` works through an example.
 
-mod groups;
+mod buffers;
 mod merges;
 mod views;
 
@@ -35,17 +35,17 @@ impl Pass for InPlace {
         cx.run_on_bodies(self)?;
         let graph = with_safe_views(cx.graph(), cx.settings());
         let settings = cx.settings().clone();
-        let merges = Merges::decide(&Analyses::new(&graph, &settings), true);
+        let merges = Merges::decide(&Analyses::new(&graph, &settings), Change::Nothing);
         for (id, _) in graph.nodes() {
             if let Some(reason) = merges.refusal(id) {
                 cx.remark(id, format!("not run in place: {reason}"));
             }
         }
-        if cx
+        let is_unchanged = cx
             .graph()
             .nodes()
-            .all(|(id, node)| Sharing::of(node) == merges.sharing[id])
-        {
+            .all(|(id, node)| Sharing::of(node) == merges.sharing[id]);
+        if is_unchanged {
             return Ok(());
         }
 
@@ -86,16 +86,15 @@ fn with_sharing(graph: &Graph, settings: &Settings, change: Change) -> Graph {
     for id in graph.order() {
         if graph.site(id).group().is_none() {
             for (name, body) in graph.node(id).bodies.clone() {
-                graph
-                    .edit()
-                    .set_body(id, &name, with_sharing(&body, &settings.for_body(), change_within));
+                let body = with_sharing(&body, &settings.for_body(), change_within);
+                graph.edit().set_body(id, &name, body);
             }
         }
     }
     if change == Change::Order {
         return graph;
     }
-    let sharing = Merges::decide(&Analyses::new(&graph, settings), change == Change::Nothing).sharing;
+    let sharing = Merges::decide(&Analyses::new(&graph, settings), change).sharing;
     for id in graph.order() {
         let Sharing { shares, assembled } = sharing[id].clone();
         graph.edit().set_sharing(id, shares, assembled);

@@ -1,4 +1,5 @@
-//! The views that are never worse than a copy, in any order.
+//! The *safe* views, which are never worse than a copy in any order: those of a weight or a constant, and those that
+//! are as large as the buffer that they keep alive.
 
 use lowtide_core::Settings;
 use lowtide_core::analysis::{Analyses, Uses};
@@ -9,7 +10,7 @@ pub(super) fn with_safe_views(graph: &Graph, settings: &Settings) -> Graph {
     let uses = Analyses::new(graph, settings).get::<Uses>();
     let mut viewed = graph.clone();
     viewed.edit().clear_sharing();
-    // For each view, the value whose buffer it is in, and its layout.
+    // For each view, the value that opens its buffer, and its layout.
     let mut views = graph.value_map(None::<(ValueId, Layout)>);
     for (id, node) in graph.nodes() {
         let site = graph.site(id);
@@ -22,14 +23,14 @@ pub(super) fn with_safe_views(graph: &Graph, settings: &Settings) -> Graph {
             let Some(source) = node.operand(declared.unwrap_or(0)) else {
                 continue;
             };
-            let (root, source_layout) = views[source].clone().unwrap_or((source, Layout::Dense));
+            let (opener, source_layout) = views[source].clone().unwrap_or((source, Layout::Dense));
             if declared.is_some() {
-                views[value] = Some((root, Layout::Unknown));
+                views[value] = Some((opener, Layout::Unknown));
             } else if let Some((_, layout)) = site.view(index, &source_layout)
-                && (is_apart(graph, root) || graph.bytes(value) >= graph.bytes(root))
-                && can_be_view(graph, &uses, value, &layout, graph.is_state(root))
+                && (is_apart(graph, opener) || graph.bytes(value) >= graph.bytes(opener))
+                && can_be_view(graph, &uses, value, &layout, graph.is_state(opener))
             {
-                views[value] = Some((root, layout));
+                views[value] = Some((opener, layout));
                 shares.push((index, Share::View(0)));
             }
         }

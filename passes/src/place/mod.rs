@@ -41,11 +41,8 @@ impl Pass for Place {
         let capacity = cx.goal().bytes.map(|budget| budget.min(peak + peak / CLOSE_ENOUGH));
         let mut work = cx.work(BASE_WORK + WORK_PER_BUFFER * blocks.len() as u64);
         let packing = pack(&blocks, capacity, &mut work).map_err(Error::new)?;
-        if cx
-            .graph()
-            .arena()
-            .is_some_and(|old| old.alignment == alignment && old.bytes <= packing.height)
-        {
+        let is_as_good = |old: &Arena| old.alignment == alignment && old.bytes <= packing.height;
+        if cx.graph().arena().is_some_and(is_as_good) {
             return Ok(());
         }
 

@@ -33,9 +33,9 @@ impl Pass for Driver<'_> {
         let mut operators = OperatorTable::new(&rules, cx.graph(), cx.settings().target);
         let nodes_before = cx.graph().order();
 
-        let findings = search(cx, &mut operators, self.min_gain);
+        let result = search(cx, &mut operators, self.min_gain);
         let mut committed = BTreeSet::new();
-        for round in &findings.rounds {
+        for round in &result.rounds {
             let progress = commit(cx, round, &operators, &mut committed)?;
             if progress == Progress::LimitReached {
                 break;
@@ -49,14 +49,12 @@ impl Pass for Driver<'_> {
 
         remarks::note_forbidden_forced_rules(cx, self.rules);
         remarks::note_reordering(cx, &rules, &committed);
-        remarks::remark_on_refusals(cx, &rules, &findings.refusals, self.explains_misses);
+        remarks::remark_on_refusals(cx, &rules, &result.refusals, self.explains_misses);
         if self.explains_misses {
-            let unrefused = nodes_before
-                .into_iter()
-                .filter(|id| !findings.refusals.contains_key(id));
+            let unrefused = nodes_before.into_iter().filter(|id| !result.refusals.contains_key(id));
             remarks::remark_on_misses(cx, &unrefused.collect(), &mut operators);
             if committed.is_empty() {
-                remarks::note_no_gain(cx, &rules, &findings.matched);
+                remarks::note_no_gain(cx, &rules, &result.matched);
             }
         }
         Ok(())
@@ -120,6 +118,7 @@ fn force(
         if round.is_empty() {
             return Ok(());
         }
+        // A forced rewrite stands even if the graph was smaller without it.
         cx.insist();
         let progress = commit(cx, &round, operators, committed)?;
         if progress == Progress::LimitReached {

@@ -48,7 +48,7 @@ impl Translation {
     /// The problem counts on the sharing that is still to come, if any is.
     pub fn new(given: &Analyses, sharing: Option<&SharingToCome>, views: Views) -> Self {
         let settings = given.settings();
-        // A target with a planner replaces those decisions with its own.
+        // A runtime that plans its own storage replaces those decisions.
         let sharing = sharing.filter(|_| !settings.target.has_planner());
         let will_share = sharing.is_some();
         let graph = with_certain_sharing(given.graph(), settings, sharing);
@@ -262,7 +262,7 @@ impl<'a> Translator<'a> {
         self.out.problem.variables[reservation].is_kept = true;
         self.define(result, 0, Some(task));
         self.forbid_repeats(task, "the target sets its result apart");
-        // If `in-place` puts it into an operand's buffer, it is no longer set apart.
+        // If the sharing to come puts it into an operand's buffer, it is no longer set apart.
         if self.will_share {
             self.out.is_exact = false;
         }

@@ -55,12 +55,12 @@ impl<'a> Greedy<'a> {
             ..
         } = self.problem;
         let mut offsets: ItemOffsets = items.values().map(|item| item.pin.unwrap_or(0)).collect();
-        let mut ledges = Ledges::flat(*section_count);
+        let mut plateaus = Plateaus::flat(*section_count);
         self.waiting.refill(&self.history.priorities);
         while !self.waiting.is_empty() {
-            let valley = ledges.take_first_valley();
+            let valley = plateaus.take_first_valley();
             let Some(id) = self.waiting.most_urgent_within(&valley.span) else {
-                ledges.put_back(&valley, &valley.span, valley.lower_wall);
+                plateaus.put_back(&valley, &valley.span, valley.lower_wall);
                 continue;
             };
             let item = &items[id];
@@ -70,11 +70,11 @@ impl<'a> Greedy<'a> {
                 bytes: offset..offset + item.padded,
             };
             if let Some(pin) = pins.lowest_in(&area) {
-                ledges.put_back(&valley, &pin.span, pin.bytes.end);
+                plateaus.put_back(&valley, &pin.span, pin.bytes.end);
             } else {
                 offsets[id] = offset;
                 self.waiting.remove(id);
-                ledges.put_back(&valley, &area.span, area.bytes.end);
+                plateaus.put_back(&valley, &area.span, area.bytes.end);
             }
             work.spend(charge::raise_valley(pins));
         }
@@ -85,7 +85,7 @@ impl<'a> Greedy<'a> {
 
 /// A flat stretch of the skyline, which reaches to the start of the next.
 #[derive(Clone, Copy)]
-struct Ledge {
+struct Plateau {
     start: usize,
     floor: u64,
 }
@@ -97,29 +97,29 @@ struct Valley {
 }
 
 /// The skyline, as two stacks whose tops meet at a cursor.
-struct Ledges {
-    /// The ledges before the cursor. They only descend, so there is no valley among them.
-    left: Vec<Ledge>,
+struct Plateaus {
+    /// The plateaus before the cursor. They only descend, so there is no valley among them.
+    left: Vec<Plateau>,
     /// The others. At the bottom is the wall at the end of time.
-    right: Vec<Ledge>,
+    right: Vec<Plateau>,
 }
 
-impl Ledges {
+impl Plateaus {
     fn flat(section_count: usize) -> Self {
-        let wall = Ledge {
+        let wall = Plateau {
             start: section_count,
             floor: OUTER_WALL,
         };
         Self {
             left: Vec::new(),
-            right: vec![wall, Ledge { start: 0, floor: 0 }],
+            right: vec![wall, Plateau { start: 0, floor: 0 }],
         }
     }
 
-    /// Moves the cursor to the earliest valley, joining ledges of equal height on the way, and takes it out.
+    /// Moves the cursor to the earliest valley, joining plateaus of equal height on the way, and takes it out.
     fn take_first_valley(&mut self) -> Valley {
         let mut here = self.pop_right();
-        // Raising a valley may have made one of the ledge before it.
+        // Raising the last valley may have turned the plateau before it into one.
         while let Some(previous) = self.left.pop_if(|previous| previous.floor <= here.floor) {
             if previous.floor < here.floor {
                 self.right.push(here);
@@ -130,7 +130,7 @@ impl Ledges {
             let next = self.pop_right();
             if next.floor > here.floor {
                 self.right.push(next);
-                let left_wall = self.left.last().map_or(OUTER_WALL, |ledge| ledge.floor);
+                let left_wall = self.left.last().map_or(OUTER_WALL, |plateau| plateau.floor);
                 return Valley {
                     span: here.start..next.start,
                     floor: here.floor,
@@ -144,7 +144,7 @@ impl Ledges {
         }
     }
 
-    fn pop_right(&mut self) -> Ledge {
+    fn pop_right(&mut self) -> Plateau {
         self.right
             .pop()
             .expect("the cursor never passes the wall at the end of time")
@@ -153,17 +153,17 @@ impl Ledges {
     /// Puts back the valley just taken, with the part of it that is in `raised` at the height `level`.
     fn put_back(&mut self, valley: &Valley, raised: &Sections, level: u64) {
         if raised.end < valley.span.end {
-            self.right.push(Ledge {
+            self.right.push(Plateau {
                 start: raised.end,
                 floor: valley.floor,
             });
         }
-        self.right.push(Ledge {
+        self.right.push(Plateau {
             start: raised.start.max(valley.span.start),
             floor: level,
         });
         if valley.span.start < raised.start {
-            self.right.push(Ledge {
+            self.right.push(Plateau {
                 start: valley.span.start,
                 floor: valley.floor,
             });

@@ -66,7 +66,7 @@ impl Item {
 pub struct PackProblem {
     pub items: IdMap<ItemId, Item>,
     pub blocks: IdMap<ItemId, BlockId>,
-    /// The item before, where it is the same in every way.
+    /// The item before, if the two are *twins*: the same in every way.
     pub earlier_twin: IdMap<ItemId, Option<ItemId>>,
     pub section_count: usize,
     pub grain: u64,
@@ -81,34 +81,10 @@ pub struct PackProblem {
 
 impl PackProblem {
     pub fn new(blocks: &IdMap<BlockId, Block>) -> Self {
-        let solid_blocks = || blocks.iter().filter(|(_, block)| block.takes_room());
-        let grain = solid_blocks()
-            .map(|(_, block)| block.alignment)
-            .reduce(gcd)
-            .unwrap_or(1);
+        let solid_blocks = blocks.values().filter(|block| block.takes_room());
+        let grain = solid_blocks.map(|block| block.alignment).reduce(gcd).unwrap_or(1);
         let (spans, section_count) = cut_into_sections(blocks);
-        let mut sorted = Vec::new();
-        for (
-            id,
-            &Block {
-                size, alignment, pin, ..
-            },
-        ) in solid_blocks()
-        {
-            let Range { start, end } = spans[id];
-            sorted.push((
-                Item {
-                    start,
-                    end,
-                    size,
-                    padded: size.next_multiple_of(grain),
-                    alignment,
-                    pin,
-                },
-                id,
-            ));
-        }
-        sorted.sort_unstable();
+        let sorted = sorted_items(blocks, &spans, grain);
         let items: IdMap<ItemId, Item> = sorted.iter().map(|&(item, _)| item).collect();
 
         let mut earlier_twin = items.with_all(None);
@@ -179,6 +155,24 @@ impl PackProblem {
         }
         max_load
     }
+}
+
+/// The item of each block that takes room.
+fn sorted_items(blocks: &IdMap<BlockId, Block>, spans: &IdMap<BlockId, Sections>, grain: u64) -> Vec<(Item, BlockId)> {
+    let mut items = Vec::new();
+    for (id, block) in blocks.iter().filter(|(_, block)| block.takes_room()) {
+        let item = Item {
+            start: spans[id].start,
+            end: spans[id].end,
+            size: block.size,
+            padded: block.size.next_multiple_of(grain),
+            alignment: block.alignment,
+            pin: block.pin,
+        };
+        items.push((item, id));
+    }
+    items.sort_unstable();
+    items
 }
 
 /// One end of a block's live range. Events sort by time, and ends before starts.

@@ -39,9 +39,10 @@ impl Improver for Repacker<'_> {
             .find(|&(id, item)| best.offsets[id] + item.size == best.height);
         let (_, highest) = highest.expect("some item reaches the height");
         let window = self.window_around(highest);
+        let window_height = self.repack(&window, &mut best.offsets, target, work);
 
-        // That counts as help even if another stretch is just as high.
-        if self.repack(&window, &mut best.offsets, target, work) < best.height {
+        // A lower window counts as help even if another stretch is just as high.
+        if window_height < best.height {
             best.height = self.problem.height(&best.offsets);
             self.work_per_item = LEAST_WORK_PER_ITEM.max(self.work_per_item - self.work_per_item / RELIEF);
             return true;

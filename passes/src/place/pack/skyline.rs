@@ -197,7 +197,8 @@ impl<'a> Skyline<'a> {
 impl Skyline<'_> {
     /// Looks for a section of the valley that is bound to waste more room than it can spare.
     ///
-    /// Failing that, it finds the most pressing one: that with the most `conflicts` so far for each way to go on.
+    /// Failing that, it finds the most pressing one: that with the most `conflicts` so far for each of its *options*.
+    /// Those are its candidates, and resting none on its floor if there is room for that.
     pub fn assess(&mut self, valley: &Sections, conflicts: &[f32]) -> Assessment {
         let floor = self.floor(valley.start);
         let wall = self.lower_wall(valley);

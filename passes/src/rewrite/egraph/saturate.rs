@@ -20,16 +20,16 @@ const MAX_ITERATIONS: usize = 10;
 type SeenMatches = FxHashSet<(RuleId, Vec<ENode>)>;
 
 impl TensorEGraph<'_, '_> {
-    /// Applies the rules that are not forced until nothing is new or there are `node_limit` e-nodes.
+    /// Applies the rules that are not forced until nothing is new or there are `enode_limit` e-nodes.
     ///
     /// It gives the rules that merged any e-classes.
-    pub fn saturate(&mut self, node_limit: usize) -> BTreeSet<RuleId> {
+    pub fn saturate(&mut self, enode_limit: usize) -> BTreeSet<RuleId> {
         let mut seen = SeenMatches::default();
         let mut applied = BTreeSet::new();
         for _ in 0..MAX_ITERATIONS {
-            let matches = self.new_matches(node_limit, &mut seen);
+            let matches = self.new_matches(enode_limit, &mut seen);
             for found in &matches {
-                if self.size() >= node_limit {
+                if self.size() >= enode_limit {
                     break;
                 }
                 let Some((from, to)) = self.add_both_sides(found) else {
@@ -41,7 +41,7 @@ impl TensorEGraph<'_, '_> {
                 }
             }
             self.egg.rebuild();
-            if matches.is_empty() || self.size() >= node_limit {
+            if matches.is_empty() || self.size() >= enode_limit {
                 break;
             }
         }
@@ -51,10 +51,10 @@ impl TensorEGraph<'_, '_> {
 
     /// Matches whose conditions hold and that were not seen before, about as many as there is room for e-nodes.
     ///
-    /// A rule is tried no more once its pattern has matched `node_limit` times, whatever came of those matches.
-    fn new_matches(&self, node_limit: usize, seen: &mut SeenMatches) -> Vec<Match> {
+    /// A rule is tried no more once its pattern has matched `enode_limit` times, whatever came of those matches.
+    fn new_matches(&self, enode_limit: usize, seen: &mut SeenMatches) -> Vec<Match> {
         let rules = self.rules();
-        let room = node_limit.saturating_sub(self.size());
+        let room = enode_limit.saturating_sub(self.size());
         let mut match_counts = vec![0; rules.iter().count()];
         let mut matches = Vec::new();
         for class in self.egg.classes() {
@@ -64,7 +64,7 @@ impl TensorEGraph<'_, '_> {
                 }
                 let Some(operator) = self.operator(enode) else { continue };
                 for &rule in &operator.rules {
-                    if rules[rule].is_forced || match_counts[rule.index()] >= node_limit {
+                    if rules[rule].is_forced || match_counts[rule.index()] >= enode_limit {
                         continue;
                     }
                     for found in self.match_rule(rule, class.id, enode) {

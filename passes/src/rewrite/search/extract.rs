@@ -1,7 +1,7 @@
 //! Extraction: chooses e-nodes, and turns the choice into patches.
 //!
-//! The *roots* are the values of a fragment that must remain. In their order, each is *settled*: it gets the
-//! [cheapest](super::cheapest) DAG, in which whatever is settled already is free. Where that DAG has the graph's own
+//! The *roots* are the values of a fragment that must remain. One after another, each gets the
+//! [cheapest](super::cheapest) DAG, in which the values chosen before are free. Where that DAG has the graph's own
 //! node, the node stays. Where it departs from the graph, there is a replacement.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,7 +24,7 @@ pub fn extract(egraph: &TensorEGraph, base: BaseGraph, policy: Policy) -> Vec<Pa
     let roots: Vec<_> = values.filter(|&value| extractor.is_root(value)).collect();
     for &root in &roots {
         if let Some(dag) = extractor.cheapest(root) {
-            extractor.settle(root, &dag);
+            extractor.choose(root, &dag);
         }
     }
     extractor.into_patches(&roots)
@@ -36,9 +36,10 @@ struct Extractor<'a, 'e, 'r> {
     policy: Policy,
     /// The first original that is each e-node.
     original_of_enode: FxHashMap<&'a ENode, &'a Original>,
-    settled: FxHashSet<ValueId>,
-    /// The value that was settled first in each e-class.
-    settled_in_class: FxHashMap<ClassId, ValueId>,
+    /// The values for which a way to compute them has been chosen.
+    chosen: FxHashSet<ValueId>,
+    /// The value that was chosen first in each e-class.
+    chosen_in_class: FxHashMap<ClassId, ValueId>,
     /// By the value that each replaces.
     replacements: BTreeMap<ValueId, Replacement>,
 }
@@ -61,8 +62,8 @@ impl<'a, 'e, 'r> Extractor<'a, 'e, 'r> {
             base,
             policy,
             original_of_enode,
-            settled: FxHashSet::default(),
-            settled_in_class: FxHashMap::default(),
+            chosen: FxHashSet::default(),
+            chosen_in_class: FxHashMap::default(),
             replacements: BTreeMap::new(),
         }
     }
@@ -91,8 +92,8 @@ impl<'a, 'e, 'r> Extractor<'a, 'e, 'r> {
     fn cheapest(&self, root: ValueId) -> Option<Rc<Dag>> {
         let free_value = |class| {
             let leaves = self.egraph.enodes(class).iter().filter_map(ENode::leaf_value);
-            let settled = self.settled_in_class.get(&class).copied();
-            leaves.chain(settled).find(|&value| self.base.is_before(value, root))
+            let chosen = self.chosen_in_class.get(&class).copied();
+            leaves.chain(chosen).find(|&value| self.base.is_before(value, root))
         };
         cheapest_dag(self.egraph, self.egraph.class_of(root), free_value, |enode| {
             self.price(enode)
@@ -105,25 +106,23 @@ impl<'a, 'e, 'r> Extractor<'a, 'e, 'r> {
             let node = self.base.graph.node(original.id);
             return Some(self.policy.price_of_original(&operators[original.operator], node));
         }
-        Some(
-            self.policy
-                .price_of_new(&operators[self.egraph.writable_operator(enode)?]),
-        )
+        let operator = self.egraph.writable_operator(enode)?;
+        Some(self.policy.price_of_new(&operators[operator]))
     }
 
-    /// Has the result of an original computed as `dag` says, unless it is settled already.
-    fn settle(&mut self, value: ValueId, dag: &Dag) {
+    /// Has the result of an original computed as `dag` says, unless it is chosen already.
+    fn choose(&mut self, value: ValueId, dag: &Dag) {
         let Some(original) = self.egraph.original(value) else {
             return;
         };
-        if self.settled.contains(&value) {
+        if self.chosen.contains(&value) {
             return;
         }
-        self.settled.insert(value);
+        self.chosen.insert(value);
         match dag {
             Dag::Node { enode, children, .. } if *enode == original.enode => {
                 for (&operand, child) in original.operands.iter().zip(children) {
-                    self.settle(operand, child);
+                    self.choose(operand, child);
                 }
             }
             _ => {
@@ -138,9 +137,7 @@ impl<'a, 'e, 'r> Extractor<'a, 'e, 'r> {
                 }
             }
         }
-        self.settled_in_class
-            .entry(self.egraph.class_of(value))
-            .or_insert(value);
+        self.chosen_in_class.entry(self.egraph.class_of(value)).or_insert(value);
     }
 
     /// Adds the new nodes that compute a DAG just before the old value, unless one needs a value that comes later.
@@ -153,7 +150,7 @@ impl<'a, 'e, 'r> Extractor<'a, 'e, 'r> {
         if let Some(&original) = self.original_of_enode.get(enode)
             && self.base.is_before(original.value, partial.old)
         {
-            self.settle(original.value, dag);
+            self.choose(original.value, dag);
             return Some(ValueRef::Existing(original.value));
         }
         if let Some(&value) = partial.emitted.get(enode) {
@@ -180,6 +177,7 @@ impl<'a, 'e, 'r> Extractor<'a, 'e, 'r> {
         let mut groups = UnionFind::new(originals.len());
         let mut removed = FxHashMap::default();
         for (position, original) in originals.iter().enumerate().rev() {
+            // It goes with its readers, or is replaced, or stays.
             if !needed.contains(&original.value) {
                 self.replacements.remove(&original.value);
                 for reader in self.base.uses.readers(original.value) {

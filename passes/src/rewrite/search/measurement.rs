@@ -60,8 +60,8 @@ impl Measurement {
         let costs_compare = self.cost_compares_with(old);
         let peak_falls = falls(self.peak as f64, old.peak as f64, min_gain.peak);
         let cost_falls = costs_compare && falls(self.cost, old.cost, min_gain.cost);
-        let nodes_count = min_gain.accepts_fewer_nodes || !costs_compare;
-        peak_falls || cost_falls || (nodes_count && self.nodes < old.nodes)
+        let fewer_nodes_will_do = min_gain.accepts_fewer_nodes || !costs_compare;
+        peak_falls || cost_falls || (fewer_nodes_will_do && self.nodes < old.nodes)
     }
 
     /// Otherwise an op of unknown cost has come or gone, and the sums say nothing.

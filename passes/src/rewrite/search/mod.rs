@@ -29,7 +29,7 @@ use measurement::Objection;
 use price::Policy;
 use rustc_hash::FxHashSet;
 
-use super::egraph::{OperatorTable, TensorEGraph, magnitudes};
+use super::egraph::{OperatorTable, Original, TensorEGraph, magnitudes};
 use super::ids::RuleId;
 use super::patch::{Patch, Proposal};
 
@@ -47,7 +47,7 @@ const MAX_ENODES: usize = 3_000;
 const MIN_FRAGMENTS: usize = 500;
 
 #[derive(Default)]
-pub struct Findings {
+pub struct SearchResult {
     /// The patches to apply. The base of each round is the graph that the rounds before it leave.
     ///
     /// The editor gives out ids in order, so they fit the real graph as they did its copy.
@@ -66,7 +66,7 @@ pub struct Refusal {
 }
 
 /// Finds the patches that the rules of `operators` offer for the graph of `cx`, if together they gain enough.
-pub fn search(cx: &Context, operators: &mut OperatorTable, min_gain: MinGain) -> Findings {
+pub fn search(cx: &Context, operators: &mut OperatorTable, min_gain: MinGain) -> SearchResult {
     let check = CostCheck {
         settings: cx.settings(),
         sharing: cx.sharing_to_come(),
@@ -76,10 +76,10 @@ pub fn search(cx: &Context, operators: &mut OperatorTable, min_gain: MinGain) ->
         check: &check,
         min_gain,
         work: cx.work(WORK),
-        findings: Findings::default(),
+        result: SearchResult::default(),
     };
-    search.findings.rounds = search.rounds(cx.graph());
-    search.findings
+    search.result.rounds = search.rounds(cx.graph());
+    search.result
 }
 
 struct PatchSearch<'a, 'r> {
@@ -87,7 +87,7 @@ struct PatchSearch<'a, 'r> {
     check: &'a CostCheck<'a>,
     min_gain: MinGain,
     work: Work,
-    findings: Findings,
+    result: SearchResult,
 }
 
 /// A proposal that pays on its excerpt, and by how much.
@@ -120,7 +120,7 @@ impl PatchSearch<'_, '_> {
         if !current.measurement.gains_over(&before, self.min_gain) {
             // Only the first round speaks of nodes of the real graph.
             for proposal in &rounds[0] {
-                self.findings.refuse(graph, proposal, Objection::TooLittleGain);
+                self.result.refuse(graph, proposal, Objection::TooLittleGain);
             }
             return Vec::new();
         }
@@ -137,7 +137,7 @@ impl PatchSearch<'_, '_> {
             if is_applied {
                 kept.push(proposal);
             } else {
-                self.findings.refuse(base, &proposal, Objection::WholeGraphWorse);
+                self.result.refuse(base, &proposal, Objection::WholeGraphWorse);
             }
         }
         kept
@@ -162,14 +162,14 @@ impl PatchSearch<'_, '_> {
         }
 
         let affordable_enodes = (self.work.left() / 2 / WORK_PER_ENODE) as usize;
-        let node_limit = (affordable_enodes / fragments.len().max(1)).clamp(MIN_ENODES, MAX_ENODES);
+        let enode_limit = (affordable_enodes / fragments.len().max(1)).clamp(MIN_ENODES, MAX_ENODES);
         let mut candidates = Vec::new();
         let mut seen = FxHashSet::default();
         for (position, fragment) in fragments.iter().enumerate() {
             if position >= MIN_FRAGMENTS && self.work.is_spent() {
                 break;
             }
-            candidates.extend(self.candidates_in(base, fragment, node_limit, &mut seen));
+            candidates.extend(self.candidates_in(base, fragment, enode_limit, &mut seen));
         }
 
         let mut proposals = best_disjoint(candidates);
@@ -182,27 +182,22 @@ impl PatchSearch<'_, '_> {
         &mut self,
         base: BaseGraph,
         fragment: &[NodeId],
-        node_limit: usize,
+        enode_limit: usize,
         seen: &mut FxHashSet<Patch>,
     ) -> Vec<Candidate> {
         let mut egraph = TensorEGraph::new(self.operators, base.graph, base.magnitudes, fragment);
-        let matched = egraph.saturate(node_limit);
+        let matched = egraph.saturate(enode_limit);
         self.work.spend(WORK_PER_ENODE * egraph.size() as u64);
         if matched.is_empty() {
             return Vec::new();
         }
-        self.findings.matched.extend(matched);
+        self.result.matched.extend(matched);
 
-        let has_shared_values = egraph
-            .originals()
-            .iter()
-            .any(|it| base.uses.readers(it.value).len() > 1);
+        let is_shared = |original: &Original| base.uses.readers(original.value).len() > 1;
+        let has_shared_values = egraph.originals().iter().any(is_shared);
+        let counts_on_views = self.check.sharing.is_some();
         let mut patches = Vec::new();
-        for policy in Policy::all(
-            has_shared_values,
-            self.check.sharing.is_some(),
-            self.check.settings.target.prices(),
-        ) {
+        for policy in Policy::all(has_shared_values, counts_on_views, self.check.settings.target.prices()) {
             for patch in extract(&egraph, base, policy) {
                 let is_new = seen.insert(patch.clone());
                 if is_new {
@@ -226,18 +221,15 @@ impl PatchSearch<'_, '_> {
                 continue;
             }
             let proposal = Proposal { patch, rules };
-            match objection {
-                Some(objection) => self.findings.refuse(base.graph, &proposal, objection),
-                None => {
-                    let peak_saved = old.peak - new.peak;
-                    let cost_saved = old.cost - new.cost;
-                    candidates.push(Candidate {
-                        proposal,
-                        peak_saved,
-                        cost_saved,
-                    });
-                }
+            if let Some(objection) = objection {
+                self.result.refuse(base.graph, &proposal, objection);
+                continue;
             }
+            candidates.push(Candidate {
+                proposal,
+                peak_saved: old.peak - new.peak,
+                cost_saved: old.cost - new.cost,
+            });
         }
         candidates
     }
@@ -261,7 +253,7 @@ fn best_disjoint(mut candidates: Vec<Candidate>) -> Vec<Proposal> {
     proposals
 }
 
-impl Findings {
+impl SearchResult {
     fn refuse(&mut self, base: &Graph, proposal: &Proposal, objection: Objection) {
         if let Some(id) = proposal.patch.last_node(base) {
             self.refusals.insert(

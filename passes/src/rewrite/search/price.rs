@@ -38,12 +38,10 @@ impl Policy {
     /// The policies to try. Where no value has several readers, keeping such values would only repeat the others.
     pub fn all(has_shared_values: bool, counts_on_views: bool, prices: Prices) -> Vec<Self> {
         let mut policies = Vec::new();
-        for objective in [
-            Objective::Bytes,
-            Objective::Cost {
-                per_byte_moved: prices.byte,
-            },
-        ] {
+        let by_cost = Objective::Cost {
+            per_byte_moved: prices.byte,
+        };
+        for objective in [Objective::Bytes, by_cost] {
             policies.push(Self {
                 objective,
                 keeps_shared_values: false,

@@ -59,14 +59,9 @@ pub fn find_order(problem: &Problem, work: &mut Work) -> Plan {
         if search.is_solved() || work.is_spent() {
             break;
         }
-        for order in anneal_order(
-            &dag,
-            &search.best,
-            search.lower_bound,
-            work,
-            allowance / divisor,
-            round as u64,
-        ) {
+        let seed = round as u64;
+        let orders = anneal_order(&dag, &search.best, search.lower_bound, work, allowance / divisor, seed);
+        for order in orders {
             search.offer(order);
         }
         search.raise_lower_bound();

@@ -29,7 +29,7 @@ pub fn divide(dag: &Dag, order: &[TaskId], usage: &[u64]) -> Vec<Subproblem> {
             });
             continue;
         }
-        // One range is centred on the highest step.
+        // Ranges of `MAX_TASKS` steps, laid out so that one is centred on the highest step.
         let highest = piece.clone().max_by_key(|&step| usage[step]).unwrap_or(piece.start);
         let mut start = piece.start;
         for end in piece.start + 1..=piece.end {

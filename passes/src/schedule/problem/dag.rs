@@ -20,7 +20,7 @@ pub struct Dag<'a> {
     pub writer: IdMap<VariableId, TaskId>,
     /// In the given order, and without the exit.
     pub readers: IdMap<VariableId, Vec<TaskId>>,
-    /// The cost of a repeat, rounded up. The entry and the exit have an entry too.
+    /// The cost of a repeat, rounded up. It is zero for the entry and the exit.
     pub ticks: IdMap<TaskId, Ticks>,
     ticks_per_cost: f64,
     /// The bytes of the inputs that nothing needs. The entry leaves them out, as they weigh on the first step only.
@@ -105,9 +105,9 @@ impl<'a> Dag<'a> {
         }
     }
 
-    /// A table with an entry for every task, the entry and the exit among them.
-    pub fn task_map<T: Clone>(&self, entry: T) -> IdMap<TaskId, T> {
-        self.ticks.with_all(entry)
+    /// A table with this value for every task, the entry and the exit among them.
+    pub fn task_map<T: Clone>(&self, value: T) -> IdMap<TaskId, T> {
+        self.ticks.with_all(value)
     }
 
     /// The size of a variable, signed for use in differences.

@@ -4,7 +4,7 @@
 //! ends it unless the next use is a read. So inserting or removing a run affects only the run before it in each of its
 //! use lists, whose new delta goes to the [`Sequence`].
 //!
-//! A search makes some edits, calls [`PlanEditor::settle`], looks at the result, and then commits or rolls back.
+//! A search makes some edits, calls [`PlanEditor::finish_edits`], looks at the result, and then commits or rolls back.
 //! Keeping the plan valid is up to the search.
 
 use lowtide_core::Work;
@@ -65,7 +65,7 @@ impl<'a> PlanEditor<'a> {
         for run in editor.task_of.ids() {
             editor.link(run);
         }
-        editor.settle();
+        editor.finish_edits();
         editor.commit();
         editor
     }
@@ -239,13 +239,14 @@ impl PlanEditor<'_> {
     }
 
     /// Ends a series of edits, by removing dead code: runs of repeated tasks that nothing reads, and so on upwards.
-    pub fn settle(&mut self) {
+    pub fn finish_edits(&mut self) {
         while let Some(run) = self.maybe_dead.pop() {
             let is_unread = |&result: &VariableId| self.next_read(result, run).is_none();
             if self.is_repeated(run) && self.task(run).writes.iter().all(is_unread) {
                 self.remove(run);
             }
         }
+        // The unread inputs weigh on whichever run is first now.
         if self.dag.unread_bytes > 0 {
             let former = self.first_run;
             self.first_run = self
@@ -285,7 +286,7 @@ impl PlanEditor<'_> {
             }
         }
         self.maybe_dead.clear();
-        self.settle();
+        self.finish_edits();
     }
 
     /// Enters a run of the sequence in its use lists, and works out its delta.
@@ -303,6 +304,7 @@ impl PlanEditor<'_> {
                 net -= self.dag.bytes(variable);
             }
 
+            // The use before ends its live range if this run writes, and did so until now if no read came next.
             let previous_was_last = !is_read_later;
             let previous_is_last = self.writes(run, variable);
             if let Some(previous) = previous
@@ -354,12 +356,10 @@ impl PlanEditor<'_> {
             if ends {
                 self.maybe_dead.push(run);
             }
-        } else if self
-            .task(run)
-            .overwrites
-            .iter()
-            .any(|overwrite| overwrite.read == variable)
-        {
+            return;
+        }
+        let overwrites = &self.task(run).overwrites;
+        if overwrites.iter().any(|overwrite| overwrite.read == variable) {
             self.update_rise(run);
         }
     }

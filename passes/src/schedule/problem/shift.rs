@@ -44,7 +44,7 @@ impl Shifter {
         for &member in &self.group {
             editor.remove(member);
         }
-        editor.settle();
+        editor.finish_edits();
         true
     }
 

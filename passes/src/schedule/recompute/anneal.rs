@@ -1,7 +1,7 @@
 //! Improves a plan with repeats by simulated annealing.
 //!
-//! A plan's energy is its expense plus a penalty on its overflow: the bytes above a limit, summed over the steps. The
-//! penalty rises while the plan is over the limit and falls while it is not, so the search keeps crossing the border,
+//! A plan's energy is its [`expense`] plus a penalty on its overflow: the bytes above a limit, summed over the steps.
+//! The penalty rises while the plan is over the limit and falls while it is not, so the search keeps crossing the border,
 //! where the best plans lie.
 //!
 //! A move shifts a run, evicts a variable or drops repeats, and may then *repair* the overflow that it caused with more
@@ -186,11 +186,8 @@ impl<'a> PlanAnnealer<'a> {
             if !self.mover.shift() {
                 return None;
             }
-            return Some(if self.mover.random.chance(REPAIR_SHIFT) {
-                MAX_REPAIRS
-            } else {
-                0
-            });
+            let may_repair = self.mover.random.chance(REPAIR_SHIFT);
+            return Some(if may_repair { MAX_REPAIRS } else { 0 });
         }
         let evict = if self.overflow > 0.0 {
             EVICT_WHEN_OVER
@@ -218,7 +215,10 @@ impl<'a> PlanAnnealer<'a> {
             if overflow <= max_overflow {
                 return Some(overflow);
             }
-            repairs_left = repairs_left.checked_sub(1)?;
+            if repairs_left == 0 {
+                return None;
+            }
+            repairs_left -= 1;
             if !self.mover.repair(self.limit, slack) {
                 return None;
             }

@@ -1,9 +1,9 @@
 //! Greedy eviction: a first plan for a budget, however tight.
 //!
-//! A pass goes to the first step that is over the budget, and evicts the idle variable with the lowest *score*: the
-//! price of its [recipe](super::recipe), less the longer it would wait for its next read. The recipe lands further on,
-//! where the pass will make room for it in turn. So recipes nest, and a chain of layers ends up with checkpoints within
-//! checkpoints. Afterwards, the repeats that later choices made needless are taken back.
+//! A pass goes to the first step that is over the budget, which is called *crowded*, and evicts the idle variable with
+//! the lowest *weighted price*: the price of its [recipe](super::recipe), lowered by a long wait for its next read. The
+//! recipe lands further on, where the pass will make room for it in turn. So recipes nest, and a chain of layers ends up
+//! with checkpoints within checkpoints. Afterwards, the repeats that later choices made needless are taken back.
 
 use std::cmp::Reverse;
 
@@ -79,7 +79,7 @@ fn remove_needless_repeats(editor: &mut PlanEditor, limit: i64, work: &mut Work)
             continue;
         };
         editor.remove(repeat);
-        editor.settle();
+        editor.finish_edits();
         if editor.sequence.peak() <= limit {
             editor.commit();
         } else {
@@ -111,10 +111,10 @@ struct Quote {
 /// A variable that could be evicted.
 struct Victim {
     idle: IdleVariable,
-    /// The score for each unit of price.
+    /// The factor on its price, from its wait and the noise.
     weight: f64,
-    /// The score by its quote, or zero without one.
-    quoted_score: f64,
+    /// Its quote times that, or zero without one.
+    weighted_quote: f64,
 }
 
 impl EvictionPass {
@@ -150,13 +150,11 @@ impl EvictionPass {
             if sample.is_empty() {
                 return false;
             }
-            let Some(idle) = self.lowest_scoring(editor, request, sample) else {
+            let Some(idle) = self.cheapest_victim(editor, request, sample) else {
                 continue;
             };
-            *self
-                .evictions
-                .entry((idle.variable, editor.task_id(idle.next_reader)))
-                .or_default() += 1;
+            let reader = editor.task_id(idle.next_reader);
+            *self.evictions.entry((idle.variable, reader)).or_default() += 1;
             // The finder may have gone on to a loser's recipe since.
             self.recipes.find(editor, request, idle, f64::INFINITY);
             self.recipes.apply(editor, self.strategy.later_run);
@@ -178,39 +176,36 @@ impl EvictionPass {
             sample.push(Victim {
                 idle,
                 weight,
-                quoted_score: quote.map_or(0.0, |quote| weight * quote.price),
+                weighted_quote: quote.map_or(0.0, |quote| weight * quote.price),
             });
         }
         sample
     }
 
-    fn lowest_scoring(
+    /// The victim with the lowest weighted price. Going by their quotes spares finding a recipe for most of them.
+    fn cheapest_victim(
         &mut self,
         editor: &PlanEditor,
         request: Request,
         mut sample: Vec<Victim>,
     ) -> Option<IdleVariable> {
-        sample.sort_by(|a, b| a.quoted_score.total_cmp(&b.quoted_score));
+        sample.sort_by(|a, b| a.weighted_quote.total_cmp(&b.weighted_quote));
         let mut best = None;
-        let mut best_score = f64::INFINITY;
-        for Victim {
-            idle,
-            weight,
-            quoted_score,
-        } in sample
-        {
-            if quoted_score > best_score || self.is_evicted_too_often(editor, idle) {
+        let mut lowest = f64::INFINITY;
+        for victim in sample {
+            let Victim { idle, weight, .. } = victim;
+            if victim.weighted_quote > lowest || self.is_evicted_too_often(editor, idle) {
                 continue;
             }
-            let ceiling = QUOTE_HEADROOM * best_score / weight;
+            let ceiling = QUOTE_HEADROOM * lowest / weight;
             let price = self.recipes.find(editor, request, idle, ceiling).unwrap_or(ceiling);
             self.quotes[idle.variable] = Some(Quote {
                 reader: idle.next_reader,
                 price,
             });
-            if weight * price < best_score {
+            if weight * price < lowest {
                 best = Some(idle);
-                best_score = weight * price;
+                lowest = weight * price;
             }
         }
         best

@@ -4,9 +4,9 @@
 //! over it and inserting a [recipe] that computes them again. [Annealing](anneal) improves a plan by random [moves].
 //! The search uses them in four phases:
 //!
-//! 1. One greedy run. It meets most budgets, and is made whatever the allowance.
-//! 2. Failing that, or without a budget: *lower the peak*. Greedy runs bisect it, and annealing pushes it further.
-//! 3. *Lower the cost* at the peak that was reached, by more greedy runs and more annealing.
+//! 1. One greedy attempt. It meets most budgets, and is made whatever the allowance.
+//! 2. Failing that, or without a budget: *lower the peak*. Greedy attempts bisect it, and annealing pushes it further.
+//! 3. *Lower the cost* at the peak that was reached, by more greedy attempts and more annealing.
 //! 4. [Tidy] the order.
 //!
 //! Different [strategies](strategy) lead to different local optima, which annealing rarely leaves. So phases 2 and 3
@@ -33,15 +33,15 @@ use objective::{Contender, Objective, Score, Shortlist};
 use strategy::EvictionStrategy;
 use tidy::tidy;
 
-/// The work per task for the first greedy run, which is not taken from the allowance.
-const FIRST_RUN_WORK_PER_TASK: u64 = 15_000;
-/// A greedy run that needs more work than this for each step of its plan is going nowhere.
+/// The work per task for the first greedy attempt, which is not taken from the allowance.
+const FIRST_ATTEMPT_WORK_PER_TASK: u64 = 15_000;
+/// A greedy attempt that needs more work than this for each step of its plan is going nowhere.
 const GREEDY_WORK_PER_STEP: u64 = 30_000;
-/// Whatever the size of its plan, a greedy run may take between these shares of the work that is left.
+/// Whatever the size of its plan, a greedy attempt may take between these shares of the work that is left.
 const LEAST_GREEDY_SHARE: f64 = 0.04;
 const MOST_GREEDY_SHARE: f64 = 0.6;
-/// The most greedy runs in a phase.
-const MAX_GREEDY_RUNS: u64 = 200;
+/// The most greedy attempts in a phase.
+const MAX_GREEDY_ATTEMPTS: u64 = 200;
 
 const MAX_CONTENDERS: u64 = 3;
 /// The work per task below which annealing one more contender does not pay.
@@ -96,6 +96,8 @@ pub fn rematerialize(problem: &Problem, tradeoff: Tradeoff, work: &mut Work) -> 
 
     let budget = budget as i64;
     let mut search = PlanSearch::new(&dag, given, work);
+
+    // Phases 1 and 2.
     let lowest_peak = Objective {
         budget: lower_bound as i64,
         max_ticks,
@@ -104,12 +106,13 @@ pub fn rematerialize(problem: &Problem, tradeoff: Tradeoff, work: &mut Work) -> 
     let rank = |contender: &Contender| lowest_peak.rank(contender.score);
     let mut lowest = search.given.clone();
     if let Tradeoff::Budget(_) = tradeoff {
-        lowest = min_by_key(lowest, search.first_greedy_run(budget), rank);
+        lowest = min_by_key(lowest, search.first_greedy_attempt(budget), rank);
     }
     if !lowest_peak.is_met_by(lowest.score) {
         lowest = min_by_key(search.lower_the_peak(lowest_peak), lowest, rank);
     }
 
+    // Phases 3 and 4.
     let least_cost = Objective {
         budget: budget.max(lowest.score.peak),
         max_ticks,
@@ -157,8 +160,8 @@ impl<'a> PlanSearch<'a> {
         (self.work.left() as f64 * share) as u64
     }
 
-    fn first_greedy_run(&self, budget: i64) -> Contender {
-        let allowance = FIRST_RUN_WORK_PER_TASK * self.dag.task_count() as u64;
+    fn first_greedy_attempt(&self, budget: i64) -> Contender {
+        let allowance = FIRST_ATTEMPT_WORK_PER_TASK * self.dag.task_count() as u64;
         let limits = Limits {
             budget,
             max_ticks: Ticks::MAX,
@@ -177,13 +180,13 @@ impl<'a> PlanSearch<'a> {
         let max_ticks = objective.max_ticks.saturating_mul(2);
         let mut missed = objective.budget;
         let mut misses = 0;
-        for _ in 0..MAX_GREEDY_RUNS {
+        for _ in 0..MAX_GREEDY_ATTEMPTS {
             let reached = shortlist.best().score.peak;
-            // As long as every run succeeds, the bisection may take more than its share.
+            // As long as every attempt succeeds, the bisection may take more than its share.
             if objective.stops_at(reached) || (misses > 0 && self.work.left() <= stop_at) {
                 break;
             }
-            // A run can miss by bad luck, so the bisection reopens when it has closed.
+            // An attempt can miss by bad luck, so the bisection reopens when it has closed.
             if reached - missed <= reached / BISECTION_PRECISION {
                 missed = objective.budget.max(reached - reached / BISECTION_REOPENING);
             }
@@ -194,7 +197,7 @@ impl<'a> PlanSearch<'a> {
             } else {
                 &self.given
             };
-            let contender = self.greedy_run(PlanEditor::new(self.dag, &start.steps), budget, max_ticks, strategy);
+            let contender = self.greedy_attempt(PlanEditor::new(self.dag, &start.steps), budget, max_ticks, strategy);
             if contender.score.peak > budget || contender.score.extra_ticks > objective.max_ticks {
                 missed = budget;
                 misses += 1;
@@ -208,7 +211,7 @@ impl<'a> PlanSearch<'a> {
     fn lower_the_cost(&mut self, objective: Objective, start: Contender) -> Contender {
         let mut shortlist = Shortlist::new(objective, self.shortlist_length, start);
         let stop_at = self.work.left() - self.share_of_work(LOWERING_THE_COST.greedy);
-        for index in 0..MAX_GREEDY_RUNS {
+        for index in 0..MAX_GREEDY_ATTEMPTS {
             let best = shortlist.best().score;
             if best.repeats == 0 || self.work.left() <= stop_at {
                 break;
@@ -216,13 +219,15 @@ impl<'a> PlanSearch<'a> {
             // A plan that grows this much dearer than the best will not catch up.
             let max_ticks = best.expense().saturating_mul(4);
             let editor = PlanEditor::new(self.dag, &self.given.steps);
-            let contender = self.greedy_run(editor, objective.budget, max_ticks, EvictionStrategy::nth_noisy(index));
+            let contender =
+                self.greedy_attempt(editor, objective.budget, max_ticks, EvictionStrategy::nth_noisy(index));
             shortlist.offer(contender);
         }
         self.anneal_shortlist(shortlist, self.share_of_work(LOWERING_THE_COST.annealing))
     }
 
-    fn greedy_run(
+    /// Evicts from the plan in `editor` until it meets `budget`, costs more than `max_ticks` or has had its work.
+    fn greedy_attempt(
         &mut self,
         mut editor: PlanEditor,
         budget: i64,
@@ -234,16 +239,12 @@ impl<'a> PlanSearch<'a> {
             self.share_of_work(LEAST_GREEDY_SHARE),
             self.share_of_work(MOST_GREEDY_SHARE),
         );
-        evict_greedily(
-            &mut editor,
-            Limits {
-                budget,
-                max_ticks,
-                allowance,
-            },
-            strategy,
-            self.work,
-        );
+        let limits = Limits {
+            budget,
+            max_ticks,
+            allowance,
+        };
+        evict_greedily(&mut editor, limits, strategy, self.work);
         Contender::of(&mut editor)
     }
 

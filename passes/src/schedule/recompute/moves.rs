@@ -60,7 +60,7 @@ impl<'a> Mover<'a> {
                 continue;
             };
             self.editor.remove(repeat);
-            self.editor.settle();
+            self.editor.finish_edits();
             survivor = Some(run);
             if !self.editor.is_movable(run) || !self.random.chance(DROP_ANOTHER) {
                 break;

@@ -200,7 +200,7 @@ impl RecipeFinder {
                 editor.remove(later);
             }
         }
-        editor.settle();
+        editor.finish_edits();
     }
 }
 

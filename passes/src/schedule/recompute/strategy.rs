@@ -2,11 +2,12 @@
 //!
 //! A strategy is a handful of choices on which no setting suits every graph. Each choice has a table, and the nth
 //! strategy takes the nth entry of each, going round. The lengths of the tables are coprime, so that one strategy after
-//! another combines them in new ways. A setting that stands in its table more than once is tried more often.
+//! another combines them in new ways. A setting that stands in its table more than once is tried more often. Noise is
+//! apart from this: it changes only every few strategies.
 
 use super::recipe::{Burden, LaterRun};
 
-const PACES: [Pace; 3] = [Pace::Halving, Pace::Direct, Pace::Direct];
+const DESCENTS: [Descent; 3] = [Descent::Halving, Descent::Direct, Descent::Direct];
 
 const LATER_RUNS: [LaterRun; 2] = [LaterRun::RemoveIfNear, LaterRun::Keep];
 
@@ -37,7 +38,7 @@ const PERIOD: u64 = 60;
 
 /// How the peak comes down to the budget.
 #[derive(Clone, Copy, PartialEq)]
-enum Pace {
+enum Descent {
     /// By half in each pass. That keeps recipes short, where one pass would be quadratic on a long chain.
     Halving,
     /// In one pass, so that no repeat is chosen for a looser budget than the real one.
@@ -74,7 +75,7 @@ impl Noise {
 
 #[derive(Clone, Copy)]
 pub struct EvictionStrategy {
-    pace: Pace,
+    descent: Descent,
     pub later_run: LaterRun,
     pub burden: Burden,
     pub foresight: Foresight,
@@ -87,7 +88,7 @@ impl EvictionStrategy {
     pub fn nth(index: u64) -> Self {
         let turn = (index % PERIOD) as usize;
         Self {
-            pace: going_round(&PACES, turn),
+            descent: going_round(&DESCENTS, turn),
             later_run: going_round(&LATER_RUNS, turn),
             burden: going_round(&BURDENS, turn),
             foresight: going_round(&FORESIGHTS, turn),
@@ -106,7 +107,7 @@ impl EvictionStrategy {
 
     /// Whether it lowers the peak in stages, and so may as well start from a plan that has some repeats.
     pub fn is_gradual(self) -> bool {
-        self.pace == Pace::Halving
+        self.descent == Descent::Halving
     }
 }
 

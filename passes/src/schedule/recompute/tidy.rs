@@ -70,7 +70,7 @@ fn try_motion(editor: &mut PlanEditor, run: RunId, motion: Motion, peak: i64) {
     };
     let moved = editor.insert_before(target, editor.task_id(run));
     editor.remove(run);
-    editor.settle();
+    editor.finish_edits();
     if Motion::that_suits(editor, moved) == motion && editor.sequence.peak() <= peak {
         editor.commit();
     } else {

@@ -1,6 +1,7 @@
-//! Buffers that are merged into groups, and the live bytes that come of it.
+//! Buffers that are merged, and the live bytes that come of it.
 //!
-//! A group is one buffer to be. It is as large as its host, and lives from its members' first step to their last.
+//! A merge puts one or more *guests* into the bytes of a *host*. The merged buffer is as large as the host, and lives
+//! from the first step of any of them to the last.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -10,7 +11,7 @@ use lowtide_core::ir::{BufferId, Id, IdMap, ValueId};
 use lowtide_core::petgraph::unionfind::UnionFind;
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Group {
+pub(super) struct MergedBuffer {
     pub bytes: u64,
     first: usize,
     /// The last step that reads it. That is past the end if it is kept for the caller.
@@ -24,28 +25,28 @@ pub(super) struct Group {
     pub is_fixed: bool,
 }
 
-pub(super) struct Groups {
+pub(super) struct MergedBuffers {
     aliasing: Rc<Aliasing>,
     /// By the index of each buffer.
     sets: UnionFind<usize>,
     /// Up to date for the root of each set.
-    groups: IdMap<BufferId, Group>,
+    buffers: IdMap<BufferId, MergedBuffer>,
     levels: Levels,
     step_count: usize,
 }
 
-impl Groups {
-    /// A group for each buffer.
+impl MergedBuffers {
+    /// The buffers of the graph as it stands, with none merged yet.
     pub fn new(analyses: &Analyses) -> Self {
         let graph = analyses.graph();
         let aliasing = analyses.get::<Aliasing>();
         let liveness = analyses.get::<Liveness>();
         let uses = analyses.get::<Uses>();
-        let mut groups = aliasing.buffers().with_all(Group::default());
+        let mut buffers = aliasing.buffers().with_all(MergedBuffer::default());
         for (id, buffer) in aliasing.buffers().iter() {
             let producer = graph.producer(buffer.opener);
             let first = producer.map_or(0, |node| liveness.step(node));
-            groups[id] = Group {
+            buffers[id] = MergedBuffer {
                 bytes: buffer.bytes,
                 first,
                 last: first,
@@ -62,36 +63,36 @@ impl Groups {
             } else {
                 liveness.last_use(value)
             };
-            let group = &mut groups[aliasing.storage(value).buffer];
-            group.last = group.last.max(last);
+            let buffer = &mut buffers[aliasing.storage(value).buffer];
+            buffer.last = buffer.last.max(last);
         }
-        let sets = UnionFind::new(groups.iter().len());
+        let sets = UnionFind::new(buffers.iter().len());
         let levels = Levels::new(analyses.get::<Timeline>().live());
         Self {
             aliasing,
             sets,
-            groups,
+            buffers,
             levels,
             step_count: liveness.step_count(),
         }
     }
 
-    /// The buffer that stands for a value's group.
+    /// The one id that stands for all the buffers that a value's has been merged with.
     pub fn root(&self, value: ValueId) -> BufferId {
         BufferId::from_index(self.sets.find(self.aliasing.storage(value).buffer.index()))
     }
 
-    pub fn of(&self, value: ValueId) -> Group {
-        self.groups[self.root(value)]
+    pub fn of(&self, value: ValueId) -> MergedBuffer {
+        self.buffers[self.root(value)]
     }
 
     pub fn note_overwrite(&mut self, value: ValueId, step: usize) {
         let root = self.root(value);
-        let group = &mut self.groups[root];
-        group.last_overwrite = group.last_overwrite.max(Some(step));
+        let buffer = &mut self.buffers[root];
+        buffer.last_overwrite = buffer.last_overwrite.max(Some(step));
     }
 
-    /// Merges the groups of `guests` into that of `host`, if that pays, and says whether it did.
+    /// Merges the buffers of `guests` into that of `host`, if that pays, and says whether it did.
     pub fn try_merge(&mut self, host: ValueId, guests: &[ValueId]) -> bool {
         let mut members = vec![self.of(host)];
         let mut merged = self.of(host);
@@ -103,12 +104,16 @@ impl Groups {
             members.push(guest);
         }
 
+        // No step gets higher if the host lives no longer than it did, or takes over from guests of its own size.
+        let host_lives_no_longer = self.steps(&merged) == self.steps(&members[0]);
+        let are_of_one_size = members.iter().all(|member| member.bytes == merged.bytes);
+        let is_harmless = host_lives_no_longer || are_of_one_size;
+
+        // Any other merge must lower the highest step of the guests' lives.
         let guests_steps = self.hull(&members[1..]);
         let highest_before = self.levels.highest(guests_steps.clone());
         self.exchange(&members, &[merged]);
-        let host_lives_no_longer = self.steps(&merged) == self.steps(&members[0]);
-        let are_of_one_size = members.iter().all(|member| member.bytes == merged.bytes);
-        if !host_lives_no_longer && !are_of_one_size && self.levels.highest(guests_steps) >= highest_before {
+        if !is_harmless && self.levels.highest(guests_steps) >= highest_before {
             self.exchange(&[merged], &members);
             return false;
         }
@@ -117,31 +122,31 @@ impl Groups {
             self.sets.union(self.root(host).index(), self.root(guest).index());
         }
         let root = self.root(host);
-        self.groups[root] = merged;
+        self.buffers[root] = merged;
         true
     }
 
-    /// Takes some groups out of the live bytes, and puts others in.
-    fn exchange(&mut self, old: &[Group], new: &[Group]) {
-        for group in old.iter().filter(|group| !group.is_apart) {
-            self.levels.add(self.steps(group), -(group.bytes as i64));
+    /// Takes some buffers out of the live bytes, and puts others in.
+    fn exchange(&mut self, old: &[MergedBuffer], new: &[MergedBuffer]) {
+        for buffer in old.iter().filter(|buffer| !buffer.is_apart) {
+            self.levels.add(self.steps(buffer), -(buffer.bytes as i64));
         }
-        for group in new.iter().filter(|group| !group.is_apart) {
-            self.levels.add(self.steps(group), group.bytes as i64);
-        }
-    }
-
-    fn steps(&self, group: &Group) -> Range<usize> {
-        group.first..if group.is_state {
-            self.step_count
-        } else {
-            self.step_count.min(group.last + 1)
+        for buffer in new.iter().filter(|buffer| !buffer.is_apart) {
+            self.levels.add(self.steps(buffer), buffer.bytes as i64);
         }
     }
 
-    /// The shortest run of steps in which all of these groups live.
-    fn hull(&self, groups: &[Group]) -> Range<usize> {
-        let all = groups.iter().map(|group| self.steps(group));
+    /// The steps at which it takes room.
+    fn steps(&self, buffer: &MergedBuffer) -> Range<usize> {
+        if buffer.is_state {
+            return buffer.first..self.step_count;
+        }
+        buffer.first..self.step_count.min(buffer.last + 1)
+    }
+
+    /// The shortest run of steps in which all of these buffers live.
+    fn hull(&self, buffers: &[MergedBuffer]) -> Range<usize> {
+        let all = buffers.iter().map(|buffer| self.steps(buffer));
         all.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
             .unwrap_or_default()
     }
