@@ -66,7 +66,11 @@ pub mod pass {
     //!             let node = cx.graph().node(id);
     //!             let (Some(source), Some(copy)) = (node.operand(0), node.output(0)) else { continue };
     //!             if cx.graph().site(id).is_copy() && cx.graph().can_replace(copy, source) {
-    //!                 cx.rewrite("copies dropped", |edit| edit.replace_value(copy, source).map(|()| edit.remove(id)))?;
+    //!                 cx.rewrite("copies dropped", |edit| {
+    //!                     edit.replace_value(copy, source)?;
+    //!                     edit.remove(id);
+    //!                     Ok(())
+    //!                 })?;
     //!             }
     //!         }
     //!         Ok(())

@@ -92,7 +92,9 @@ fn graph(extension: &str, bytes: &[u8]) -> Result<()> {
 /// The first line is a pipeline, the second a budget and the rest a graph. No pass may fail or change a result.
 fn plan(bytes: &[u8]) -> Result<()> {
     let mut lines = text(bytes)?.splitn(3, '\n');
-    let [pipeline, budget, graph] = [(); 3].map(|()| lines.next().unwrap_or_default());
+    let pipeline = lines.next().unwrap_or_default();
+    let budget = lines.next().unwrap_or_default();
+    let graph = lines.next().unwrap_or_default();
     let pipeline: Pipeline = pipeline.parse()?;
     let registry = Registry::linked()?;
     let mut settings = quick();
@@ -130,10 +132,8 @@ fn plan(bytes: &[u8]) -> Result<()> {
 
 /// Rules that are taken can be tested.
 fn rules(bytes: &[u8]) -> Result<()> {
-    RuleFile::from_bytes(Path::new("rules.ron"), bytes)?
-        .rules
-        .test(1, 0)
-        .for_each(drop);
+    let file = RuleFile::from_bytes(Path::new("rules.ron"), bytes)?;
+    for _verdict in file.rules.test(1, 0) {}
     Ok(())
 }
 
@@ -144,13 +144,11 @@ fn pipeline(bytes: &[u8]) -> Result<()> {
     let printed = pipeline.to_string();
     assert_eq!(printed.parse().map(|again: Pipeline| again.to_string()), Ok(printed));
     registry.check(&pipeline)?;
-    Manager::new(&registry, &quick())
-        .run(&subject(), &pipeline)
-        .map(drop)
-        .map_err(|failure| {
-            assert_ne!(failure.error.kind(), &ErrorKind::Panic, "{}", failure.error);
-            failure.error
-        })
+    if let Err(failure) = Manager::new(&registry, &quick()).run(&subject(), &pipeline) {
+        assert_ne!(failure.error.kind(), &ErrorKind::Panic, "{}", failure.error);
+        return Err(failure.error);
+    }
+    Ok(())
 }
 
 fn budget(bytes: &[u8]) -> Result<()> {
@@ -178,7 +176,8 @@ fn arrays(bytes: &[u8]) -> Result<()> {
     for wanted in [None, Some(DType::BF16), Some(DType::U4)] {
         _ = decode_npy(bytes.clone(), wanted);
     }
-    arrays_from_bytes(&bytes, &subject()).map(drop)
+    arrays_from_bytes(&bytes, &subject())?;
+    Ok(())
 }
 
 /// A profile that is taken leaves costs that a graph file may have.

@@ -83,8 +83,8 @@ impl Assumptions {
         let mut names = Names::new();
         let file = self.read_among(path, &mut names)?;
         self.require_dims(&names)
-            .map_err(|error| error.within(path.display()))
-            .map(|()| file)
+            .map_err(|error| error.within(path.display()))?;
+        Ok(file)
     }
 
     /// Likewise for one of several graphs, which takes only the sizes that it has dimensions for.
@@ -161,10 +161,11 @@ impl Aims {
             None => default_pipeline(registry, target)?,
         };
         for name in &self.skip {
-            registry.get(name).map(drop)?;
+            registry.get(name)?;
         }
         pipeline.retain(&|name| !self.skip.iter().any(|skipped| skipped == name));
-        registry.check(&pipeline).map(|()| pipeline)
+        registry.check(&pipeline)?;
+        Ok(pipeline)
     }
 
     /// A pipeline that the user wrote runs as written. The default one must not make a graph worse.

@@ -17,7 +17,7 @@ pub fn replace_untaken_faults(edit: &mut Editor) {
 }
 
 /// Replaces each faulty branch that is not sure to be chosen, for a graph that runs at its planned sizes alone.
-pub fn replace_avoidable_faults(edit: &mut Editor) {
+pub(crate) fn replace_avoidable_faults(edit: &mut Editor) {
     replace_faults(edit, &|site, side| constant_side(site) != Some(side));
 }
 

@@ -65,12 +65,13 @@ enum Name {
 
 impl Draft {
     pub fn write(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<Self> {
-        let write = || {
+        let write = || -> std::io::Result<_> {
             require_replaceable(path)?;
             let old = std::fs::metadata(path).ok();
             if old.as_ref().is_some_and(|old| !old.is_file()) {
                 let mut file = File::create(path)?;
-                return fill(&mut file).map(|()| (file, Name::Final));
+                fill(&mut file)?;
+                return Ok((file, Name::Final));
             }
             let (mut file, name) = match nameless::create(folder_of(&resolved(path))) {
                 Ok(file) => (file, Name::None),
@@ -83,7 +84,8 @@ impl Draft {
                 file.set_permissions(old.permissions())?;
             }
             fill(&mut file)?;
-            file.sync_all().map(|()| (file, name))
+            file.sync_all()?;
+            Ok((file, name))
         };
         write()
             .map(|(file, name)| Self {

@@ -7,7 +7,6 @@
 
 pub mod arrays;
 mod attr;
-#[doc(hidden)]
 pub mod branches;
 pub mod buffers;
 mod build;

@@ -59,6 +59,7 @@ impl Document {
                 count += inner.at(route!["nodes", index, "bodies", name.as_str()])?;
             }
         }
-        require_nodes(count).map(|()| count).at([])
+        require_nodes(count).at([])?;
+        Ok(count)
     }
 }

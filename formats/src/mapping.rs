@@ -47,7 +47,8 @@ pub(crate) fn map(path: &Path, limit: u64) -> io::Result<Bytes> {
 pub(crate) fn read(stream: impl Read, limit: u64) -> io::Result<Bytes> {
     let mut bytes = Vec::new();
     let length = stream.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
-    require_within(length as u64, limit).map(|()| bytes.into())
+    require_within(length as u64, limit)?;
+    Ok(bytes.into())
 }
 
 fn require_within(length: u64, limit: u64) -> io::Result<()> {
@@ -81,11 +82,11 @@ pub fn release_pages(bytes: &[u8]) {
 
 /// Writes bytes that may lie in a map.
 pub(crate) fn write_mapped(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
-    bytes.chunks(STRIDE).try_for_each(|chunk| {
+    for chunk in bytes.chunks(STRIDE) {
         out.write_all(chunk)?;
         if chunk.len() > PAGE {
             release_pages(chunk);
         }
-        Ok(())
-    })
+    }
+    Ok(())
 }

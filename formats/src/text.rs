@@ -194,7 +194,8 @@ impl<'a> Text<'a> {
                 cause => self.point_at_token(at, &Error::new(cause.to_string().replacen("Expected", "expected", 1))),
             }
         })?;
-        self.refuse_bare_words().map(|()| parsed)
+        self.refuse_bare_words()?;
+        Ok(parsed)
     }
 
     /// Where any value may stand, ron reads a word without quotes as nothing at all.

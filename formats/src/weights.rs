@@ -102,7 +102,8 @@ impl Neighbours {
         }
         ensure!(path.is_file(), "it is not a file");
         let bytes = map(&path, u64::MAX)?;
-        refuse_lfs_pointer(&bytes).map(|()| Some((path, bytes)))
+        refuse_lfs_pointer(&bytes)?;
+        Ok(Some((path, bytes)))
     }
 
     /// The files that were found.

@@ -41,7 +41,10 @@ pub(super) fn write_sparing(graph: &Graph, path: &Path, spared: &[PathBuf]) -> R
         drafts.push(Draft::write(&sidecar.path, |file| write_sidecar(file, sidecar))?);
     }
     drafts.push(Draft::write(path, |file| write_pieces(file, &writing.pieces))?);
-    drafts.into_iter().try_for_each(Draft::publish)
+    for draft in drafts {
+        draft.publish()?;
+    }
+    Ok(())
 }
 
 fn write_sidecar(file: &mut File, sidecar: &Sidecar) -> io::Result<()> {

@@ -106,8 +106,8 @@ impl Pass for Fold {
         cx.rewrite("", |edit| {
             edit.retain_weights(|weight| !released.contains(&weight));
             Ok(())
-        })
-        .map(drop)
+        })?;
+        Ok(())
     }
 }
 

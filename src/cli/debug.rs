@@ -33,10 +33,12 @@ pub struct Debugging {
 
 impl Debugging {
     pub fn check(&self, registry: &Registry) -> Result<()> {
-        self.print_after
-            .iter()
-            .filter(|name| *name != "all")
-            .try_for_each(|name| registry.get(name).map(drop))
+        for name in &self.print_after {
+            if name != "all" {
+                registry.get(name)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn show(&self, record: &Record, graph: &Graph) {

@@ -90,7 +90,8 @@ impl ReportFile {
             Some("dot") => ReportForm::Dot,
             _ => return Err(Error::new("a report's name ends in .txt, .json, .md, .html or .dot")),
         };
-        require_writable(&path).map(|()| Self { path, form })
+        require_writable(&path)?;
+        Ok(Self { path, form })
     }
 }
 

@@ -177,8 +177,8 @@ impl Run {
         options.seed = self.values.seed;
         let file = self.assumptions.read(&self.file)?;
         for path in self.written() {
-            file.require_spared(path)
-                .and_then(|()| self.values.require_spared(path))?;
+            file.require_spared(path)?;
+            self.values.require_spared(path)?;
         }
         if let Some(path) = &self.outputs {
             let is_npz = path

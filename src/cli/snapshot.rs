@@ -113,7 +113,8 @@ impl Snapshots {
         let new = normalized(&snapshot.text);
         let old = store.read(name)?;
         if old.as_ref() == Some(&new) {
-            return store.remove(name, Slot::Pending).map(|()| Finding::Unchanged);
+            store.remove(name, Slot::Pending)?;
+            return Ok(Finding::Unchanged);
         }
         if self.update {
             store.write(snapshot, Slot::Accepted)?;

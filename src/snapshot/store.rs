@@ -77,7 +77,8 @@ impl Store {
 
     pub fn remove(&self, name: &str, slot: Slot) -> Result<()> {
         let path = self.path(name, slot);
-        if_found(std::fs::remove_file(&path), "remove", &path).map(drop)
+        if_found(std::fs::remove_file(&path), "remove", &path)?;
+        Ok(())
     }
 }
 

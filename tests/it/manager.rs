@@ -53,7 +53,8 @@ fn edit(cx: &mut Context, change: impl FnOnce(&mut Editor, &[NodeId])) -> Result
         change(edit, &order);
         Ok(())
     };
-    cx.rewrite("edits", edits).map(drop)
+    cx.rewrite("edits", edits)?;
+    Ok(())
 }
 
 #[test]

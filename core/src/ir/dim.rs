@@ -127,7 +127,6 @@ impl Dim {
     }
 
     /// Whether a size in it is known only by an upper bound, as those of [`Self::at_most`] are.
-    #[doc(hidden)]
     pub fn depends_on_data(&self) -> bool {
         let Form::Sum(terms) = &self.0 else { return false };
         let mut atoms = terms.iter().flat_map(|term| &term.factors);

@@ -85,7 +85,8 @@ impl FromStr for Dim {
     fn from_str(text: &str) -> Result<Self> {
         let mut parser = Parser::new(text);
         let dim = parser.expression()?;
-        parser.end().map(|()| dim)
+        parser.end()?;
+        Ok(dim)
     }
 }
 
@@ -130,17 +131,18 @@ impl<'a> Parser<'a> {
     pub fn expression(&mut self) -> Result<Dim> {
         let mut sum = self.product()?;
         loop {
-            sum = match () {
-                () if self.eat("+") => sum + self.product()?,
-                () if self.eat("-") => sum - self.product()?,
-                () if self.eat("<=") => {
-                    let Some(name) = sum.name() else {
-                        bail!("only a name can be given a bound with `<=`")
-                    };
-                    return Ok(Dim::at_most(self.nested(Self::expression)?).christened(name));
-                }
-                () => return Ok(sum),
-            };
+            if self.eat("+") {
+                sum = sum + self.product()?;
+            } else if self.eat("-") {
+                sum = sum - self.product()?;
+            } else if self.eat("<=") {
+                let Some(name) = sum.name() else {
+                    bail!("only a name can be given a bound with `<=`")
+                };
+                return Ok(Dim::at_most(self.nested(Self::expression)?).christened(name));
+            } else {
+                return Ok(sum);
+            }
         }
     }
 
@@ -179,7 +181,8 @@ impl<'a> Parser<'a> {
             return self.quoted_name();
         } else if self.eat("(") {
             let inner = self.expression()?;
-            return self.expect(")").map(|()| inner);
+            self.expect(")")?;
+            return Ok(inner);
         }
         let (word, rest) = self
             .rest

@@ -192,6 +192,7 @@ impl FromStr for Type {
                 break;
             }
         }
-        parser.end().map(|()| Self::new(dtype, shape))
+        parser.end()?;
+        Ok(Self::new(dtype, shape))
     }
 }

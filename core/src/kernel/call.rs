@@ -129,10 +129,9 @@ impl<'a> Call<'a> {
         let mut piece = [L::default(); PIECE];
         let width = dtype.bits() as usize / 8;
         for target in self.output(output)?.chunks_mut(PIECE * width) {
-            piece[..target.len() / width]
-                .iter_mut()
-                .zip(&mut numbers)
-                .for_each(|(slot, number)| *slot = number);
+            for (slot, number) in piece[..target.len() / width].iter_mut().zip(&mut numbers) {
+                *slot = number;
+            }
             L::store(&piece, dtype, target);
         }
         Ok(())

@@ -142,11 +142,9 @@ impl Program {
             "there is no kernel for a group with weights of its own"
         );
         let mut registers = body.value_map(0);
-        body.inputs()
-            .iter()
-            .chain(body.captures())
-            .zip(operands)
-            .for_each(|(&value, &at)| registers[value] = at);
+        for (&value, &at) in body.inputs().iter().chain(body.captures()).zip(operands) {
+            registers[value] = at;
+        }
         for (id, node) in body.nodes() {
             let operands: Vec<_> = node.reads().map(|(_, value)| registers[value]).collect();
             let results = self
@@ -189,7 +187,7 @@ impl Program {
         for index in 0..call.outputs.len() {
             call.set_shape(index, shape.clone());
             if let Some(output) = &call.outputs[index] {
-                output.size().map(drop)?;
+                output.size()?;
             }
             outputs.push(call.room(index));
         }

@@ -29,17 +29,15 @@ impl DType {
 }
 
 fn decode<const WIDTH: usize, L>(bytes: &[u8], numbers: &mut [L], convert: impl Fn([u8; WIDTH]) -> L) {
-    numbers
-        .iter_mut()
-        .zip(bytes.as_chunks().0)
-        .for_each(|(number, element)| *number = convert(*element));
+    for (number, element) in numbers.iter_mut().zip(bytes.as_chunks().0) {
+        *number = convert(*element);
+    }
 }
 
 fn encode<const WIDTH: usize, L: Copy>(numbers: &[L], bytes: &mut [u8], convert: impl Fn(L) -> [u8; WIDTH]) {
-    numbers
-        .iter()
-        .zip(bytes.as_chunks_mut().0)
-        .for_each(|(number, element)| *element = convert(*number));
+    for (number, element) in numbers.iter().zip(bytes.as_chunks_mut().0) {
+        *element = convert(*number);
+    }
 }
 
 macro_rules! lanes {

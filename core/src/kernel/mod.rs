@@ -204,10 +204,10 @@ fn run_group(call: &mut Call) -> Result<()> {
     let results = call
         .bodies()?
         .run(node.bodies.keys().next().map_or("", String::as_str), &inputs)?;
-    results
-        .iter()
-        .enumerate()
-        .try_for_each(|(index, result)| call.set_output(index, result))
+    for (index, result) in results.iter().enumerate() {
+        call.set_output(index, result)?;
+    }
+    Ok(())
 }
 
 fn copy_windows(call: &mut Call) -> Result<()> {

@@ -113,7 +113,7 @@ impl Site<'_> {
     }
 
     /// The price of its arithmetic, its memory traffic and its launch.
-    pub fn estimated_cost(&self) -> Option<f64> {
+    pub(crate) fn estimated_cost(&self) -> Option<f64> {
         let prices = self.prices();
         let traffic = self.traffic()?;
         let launch = if traffic > 0 { prices.launch } else { 0.0 };

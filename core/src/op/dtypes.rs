@@ -85,7 +85,7 @@ impl Site<'_> {
     /// Checks that the op exists, at the graph's opset, for the element types of this node.
     ///
     /// An op with no definition exists for any, and so does every op for what is not an array of numbers.
-    pub fn require_declared_types(&self) -> Result<()> {
+    pub(crate) fn require_declared_types(&self) -> Result<()> {
         let Some(def) = self.def() else { return Ok(()) };
         let opset = self.opset();
         ensure!(opset >= def.first_opset(), "opset {opset} has no {}", def.name());

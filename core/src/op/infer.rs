@@ -77,7 +77,7 @@ fn check_signature(def: &OpDef, site: &Site) -> Result<()> {
         if most == 1 { "" } else { "s" }
     );
     for slot in 0..least {
-        site.input(slot).map(drop)?;
+        site.input(slot)?;
     }
     for (name, attr) in &site.node().attrs {
         let unknown = || Error::unknown("attribute", name, def.attr_names());

@@ -7,7 +7,7 @@
 
 use super::manager::{Manager, Run, State};
 use super::pipeline::{Invocation, passes};
-use super::{Figures, Step};
+use super::{Figures, Record, Step};
 use crate::Goal;
 use crate::ir::Layer;
 
@@ -23,6 +23,18 @@ fn rank(figures: Figures, start: Figures, goal: Goal) -> impl PartialOrd {
     )
 }
 
+/// The passes among `steps` that changed the offsets and nothing below them, by the records of their runs.
+fn placers(steps: &[Step], records: &[Record]) -> Vec<Step> {
+    let mut placers = Vec::new();
+    for (name, options) in passes(steps) {
+        let has_placed = |record: &Record| record.name == name && record.changed == Some(Layer::Offsets);
+        if records.iter().any(has_placed) {
+            placers.push(Step::Pass(name.into(), options.clone()));
+        }
+    }
+    placers
+}
+
 impl Manager<'_> {
     pub(super) fn run_fit(&self, state: &mut State, steps: &[Step], goal: Goal, later: &[Invocation]) -> Run {
         let attempt_with = |aim, retry| -> Run<State> {
@@ -30,7 +42,8 @@ impl Manager<'_> {
             let outer = self.retries.replace(retry);
             let run = self.run_steps(&mut attempt, steps, aim, later);
             self.retries.set(outer);
-            run.map(|()| attempt)
+            run?;
+            Ok(attempt)
         };
         let mut best = attempt_with(goal, self.retries.get())?;
         let mut aim = goal;
@@ -71,16 +84,7 @@ impl Manager<'_> {
         if !is_no_worse(start) && !is_needed && self.rewrites_left.get() > 0 {
             // A bare peak is no fair rival to an arena, so the graph as it is gets placed too.
             if start.arena.is_none() && attempt.figures.arena.is_some() {
-                let records = &attempt.records[state.records.len()..];
-                let places = |name: &str| {
-                    records
-                        .iter()
-                        .any(|record| record.name == name && record.changed == Some(Layer::Offsets))
-                };
-                let placers = passes(steps).into_iter().filter(|(name, _)| places(name));
-                let placers: Vec<_> = placers
-                    .map(|(name, options)| Step::Pass(name.into(), options.clone()))
-                    .collect();
+                let placers = placers(steps, &attempt.records[state.records.len()..]);
                 self.run_steps(state, &placers, goal, &[])?;
             }
             if !is_no_worse(state.figures) {

@@ -247,12 +247,21 @@ impl Registry {
         })
     }
 
+    /// The pass that makes a kind of decision. One that stands in for another goes first, and then the first by name.
+    ///
+    /// One that asks for a place before or after another only adds to a pipeline, and does not count.
+    pub fn decider(&self, decision: Decision) -> Option<&PassDef> {
+        let deciders = || self.passes().filter(|def| def.decision == Some(decision));
+        let stand_in = deciders().find(|def| matches!(def.position, Some(Position::InsteadOf(_))));
+        stand_in.or_else(|| deciders().find(|def| def.position.is_none()))
+    }
+
     /// Checks that every pass of a pipeline exists and takes the options given to it.
     pub fn check(&self, pipeline: &Pipeline) -> Result<()> {
-        pipeline
-            .passes()
-            .into_iter()
-            .try_for_each(|(name, options)| self.get(name)?.build(options).map(drop))
+        for (name, options) in pipeline.passes() {
+            self.get(name)?.build(options)?;
+        }
+        Ok(())
     }
 
     /// `base` with every pass that asks for a place in it, and without those whose work `target` would undo.

@@ -2,7 +2,7 @@
 //!
 //! The decisions come in three rounds. First the [views] that cannot prolong a larger buffer, which do not depend on
 //! the order. Then overwrites of equal size, which cannot raise any step. Earlier passes count on these two. Last
-//! come the [merges] that trade one stretch of the timeline for another, each kept only if [buffers] finds that it pays.
+//! come the [merges] that trade one stretch of the timeline for another, each kept only if it pays in the [buffers].
 //!
 //! `docs/design/in-place.md` works through an example.
 

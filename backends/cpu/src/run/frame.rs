@@ -66,16 +66,18 @@ impl<'a> Frame<'a> {
 
     /// Gives a step its buffers.
     pub fn open(&mut self, turn: &Turn) -> Result<()> {
-        turn.opens
-            .iter()
-            .try_for_each(|&buffer| self.memory.open(self.values.program.buffers[buffer].clone()))
+        for &buffer in &turn.opens {
+            self.memory.open(self.values.program.buffers[buffer].clone())?;
+        }
+        Ok(())
     }
 
     /// Takes the buffers that are dead after a step.
     pub fn close(&mut self, turn: &Turn) -> Result<()> {
-        turn.closes
-            .iter()
-            .try_for_each(|&buffer| self.memory.close(self.values.program.buffers[buffer].clone()))
+        for &buffer in &turn.closes {
+            self.memory.close(self.values.program.buffers[buffer].clone())?;
+        }
+        Ok(())
     }
 
     /// Copies of the outputs, once the last step has run.

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use lowtide_core::analysis::{Analyses, Liveness, Owner};
 use lowtide_core::ir::{Arena, Graph};
-use lowtide_core::pass::{Manager, Registry};
-use lowtide_core::{Result, Settings};
+use lowtide_core::pass::{Decision, Manager, Registry};
+use lowtide_core::{Result, Settings, bail};
 
 /// The widest alignment that any element needs.
 const WORD: u64 = 8;
@@ -41,8 +41,16 @@ fn suits_kernels(graph: &Graph, arena: &Arena) -> bool {
 fn place(graph: &Graph, settings: &Settings) -> Result<Graph> {
     let mut settings = settings.clone();
     settings.alignment = word_aligned(settings.alignment);
-    let outcome = Manager::new(&Registry::linked()?, &settings).run(graph, &"place".parse()?);
-    outcome.map(|outcome| outcome.graph).map_err(|failure| failure.error)
+    let registry = Registry::linked()?;
+    let Some(placer) = registry.decider(Decision::Offsets) else {
+        bail!("the graph has no arena to run in, and no pass that decides offsets is linked")
+    };
+    let outcome = Manager::new(&registry, &settings).run(graph, &placer.name.parse()?);
+    let placed = outcome.map_err(|failure| failure.error)?.graph;
+    if placed.arena().is_none() {
+        bail!("`{}` gave the graph no arena to run in", placer.name);
+    }
+    Ok(placed)
 }
 
 fn word_aligned(alignment: u64) -> u64 {
@@ -71,18 +79,13 @@ fn with_workspaces(old: &Arena, analyses: &Analyses) -> Arena {
         }
         live.retain(|&(_, last)| last >= step);
         live.sort_by_key(|(bytes, _)| bytes.start);
-        let offset = live.iter().fold(0_u64, |offset, (bytes, _)| {
-            if offset.saturating_add(room) <= bytes.start {
-                offset
-            } else {
-                offset.max(
-                    bytes
-                        .end
-                        .checked_next_multiple_of(word_aligned(old.alignment))
-                        .unwrap_or(u64::MAX),
-                )
+        let mut offset = 0_u64;
+        for (bytes, _) in &live {
+            if offset.saturating_add(room) > bytes.start {
+                let above = bytes.end.checked_next_multiple_of(word_aligned(old.alignment));
+                offset = offset.max(above.unwrap_or(u64::MAX));
             }
-        });
+        }
         arena.workspaces.insert(id, offset);
         arena.bytes = arena.bytes.max(offset.saturating_add(room));
     }

@@ -28,7 +28,10 @@ pub fn inline_functions(model: &mut Model) -> Result<()> {
         calls: 0,
         nodes: 0,
     };
-    model.graph.iter_mut().try_for_each(|graph| inliner.expand(graph, 0))
+    if let Some(graph) = &mut model.graph {
+        inliner.expand(graph, 0)?;
+    }
+    Ok(())
 }
 
 struct Inliner<'a> {

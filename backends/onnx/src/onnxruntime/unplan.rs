@@ -19,9 +19,10 @@ register_pass!(
 impl Pass for Unplan {
     fn run(&self, cx: &mut Context) -> Result<()> {
         let mut lowered = cx.graph().clone();
-        let count @ 1.. = unplan(&mut lowered.edit())? else {
+        let count = unplan(&mut lowered.edit())?;
+        if count == 0 {
             return Ok(());
-        };
+        }
         // `chunk` tries this pass out on its plans, unchecked, and must learn of one whose sizes do not come out alike.
         lowered.edit().finish()?;
         lowered.edit().derive_sizes();
@@ -31,8 +32,8 @@ impl Pass for Unplan {
         cx.rewrite_many("nodes lowered", count, |edit| {
             edit.replace_graph(lowered);
             Ok(())
-        })
-        .map(drop)
+        })?;
+        Ok(())
     }
 }
 

@@ -44,8 +44,9 @@ fn write(graph: &Graph, writing: &mut Writing) -> Result<()> {
         }
     }
     for (id, node) in graph.nodes() {
-        let (&[Some(result)], true) = (node.outputs(), node.attrs.is_empty() && node.bodies.is_empty()) else {
-            bail!("`{}` is no step of Wren's", graph.label(id));
+        let result = match node.outputs() {
+            &[Some(result)] if node.attrs.is_empty() && node.bodies.is_empty() => result,
+            _ => bail!("`{}` is no step of Wren's", graph.label(id)),
         };
         let operands: Vec<_> = node.reads().map(|(_, value)| graph.name_of(value)).collect();
         writing.push(format!(

@@ -1,8 +1,8 @@
 //! Improves a plan with repeats by simulated annealing.
 //!
 //! A plan's energy is its [`expense`] plus a penalty on its overflow: the bytes above a limit, summed over the steps.
-//! The penalty rises while the plan is over the limit and falls while it is not, so the search keeps crossing the border,
-//! where the best plans lie.
+//! The penalty rises while the plan is over the limit and falls while it is not, so the search keeps crossing the
+//! border, where the best plans lie.
 //!
 //! A move shifts a run, evicts a variable or drops repeats, and may then *repair* the overflow that it caused with more
 //! evictions. That lets one move trade a dear repeat for several cheap ones.

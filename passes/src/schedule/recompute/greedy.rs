@@ -2,8 +2,8 @@
 //!
 //! A pass goes to the first step that is over the budget, which is called *crowded*, and evicts the idle variable with
 //! the lowest *weighted price*: the price of its [recipe](super::recipe), lowered by a long wait for its next read. The
-//! recipe lands further on, where the pass will make room for it in turn. So recipes nest, and a chain of layers ends up
-//! with checkpoints within checkpoints. Afterwards, the repeats that later choices made needless are taken back.
+//! recipe lands further on, where the pass will make room for it in turn. So recipes nest, and a chain of layers ends
+//! up with checkpoints within checkpoints. Afterwards, the repeats that later choices made needless are taken back.
 
 use std::cmp::Reverse;
 
