@@ -1,7 +1,5 @@
 //! Values that are written into the graph.
 
-use lowtide_core::op::Axis;
-
 use crate::prelude::*;
 
 const VALUE_ATTRS: Signature = &[

@@ -1,7 +1,5 @@
 //! Convolution and its transpose.
 
-use lowtide_core::op::Axis;
-
 use crate::activation::followed_by_activation;
 use crate::convolve::Convolution;
 use crate::gemm::Multiply;
@@ -49,11 +47,7 @@ register_op!(
             ("activation", Text),
             ("activation_params", Floats)
         ])
-        .axes(|site| if site.operand(3).is_none() {
-            image_axes(site, 1)
-        } else {
-            Ok(Vec::new())
-        })
+        .axes(fused_axes)
         .flops(conv_flops::<1>)
         .kernel(|site| Ok(convolution(site, 1)?.with_scratch(followed_by_activation(site, conv)?, site, DType::F32))),
 );
@@ -125,17 +119,38 @@ pub(crate) fn image_axes(site: &Site, filters: usize) -> Axes {
     Ok([carried(site, 0, 0)].into_iter().chain(spatial).collect())
 }
 
+/// Whether a convolution has one group. The channels of any other cannot be cut, as a piece would need another `group`.
+pub(crate) fn is_dense(site: &Site) -> bool {
+    site.int("group").unwrap_or(1) == 1
+}
+
+/// The output's and the input's channels, which lie along these axes of the filters.
+fn channel_axes(site: &Site, [outputs, inputs]: [usize; 2]) -> Vec<Axis> {
+    let mut axes = Vec::new();
+    if is_dense(site) {
+        axes.push(giving(site, &[1]).cutting(site, [1], outputs).cutting(site, [2], 0));
+        // Each term would add the bias again.
+        if site.operand(2).is_none() && can_accumulate(site) {
+            axes.push(Axis::new([Some(1), Some(inputs)], [Part::Sum]));
+        }
+    }
+    axes
+}
+
 fn conv_axes(site: &Site) -> Axes {
-    let mut axes = image_axes(site, 1)?;
-    let is_dense = operands(site, 1)?.2 == 1;
-    if is_dense {
-        axes.push(Axis::new([None, Some(0), Some(0)], [Part::Along(1)]));
-    }
-    let is_linear = is_dense && site.operand(2).is_none() && can_accumulate(site);
-    if is_linear {
-        axes.push(Axis::new([Some(1), Some(1)], [Part::Sum]));
-    }
-    Ok(axes)
+    Ok([image_axes(site, 1)?, channel_axes(site, [0, 1])].concat())
+}
+
+/// The axes of a convolution that an addend and an activation follow.
+fn fused_axes(site: &Site) -> Axes {
+    let shape = conv_shape(site, 1, 2)?;
+    let with_addend = |axis: Axis| match axis.outputs[..] {
+        // The addend would have to move at the output's pace, and the image at its own.
+        _ if axis.halo.is_some() && site.operand(3).is_some() => None,
+        [Part::Along(along)] => axis.cutting_broadcast(site, 3, &shape, along),
+        _ => None,
+    };
+    Ok(conv_axes(site)?.into_iter().filter_map(with_addend).collect())
 }
 
 fn transposed_axes(site: &Site) -> Axes {
@@ -145,7 +160,11 @@ fn transposed_axes(site: &Site) -> Axes {
         .iter()
         .zip(2..)
         .filter_map(|(slide, axis)| slide.backward_axis(site, axis));
-    Ok([carried(site, 0, 0)].into_iter().chain(spatial).collect())
+    Ok([carried(site, 0, 0)]
+        .into_iter()
+        .chain(spatial)
+        .chain(channel_axes(site, [1, 0]))
+        .collect())
 }
 
 pub(crate) fn conv_flops<const FILTERS: usize>(site: &Site) -> Option<f64> {

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use lowtide_core::op::Axis;
-
 use crate::gemm::{Blend, Matrix, Multiply};
 use crate::prelude::*;
 
@@ -106,12 +104,13 @@ fn einsum_axes(site: &Site) -> Axes {
     let along = |(label, size): (&Label, &Dim)| {
         let cut = |(slot, labels): (usize, &Vec<Label>)| match labels.iter().position(|other| other == label) {
             Some(axis) if labels[axis + 1..].contains(label) => None,
-            Some(axis) => Axis::broadcast(
-                &site.input(slot).ok()?.shape[axis..=axis],
-                std::slice::from_ref(size),
-                0,
-            )
-            .map(|cut| cut.and(Some(axis))),
+            Some(axis) => site
+                .broadcast_cut(
+                    &site.input(slot).ok()?.shape[axis..=axis],
+                    std::slice::from_ref(size),
+                    0,
+                )
+                .map(|cut| cut.and(Some(axis))),
             None => Some(None),
         };
         let part = result.iter().position(|other| other == label).map(Part::Along);

@@ -99,6 +99,7 @@ let above = site.flag("detect_positive", true);
         .attrs(&[("saturate", Int), ("round_mode", Text)])
         .copy_if(|_| true)
         .samples(&[1])
+        .axes(|site| untouched(site, 1, |_| true))
         .kernel(|site| converting(site, cast_like)),
 );
 

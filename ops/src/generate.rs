@@ -42,6 +42,13 @@ register_op!(
         .since(9)
         .takes(&[NUMBERS, NUMBERS, TENSORS.since(28, &[BF16])])
         .attrs(&[("axis", Int)])
+        .axes(|site| {
+            let rank = site.input(0)?.rank();
+            let added = site.axis(-1, rank + 1)?;
+            Ok((0..rank)
+                .map(|axis| carried(site, axis, axis + usize::from(axis >= added)))
+                .collect())
+        })
         .kernel(|site| by_lane!(site.input(2)?.dtype; f32, f64, i64 => converting(site, one_hot::<L>))),
     taper("HannWindow")
         .since(17)

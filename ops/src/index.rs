@@ -1,7 +1,5 @@
 //! Ops that read or write the elements that another operand points to.
 
-use lowtide_core::op::Axis;
-
 use crate::prelude::*;
 
 const fn scatter(name: &'static str, rule: fn(&Site) -> Facts) -> OpDef {
@@ -28,24 +26,29 @@ register_op!(
     ))
     .since(11)
     .takes(&[TENSORS_13, INDICES])
+    .axes(gather_elements_axes)
     .kernel(|_| Ok(Kernel::new(|call| read_places(call, element_places(call)?)))),
     lookup("GatherND", |site| one(site.input(0)?.dtype, picked_slices(site)?))
         .since(11)
         .takes(&[TENSORS_13, INT64.since(29, &[I32])])
         .attrs(&[("batch_dims", Int)])
+        .axes(gather_slices_axes)
         .kernel(|_| Ok(Kernel::new(|call| read_places(call, slice_places(call)?)))),
     scatter("ScatterElements", |site| scatter_rule(site, &picked_elements(site)?))
         .since(11)
         .takes(&[TENSORS_13, INDICES, TENSORS_13])
+        .axes(element_axes)
         .kernel(|site| writing(site, element_places)),
     scatter("Scatter", |site| scatter_rule(site, &picked_elements(site)?))
         .since(9)
         .takes(&[TENSORS, INDICES, TENSORS])
+        .axes(element_axes)
         .kernel(|site| writing(site, element_places)),
     scatter("ScatterND", |site| scatter_rule(site, &picked_slices(site)?))
         .since(11)
         .takes(&[TENSORS_13, INT64.since(29, &[I32]), TENSORS_13])
         .attrs(&[("reduction", Text)])
+        .axes(scatter_slices_axes)
         .kernel(|site| writing(site, slice_places)),
     OpDef::new("TensorScatter", 2..=3, cache_rule)
         .since(24)
@@ -56,6 +59,7 @@ register_op!(
         ])
         .attrs(&[("axis", Int), ("mode", Text)])
         .may_overwrite(&[0])
+        .axes(cache_axes)
         .kernel(|_| Ok(Kernel::new(update_cache))),
 );
 
@@ -80,15 +84,72 @@ fn gather_rule(site: &Site) -> Facts {
     one(x.dtype, gather_shape(site, site.axis(0, x.rank())?)?)
 }
 
+/// The axes of the indices of a gather along `picked`.
+pub(crate) fn index_axes(site: &Site, picked: usize) -> Axes {
+    Ok((0..indices(site)?.rank())
+        .map(|axis| Axis::new([None, Some(axis)], [Part::Along(picked + axis)]))
+        .collect())
+}
+
 fn gather_axes(site: &Site) -> Axes {
     let rank = site.input(0)?.rank();
     let added = indices(site)?.rank();
     let picked = site.axis(0, rank)?;
     let of_data = (0..rank).filter(|&axis| axis != picked);
     let of_data = of_data.map(|axis| carried(site, axis, if axis < picked { axis } else { axis + added - 1 }));
-    Ok(of_data
-        .chain((0..added).map(|axis| Axis::new([None, Some(axis)], [Part::Along(picked + axis)])))
+    Ok(of_data.chain(index_axes(site, picked)?).collect())
+}
+
+/// The axes along which each index points into its own place of the data. Indices may also be shorter than the data.
+fn element_axes(site: &Site) -> Axes {
+    let shape = &site.input(0)?.shape;
+    let picked = site.axis(0, shape.len())?;
+    let shared = (0..shape.len()).filter(|&axis| axis != picked && has_length(site, 1, axis, &shape[axis]));
+    Ok(shared
+        .map(|axis| carried(site, axis, axis).cutting(site, 1..3, axis))
         .collect())
+}
+
+fn gather_elements_axes(site: &Site) -> Axes {
+    let picked = site.axis(0, site.input(0)?.rank())?;
+    let mut axes = element_axes(site)?;
+    axes.push(Axis::new([None, Some(picked)], [Part::Along(picked)]));
+    Ok(axes)
+}
+
+/// The axes of the slices that rows of indices stand for: each as an axis of the data, and of what is picked.
+fn axes_of_slices(site: &Site) -> Result<impl Iterator<Item = (usize, usize)> + use<>> {
+    let rank = site.input(0)?.rank();
+    let picked = indices(site)?.rank().saturating_sub(1)..picked_slices(site)?.len();
+    Ok((rank - picked.len()..rank).zip(picked))
+}
+
+fn gather_slices_axes(site: &Site) -> Axes {
+    let batch = site.int("batch_dims").unwrap_or(0) as usize;
+    let mut axes: Vec<_> = axes_of_slices(site)?
+        .map(|(data, picked)| carried(site, data, picked))
+        .collect();
+    for axis in 0..indices(site)?.rank().saturating_sub(1) {
+        axes.push(Axis::new(
+            [(axis < batch).then_some(axis), Some(axis)],
+            [Part::Along(axis)],
+        ));
+    }
+    Ok(axes)
+}
+
+fn scatter_slices_axes(site: &Site) -> Axes {
+    Ok(axes_of_slices(site)?
+        .map(|(data, updates)| carried(site, data, data).cutting(site, [2], updates))
+        .collect())
+}
+
+fn cache_axes(site: &Site) -> Axes {
+    let rank = site.input(0)?.rank();
+    let written = site.axis(-2, rank)?;
+    // The places to write at are listed by batch.
+    let along = |axis| carried(site, axis, axis).cutting(site, if axis == 0 { 1..3 } else { 1..2 }, axis);
+    Ok((0..rank).filter(|&axis| axis != written).map(along).collect())
 }
 
 /// The shape of what is picked where each index stands for one element.

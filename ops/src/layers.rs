@@ -8,6 +8,10 @@ const fn skip_norm(name: &'static str, most_operands: usize) -> OpDef {
     OpDef::new(name, 3..=most_operands, skip_rule)
         .attrs(&[("epsilon", Float)])
         .may_overwrite(&[0])
+        .axes(|site| {
+            site.input(0)
+                .and_then(|x| untouched(site, 2, |axis| axis + 1 < x.rank()))
+        })
         .flops(per_input::<9>)
 }
 
@@ -19,6 +23,7 @@ const fn group_norm(name: &'static str, operands: std::ops::RangeInclusive<usize
             ("epsilon", Float),
             ("groups", Int),
         ])
+        .axes(group_norm_axes)
         .flops(per_input::<9>)
 }
 
@@ -55,6 +60,7 @@ register_op!(
     OpDef::new("com.microsoft.EmbedLayerNormalization", 1..=9, embed_rule)
         .attrs(&[("epsilon", Float), ("mask_index_type", Int)])
         .samples(&[2, 3, 4])
+        .axes(embed_axes)
         .flops(per_output::<9>)
         .kernel(|site| by_lane!(site.input(2)?.dtype; f32 => converting(site, embed)?.in_lane::<L>(site, L::DTYPE))),
     group_norm("com.microsoft.GroupNorm", 3..=3),
@@ -69,6 +75,7 @@ register_op!(
             resized(&x.shape, x.rank() - 1, divided(site, &x.shape[x.rank() - 1], 2)?),
         )
     })
+    .axes(by_rows)
     .flops(per_output::<18>),
     mixture("com.microsoft.MoE"),
     mixture("com.microsoft.QMoE"),
@@ -166,6 +173,30 @@ fn embed_rule(site: &Site) -> Facts {
     }
     let embedded = tensor(common_dtype(site, 2..7)?, [batch, length, hidden]);
     Ok(vec![embedded.clone(), tensor(DType::I32, [batch]), embedded])
+}
+
+fn embed_axes(site: &Site) -> Axes {
+    let ids = site.ranked::<2>(0)?;
+    let along = |axis| {
+        let mut others = [1, 7, 8].into_iter();
+        others.try_fold(carried(site, axis, axis), |cut, slot| {
+            cut.cutting_broadcast(site, slot, ids, axis)
+        })
+    };
+    let mut axes = Vec::from_iter(along(0));
+    // Without ids, positions count from the start of the operand. The second output counts through a whole sequence.
+    if site.operand(8).is_some() && !site.has_output(1) {
+        axes.extend(along(1));
+    }
+    Ok(axes)
+}
+
+/// The batch, which leads in every form of the skipped operand. A piece of the channels would need other `groups`.
+fn group_norm_axes(site: &Site) -> Axes {
+    if !has_length(site, 3, 0, &site.at_least(0, 1)?.shape[0]) {
+        return Ok(Vec::new());
+    }
+    Ok(vec![carried(site, 0, 0).cutting(site, [3], 0)])
 }
 
 fn embed(call: &mut Call) -> Result<()> {

@@ -61,7 +61,7 @@ pub use fused::FUSED;
 mod prelude {
     pub(crate) use lowtide_core::ir::{Attr, DType, Dim, Fact, Layout, Tensor, Type, Window};
     pub(crate) use lowtide_core::op::AttrKind::{self, *};
-    pub(crate) use lowtide_core::op::{Call, Formula, Kernel, Lane, OpDef, Operand, Part, Site, count};
+    pub(crate) use lowtide_core::op::{Axis, Call, Formula, Kernel, Lane, OpDef, Operand, Part, Site, count};
     pub(crate) use lowtide_core::{Error, Result, bail, ensure, register_op};
 
     pub(crate) use crate::args::*;

@@ -1,7 +1,5 @@
 //! Products of matrices.
 
-use lowtide_core::op::Axis;
-
 use crate::activation::followed_by_activation;
 use crate::gemm::{Blend, Multiply, multiply_stacks};
 use crate::prelude::*;
@@ -112,7 +110,7 @@ pub(crate) fn outer_axes(site: &Site, slot: usize) -> Axes {
             let shape = oriented(site, factor, factors[factor]).shape;
             let rank = order.len();
             let own = match axis == [stacked, to.len() - 1][factor] && rank > 1 {
-                _ if axis < stacked => Axis::broadcast(&shape[..rank.saturating_sub(2)], &to[..stacked], axis)?,
+                _ if axis < stacked => site.broadcast_cut(&shape[..rank.saturating_sub(2)], &to[..stacked], axis)?,
                 is_outer => is_outer.then(|| rank - 2 + factor),
             };
             operands[slot] = own.map(|own| order[own]);
@@ -127,7 +125,8 @@ fn product_axes(site: &Site) -> Axes {
     let to = product_with(site, 1)?;
     let addend = site.input(2).ok();
     axes.retain_mut(|axis| match (addend, axis.outputs[0]) {
-        (Some(addend), Part::Along(at)) => Axis::broadcast(&addend.shape, &to, at)
+        (Some(addend), Part::Along(at)) => site
+            .broadcast_cut(&addend.shape, &to, at)
             .map(|cut| axis.operands.push(cut))
             .is_some(),
         _ => true,

@@ -102,8 +102,15 @@ pub(crate) fn join_types(site: &Site, parts: &[&Type]) -> Result<Vec<Dim>> {
 }
 
 fn concat_axes(site: &Site) -> Axes {
-    let joined = joined_axis(site, site.input(0)?.rank())?;
-    untouched(site, MANY, |axis| axis != joined)
+    joined_axes(site, 0..site.node().inputs.len())
+}
+
+/// The axes of the operands in these slots other than the joined one. Their lengths are equal wherever the node runs.
+pub(crate) fn joined_axes(site: &Site, slots: impl Iterator<Item = usize> + Clone) -> Axes {
+    let rank = site.output(0).map_or(0, Type::rank);
+    let joined = joined_axis(site, rank)?;
+    let along = |axis| giving(site, &[axis]).cutting(site, slots.clone(), axis);
+    Ok((0..rank).filter(|&axis| axis != joined).map(along).collect())
 }
 
 fn concat_offsets(site: &Site) -> Option<Vec<Dim>> {
@@ -196,13 +203,21 @@ fn pad_rule(site: &Site) -> Facts {
 }
 
 fn pad_axes(site: &Site) -> Axes {
-    let is_local = matches!(site.text("mode"), None | Some("constant" | "edge"));
-    let along = |(axis, margins): (usize, [Dim; 2])| match margins.map(|margin| u64::try_from(margin.fixed()?).ok()) {
-        [Some(0), Some(0)] => Some(carried(site, axis, axis)),
-        [Some(before), Some(after)] if is_local => Some(carried(site, axis, axis).with_halo(1, 1, [before, after])),
-        _ => None,
-    };
-    Ok(margins(site)?.into_iter().enumerate().filter_map(along).collect())
+    let mode = site.choice("mode", PAD_MODES)?;
+    let mut axes = Vec::new();
+    for (axis, margins) in margins(site)?.iter().enumerate() {
+        let Some(margins) = fixed(margins) else { continue };
+        let [before, after] = [margins[0], margins[1]].map(|margin| margin.max(0) as u64);
+        let plain = carried(site, axis, axis);
+        match mode {
+            _ if margins == [0, 0] => axes.push(plain),
+            "constant" | "edge" => axes.push(plain.with_halo(1, 1, [before, after])),
+            // A true edge mirrors elements further in. The longer reach makes every piece long enough to hold them.
+            "reflect" => axes.push(plain.with_halo(1, 1, [before, after + before.max(after)])),
+            _ => {}
+        }
+    }
+    Ok(axes)
 }
 
 fn pad_kernel(site: &Site) -> Result<Kernel> {

@@ -33,12 +33,13 @@ register_op!(
         .kernel(|site| by_layers(site, Centre::Zero)),
     norm("InstanceNormalization", 3..=3, channel_rule)
         .takes(&[FLOATS_22])
-        .axes(by_batch)
+        .axes(|site| Ok(vec![carried(site, 0, 0), carried(site, 1, 1).cutting(site, 1..3, 0)]))
         .attrs(&[("epsilon", Float)])
         .kernel(|site| in_floats(site, by_groups)),
     norm("GroupNormalization", 3..=3, group_rule)
         .since(18)
         .takes(&[ALL_FLOATS])
+        // A piece of the channels would need another `num_groups`.
         .axes(by_batch)
         .attrs(&[("epsilon", Float), ("num_groups", Int), ("stash_type", Any)])
         .kernel(|site| in_floats(site, by_groups)),
@@ -63,7 +64,11 @@ register_op!(
     norm("MeanVarianceNormalization", 1..=1, like_first)
         .since(9)
         .takes(&[FLOATS_13])
-        .attrs(&[("axes", Ints), ("epsilon", Float)]),
+        .attrs(&[("axes", Ints), ("epsilon", Float)])
+        .axes(|site| {
+            let busy = axes(site.list("axes", MANY)?.or([0, 2, 3]), site.input(0)?.rank())?.unwrap_or_default();
+            untouched(site, 1, |axis| !busy.is_empty() && !busy.contains(&axis))
+        }),
     OpDef::new("LRN", 1..=1, |site| site
         .at_least(0, 2)
         .and(site.positive("size", None))
@@ -142,9 +147,13 @@ fn batch_rule(site: &Site) -> Facts {
 }
 
 fn batch_axes(site: &Site) -> Axes {
+    if site.flag("training_mode", false) || (1..5).any(|index| site.has_output(index)) {
+        return Ok(Vec::new());
+    }
     let featured = featured_axes(site)?;
-    let is_training = site.flag("training_mode", false) || site.has_output(1);
-    untouched(site, 1, |axis| !is_training && !featured.contains(&axis))
+    let mut axes = untouched(site, 1, |axis| !featured.contains(&axis))?;
+    axes.extend(featured.map(|axis| carried(site, axis, axis).cutting(site, 1..5, axis - 1)));
+    Ok(axes)
 }
 
 /// The number of items in the batch, of features in an item, and of elements in a feature.

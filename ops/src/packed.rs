@@ -1,7 +1,7 @@
 //! ONNX Runtime's ops on weights that are packed into a few bits each, with a scale for each block of them.
 
 use crate::gemm::{Blend, Matrix, Multiply};
-use crate::index::{gather_shape, position};
+use crate::index::{gather_shape, index_axes, position};
 use crate::matmul::product_flops;
 use crate::prelude::*;
 use crate::quantize::{Scale, level, unpack, with_levels};
@@ -20,9 +20,7 @@ register_op!(
             ("block_size", Int),
             ("weight_prepacked", Int)
         ])
-        .axes(|site| site
-            .input(0)
-            .and_then(|x| untouched(site, 1, |axis| axis + 1 < x.rank())))
+        .axes(by_rows)
         .flops(product_flops)
         .kernel(product_kernel),
     OpDef::new("com.microsoft.MatMulBnb4", 3..=3, product_rule)
@@ -34,6 +32,7 @@ register_op!(
             ("training_mode", Int),
             ("transB", Int)
         ])
+        .axes(by_rows)
         .flops(|site| Some(per_output::<2>(site)? * site.int("K")? as f64)),
     OpDef::new("com.microsoft.GatherBlockQuantized", 3..=4, gather_rule)
         .attrs(&[
@@ -43,6 +42,7 @@ register_op!(
             ("quantize_axis", Int)
         ])
         .samples(&[0, 2, 3])
+        .axes(|site| index_axes(site, axis(site.int("gather_axis").unwrap_or(0), site.input(0)?.rank())?))
         .flops(per_output::<2>)
         .kernel(gather_kernel),
 );

@@ -140,10 +140,26 @@ fn granularity(site: &Site) -> Result<Option<(usize, usize)>> {
 }
 
 fn level_axes(site: &Site) -> Axes {
-    let varying = granularity(site)?;
-    untouched(site, 1, |axis| {
-        varying.is_none_or(|(varying, block)| varying != axis && block == 0)
-    })
+    let Some((varying, block)) = granularity(site)? else {
+        return untouched(site, 1, |_| true);
+    };
+    let shape = &site.input(0)?.shape;
+    let mut axes = Vec::new();
+    for (axis, length) in shape.iter().enumerate() {
+        let plain = carried(site, axis, axis);
+        if block == 0 && axis != varying {
+            axes.push(plain);
+            continue;
+        }
+        // A piece holds whole blocks. Of a vector it could hold just one, which runtimes take for an unblocked scale.
+        let sharing = if axis == varying { block.max(1) as i64 } else { 1 };
+        let is_whole = length / sharing * sharing == *length && (block == 0 || shape.len() > 1);
+        let own = if block == 0 { 0 } else { axis };
+        if is_whole && (1..3).all(|slot| has_length(site, slot, own, &(length / sharing))) {
+            axes.push(plain.cutting(site, 1..3, own));
+        }
+    }
+    Ok(axes)
 }
 
 fn quantize_rule(site: &Site) -> Facts {

@@ -1,10 +1,10 @@
 //! Ops that compute on 8-bit levels. Their products are summed in `f64`, where they are exact.
 
-use crate::conv::{CONV_ATTRS, conv_flops, conv_shape, convolution, image_axes};
+use crate::conv::{CONV_ATTRS, conv_flops, conv_shape, convolution, image_axes, is_dense};
 use crate::gemm::{Blend, multiply_stacks};
 use crate::math::Real;
 use crate::matmul::{orientation, outer_axes, product_flops, product_with};
-use crate::movement::joined;
+use crate::movement::{joined, joined_axes};
 use crate::pool::{pool_flops, pooled};
 use crate::prelude::*;
 use crate::quantize::Scale;
@@ -50,8 +50,10 @@ const GEMM: Slots = Slots {
 
 macro_rules! product {
     ($name:literal, $operands:expr, $slots:ident) => {
+        product!(whole $name, $operands, $slots).axes(|site| $slots.product_axes(site))
+    };
+    (whole $name:literal, $operands:expr, $slots:ident) => {
         OpDef::new($name, $operands, |site| $slots.product_rule(site))
-            .axes(|site| $slots.product_axes(site))
             .flops(product_flops)
             .kernel(|site| $slots.kernel(site, |call| $slots.multiply(call)))
     };
@@ -61,7 +63,7 @@ macro_rules! conv {
     ($name:literal, $operands:expr, $slots:ident) => {
         OpDef::new($name, $operands, |site| $slots.conv_rule(site))
             .attrs(CONV_ATTRS)
-            .axes(|site| image_axes(site, $slots.factors[1][0]))
+            .axes(|site| $slots.conv_axes(site))
             .flops(conv_flops::<{ $slots.factors[1][0] }>)
             .kernel(|site| {
                 let kernel = $slots.kernel(site, |call| $slots.convolve(call))?;
@@ -83,7 +85,8 @@ register_op!(
         BYTES.since(21, FLOAT8)
     ]),
     product!("com.microsoft.MatMulIntegerToFloat", 4..=7, TO_FLOAT),
-    product!("com.microsoft.DynamicQuantizeMatMul", 3..=5, DYNAMIC),
+    // Its scale is worked out from all of the first factor.
+    product!(whole "com.microsoft.DynamicQuantizeMatMul", 3..=5, DYNAMIC),
     product!("com.microsoft.QGemm", 6..=9, GEMM).attrs(&[("alpha", Float), ("transA", Int), ("transB", Int)]),
     conv!("ConvInteger", 2..=4, INTEGER).since(10).takes(&[BYTES]),
     conv!("QLinearConv", 8..=9, LINEAR)
@@ -105,6 +108,11 @@ register_op!(
     .elementwise(),
     OpDef::new("com.microsoft.QLinearSoftmax", 2..=5, like_first)
         .attrs(&[("axis", Int), ("opset", Int)])
+        // Its `opset` says whether the axes after `axis` are summed over too, but those before it never are.
+        .axes(|site| {
+            let first_busy = site.axis(if site.int("opset") < Some(13) { 1 } else { -1 }, site.input(0)?.rank())?;
+            untouched(site, 1, |axis| axis < first_busy)
+        })
         .flops(per_input::<14>),
     OpDef::new("com.microsoft.QLinearConcat", 5..=MANY, |site| {
         one(
@@ -112,7 +120,8 @@ register_op!(
             joined(site, (2..site.node().inputs.len()).step_by(3))?,
         )
     })
-    .attrs(&[("axis", Int)]),
+    .attrs(&[("axis", Int)])
+    .axes(|site| joined_axes(site, (2..site.node().inputs.len()).step_by(3))),
     OpDef::new("com.microsoft.QLinearAveragePool", 2..=5, |site| pool_rule(
         site, pooled
     ))
@@ -121,6 +130,7 @@ register_op!(
         ("channels_last", Int),
         ("count_include_pad", Int)
     ])
+    .axes(pooled_axes)
     .flops(pool_flops),
     OpDef::new("com.microsoft.QLinearGlobalAveragePool", 5..=5, |site| {
         pool_rule(site, |_, shape| {
@@ -128,19 +138,44 @@ register_op!(
         })
     })
     .attrs(&[("channels_last", Int)])
+    .axes(pooled_axes)
     .flops(per_input::<1>)
     .kernel(|site| converting(site, global_average)),
 );
 
 impl Slots {
-    /// The axes that cut only the first factor, if that has one scale, and not one worked out from all of it.
+    /// The axes that cut only the first factor, if that has one scale.
     fn product_axes(&self, site: &Site) -> Axes {
         let is_shared = |slot: &usize| site.input(*slot).map_or(true, |ty| ty.elements() == 1);
         let is_uniform =
-            self.factors[0][1..].iter().chain(&self.result).all(is_shared) && !site.input(0)?.dtype.is_float();
-        let has_row_bias = site.input(self.bias).is_ok_and(|bias| bias.rank() > 1);
+            self.factors[0][1..].iter().chain(&self.result).all(is_shared) && site.input(0)?.dtype != DType::F32;
+        let has_columns = site.input(self.factors[1][0])?.rank() > 1;
+        let has_row_bias = site
+            .input(self.bias)
+            .is_ok_and(|bias| bias.rank() > usize::from(has_columns));
         let mut axes = outer_axes(site, self.factors[1][0])?;
         axes.retain(|axis| is_uniform && !has_row_bias && axis.operands[self.factors[1][0]].is_none());
+        Ok(axes)
+    }
+
+    /// The axes of the image, if that has one scale, and the output's channels, each of which may have its own.
+    fn conv_axes(&self, site: &Site) -> Axes {
+        let [filters, scale, zero] = self.factors[1];
+        let varies = |slot: &usize| site.input(*slot).is_ok_and(|ty| ty.elements() != 1);
+        if self.factors[0][1..].iter().any(varies) {
+            return Ok(Vec::new());
+        }
+        let mut axes = image_axes(site, filters)?;
+        let channels = &site.input(filters)?.shape[0];
+        let lists: Vec<_> = [scale, zero].into_iter().filter(varies).collect();
+        let is_listed = |&slot: &usize| site.ranked::<1>(slot).is_ok() && has_length(site, slot, 0, channels);
+        if is_dense(site) && lists.iter().all(is_listed) {
+            axes.push(
+                giving(site, &[1])
+                    .cutting(site, [filters, self.bias], 0)
+                    .cutting(site, lists, 0),
+            );
+        }
         Ok(axes)
     }
 
@@ -335,6 +370,16 @@ fn pool_rule(site: &Site, pool: fn(&Site, &[Dim]) -> Result<Vec<Dim>>) -> Facts 
     shape = pool(site, &shape)?;
     shape[1..].rotate_left(turn);
     one(x.dtype, shape)
+}
+
+/// The batch and the channels of such a pooling.
+fn pooled_axes(site: &Site) -> Axes {
+    let channels = if site.flag("channels_last", false) {
+        site.input(0)?.rank() - 1
+    } else {
+        1
+    };
+    untouched(site, 1, |axis| axis == 0 || axis == channels)
 }
 
 fn global_average(call: &mut Call) -> Result<()> {

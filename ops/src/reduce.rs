@@ -1,7 +1,5 @@
 //! Ops that sum up their operand along some of its axes.
 
-use lowtide_core::op::Axis;
-
 use crate::math::fold;
 use crate::prelude::*;
 

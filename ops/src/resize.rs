@@ -180,7 +180,11 @@ fn resize_axes(site: &Site) -> Axes {
         (Some("cubic"), _) => 2,
         _ => 1,
     };
+    let listed = resized_axes(site)?;
     let along = |(axis, Stretch { size, scale }): (usize, Stretch)| {
+        if !listed.contains(&axis) && coordinates != "tf_half_pixel_for_nn" {
+            return Some(carried(site, axis, axis));
+        }
         let factor = (&size / &x.shape[axis])
             .fixed()
             .filter(|&factor| factor > 0 && &x.shape[axis] * factor == size)?;
@@ -241,7 +245,7 @@ fn kernel(site: &Site) -> Result<Kernel> {
 }
 
 /// One axis while the node runs.
-struct Axis {
+struct Sampling {
     old: f64,
     new: f64,
     scale: f64,
@@ -261,12 +265,12 @@ impl Filter {
     /// Where an index of the output lies in the operand, unless that is outside the region to crop.
     fn source(
         &self,
-        &Axis {
+        &Sampling {
             old,
             new,
             scale,
             region: [start, end],
-        }: &Axis,
+        }: &Sampling,
         index: f64,
     ) -> Option<f64> {
         // In single precision, so that ties between two nearest elements fall as they do in runtimes.
@@ -305,7 +309,7 @@ impl Filter {
     }
 
     /// Appends the indices that an index of the output reads, each with its weight. Outside the region there are none.
-    fn taps(&self, axis: &Axis, index: usize, taps: &mut Vec<(usize, f32)>) {
+    fn taps(&self, axis: &Sampling, index: usize, taps: &mut Vec<(usize, f32)>) {
         let within = |at: f64| at.clamp(0.0, axis.old - 1.0) as usize;
         let is_unchanged = axis.scale == 1.0 && axis.region == [0.0, 1.0];
         let Some(at) = (if is_unchanged {
@@ -337,12 +341,12 @@ impl Filter {
     }
 }
 
-fn running_axes(call: &Call, filter: Filter) -> Result<Vec<Axis>> {
+fn running_axes(call: &Call, filter: Filter) -> Result<Vec<Sampling>> {
     let site = call.site();
     let axis = |(&old, stretch): (&usize, Stretch)| {
         let old = old as f64;
         let new = planned(&site, &stretch.size) as f64;
-        Axis {
+        Sampling {
             old,
             new,
             scale: stretch.scale.unwrap_or(new / old),

@@ -75,6 +75,7 @@ pub(crate) fn positive_part(site: &Site, dim: Dim) -> Dim {
 pub(crate) fn broadcast(site: &Site, shapes: &[&[Dim]]) -> Result<Vec<Dim>> {
     let mut result = vec![Dim::from(1); shapes.iter().map(|shape| shape.len()).max().unwrap_or(0)];
     let may_be_one = |dim: &Dim| !site.differ(dim, &1.into());
+    let is_even = |dim: &Dim| !dim.is_unnamed() && dim / 2 * 2 == *dim;
     for shape in shapes {
         for (merged, dim) in result.iter_mut().rev().zip(shape.iter().rev()) {
             if *dim == 1 || dim == merged {
@@ -86,6 +87,9 @@ pub(crate) fn broadcast(site: &Site, shapes: &[&[Dim]]) -> Result<Vec<Dim>> {
             *merged = match (merged.fixed(), dim.fixed()) {
                 (Some(1), _) | (_, Some(_)) => dim.clone(),
                 (Some(_), _) => continue,
+                // An even length is never repeated, so it is the result's wherever the node runs.
+                _ if is_even(merged) => continue,
+                _ if is_even(dim) => dim.clone(),
                 _ if site.is_nonnegative(&(&*merged - 1)) && site.is_nonnegative(&(dim - 1)) => merged.maximum(dim),
                 _ => merged.broadcast(dim),
             };

@@ -6,7 +6,7 @@ register_op!(
     OpDef::new("Slice", 1..=5, slice)
         .takes(&[TENSORS_13, INDICES])
         .attrs(&[("starts", Ints), ("ends", Ints), ("axes", Ints), ("steps", Ints)])
-        .axes(unsliced_axes)
+        .axes(slice_axes)
         .view(sliced),
     OpDef::new("Split", 1..=2, split)
         .takes(&[TENSORS_13, INT64])
@@ -20,11 +20,14 @@ struct Cut {
     first: Dim,
     step: Dim,
     length: Dim,
+    /// Whether its bounds only trim the ends, and so mean the same on a piece of the axis.
+    is_trim: bool,
 }
 
 impl Cut {
     fn new(site: &Site, size: &Dim, start: &Dim, end: &Dim, step: &Dim) -> Result<Self> {
         ensure!(*step != 0, "a step is 0");
+        let trimmed = trimmed_length(size, start, end, step);
         // ONNX Runtime takes the largest integer for the far end also when it steps backwards.
         let is_endless =
             step.fixed().is_some_and(i64::is_negative) && [i32::MAX.into(), i64::MAX].map(Some).contains(&end.fixed());
@@ -55,12 +58,27 @@ impl Cut {
         } else {
             step.clone()
         };
+        let is_trim = trimmed.is_some() && trimmed == length && length != Some(1.into());
         Ok(Self {
             first,
             step,
             length: length.unwrap_or_else(|| Dim::at_most(size.clone())),
+            is_trim,
         })
     }
+}
+
+/// The length of a forward slice whose start counts from the front and whose end from the back, if nothing is clamped.
+fn trimmed_length(size: &Dim, start: &Dim, end: &Dim, step: &Dim) -> Option<Dim> {
+    let far = i64::from(i32::MAX);
+    let start = start.fixed().filter(|start| (0..far).contains(start))?;
+    let step = step.fixed().filter(|step| (1..far).contains(step))?;
+    let dropped = match end.fixed()? {
+        end if end >= size.fixed().unwrap_or(far) => 0,
+        end if (-far..0).contains(&end) => -end,
+        _ => return None,
+    };
+    Some(ceil_div(size - start - dropped, step))
 }
 
 /// An index that may count from the back, counted from the front.
@@ -95,6 +113,7 @@ fn cuts(site: &Site) -> Result<Option<Vec<Cut>>> {
             first: 0.into(),
             step: 1.into(),
             length: size.clone(),
+            is_trim: true,
         }),
     };
     x.shape.iter().enumerate().map(cut).collect::<Result<_>>().map(Some)
@@ -108,13 +127,19 @@ fn slice(site: &Site) -> Facts {
     }
 }
 
-fn unsliced_axes(site: &Site) -> Axes {
-    let x = site.input(0)?;
-    let cuts = cuts(site)?.unwrap_or_default();
-    untouched(site, 1, |axis| {
-        cuts.get(axis)
-            .is_some_and(|cut| cut.step == 1 && cut.length == x.shape[axis])
-    })
+fn slice_axes(site: &Site) -> Axes {
+    let shape = &site.input(0)?.shape;
+    let mut axes = Vec::new();
+    for (axis, cut) in cuts(site)?.unwrap_or_default().into_iter().enumerate() {
+        match cut.step.fixed() {
+            Some(1) if cut.length == shape[axis] && !cut.length.is_unnamed() => axes.push(carried(site, axis, axis)),
+            Some(step) if cut.is_trim && !cut.length.is_unnamed() => {
+                axes.push(carried(site, axis, axis).with_halo(step as u64, 1, [0, 0]));
+            }
+            _ => {}
+        }
+    }
+    Ok(axes)
 }
 
 fn sliced(site: &Site, _: usize, strides: &[Dim]) -> Option<Window> {

@@ -1,7 +1,5 @@
 //! Ops that show all of their operand in another shape. Their kernels follow from their windows.
 
-use lowtide_core::op::Axis;
-
 use crate::prelude::*;
 
 /// An op that keeps the elements in their order.
@@ -268,7 +266,12 @@ fn expand(site: &Site) -> Facts {
 fn expanded_axes(site: &Site) -> Axes {
     let x = site.input(0)?;
     let to = site.output(0).map_or(&[][..], |ty| &ty.shape);
-    let along = |axis| Some(Axis::new([Axis::broadcast(&x.shape, to, axis)?], [Part::Along(axis)]));
+    let along = |axis| {
+        Some(Axis::new(
+            [site.broadcast_cut(&x.shape, to, axis)?],
+            [Part::Along(axis)],
+        ))
+    };
     Ok((0..to.len())
         .filter_map(along)
         .map(|axis| axis.with_shape_list(1, "shape"))

@@ -8,6 +8,7 @@ register_op!(
         .since(16)
         .takes(&[TENSORS.since(22, &[BF16]), FLOATS_22])
         .attrs(&[("align_corners", Int), ("mode", Text), ("padding_mode", Text)])
+        .axes(sample_axes)
         .flops(per_output::<12>)
         .kernel(sample_kernel),
     OpDef::new("AffineGrid", 2..=2, affine_rule)
@@ -37,6 +38,13 @@ fn sample_rule(site: &Site) -> Facts {
         &[&x.shape[..1], &unknown(x.rank() - 2), &[(x.rank() as i64 - 2).into()]].concat(),
     )?;
     one(x.dtype, x.shape[..2].iter().chain(places))
+}
+
+/// The batch, the channels, and the places of the grid, each of which may point anywhere in the image.
+fn sample_axes(site: &Site) -> Axes {
+    let mut axes = vec![carried(site, 0, 0).cutting(site, [1], 0), carried(site, 1, 1)];
+    axes.extend((2..site.input(1)?.rank()).map(|axis| giving(site, &[axis]).cutting(site, [1], axis - 1)));
+    Ok(axes)
 }
 
 fn affine_rule(site: &Site) -> Facts {

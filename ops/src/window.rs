@@ -1,7 +1,5 @@
 //! The geometry of a window that slides over the spatial axes, for convolution and pooling.
 
-use lowtide_core::op::Axis;
-
 use crate::prelude::*;
 
 /// The largest stride, dilation or padding. It keeps all the arithmetic on them far from overflow.

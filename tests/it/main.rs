@@ -1,5 +1,7 @@
 //! End-to-end tests. They are one binary, so that lowtide is linked once.
 
+mod axes;
+mod axis_cases;
 mod bad_input;
 mod chunk;
 mod commands;

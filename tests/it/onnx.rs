@@ -409,16 +409,17 @@ fn the_list_of_ops_is_that_of_the_registry() {
     let mut page = String::from(
         "# Standard ops\n\n\
          lowtide infers the shapes of these ops, which have the names and meanings that ONNX gives them. Those marked\n\
-         *runs* also have a kernel, which [`run`](run.md) and `fold` need. Any other op passes through, with the types\n\
-         that its file gives.\n\n\
+         *runs* also have a kernel, which [`run`](run.md) and `fold` need. Those marked *cut* have axes along which\n\
+         [`chunk`](chunk.md) can cut them. Any other op passes through, with the types that its file gives.\n\n\
          This page is written from the registry by `UPDATE_DOCS=1 cargo test list_of_ops`.\n\n\
-         | op | runs | attributes |\n|---|---|---|\n",
+         | op | runs | cut | attributes |\n|---|---|---|---|\n",
     );
     // The tests register ops of their own.
     for def in OpDef::all().filter(|def| !def.name().contains('.') || def.name().starts_with("com.microsoft.")) {
         let attrs: Vec<_> = def.attr_names().collect();
         let runs = if def.has_kernel() { "yes" } else { "" };
-        writeln!(page, "| `{}` | {runs} | {} |", def.name(), attrs.join(", ")).unwrap();
+        let cut = if def.has_axes() { "yes" } else { "" };
+        writeln!(page, "| `{}` | {runs} | {cut} | {} |", def.name(), attrs.join(", ")).unwrap();
     }
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(repo("docs/ops.md"), &page).unwrap();

@@ -60,7 +60,7 @@ impl Network {
         let dims = SIZES.iter().filter(|(name, _)| self.input.contains(name));
         let dims: Vec<_> = dims.map(|(name, size)| format!("{name:?}: {size}")).collect();
         format!(
-            "(dims: {{{}}}, inputs: [(name: \"x\", type: {:?})], weights: [{}], nodes: [{}], outputs: {outputs:?})",
+            "(opset: 23, dims: {{{}}}, inputs: [(name: \"x\", type: {:?})], weights: [{}], nodes: [{}], outputs: {outputs:?})",
             dims.join(", "),
             self.input,
             self.weights.join(",\n"),
@@ -141,7 +141,7 @@ impl Network {
         let axis = self.below(4);
         let other = self.pick().0;
         let along = format!(r#""axis": {axis}"#);
-        match self.below(18) {
+        match self.below(24) {
             0 => self.node("Tanh", &[&a], ""),
             1 | 2 => self.node("Add", &[&a, &other], ""),
             3 | 4 => {
@@ -218,7 +218,8 @@ impl Network {
             12 => self.node("Softmax", &[&a], &along),
             13 => self.node("Concat", &[&a, &other], &along),
             14 => {
-                let [start, end, axis, step] = [self.below(2), 99, axis, 1 + self.below(2)].map(|n| self.ints(&[n]));
+                let end = self.one_of(&[99, -1, i64::MAX]);
+                let [start, end, axis, step] = [self.below(2), end, axis, 1 + self.below(2)].map(|n| self.ints(&[n]));
                 self.node("Slice", &[&a, &start, &end, &axis, &step], "")
             }
             15 => {
@@ -226,12 +227,45 @@ impl Network {
                 let mean = self.node("ReduceMean", &[&a, &axes], "")?;
                 self.node("Sub", &[&a, &mean], "")
             }
-            16 => {
+            16 | 17 => {
                 let mut pads = [0; 8];
-                pads[axis as usize] = self.below(3);
+                pads[axis as usize] = self.below(4) - 1;
                 pads[axis as usize + 4] = self.below(3);
                 let pads = self.ints(&pads);
-                self.node("Pad", &[&a, &pads], "")
+                let mode = self.one_of(&["constant", "edge", "reflect"]);
+                self.node("Pad", &[&a, &pads], &format!(r#""mode": {mode:?}"#))
+            }
+            18 => {
+                let causal = self.below(2);
+                self.node("Attention", &[&a, &a, &a], &format!(r#""is_causal": {causal}"#))
+            }
+            19 => {
+                let scale = self.weight(&[shape[3].fixed()?]);
+                let skipped = self.node("Tanh", &[&a], "")?;
+                self.node("com.microsoft.SkipLayerNormalization", &[&a, &skipped, &scale], "")
+            }
+            20 => {
+                let picks = self.node("ArgMax", &[&a], &along)?;
+                let picked = self.node("GatherElements", &[&a, &picks], &along)?;
+                self.node(
+                    "ScatterElements",
+                    &[&a, &picks, &picked],
+                    &format!(r#"{along}, "reduction": "add""#),
+                )
+            }
+            21 => {
+                let [scale, bias, mean] = [shape[1].fixed()?; 3].map(|channels| self.weight(&[channels]));
+                let variance = self.stored(
+                    format!("f32[{}]", shape[1]),
+                    format!("{:?}", vec![2; shape[1].fixed()? as usize]),
+                );
+                self.node("BatchNormalization", &[&a, &scale, &bias, &mean, &variance], "")
+            }
+            22 => {
+                let pooled = self.node("MaxPool", &[&a], r#""kernel_shape": [2, 1], "strides": [2, 1]"#)?;
+                let filters = self.weight(&[shape[1].fixed()?, shape[1].fixed()?, 2, 1]);
+                let up = self.node("ConvTranspose", &[&pooled, &filters], r#""strides": [2, 1]"#)?;
+                self.node("Add", &[&a, &up], "")
             }
             _ => {
                 let [scale, bias] = [shape[1].fixed()?; 2].map(|channels| self.weight(&[channels]));

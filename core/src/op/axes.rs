@@ -5,9 +5,13 @@ use super::def::Role;
 use crate::ir::{Dim, Type};
 use crate::{Result, bail, ensure};
 
+/// The multiples that a length may have been rounded down to.
+const ROUNDINGS: [i64; 7] = [1, 2, 4, 8, 16, 32, 64];
+
 /// One way to compute a node in pieces: run on a stretch of some operands, it gives its part of every output.
 ///
-/// The axes that it ties together may differ in length by a whole factor, as they do across a reshape.
+/// The axes that it ties together may differ in length by a whole factor, as they do across a reshape. Operands of one
+/// planned length are tied only if, wherever their lengths differ, the node cannot run or its result is empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Axis {
@@ -38,6 +42,10 @@ pub enum Part {
 }
 
 /// How a sliding window ties the output to the operand.
+///
+/// A piece is the operand less some whole strides at either end, and the node runs on it with its own padding. At an
+/// end that is not the operand's own, `reach` elements are missing, and the outputs of the strides that they span are
+/// wrong. A piece is long enough that some output would be right even if neither end were the operand's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Halo {
@@ -82,10 +90,21 @@ impl Axis {
     ///
     /// It is `Some(None)` where the operand is repeated along the axis, and `None` where that depends on the sizes.
     pub fn broadcast(shape: &[Dim], to: &[Dim], axis: usize) -> Option<Option<usize>> {
-        match (axis + shape.len()).checked_sub(to.len()) {
-            Some(own) if shape[own] == to[axis] => Some(Some(own)),
-            Some(own) if shape[own] != 1 => None,
-            _ => Some(None),
+        let Some(own) = (axis + shape.len()).checked_sub(to.len()) else {
+            return Some(None);
+        };
+        let length = &shape[own];
+        if *length == 1 && to[axis] != 1 {
+            return Some(None);
+        }
+        // An operand is repeated only where its length is 1 and the result's is more. That rules out an even length,
+        // and one that the result's is rounded down from, as pooling and upsampling leave it.
+        let rounded = |step: i64| length / step * step;
+        let is_never_repeated = rounded(2) == *length || ROUNDINGS.iter().any(|&step| rounded(step) == to[axis]);
+        if is_never_repeated && !length.is_unnamed() {
+            Some(Some(own))
+        } else {
+            None
         }
     }
 }
@@ -108,6 +127,14 @@ impl Site<'_> {
         }
     }
 
+    /// Like [`Axis::broadcast`], but it also knows the sizes below which the graph cannot run.
+    pub fn broadcast_cut(&self, shape: &[Dim], to: &[Dim], axis: usize) -> Option<Option<usize>> {
+        Axis::broadcast(shape, to, axis).or_else(|| {
+            let own = axis + shape.len() - to.len();
+            self.is_nonnegative(&(&shape[own] - 2)).then_some(Some(own))
+        })
+    }
+
     /// The axes of a node whose outputs are all of one shape, to which its operands broadcast.
     fn broadcast_axes(&self) -> Vec<Axis> {
         let node = self.node();
@@ -115,7 +142,7 @@ impl Site<'_> {
         let along = |axis| {
             let cut = |slot| {
                 self.input(slot)
-                    .map_or(Some(None), |ty| Axis::broadcast(&ty.shape, to, axis))
+                    .map_or(Some(None), |ty| self.broadcast_cut(&ty.shape, to, axis))
             };
             let operands: Option<Vec<_>> = (0..node.inputs.len()).map(cut).collect();
             Some(Axis::new(operands?, node.outputs().iter().map(|_| Part::Along(axis))))

@@ -349,6 +349,11 @@ impl OpDef {
         !matches!(self.implementation, Implementation::Implied) || matches!(self.role, Role::View(_) | Role::Group)
     }
 
+    /// Whether some of its nodes can be computed in pieces.
+    pub fn has_axes(&self) -> bool {
+        self.axes.is_some() || self.is_elementwise()
+    }
+
     /// Whether it is [element-wise](Self::elementwise).
     pub fn is_elementwise(&self) -> bool {
         matches!(self.role, Role::Elementwise)

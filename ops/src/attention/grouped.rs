@@ -36,6 +36,7 @@ register_op!(
             ("softcap", Float),
             ("v_quant_type", Text),
         ])
+        .axes(batch_axis)
         .flops(|site| measure(site).ok()?.flops(site))
         .kernel(kernel),
 );
@@ -81,6 +82,23 @@ fn rule(site: &Site) -> Facts {
         *present = tensor(past.dtype, resized(&past.shape, 2, &sizes.keys));
     }
     Ok(facts)
+}
+
+/// The batch alone: positions count from the start of the operand, and attributes count the heads.
+fn batch_axis(site: &Site) -> Axes {
+    let sizes = measure(site)?;
+    // For a first prompt, ONNX Runtime counts every sequence's positions from the first id of the whole batch.
+    let has_others = (12..17).chain([POSITIONS]).any(|slot| site.operand(slot).is_some());
+    if has_others || !has_length(site, LAST_POSITIONS, 0, &sizes.batch) {
+        return Ok(Vec::new());
+    }
+    let batch = carried(site, 0, 0).cutting(site, [1, 2, PAST, PAST + 1, LAST_POSITIONS], 0);
+    Ok(Vec::from_iter(batch.cutting_broadcast(
+        site,
+        SCORE_BIAS,
+        &sizes.scores(),
+        0,
+    )))
 }
 
 fn kernel(site: &Site) -> Result<Kernel> {

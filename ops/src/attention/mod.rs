@@ -152,6 +152,11 @@ fn extend_cache<'a>(call: &mut Call<'a>, slot: usize, new: Operand<'a>, output: 
     Ok(staged(present, &shape))
 }
 
+/// Whether the node gives its present keys or values, which no piece of the queries gives a part of.
+fn has_present(site: &Site) -> bool {
+    site.has_output(1) || site.has_output(2)
+}
+
 fn require_present(site: &Site, past: usize) -> Result<()> {
     let is_kept = site.operand(past).is_none() || (site.has_output(1) && site.has_output(2));
     ensure!(is_kept, "there is no kernel for a past without a present");

@@ -21,15 +21,24 @@ register_op!(
         ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ANY, ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ANY
     ])
     .attrs(PROJECTING_ATTRS.split_at(4).0)
+    .axes(attention_axes)
     .flops(|site| measure(site).ok()?.flops(site))
     .kernel(kernel),
     OpDef::new("com.microsoft.Attention", 2..=7, |site| projecting_rule(site, 4, 0))
         .takes(&[ALL_FLOATS, ALL_FLOATS, ALL_FLOATS, ANY, ALL_FLOATS, ALL_FLOATS, ANY])
         .attrs(PROJECTING_ATTRS)
+        .axes(|site| {
+            let scores = measure_projected(site, 4)?.scores();
+            let batch = projecting_batch(site, 3, 4)?;
+            Ok(Vec::from_iter(batch.and_then(|batch| {
+                batch.cutting_broadcast(site, SCORE_BIAS, &scores, 0)
+            })))
+        })
         .flops(|site| projecting_flops(site, 4))
         .kernel(projecting_kernel),
     OpDef::new("com.microsoft.QAttention", 5..=9, |site| projecting_rule(site, 8, 2))
         .attrs(PROJECTING_ATTRS)
+        .axes(|site| projecting_batch(site, 5, 8).map(Vec::from_iter))
         .flops(|site| projecting_flops(site, 8)),
 );
 
@@ -59,6 +68,40 @@ fn measure(site: &Site) -> Result<Sizes> {
         },
         ..sizes
     })
+}
+
+/// The batch, and the queries. A piece of the heads would need another `num_heads`.
+fn attention_axes(site: &Site) -> Axes {
+    let sizes = measure(site)?;
+    // Other masks list several numbers for each sequence, one list after the other.
+    if !has_length(site, MASK, 0, &sizes.batch) || (PAST_LENGTH..10).any(|slot| site.operand(slot).is_some()) {
+        return Ok(Vec::new());
+    }
+    let biased = |axis: Axis, along| axis.cutting_broadcast(site, SCORE_BIAS, &sizes.scores(), along);
+    let mut axes = Vec::from_iter(biased(
+        carried(site, 0, 0).cutting(site, [1, 2, MASK, PAST, PAST + 1], 0),
+        0,
+    ));
+
+    let has_own_keys = site.operand(1).is_some() && site.operand(PAST).is_none() && !has_present(site);
+    if has_own_keys && site.ranked::<3>(0).is_ok() && !site.flag("unidirectional", false) {
+        let queries = giving(site, &[1, 2, 2, 2]).cutting(site, [0], 1);
+        match site.input(MASK).map_or(0, Type::rank) {
+            0..3 => axes.extend(biased(queries, 2)),
+            3 if has_length(site, MASK, 1, &sizes.queries) => axes.extend(biased(queries.cutting(site, [MASK], 1), 2)),
+            _ => {}
+        }
+    }
+    Ok(axes)
+}
+
+/// The batch of an op that projects its operand, with its mask and its past in these slots.
+fn projecting_batch(site: &Site, mask: usize, past: usize) -> Result<Option<Axis>> {
+    let [batch, _, _] = site.ranked(0)?;
+    let axis = giving(site, &[0, 1])
+        .cutting(site, [0, mask], 0)
+        .cutting(site, [past], 1);
+    Ok(has_length(site, mask, 0, batch).then_some(axis))
 }
 
 /// The widths of the queries, keys and values that an op projects its operand to.

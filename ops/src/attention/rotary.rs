@@ -28,15 +28,44 @@ register_op!(
             INT64
         ])
         .attrs(ATTRS.split_at(3).0)
+        .axes(|site| rotary_axes(site, if site.operand(3).is_some() { &[3] } else { &[1, 2] }))
         .kernel(|site| { in_floats(site, |call| run(call, 1, 3)) }),
     rotary("com.microsoft.RotaryEmbedding", 4)
         .takes(&[ALL_FLOATS, ANY, ALL_FLOATS])
         .attrs(ATTRS)
+        .axes(|site| rotary_axes(site, &[1]))
         .kernel(|site| {
             super::refuse(site, &[], &["is_packed_batching"])?;
             in_floats(site, |call| run(call, 2, 1))
         }),
 );
+
+/// The axes of a node whose operands in the slots `placing` give each token its position, or its angles.
+fn rotary_axes(site: &Site, placing: &[usize]) -> Axes {
+    let x = site.at_least(0, 3)?;
+    if site.flag("is_packed_batching", false) {
+        return Ok(Vec::new());
+    }
+    let mut axes = Vec::new();
+    if x.rank() == 4 && site.int("num_heads") <= Some(0) {
+        axes.push(carried(site, 1, 1));
+    }
+    let places = site.input(placing[0])?;
+    // Position ids have a batch and a sequence, and angles have pairs too.
+    let is_by_token = places.rank() == 1 + placing.len();
+    let is_listed =
+        |own, axis: usize| is_by_token && placing.iter().all(|&slot| has_length(site, slot, own, &x.shape[axis]));
+    if is_listed(0, 0) {
+        axes.push(carried(site, 0, 0).cutting(site, placing.iter().copied(), 0));
+    } else if places.elements() == 1 || (is_by_token && places.shape[0] == 1) {
+        axes.push(carried(site, 0, 0));
+    }
+    let tokens = x.rank() - 2;
+    if is_listed(1, tokens) {
+        axes.push(carried(site, tokens, tokens).cutting(site, placing.iter().copied(), 1));
+    }
+    Ok(axes)
+}
 
 /// The angles by which pairs of elements turn, with a row for each position.
 pub(super) struct Rotation<'a> {

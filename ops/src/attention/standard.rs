@@ -29,6 +29,7 @@ register_op!(
             ("softcap", Float),
             ("softmax_precision", Any),
         ])
+        .axes(attention_axes)
         .flops(|site| measure(site).ok()?.flops(site))
         .kernel(|site| {
             require_present(site, PAST)?;
@@ -75,6 +76,37 @@ fn rule(site: &Site) -> Facts {
         facts[0].ty.shape = resized(&sizes.scores(), 3, sizes.value_size).into();
     }
     Ok(facts)
+}
+
+fn attention_axes(site: &Site) -> Axes {
+    let sizes = measure(site)?;
+    let masked = |axis: Axis, along| axis.cutting_broadcast(site, MASK, &sizes.scores(), along);
+    let shared = [1, 2, PAST, PAST + 1];
+    let mut axes = Vec::from_iter(masked(
+        carried(site, 0, 0).cutting(site, shared, 0).cutting(site, [LENGTHS], 0),
+        0,
+    ));
+
+    // Heads can be cut where they have an axis of their own, and no attribute counts them.
+    let has_head_axis = (0..3).all(|slot| site.ranked::<4>(slot).is_ok());
+    let is_counted = site.attr("q_num_heads").is_some() || site.attr("kv_num_heads").is_some();
+    if has_head_axis && !is_counted && sizes.heads.fixed().is_some() {
+        match sizes.shared_heads.fixed() {
+            Some(1) if !has_present(site) => axes.extend(masked(carried(site, 1, 1), 1)),
+            Some(2..) => axes.extend(masked(carried(site, 1, 1).cutting(site, shared, 1), 1)),
+            _ => {}
+        }
+    }
+
+    // These count a query's position from the start of the operand.
+    let has_window = ["left_window_size", "right_window_size"]
+        .iter()
+        .any(|name| site.int(name) >= Some(0));
+    if !site.flag("is_causal", false) && !has_window && !has_present(site) {
+        let queries = site.input(0)?.rank() - 2;
+        axes.extend(masked(giving(site, &[queries, 2, 2, 2]).cutting(site, [0], queries), 2));
+    }
+    Ok(axes)
 }
 
 fn linear_rule(site: &Site) -> Facts {

@@ -1,0 +1,329 @@
+//! Holds every op's axes to its kernel. Chunking and its proof both take them on trust.
+
+use std::ops::Range;
+
+use lowtide::ir::{DType, Graph, Tensor};
+use lowtide::op::{Axis, Halo, OpDef, Part, Site};
+
+use crate::axis_cases::{Case, Dice};
+use crate::common::{graph, seeds};
+
+/// The ops that have axes and no kernel. `tests/runtimes/test_axes.py` holds them to ONNX Runtime, as far as it can.
+const WITHOUT_KERNEL: [&str; 11] = [
+    "MeanVarianceNormalization",
+    "com.microsoft.BiasSplitGelu",
+    "com.microsoft.GemmFastGelu",
+    "com.microsoft.GroupNorm",
+    "com.microsoft.MatMulBnb4",
+    "com.microsoft.QAttention",
+    "com.microsoft.QLinearAveragePool",
+    "com.microsoft.QLinearConcat",
+    "com.microsoft.QLinearSoftmax",
+    "com.microsoft.QLinearWhere",
+    "com.microsoft.SkipGroupNorm",
+];
+
+/// The standard ops that have axes. Other tests register ops of their own.
+fn ops_with_axes() -> impl Iterator<Item = &'static OpDef> {
+    let is_standard = |name: &str| !name.contains('.') || name.starts_with("com.microsoft.");
+    OpDef::all().filter(move |def| def.has_axes() && is_standard(def.name()))
+}
+
+fn numbers(tensor: &Tensor) -> Vec<f64> {
+    tensor
+        .floats()
+        .unwrap_or_else(|| tensor.ints().unwrap().into_iter().map(|number| number as f64).collect())
+}
+
+/// The tensor with these of its places along an axis.
+fn picked(tensor: &Tensor, axis: usize, places: &[usize]) -> Tensor {
+    let mut shape = tensor.shape().to_vec();
+    let place_bytes = shape[axis + 1..].iter().product::<usize>() * tensor.dtype().bits() as usize / 8;
+    let mut bytes = Vec::new();
+    for row in tensor.bytes().chunks(shape[axis] * place_bytes) {
+        for place in places {
+            bytes.extend_from_slice(&row[place * place_bytes..][..place_bytes]);
+        }
+    }
+    shape[axis] = places.len();
+    Tensor::new(tensor.dtype(), shape, bytes).unwrap()
+}
+
+fn stretch(tensor: &Tensor, axis: usize, range: Range<usize>) -> Tensor {
+    picked(tensor, axis, &Vec::from_iter(range))
+}
+
+fn compare(found: &[f64], expected: &[f64]) -> Result<(), String> {
+    let agree = |a: f64, b: f64| a == b || (a - b).abs() <= 1e-4 * b.abs().max(1.0) || (a.is_nan() && b.is_nan());
+    match found.iter().zip(expected).position(|(&a, &b)| !agree(a, b)) {
+        Some(at) => Err(format!("element {at} is {}, not {}", found[at], expected[at])),
+        None if found.len() != expected.len() => Err(format!("{} elements, not {}", found.len(), expected.len())),
+        None => Ok(()),
+    }
+}
+
+/// A node with its operands and its whole results, and one of its axes.
+struct Trial<'a> {
+    site: Site<'a>,
+    operands: &'a [Option<Tensor>],
+    results: &'a [Tensor],
+    axis: &'a Axis,
+}
+
+impl Trial<'_> {
+    fn cut_operands(&self) -> impl Iterator<Item = (usize, &Tensor, usize)> {
+        let cuts = self.operands.iter().zip(&self.axis.operands).enumerate();
+        cuts.filter_map(|(slot, (operand, &along))| Some((slot, operand.as_ref()?, along?)))
+    }
+
+    /// Runs the node on these operands. A shape list gets `length` for the axis.
+    fn run(&self, mut operands: Vec<Option<Tensor>>, length: impl Fn(usize) -> usize) -> Result<Vec<Tensor>, String> {
+        if let (Some((slot, _)), Part::Along(along)) = (self.axis.shape_list, self.axis.outputs[0]) {
+            let mut shape = self.results[0].shape().to_vec();
+            shape[along] = length(shape[along]);
+            let list = shape.iter().map(|&size| size as i128);
+            operands[slot] = Some(Tensor::from_ints(DType::I64, vec![shape.len()], list).unwrap());
+        }
+        let results = self.site.evaluate(&operands).map_err(|error| error.to_string())?;
+        Ok(results.into_iter().flatten().collect())
+    }
+
+    /// Cuts the axis into pieces of each size, the last of which may be shorter. It gives the number of comparisons.
+    fn in_pieces(&self) -> Result<usize, String> {
+        let mut lengths: Vec<_> = self
+            .cut_operands()
+            .map(|(_, operand, along)| operand.shape()[along])
+            .collect();
+        for (result, part) in self.results.iter().zip(&self.axis.outputs) {
+            if let Part::Along(along) = *part {
+                lengths.push(result.shape()[along]);
+            }
+        }
+        let divides_all = |units: &usize| lengths.iter().all(|length| length.is_multiple_of(*units));
+        let units = (1..=lengths[0]).rfind(divides_all).unwrap();
+        let sizes = 1..units.min(4);
+        for size in sizes.clone() {
+            self.in_pieces_of(size, units)
+                .map_err(|error| format!("in pieces of {size} of {units}, {error}"))?;
+        }
+        Ok(sizes.len())
+    }
+
+    fn in_pieces_of(&self, size: usize, units: usize) -> Result<(), String> {
+        let mut totals: Vec<Vec<f64>> = vec![Vec::new(); self.results.len()];
+        for start in (0..units).step_by(size) {
+            let end = units.min(start + size);
+            let range = |length: usize| start * length / units..end * length / units;
+            let mut operands = self.operands.to_vec();
+            for (slot, operand, along) in self.cut_operands() {
+                operands[slot] = Some(stretch(operand, along, range(operand.shape()[along])));
+            }
+            let pieces = self.run(operands, |length| range(length).len())?;
+            for (index, (piece, whole)) in pieces.iter().zip(self.results).enumerate() {
+                match self.axis.outputs[index] {
+                    Part::Along(along) => same(piece, &stretch(whole, along, range(whole.shape()[along])))?,
+                    part => accumulate(&mut totals[index], piece, part, (end - start) as f64 / units as f64),
+                }
+            }
+        }
+        for (total, whole) in totals.iter().zip(self.results).filter(|(total, _)| !total.is_empty()) {
+            compare(total, &numbers(whole))?;
+        }
+        Ok(())
+    }
+
+    /// Drops some strides at either end, or none. It gives the number of comparisons.
+    fn in_windows(&self, halo: Halo, dice: &mut Dice) -> Result<usize, String> {
+        let (_, operand, along) = self.cut_operands().next().unwrap();
+        let strides = operand.shape()[along] / halo.stride as usize;
+        let mut compared = 0;
+        for _ in 0..12 {
+            let dropped = [0; 2].map(|_| {
+                if dice.one_in(3) {
+                    0
+                } else {
+                    dice.within(0..strides.max(1))
+                }
+            });
+            let spoiled = dropped.map(|dropped| {
+                if dropped > 0 && dice.one_in(2) {
+                    dice.within(1..4)
+                } else {
+                    0
+                }
+            });
+            let story = |error| format!("less {dropped:?} strides and with {spoiled:?} spoiled, {error}");
+            compared += self.in_window(halo, dropped, spoiled).map_err(story)?;
+        }
+        Ok(compared)
+    }
+
+    /// The first and last elements of the window may be `spoiled`, as an earlier node of a region leaves them.
+    fn in_window(&self, halo: Halo, dropped: [usize; 2], spoiled: [usize; 2]) -> Result<usize, String> {
+        let Part::Along(to) = self.axis.outputs[0] else {
+            return Err("a halo cannot accumulate".into());
+        };
+        let [stride, growth] = [halo.stride, halo.growth].map(|pace| pace as usize);
+        let wrong = [0, 1].map(|side| (spoiled[side] + halo.reach[side] as usize).div_ceil(stride) * growth);
+        let whole = &self.results[0];
+        let length = whole.shape()[to].saturating_sub((dropped[0] + dropped[1]) * growth);
+        if dropped == [0, 0] || length <= wrong[0] + wrong[1] {
+            return Ok(0);
+        }
+        let mut operands = self.operands.to_vec();
+        for (slot, operand, along) in self.cut_operands() {
+            let size = operand.shape()[along];
+            let window = dropped[0] * stride..size.saturating_sub(dropped[1] * stride);
+            let right = window.start + spoiled[0]..window.end.saturating_sub(spoiled[1]);
+            let place = |at: usize| {
+                if right.contains(&at) {
+                    at
+                } else {
+                    (at + size / 2) % size
+                }
+            };
+            operands[slot] = Some(picked(operand, along, &Vec::from_iter(window.map(place))));
+        }
+        let piece = &self.run(operands, |_| length)?[0];
+        if piece.shape()[to] != length {
+            return Err(format!("the window gives {}, not a length of {length}", piece.ty()));
+        }
+        let [start, end] = [0, 1].map(|side| if dropped[side] == 0 { 0 } else { wrong[side] });
+        let offset = dropped[0] * growth;
+        same(
+            &stretch(piece, to, start..length - end),
+            &stretch(whole, to, offset + start..offset + length - end),
+        )?;
+        Ok(1)
+    }
+}
+
+fn same(found: &Tensor, expected: &Tensor) -> Result<(), String> {
+    if found.ty() != expected.ty() {
+        return Err(format!("a piece is {}, not {}", found.ty(), expected.ty()));
+    }
+    compare(&numbers(found), &numbers(expected))
+}
+
+fn accumulate(totals: &mut Vec<f64>, piece: &Tensor, part: Part, share: f64) {
+    let weight = if part == Part::Mean { share } else { 1.0 };
+    let terms = numbers(piece).into_iter().map(|term| term * weight);
+    if totals.is_empty() {
+        totals.extend(terms);
+        return;
+    }
+    for (total, term) in totals.iter_mut().zip(terms) {
+        *total = match part {
+            Part::Max => total.max(term),
+            Part::Min => total.min(term),
+            _ => *total + term,
+        };
+    }
+}
+
+/// Tries the axes that `axes` gives for a case, and counts the comparisons. A case that cannot run has none.
+fn try_axes(case: &Case, dice: &mut Dice, axes: impl Fn(&Site) -> Vec<Axis>) -> Result<usize, String> {
+    let Ok(graph) = case.graph() else { return Ok(0) };
+    let site = graph.site(graph.order()[0]);
+    let Ok(results) = site.evaluate(&case.operands) else {
+        return Ok(0);
+    };
+    let results: Vec<_> = results.into_iter().flatten().collect();
+    if results.iter().any(|result| result.bytes().is_empty()) {
+        return Ok(0);
+    }
+    let mut compared = 0;
+    for axis in &axes(&site) {
+        let trial = Trial {
+            site,
+            operands: &case.operands,
+            results: &results,
+            axis,
+        };
+        let outcome = match axis.halo {
+            Some(halo) => trial.in_windows(halo, dice),
+            None => trial.in_pieces(),
+        };
+        compared += outcome.map_err(|error| format!("{case}\n  along {axis:?}\n  {error}"))?;
+    }
+    Ok(compared)
+}
+
+#[test]
+fn every_axis_of_every_op_agrees_with_its_kernel() {
+    let mut failures = Vec::new();
+    let mut total = 0;
+    for def in ops_with_axes().filter(|def| def.has_kernel()) {
+        let outcomes = seeds(if def.is_elementwise() { 8 } else { 100 }).map(|seed| {
+            let mut dice = Dice::new(seed);
+            let case = Case::of(def, &mut dice).ok_or_else(|| format!("{} has no case", def.name()))?;
+            try_axes(&case, &mut dice, |site| site.axes())
+        });
+        match outcomes.sum::<Result<usize, _>>() {
+            Ok(compared @ ..10) => failures.push(format!("{} had only {compared} comparisons", def.name())),
+            Ok(compared) => total += compared,
+            Err(failure) => failures.push(failure),
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    assert!(total > 200 * seeds(100).count(), "there were only {total} comparisons");
+}
+
+#[test]
+fn wrong_axes_are_found_out() {
+    let first = |along| Axis::new([Some(0)], [along]);
+    let rows = || Axis::new([Some(2)], [Part::Along(2)]);
+    let claims = [
+        ("Softmax", first(Part::Along(0))),
+        ("ReduceMean", first(Part::Sum)),
+        ("Conv", rows().with_halo(1, 1, [0, 0])),
+        ("Pad", first(Part::Along(0)).with_halo(1, 1, [0, 0])),
+        ("Attention", rows()),
+    ];
+    for (op, axis) in claims {
+        let is_refused = |seed| {
+            let mut dice = Dice::new(seed);
+            let case = Case::of(OpDef::named(op).unwrap().unwrap(), &mut dice).unwrap();
+            try_axes(&case, &mut dice, |_| vec![axis.clone()]).is_err_and(|error| error.contains("element"))
+        };
+        assert!((0..100).any(is_refused), "{op}");
+    }
+}
+
+#[test]
+fn the_ops_whose_axes_no_kernel_bears_out_are_listed() {
+    let mut names: Vec<_> = ops_with_axes()
+        .filter(|def| !def.has_kernel())
+        .map(OpDef::name)
+        .collect();
+    names.sort_unstable();
+    assert_eq!(names, WITHOUT_KERNEL);
+}
+
+/// A graph whose last node reads `x`, of length `h`, and what pooling and upsampling make of it.
+fn skip_connection(pooling: &str, last: &str) -> Graph {
+    graph(&format!(
+        r#"(dims: {{"h": 16}}, inputs: [(name: "x", type: "f32[1, 1, h]"), (name: "w", type: "f32[1, 1, 2]")], nodes: [
+            (op: "MaxPool", in: ["x"], out: ["pooled"], attrs: {{"strides": [2], {pooling}}}),
+            (op: "ConvTranspose", in: ["pooled", "w"], out: ["up"], attrs: {{"strides": [2]}}),
+            ({last}, in: ["x", "up"], out: ["y"]),
+        ], outputs: ["y"])"#
+    ))
+}
+
+#[test]
+fn lengths_are_tied_only_where_neither_can_be_repeated() {
+    let is_tied = |pooling, last| {
+        let graph = skip_connection(pooling, last);
+        graph
+            .site(graph.order()[2])
+            .axes()
+            .contains(&Axis::new([Some(2), Some(2)], [Part::Along(2)]))
+    };
+    let [rounding_down, rounding_up] = [r#""kernel_shape": [2]"#, r#""kernel_shape": [3], "pads": [1, 1]"#];
+    let [add, concat] = [r#"op: "Add""#, r#"op: "Concat", attrs: {"axis": 1}"#];
+    assert!(is_tied(rounding_down, add));
+    assert!(is_tied(rounding_up, concat));
+    // Where `h` is 1, `up` has two elements, and `x` is added to both.
+    assert!(!is_tied(rounding_up, add));
+}
