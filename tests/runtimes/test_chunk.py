@@ -106,6 +106,33 @@ def test_bands_are_right_where_a_stride_outruns_its_window(save, chunk):
     assert_same_outputs(source, chunk(source, "--dim=rows=200", "--budget=30%"), x=floats(1, 3, 199, 40))
 
 
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect"])
+def test_padded_bands_are_right_at_every_length(save, chunk, mode):
+    graph = f"""g (float[1, 3, rows, 40] x) => (float[1, 3, out, 40] y) {{
+        a = Conv<pads = [1, 1, 1, 1]>(x, wide)
+        b = Pad<mode = "{mode}">(a, margins)
+        y = Conv(b, narrow)
+    }}"""
+    margins = np.array([0, 0, 2, 1, 0, 0, 1, 1])
+    source = save(graph, wide=FILTERS["wide"], narrow=FILTERS["narrow"], margins=margins)
+    result = chunk(source, "--dim=rows=200", "--budget=30%")
+    for rows in [200, 77, 3, 431]:
+        assert_same_outputs(source, result, x=floats(1, 3, rows, 40))
+
+
+def test_a_group_norm_as_exported_is_cut_by_group(save, chunk):
+    graph = """g (float[1, 3, 40, 40] x) => (float[1, 3, 40, 40] y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, wide, bias)
+        grouped = Reshape(a, groups)
+        normal = InstanceNormalization(grouped, scale, scale)
+        b = Reshape(normal, back)
+        y = Conv<pads = [1, 1, 1, 1]>(b, narrow)
+    }"""
+    filters = {name: FILTERS[name] for name in ["wide", "bias", "narrow"]}
+    source = save(graph, **filters, groups=np.array([0, 16, -1]), back=np.array([1, 64, 40, 40]), scale=floats(16))
+    assert_same_outputs(source, chunk(source, "--budget=40%"), x=floats(1, 3, 40, 40))
+
+
 def test_convolutions_in_a_loop_keep_the_blocked_layout(save, chunk, tmp_path):
     def blocked(graph):
         own = sum(node.domain == "com.microsoft.nchwc" and node.op_type == "Conv" for node in graph.node)
