@@ -259,7 +259,15 @@ impl Slots {
         let b = factor(1)?;
         let sums = call.scratch(count(&call.shape(0)))?;
         multiply_stacks(&a, &b, Blend::replacing(), sums);
-        self.finish(call, sums, step, [rank.saturating_sub(2), rank.saturating_sub(1)])
+        // A vector leaves the product one axis short, so the scales of the other factor can only be a list.
+        let has_vector = a.shape().len() == 1 || b.shape().len() == 1;
+        let mut scales = self.factors.iter().filter_map(|factor| call.operand(factor[1]));
+        ensure!(
+            !has_vector || scales.all(|scale| scale.count() == 1 || scale.shape().len() == 1),
+            "there is no kernel for a vector and a matrix of scales"
+        );
+        let rows = rank.saturating_sub(b.shape().len().min(2));
+        self.finish(call, sums, step, [rows, rank.saturating_sub(1)])
     }
 
     fn convolve(&self, call: &mut Call) -> Result<()> {
@@ -298,12 +306,13 @@ impl Slots {
     }
 }
 
-/// The axis of a factor that a product keeps: the rows of the first, or the columns of the second.
+/// The axis of a factor that a product keeps: the rows of the first, or the columns of the second. A vector has none.
 fn outer_axis(site: &Site, factor: usize, rank: usize) -> usize {
-    orientation(site, factor, rank)
-        .get((rank + factor).wrapping_sub(2))
-        .copied()
-        .unwrap_or(Type::MAX_RANK)
+    if rank < 2 {
+        Type::MAX_RANK
+    } else {
+        orientation(site, factor, rank)[rank - 2 + factor]
+    }
 }
 
 /// An operand broadcast to `shape`, along `axis` if it is a list.

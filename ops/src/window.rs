@@ -165,7 +165,7 @@ impl Slide {
     }
 
     fn axis(&self, site: &Site, axis: usize, [stride, growth]: [i64; 2], reach: [i64; 2]) -> Axis {
-        let is_pointwise = self.stride == 1 && self.span() == 1 && self.input == self.output;
+        let is_pointwise = self.stride == 1 && self.span() == 1 && self.padding[0] == 0 && self.input == self.output;
         let plain = carried(site, axis, axis);
         if is_pointwise {
             plain

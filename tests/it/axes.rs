@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use lowtide::ir::{DType, Graph, Tensor};
+use lowtide::ir::{DType, Tensor};
 use lowtide::op::{Axis, Halo, OpDef, Part, Site};
 
 use crate::axis_cases::{Case, Dice};
 use crate::common::{graph, seeds};
 
-/// The ops that have axes and no kernel. `tests/runtimes/test_axes.py` holds them to ONNX Runtime, as far as it can.
+/// The ops that have axes and no kernel. `tests/runtimes/test_axes.py` holds them to ONNX Runtime, but for
+/// `BiasSplitGelu`, `GemmFastGelu` and the two group norms, which it cannot run on a CPU either.
 const WITHOUT_KERNEL: [&str; 11] = [
     "MeanVarianceNormalization",
     "com.microsoft.BiasSplitGelu",
@@ -271,20 +272,19 @@ fn every_axis_of_every_op_agrees_with_its_kernel() {
 
 #[test]
 fn wrong_axes_are_found_out() {
-    let first = |along| Axis::new([Some(0)], [along]);
-    let rows = || Axis::new([Some(2)], [Part::Along(2)]);
+    let first = || Axis::new([Some(0)], [Part::Along(0)]);
     let claims = [
-        ("Softmax", first(Part::Along(0))),
-        ("ReduceMean", first(Part::Sum)),
-        ("Conv", rows().with_halo(1, 1, [0, 0])),
-        ("Pad", first(Part::Along(0)).with_halo(1, 1, [0, 0])),
-        ("Attention", rows()),
+        ("Softmax", first()),
+        ("ReduceMean", Axis::new([Some(0)], [Part::Sum])),
+        ("Conv", Axis::new([Some(2)], [Part::Along(2)]).with_halo(1, 1, [0, 0])),
+        ("Pad", first().with_halo(1, 1, [0, 0])),
+        ("CumSum", first()),
     ];
     for (op, axis) in claims {
         let is_refused = |seed| {
             let mut dice = Dice::new(seed);
             let case = Case::of(OpDef::named(op).unwrap().unwrap(), &mut dice).unwrap();
-            try_axes(&case, &mut dice, |_| vec![axis.clone()]).is_err_and(|error| error.contains("element"))
+            try_axes(&case, &mut dice, |_| vec![axis.clone()]).is_err_and(|error| error.contains(", element "))
         };
         assert!((0..100).any(is_refused), "{op}");
     }
@@ -300,30 +300,42 @@ fn the_ops_whose_axes_no_kernel_bears_out_are_listed() {
     assert_eq!(names, WITHOUT_KERNEL);
 }
 
-/// A graph whose last node reads `x`, of length `h`, and what pooling and upsampling make of it.
-fn skip_connection(pooling: &str, last: &str) -> Graph {
-    graph(&format!(
+/// Whether `last` ties `x`, of length `h`, to what upsampling makes of `halving` it.
+fn is_tied(halving: &str, last: &str) -> bool {
+    let graph = graph(&format!(
         r#"(dims: {{"h": 16}}, inputs: [(name: "x", type: "f32[1, 1, h]"), (name: "w", type: "f32[1, 1, 2]")], nodes: [
-            (op: "MaxPool", in: ["x"], out: ["pooled"], attrs: {{"strides": [2], {pooling}}}),
-            (op: "ConvTranspose", in: ["pooled", "w"], out: ["up"], attrs: {{"strides": [2]}}),
+            ({halving}, out: ["half"]),
+            (op: "ConvTranspose", in: ["half", "w"], out: ["up"], attrs: {{"strides": [2]}}),
             ({last}, in: ["x", "up"], out: ["y"]),
         ], outputs: ["y"])"#
-    ))
+    ));
+    let tie = Axis::new([Some(2), Some(2)], [Part::Along(2)]);
+    graph.site(graph.order()[2]).axes().contains(&tie)
 }
 
 #[test]
 fn lengths_are_tied_only_where_neither_can_be_repeated() {
-    let is_tied = |pooling, last| {
-        let graph = skip_connection(pooling, last);
-        graph
-            .site(graph.order()[2])
-            .axes()
-            .contains(&Axis::new([Some(2), Some(2)], [Part::Along(2)]))
-    };
-    let [rounding_down, rounding_up] = [r#""kernel_shape": [2]"#, r#""kernel_shape": [3], "pads": [1, 1]"#];
-    let [add, concat] = [r#"op: "Add""#, r#"op: "Concat", attrs: {"axis": 1}"#];
-    assert!(is_tied(rounding_down, add));
-    assert!(is_tied(rounding_up, concat));
-    // Where `h` is 1, `up` has two elements, and `x` is added to both.
-    assert!(!is_tied(rounding_up, add));
+    let strided = r#"op: "Conv", in: ["x", "w"], attrs: {"strides": [2]}"#;
+    let pooled = r#"op: "MaxPool", in: ["x"], attrs: {"strides": [2], "kernel_shape": [2]}"#;
+    assert!(is_tied(strided, r#"op: "Add""#));
+    assert!(is_tied(pooled, r#"op: "Concat", attrs: {"axis": 1}"#));
+    // Where `h` is 1, the pool still gives an element. So `up` has two, and `x` is added to both.
+    assert!(!is_tied(pooled, r#"op: "Add""#));
+}
+
+#[test]
+fn the_rows_of_a_matrix_keep_their_scales_in_a_product_with_a_vector() {
+    let graph = graph(
+        r#"(weights: [
+            (name: "a", type: "u8[2, 3, 1]", data: [1, 2, 3, 4, 5, 6]),
+            (name: "b", type: "u8[1]", data: [2]),
+            (name: "by_row", type: "f32[3]", data: [1, 10, 100]),
+            (name: "one", type: "f32[]", data: [1]),
+        ], nodes: [(op: "com.microsoft.MatMulIntegerToFloat", in: ["a", "b", "by_row", "one"], out: ["y"])],
+        outputs: ["y"])"#,
+    );
+    assert_eq!(
+        numbers(&graph.evaluate(&[]).unwrap()[0]),
+        [2.0, 40.0, 600.0, 8.0, 100.0, 1200.0]
+    );
 }

@@ -245,7 +245,10 @@ impl Network {
                 self.node("com.microsoft.SkipLayerNormalization", &[&a, &skipped, &scale], "")
             }
             20 => {
-                let picks = self.node("ArgMax", &[&a], &along)?;
+                let mut sizes: Vec<_> = shape.iter().map(Dim::fixed).collect::<Option<_>>()?;
+                let length = std::mem::replace(&mut sizes[axis as usize], 1);
+                let picks: Vec<_> = (0..sizes.iter().product()).map(|_: i64| self.below(length)).collect();
+                let picks = self.stored(format!("i64{sizes:?}"), format!("{picks:?}"));
                 let picked = self.node("GatherElements", &[&a, &picks], &along)?;
                 self.node(
                     "ScatterElements",
@@ -262,9 +265,9 @@ impl Network {
                 self.node("BatchNormalization", &[&a, &scale, &bias, &mean, &variance], "")
             }
             22 => {
-                let pooled = self.node("MaxPool", &[&a], r#""kernel_shape": [2, 1], "strides": [2, 1]"#)?;
                 let filters = self.weight(&[shape[1].fixed()?, shape[1].fixed()?, 2, 1]);
-                let up = self.node("ConvTranspose", &[&pooled, &filters], r#""strides": [2, 1]"#)?;
+                let half = self.node("Conv", &[&a, &filters], r#""strides": [2, 1]"#)?;
+                let up = self.node("ConvTranspose", &[&half, &filters], r#""strides": [2, 1]"#)?;
                 self.node("Add", &[&a, &up], "")
             }
             _ => {

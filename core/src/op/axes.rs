@@ -98,7 +98,7 @@ impl Axis {
             return Some(None);
         }
         // An operand is repeated only where its length is 1 and the result's is more. That rules out an even length,
-        // and one that the result's is rounded down from, as pooling and upsampling leave it.
+        // and one that the result's is rounded down from, as striding and upsampling leave it.
         let rounded = |step: i64| length / step * step;
         let is_never_repeated = rounded(2) == *length || ROUNDINGS.iter().any(|&step| rounded(step) == to[axis]);
         if is_never_repeated && !length.is_unnamed() {
