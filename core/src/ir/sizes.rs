@@ -59,6 +59,10 @@ impl Graph {
         if self.least_sizes.is_empty() {
             return None;
         }
+        // They may also rule out a branch, and so settle a rank.
+        if self.values().any(|value| self.fact(value).is_provisional) {
+            return Some(&self.least_sizes);
+        }
         let dims: BTreeSet<&Dim> = self
             .values()
             .flat_map(|value| self.type_of(value).shape.iter())
