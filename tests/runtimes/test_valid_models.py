@@ -322,12 +322,12 @@ def test_a_loop_in_a_loop_takes_its_length_from_its_operand(save, same, length):
 def test_a_later_convolution_may_rule_out_a_branch(save, same):
     text = """(float[1,2,n] x) => (float[1,2,?] y) {
         s = Shape(x)  d = Gather(s, two)  is_one = Equal(d, one)
-        q = If(is_one) <then_branch = a () => (float[?,?] q1) { k = Constant<value=int64[1] {2}>()  q1 = Squeeze(x, k) },
+        q = If(is_one) <then_branch = a () => (float[?,?] q1) { q1 = Squeeze(x, last) },
                         else_branch = b () => (float[?,?,?] q2) { q2 = Identity(x) }>
         t = Tanh(q)  dims = Shape(t)  rank = Size(dims)  is_lower = Less(rank, three)
-        u = If(is_lower) <then_branch = c () => (float[] u1) { j = Constant<value=int64[1] {2}>()  u1 = Unsqueeze(t, j) },
+        u = If(is_lower) <then_branch = c () => (float[] u1) { u1 = Unsqueeze(t, last) },
                           else_branch = e () => (float[] u2) { u2 = Identity(t) }>
         v = Conv<strides=[2]>(u, w)  f = Constant<value=float {2}>()  g = Constant<value=float {2}>()
         h = Mul(v, f)  y = Add(h, g) }"""
     numbers = {"one": np.int64(1), "two": np.int64(2), "three": np.int64(3)}
-    same(save(text, w=normal(2, 2, 3), **numbers), "--dim=n=16", {"x": normal(1, 2, 3)})
+    same(save(text, last=ints(2), w=normal(2, 2, 3), **numbers), "--dim=n=16", {"x": normal(1, 2, 3)})
