@@ -7,13 +7,13 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Attrs, DType, Graph, IdMap, Known, Node, NodeId, Origin, Tensor, Type, ValueId};
+use crate::ir::{Attr, Attrs, DType, Graph, IdMap, Known, NodeId, Origin, Tensor, Type, ValueId};
 use crate::op::Site;
 
 pub(crate) type Number = u32;
 
 #[derive(PartialEq, Eq, Hash)]
-enum Key<'a> {
+pub(crate) enum Key<'a> {
     Input {
         depth: usize,
         position: usize,
@@ -34,6 +34,13 @@ enum Key<'a> {
         bodies: Vec<Number>,
         outputs: usize,
         turn: usize,
+    },
+    /// A step whose list of a shape is left out, in favour of the type that comes of it.
+    Shaped {
+        op: &'a str,
+        attrs: Vec<(&'a String, &'a Attr)>,
+        operands: Vec<Option<Number>>,
+        results: Vec<Option<&'a Type>>,
     },
     Result {
         step: Number,
@@ -73,14 +80,42 @@ pub(crate) struct Numbering<'a> {
     /// The graphs and subgraphs numbered so far, and how many of them belong to the old graph.
     graphs: Vec<(&'a Graph, IdMap<ValueId, Number>)>,
     old_graphs: usize,
+    is_untiled: bool,
 }
 
 impl<'a> Numbering<'a> {
+    /// A numbering for graphs whose tilings were taken out, which has left them with other lists for the same shapes.
+    pub fn of_untiled() -> Self {
+        Self {
+            is_untiled: true,
+            ..Self::default()
+        }
+    }
+
+    pub fn is_untiled(&self) -> bool {
+        self.is_untiled
+    }
+
     /// Numbers a whole graph, and gives all its nodes. A later graph's stored data is compared with this one's values.
     pub fn add(&mut self, graph: &'a Graph) -> (Trace, Vec<Instance<'a>>) {
         let (_, trace) = self.graph(graph, &[], 0);
         self.old_graphs = self.graphs.len();
         (trace, std::mem::take(&mut self.instances))
+    }
+
+    /// What each number stands for. A key comes after those that it names.
+    pub fn keys(&self) -> FxHashMap<Number, &Key<'a>> {
+        self.numbers.iter().map(|(key, &number)| (number, key)).collect()
+    }
+
+    /// The graphs and subgraphs so far, each with the numbers of its values. Groups are not among them.
+    pub fn graphs(&self) -> &[(&'a Graph, IdMap<ValueId, Number>)] {
+        &self.graphs
+    }
+
+    /// The data of a [`Key::Weight`].
+    pub fn weight_data(&self, name: &str, version: usize) -> Option<&'a Tensor> {
+        self.weights[name][version]
     }
 
     fn number(&mut self, key: Key<'a>) -> Number {
@@ -183,7 +218,8 @@ impl<'a> Numbering<'a> {
                 None => {
                     let turn = if site.is_pure() { 0 } else { effects.len() + 1 };
                     let step = self.step(
-                        node,
+                        graph,
+                        id,
                         operands.clone(),
                         &read[read.len() - node.captures.len()..],
                         turn,
@@ -231,7 +267,8 @@ impl<'a> Numbering<'a> {
 
     fn step(
         &mut self,
-        node: &'a Node,
+        graph: &'a Graph,
+        id: NodeId,
         operands: Vec<Option<Number>>,
         captures: &[Number],
         turn: usize,
@@ -245,14 +282,52 @@ impl<'a> Numbering<'a> {
                 trace,
             })
         };
+        let node = graph.node(id);
         let bodies = node.bodies.iter().map(body).collect();
-        self.number(Key::Step {
+        let shaped = self.shaped(graph, id, &operands);
+        let outputs = node.outputs().len();
+        let spelled = Key::Step {
             op: &node.op,
             attrs: &node.attrs,
             operands,
             bodies,
-            outputs: node.outputs().len(),
+            outputs,
             turn,
+        };
+        let Some(shaped) = shaped else {
+            return self.number(spelled);
+        };
+        // Two steps that are spelled alike are one, even where their types have come out in two forms.
+        let number = self.number(shaped);
+        *self.numbers.entry(spelled).or_insert(number)
+    }
+
+    /// The key of a node that lists its result's shape, whichever way it does.
+    fn shaped(&self, graph: &'a Graph, id: NodeId, operands: &[Option<Number>]) -> Option<Key<'a>> {
+        if !self.is_untiled {
+            return None;
+        }
+        let site = graph.site(id);
+        let (slot, list) = site.axes().into_iter().find_map(|axis| axis.shape_list)?;
+        // A type that is only declared is a premise in the old graph, and mere words in the new one.
+        if self.old_graphs > 0 && !graph.infers_types(id) {
+            return None;
+        }
+        let list_attrs = site.def()?.list_attrs;
+        let node = site.node();
+        let attrs = node
+            .attrs
+            .iter()
+            .filter(|(name, _)| *name != list && !list_attrs.contains(&name.as_str()));
+        let mut operands = operands.to_vec();
+        operands.resize(operands.len().max(slot + 1), None);
+        operands[slot] = None;
+        let results = (0..node.outputs().len()).map(|index| site.output(index)).collect();
+        Some(Key::Shaped {
+            op: &node.op,
+            attrs: attrs.collect(),
+            operands,
+            results,
         })
     }
 }

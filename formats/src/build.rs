@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::attr::decode_tensor;
 use super::claims::{claims, position_of, slot_of, slots_named, views};
+use super::cuts;
 use super::document::{ArenaEntry, At, Document, Fault, NodeEntry, TypeText, route};
 use super::hints;
 use super::op_entry::Declarations;
@@ -213,6 +214,7 @@ impl<'a> Builder<'a, '_> {
             .iter()
             .map(|(name, attr)| (name.clone(), attr.0.clone()))
             .collect();
+        let stated_cuts = cuts::take_stated(&mut node);
         node.claims = claims(entry, self.ops.get(&entry.op))?;
         node.label.clone_from(&entry.name);
         node.scope = entry.scope.as_deref().map(Arc::from);
@@ -228,6 +230,7 @@ impl<'a> Builder<'a, '_> {
             push(&mut self.graph, node, outputs)
         };
         let id = pushed.map_err(|error| error.within(&entry.op))?;
+        cuts::check_stated(&self.graph.site(id), &stated_cuts).at(route!["attrs"])?;
         self.values.extend(
             self.graph
                 .node(id)

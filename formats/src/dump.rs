@@ -6,6 +6,7 @@ use lowtide_core::ir::{Graph, IdMap, Node, NodeId, Origin, Share, Sizes, ValueId
 use rustc_hash::FxHashSet;
 
 use super::attr::AttrValue;
+use super::cuts::written_attrs;
 use super::document::{ArenaEntry, Document, InputEntry, Map, NodeEntry, TypeText, WeightEntry};
 use super::text::VERSION;
 
@@ -160,10 +161,9 @@ impl<'a> Scope<'a> {
                 .map(|&output| self.optional_name(output))
                 .collect(),
             types: Some(node.outputs().iter().map(|&output| self.type_text(output)).collect()),
-            attrs: node
-                .attrs
-                .iter()
-                .map(|(name, attr)| (name, AttrValue(attr.clone())))
+            attrs: written_attrs(&self.graph.site(id))
+                .into_iter()
+                .map(|(name, attr)| (name, AttrValue(attr)))
                 .collect(),
             pure: node.claims.pure,
             cost: node.claims.cost,

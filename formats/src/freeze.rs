@@ -5,7 +5,7 @@ use lowtide_core::ir::{Graph, Sizes};
 use super::build::build;
 use super::document::Document;
 use super::hints::UNREAD;
-use super::{carried, dump};
+use super::{carried, cuts, dump};
 
 /// The graph with numbers for the dimensions that its caller chooses. Those that depend on data stay as they are.
 pub fn frozen(graph: &Graph) -> Document {
@@ -47,6 +47,10 @@ fn pin(document: &mut Document, pinned: &Sizes) {
         // Its definition may understand it now.
         if let Some(op) = node.op.strip_prefix(UNREAD) {
             node.op = op.into();
+        }
+        if node.op == lowtide_ops::CHUNKED {
+            // A pace may name a dimension that is gone now.
+            node.attrs.0.retain(|name, _| !cuts::ATTRS.contains(&name.as_str()));
         }
         for body in node.bodies.0.values_mut() {
             pin(body, pinned);

@@ -12,6 +12,7 @@ pub mod buffers;
 mod build;
 mod carried;
 mod claims;
+mod cuts;
 pub mod document;
 mod draft;
 mod dump;

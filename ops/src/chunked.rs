@@ -1,7 +1,9 @@
 //! A region that is computed piece by piece.
 
+use std::ops::{Deref, DerefMut, Range};
+
 use lowtide_core::ir::{Graph, Node, ValueId};
-use lowtide_core::op::Prices;
+use lowtide_core::op::{Prices, Tiling};
 
 use crate::prelude::*;
 use crate::repetition::Trip;
@@ -26,47 +28,43 @@ register_op!(
             ("halo", Ints),
             ("combine", Texts)
         ])
+        .tiled(|site| Ok(Chunking::of(site)?.0.0))
         .reads_strided()
         .body_cost(chunked_cost)
         .kernel(chunked_kernel),
 );
 
-/// How a [`CHUNKED`] node walks along its axis.
+/// The [`Tiling`] of a [`CHUNKED`] node, as its attributes spell it.
 ///
-/// The axis is `length` *units* long, and each chunk gives `size` of them. The body sees a *window*: the chunk and
-/// its halo, moved inwards at the ends of the axis. In the body's types, the window's length is the dimension `dim`, and a
-/// value's *pace* is the number of its elements to a unit. Whole values reach the body as captures.
+/// Its length is the attribute `length` if it is fixed, and otherwise the last operand.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Chunking {
-    /// The name of the window's length.
-    pub dim: String,
-    /// The units in all. It is the attribute `length` if it is fixed, and otherwise the last operand.
-    pub length: Dim,
-    /// The units in a chunk; the last may have fewer.
-    pub size: u64,
-    /// The units before and after a chunk that the body must see in order to get the chunk right.
-    pub halo: [u64; 2],
-    /// What a chunk gives of each output.
-    pub parts: Vec<Part>,
+pub struct Chunking(Tiling);
+
+impl Deref for Chunking {
+    type Target = Tiling;
+
+    fn deref(&self) -> &Tiling {
+        &self.0
+    }
+}
+
+impl DerefMut for Chunking {
+    fn deref_mut(&mut self) -> &mut Tiling {
+        &mut self.0
+    }
 }
 
 impl Chunking {
     /// A walk for a body whose outputs are these parts.
     pub fn new(dim: impl Into<String>, length: Dim, size: u64, halo: [u64; 2], parts: Vec<Part>) -> Self {
-        Self {
-            dim: dim.into(),
-            length,
-            size,
-            halo,
-            parts,
-        }
+        Self(Tiling::new(dim, length, size, halo, parts))
     }
 
     /// The walk of a node, and its body.
     pub fn of<'a>(site: &Site<'a>) -> Result<(Self, &'a Graph)> {
-        let Some(body) = site.node().bodies.get("body") else {
-            bail!("it needs the subgraph `body`")
+        let bodies = &site.node().bodies;
+        let Some(body) = bodies.get("body").filter(|_| bodies.len() == 1) else {
+            bail!("it needs one subgraph, `body`")
         };
         let Some(dim) = site.text("dim") else {
             bail!("it needs the attribute `dim`")
@@ -99,11 +97,12 @@ impl Chunking {
                 .iter()
                 .find(|(name, _)| *name == way)
                 .filter(|_| this.halo == [0, 0]);
-            this.parts.push(match (this.cut(body.type_of(output)), accumulation) {
+            let part = match (this.cut(body.type_of(output)), accumulation) {
                 (Some((axis, _)), _) if way == "concat" => Part::Along(axis),
                 (None, Some(&(_, part))) => part,
                 _ => bail!("chunks of {} cannot be combined by `{way}`", body.type_of(output)),
-            });
+            };
+            this.parts.push(part);
         }
         Ok((this, body))
     }
@@ -125,44 +124,6 @@ impl Chunking {
         let halo = (self.halo != [0, 0]).then(|| self.halo.map(|units| units as i64).to_vec());
         node.attrs.extend(halo.map(|halo| ("halo".into(), halo.into())));
         node
-    }
-
-    /// The length of the longest window.
-    pub fn longest_window(&self) -> Dim {
-        self.length
-            .minimum(&((self.size + self.halo[0] + self.halo[1]) as i64).into())
-    }
-
-    /// The start and the end of the window for the chunk at `first`.
-    ///
-    /// Windows with a halo are all of one length, since a shorter one could leave a sliding window nothing to slide on.
-    fn window_at(&self, first: usize, length: usize) -> (usize, usize) {
-        let longest = (self.size + self.halo[0] + self.halo[1]) as usize;
-        let latest = if self.halo == [0, 0] {
-            first
-        } else {
-            length.saturating_sub(longest)
-        };
-        let start = first.saturating_sub(self.halo[0] as usize).min(latest);
-        (start, length.min(start + longest))
-    }
-
-    /// The window's length, as the body's types have it.
-    pub fn window(&self) -> Dim {
-        Dim::bounded(&self.dim, self.longest_window())
-    }
-
-    /// One of the body's types, in a window of this length.
-    pub fn type_at(&self, ty: &Type, window: &Dim) -> Type {
-        let length = |name: &str| (name == self.dim).then(|| window.clone());
-        Type::new(ty.dtype, ty.shape.iter().map(|dim| dim.substitute(&length)))
-    }
-
-    /// The axis along which one of the body's types is cut, and its pace.
-    pub fn cut(&self, ty: &Type) -> Option<(usize, Dim)> {
-        let [short, long] = [0, 1].map(|window| self.type_at(ty, &window.into()));
-        let axis = (0..ty.rank()).find(|&axis| short.shape[axis] != long.shape[axis])?;
-        Some((axis, &long.shape[axis] - &short.shape[axis]))
     }
 
     /// An estimate of what chunking adds to the cost of a region, where the axis is `length` units long.
@@ -262,7 +223,7 @@ fn run_chunks(call: &mut Call, chunking: &Chunking, inputs: &[Cut], outputs: &[C
     let bodies = call.bodies()?;
     let mut targets = Vec::new();
     for first in (0..length.max(1)).step_by(size) {
-        let (start, end) = chunking.window_at(first, length);
+        let Range { start, end } = chunking.window_at(first, length);
         let window = |(slot, cut): (usize, &Cut)| {
             let whole = call.input(slot)?;
             let (axis, pace) = cut.unwrap_or_default();

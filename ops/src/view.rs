@@ -15,6 +15,7 @@ register_op!(
     reshaping("Reshape", 2, reshape)
         .takes(&[with_narrow(TENSORS_13.since(19, FLOAT8)), INT64])
         .attrs(&[("shape", Ints), ("allowzero", Int)])
+        .list_attrs(&["allowzero"])
         .axes(|site| {
             Ok(regrouped_axes(site)?
                 .into_iter()

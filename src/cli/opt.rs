@@ -65,7 +65,7 @@ pub struct Opt {
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 enum Checking {
-    /// By proof, where no pass changes the arithmetic; the report says if one did
+    /// By proof, and where a pass changes the arithmetic by testing that part
     #[default]
     Static,
     /// Also by running both graphs

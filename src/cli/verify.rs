@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use lowtide_core::check::{Results, check_storage, prove_same, same_interface};
+use lowtide_core::check::{Results, check_storage, prove, same_interface, trusted_claims};
 use lowtide_core::ir::Graph;
 use lowtide_core::{Error, ErrorKind};
 use lowtide_formats::text::VERSION;
@@ -69,15 +69,14 @@ impl Verify {
                 .map_err(|error| error.within(self.after.display()))?,
             None => match same_interface(&before.graph, &after.graph) {
                 Ok(()) => {
-                    gap_in_proof = prove_same(&before.graph, &after.graph).err();
-                    Ok(gap_in_proof
-                        .as_ref()
-                        .map_or(Results::Proved, |gap| Results::Unchecked(gap.to_string())))
+                    let proof = prove(&before.graph, &after.graph);
+                    gap_in_proof = proof.clone().err();
+                    Ok(proof.map_or_else(|gap| Results::Unchecked(gap.to_string()), Results::from))
                 }
                 Err(difference) => Err(difference),
             },
         };
-        let check = Check::new(&storage, &results);
+        let check = Check::new(&storage, &results).trusting(&trusted_claims(&after.graph));
         match self.format {
             Form::Text => print_text(&check.to_document("--numeric"))?,
             Form::Json => {
@@ -86,7 +85,12 @@ impl Verify {
                 print_json(&serde_json::json!({"version": VERSION, "check": check, "findings": findings}))?;
             }
         }
-        Ok((storage.is_ok() && matches!(results, Ok(Results::Proved | Results::Tested { .. }))).into())
+        Ok((storage.is_ok()
+            && matches!(
+                results,
+                Ok(Results::Proved | Results::Reordered | Results::Tested { .. })
+            ))
+        .into())
     }
 }
 

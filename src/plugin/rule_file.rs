@@ -93,9 +93,10 @@ impl RuleFile {
             texts,
             ..
         } = self;
-        manifest.define(path, (SKIP, ""), false, move |options: Options| {
+        let def = manifest.define(path, (SKIP, ""), false, move |options: Options| {
             let rules = Rules::new(&texts, &groups.0, &options).map_err(|fault| fault.error)?;
             Ok(Box::new(rules.without(&options[SKIP])?))
-        })
+        })?;
+        Ok(def.keeps_results())
     }
 }

@@ -1,5 +1,6 @@
 //! Chunked graphs, and the loops that they are lowered to, are held to the numbers of the graphs that they came from.
 
+use lowtide::check::{Results, prove};
 use lowtide::ir::{DType, Graph, Sizes, Tensor};
 use lowtide::op::{Axis, OpDef, Part};
 use lowtide::run::{Executor, Options};
@@ -92,8 +93,20 @@ fn random_networks_keep_their_numbers_at_every_size() {
         if seed % 4 == 1 {
             settings.target = Target::named("onnxruntime").unwrap();
         }
-        let result = optimize(&original, pipeline, &settings).graph;
-        let result = graph(&to_text(&result, Format::Ron).unwrap());
+        let outcome = optimize(&original, pipeline, &settings);
+        assert!(
+            matches!(outcome.results, Results::Proved | Results::Reordered),
+            "seed {seed}: {:?}",
+            outcome.results
+        );
+        let result = graph(&to_text(&outcome.graph, Format::Ron).unwrap());
+        if outcome.trusted.is_empty() {
+            assert_eq!(
+                prove(&original, &result).map(Results::from),
+                Ok(outcome.results),
+                "seed {seed}"
+            );
+        }
         chunked += usize::from(regions(&result) > 0);
         assert_same_numbers(&original, &result, original.sizes(), &format!("seed {seed}"));
         for sizes in [[1, 9], [7, 22], [2, 40], [1, 1]]
@@ -191,7 +204,10 @@ fn an_op_of_a_plugin_or_of_a_file_is_chunked_along_the_axes_that_it_declares() {
     let around = |node: &str| graph(&MEAN.replace(r#"op: "Exp""#, node));
     let claims = r#"op: "acme.Rows", types: ["f32[1009, 64]"], pure: true, cost: 1000"#;
     for node in [r#"op: "test.Rows""#, &format!(r#"{claims}, axes: "r _ -> r _""#)] {
-        assert!(optimize(&around(node), "chunk", &within(10.0)).fits(), "{node}");
+        let outcome = optimize(&around(node), "chunk", &within(10.0));
+        assert!(outcome.fits(), "{node}");
+        assert_eq!(outcome.results, Results::Reordered, "{node}");
+        assert!(outcome.trusted[0].to_string().contains("(axes"), "{node}");
     }
     assert!(!optimize(&around(claims), "chunk", &within(10.0)).fits());
 }

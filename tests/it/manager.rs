@@ -85,9 +85,10 @@ fn changed_arithmetic_is_not_called_proved() {
             edit.set_operand(order[2], 0, edit.graph().find("b").unwrap())
         })
     };
-    assert_eq!(
-        run("custom", square).unwrap().results,
-        Results::Unchecked("custom changed the arithmetic".into())
+    let results = run("custom", square).unwrap().results;
+    assert!(
+        matches!(&results, Results::Unchecked(why) if why.starts_with("custom changed the arithmetic, and the results")),
+        "{results:?}"
     );
 }
 

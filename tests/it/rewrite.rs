@@ -199,7 +199,7 @@ fn a_lower_cost_alone_is_no_reason_to_rewrite_a_model() {
             .write("g.ron", &filled)
             .run(&["opt", "g.ron", "-p", "rewrite", "-o", output])
     };
-    opt("out.ron").exits(0).says("NOT proved");
+    opt("out.ron").exits(0).says("are tested the same");
     opt("out.onnx").exits(0).says("results are proved the same");
 }
 

@@ -37,6 +37,8 @@ pub enum FindingId {
     ResultsChanged,
     /// The impure nodes do not run as they did.
     EffectsChanged,
+    /// The chunks of a tiled node are not shown to add up to the whole.
+    BadTiling,
 }
 
 impl FindingId {
@@ -65,6 +67,7 @@ impl Display for FindingId {
             Self::ClaimsChanged => "claims-changed",
             Self::ResultsChanged => "results-changed",
             Self::EffectsChanged => "effects-changed",
+            Self::BadTiling => "bad-tiling",
         })
     }
 }

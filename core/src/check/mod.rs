@@ -3,20 +3,29 @@
 
 mod finding;
 mod memory;
+pub mod numeric;
 mod places;
 mod results;
+mod spot;
 mod storage;
+mod trust;
+mod untile;
+mod windows;
 
 pub use finding::{Finding, FindingId};
-pub use results::{prove_same, same_interface};
+pub use results::{Proof, prove, prove_same, same_interface};
+pub(crate) use spot::test_changes;
 pub use storage::check_storage;
+pub use trust::{Trust, trusted_claims};
 
 /// What is known of whether a new graph computes what the old one did.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Results {
-    /// Both apply the same ops to the same values, with the same effects in the same order.
+    /// Both apply the same ops to the same values, with the same effects in the same order, be it piece by piece.
     Proved,
+    /// They are proved the same over the real numbers, but take some sums in another order.
+    Reordered,
     /// Both were run on the same values, and agreed.
     Tested {
         /// The largest difference, as a share of its output's largest magnitude.
@@ -26,4 +35,22 @@ pub enum Results {
     },
     /// Nothing is known, for this reason.
     Unchecked(String),
+}
+
+impl Results {
+    /// What is known where both this and `other` must hold: the weaker of the two.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        if other.doubt() > self.doubt() { other } else { self }
+    }
+
+    /// Lower is better known.
+    fn doubt(&self) -> (u8, f64) {
+        match *self {
+            Self::Proved => (0, 0.0),
+            Self::Reordered => (1, 0.0),
+            Self::Tested { error, .. } => (2, error),
+            Self::Unchecked(_) => (3, 0.0),
+        }
+    }
 }

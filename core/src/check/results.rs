@@ -1,12 +1,16 @@
 //! Proves that two graphs compute the same: their outputs and effects get the same [numbers](crate::numbering).
+//!
+//! Where they do not as they stand, their tilings are [taken out](super::untile) first.
 
 use rustc_hash::FxHashMap;
 
 use super::FindingId::{ClaimsChanged, EffectsChanged, InterfaceChanged, ResultsChanged};
+use super::Results;
 use super::finding::demand;
-use crate::Result;
+use super::untile::{Untiler, has_tilings};
 use crate::ir::{Graph, Node, ValueId};
 use crate::numbering::{Instance, Number, Numbering};
+use crate::{ErrorKind, Result};
 
 /// Checks that the inputs and outputs have the same names, types and order, and that the same state is updated.
 pub fn same_interface(before: &Graph, after: &Graph) -> Result<()> {
@@ -51,11 +55,74 @@ fn describe(graph: &Graph, value: ValueId) -> String {
     )
 }
 
-/// Proves that two graphs with the [same interface](same_interface) compute the same, or says where the proof fails.
+/// How two graphs are proved to compute the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Proof {
+    /// They run the same kernels on the same values, and so agree bit for bit.
+    Identical,
+    /// They apply the same ops, but to other pieces. A kernel may round otherwise on another shape.
+    Retiled,
+    /// They also take sums in other pieces.
+    Reordered,
+}
+
+impl From<Proof> for Results {
+    fn from(proof: Proof) -> Self {
+        if proof == Proof::Reordered {
+            Self::Reordered
+        } else {
+            Self::Proved
+        }
+    }
+}
+
+/// Proves that two graphs with the [same interface](same_interface) compute the same over the real numbers, or says
+/// where the proof fails.
 ///
 /// It also holds the new nodes' claims on storage to the old ones', since [`check_storage`](super::check_storage)
 /// takes claims on trust.
+pub fn prove(before: &Graph, after: &Graph) -> Result<Proof> {
+    let Err(gap) = compare(before, after, Numbering::default()) else {
+        return Ok(Proof::Identical);
+    };
+    if !has_tilings(before) && !has_tilings(after) {
+        return Err(gap);
+    }
+    let least = before.least_sizes();
+    let mut old = Untiler::default();
+    let mut new = Untiler::default();
+    let Ok(before) = old.untile(before, least) else {
+        return Err(gap);
+    };
+    let Ok(after) = new.untile(after, least) else {
+        return Err(gap);
+    };
+    let Err(mut error) = compare(&before, &after, Numbering::of_untiled()) else {
+        return Ok(if old.reorders || new.reorders {
+            Proof::Reordered
+        } else {
+            Proof::Retiled
+        });
+    };
+    // Its ids are those of a graph that the caller never sees.
+    if let ErrorKind::Finding(finding) = error.kind() {
+        error = finding.id.at(None, []).saying(error.message());
+    }
+    Err(new.refusal.unwrap_or(error))
+}
+
+/// Like [`prove`], but sums must be taken in the same order.
 pub fn prove_same(before: &Graph, after: &Graph) -> Result<()> {
+    demand!(
+        prove(before, after)? != Proof::Reordered,
+        ResultsChanged.at(None, []),
+        "sums are taken in another order"
+    );
+    Ok(())
+}
+
+fn compare<'a>(before: &'a Graph, after: &'a Graph, mut numbering: Numbering<'a>) -> Result<()> {
     demand!(
         before.opset() == after.opset(),
         ResultsChanged.at(None, []),
@@ -63,7 +130,6 @@ pub fn prove_same(before: &Graph, after: &Graph) -> Result<()> {
         before.opset(),
         after.opset()
     );
-    let mut numbering = Numbering::default();
     let (old, originals) = numbering.add(before);
     let (new, instances) = numbering.add(after);
     let mut by_step = FxHashMap::<_, Vec<_>>::default();
@@ -71,7 +137,8 @@ pub fn prove_same(before: &Graph, after: &Graph) -> Result<()> {
         by_step.entry(original.step).or_default().push(original);
     }
     for instance in &instances {
-        let is_vouched_for = match by_step.get(&instance.step).filter(|_| instance.step != Number::MAX) {
+        let originals = by_step.get(&instance.step).filter(|_| instance.step != Number::MAX);
+        let is_vouched_for = match originals {
             Some(originals) => originals.iter().any(|original| instance.is_vouched_for_by(original)),
             None => !instance.claims_storage() || old != new,
         };
@@ -81,6 +148,15 @@ pub fn prove_same(before: &Graph, after: &Graph) -> Result<()> {
             ClaimsChanged.at(instance.id, []),
             "the `views`, `may_overwrite` or `workspace` of `{label}` are not its original's"
         );
+        // The proof of a tiling took them on trust.
+        if let Some(originals) = originals.filter(|_| numbering.is_untiled()) {
+            let axes = &instance.node().claims.axes;
+            demand!(
+                axes.is_none() || originals.iter().any(|original| original.node().claims.axes == *axes),
+                ClaimsChanged.at(instance.id, []),
+                "the `axes` of `{label}` are not its original's"
+            );
+        }
     }
     for (position, number) in old.outputs.iter().enumerate() {
         demand!(
@@ -99,11 +175,11 @@ pub fn prove_same(before: &Graph, after: &Graph) -> Result<()> {
 }
 
 impl Instance<'_> {
-    fn node(&self) -> &Node {
+    pub(super) fn node(&self) -> &Node {
         self.graph.node(self.id)
     }
 
-    fn claims_storage(&self) -> bool {
+    pub(super) fn claims_storage(&self) -> bool {
         !self.node().claims.views.is_empty() || !self.node().claims.may_overwrite.is_empty()
     }
 

@@ -72,6 +72,11 @@ impl Graph {
             .then_some(&self.least_sizes)
     }
 
+    /// For some names, a size below which a node cannot run.
+    pub(crate) fn least_sizes(&self) -> &Sizes {
+        &self.least_sizes
+    }
+
     /// Takes note of the sizes that a new node rules out.
     pub(super) fn raise_least_sizes(&mut self, id: NodeId) {
         for requirement in self.site(id).requirements() {

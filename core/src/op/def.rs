@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Axis, DTypes, Formula, Kernel, Site};
+use super::{Axis, DTypes, Formula, Kernel, Site, Tiling};
 use crate::Result;
 use crate::ir::{Attr, Dim, Fact, Type, Window};
 use crate::registry::{Registered, Table};
@@ -35,6 +35,8 @@ pub struct OpDef {
     pub(crate) moves: bool,
     pub(crate) is_random: bool,
     pub(crate) axes: Option<AxisRule>,
+    pub(crate) list_attrs: &'static [&'static str],
+    pub(crate) tiling: Option<TilingRule>,
     pub(crate) on_dims: Option<DimRule>,
     pub(crate) body_inputs: BodyRule,
     pub(crate) runs_body: fn(&Site, &str) -> bool,
@@ -42,6 +44,7 @@ pub struct OpDef {
 }
 
 type AxisRule = fn(&Site) -> Result<Vec<Axis>>;
+type TilingRule = fn(&Site) -> Result<Tiling>;
 type DimRule = fn(&Site, &[Dim]) -> Dim;
 type BodyRule = fn(&Site, &str) -> Result<Vec<Type>>;
 
@@ -154,6 +157,8 @@ impl OpDef {
             moves: false,
             is_random: false,
             axes: None,
+            list_attrs: &[],
+            tiling: None,
             on_dims: None,
             body_inputs: |site, _| {
                 (0..site.node().inputs.len())
@@ -245,6 +250,14 @@ impl OpDef {
         }
     }
 
+    /// Says that it runs its one subgraph on one window of its operands after another, and how.
+    pub const fn tiled(self, rule: fn(&Site) -> Result<Tiling>) -> Self {
+        Self {
+            tiling: Some(rule),
+            ..self
+        }
+    }
+
     /// Says that its outputs can be windows on its first operand.
     ///
     /// `window` gets an output's position and the operand's strides, and answers `None` if those allow no view.
@@ -285,6 +298,11 @@ impl OpDef {
             axes: Some(rule),
             ..self
         }
+    }
+
+    /// Names the attributes that only say how its [list of a shape](Axis::shape_list) is read.
+    pub const fn list_attrs(self, list_attrs: &'static [&'static str]) -> Self {
+        Self { list_attrs, ..self }
     }
 
     /// Says that its operands need not be dense.

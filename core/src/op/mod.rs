@@ -14,6 +14,7 @@ mod dtypes;
 mod follow;
 mod infer;
 mod site;
+mod tiling;
 mod traits;
 
 pub use axes::{Axis, Halo, Part};
@@ -22,6 +23,7 @@ pub use def::{AttrKind, OpDef};
 pub use dtypes::{DTypes, Repertoire};
 pub(crate) use infer::infer;
 pub use site::Site;
+pub use tiling::Tiling;
 
 pub use crate::kernel::{
     Call, Formula, Instance, Kernel, Lane, Offsets, OnTensors, Operand, Reader, RunBody, convert, count, vectorized,

@@ -10,10 +10,10 @@ use super::pipeline::{Invocation, passes};
 use super::trial::Trial;
 use super::{Context, Figures, Options, PassDef, Pipeline, Record, Registry, Remark, Step};
 use crate::analysis::{Analyses, Cache};
-use crate::check::{Results, check_storage, prove_same, same_interface};
+use crate::check::{Proof, Results, Trust, check_storage, prove, same_interface, test_changes, trusted_claims};
 use crate::ir::{Graph, Layer};
 use crate::op::Repertoire;
-use crate::{Error, Goal, Result, Settings};
+use crate::{Error, Goal, Result, Settings, bail};
 
 /// The most rounds of a `fixpoint`.
 const MAX_ROUNDS: usize = 25;
@@ -47,6 +47,8 @@ pub struct Outcome {
     pub records: Vec<Record>,
     /// Whether the new graph computes what the old one did.
     pub results: Results,
+    /// What that verdict takes on trust.
+    pub trusted: Vec<Trust>,
     /// The time in each pass, over all attempts and with the checks after it.
     pub times: BTreeMap<String, Duration>,
 }
@@ -167,22 +169,20 @@ impl<'a> Manager<'a> {
         } else {
             self.run_steps(&mut state, pipeline, goal, &[])?;
         }
+        let results = verdict(graph, &state);
+        let claims = trusted_claims(&state.graph);
+
+        let planned = state.records.len();
         let lowering: Pipeline = self.settings.target.lowering().parse().map_err(failure)?;
         self.run_steps(&mut state, &lowering, goal, &[])?;
-
-        let mut culprits: Vec<_> = state
-            .records
+        let unproved = state.records[planned..]
             .iter()
-            .filter(|r| r.changed_arithmetic)
-            .map(|r| r.name.as_str())
+            .filter(|record| record.results != Results::Proved);
+        let trusted = unproved
+            .map(|record| Trust::Lowering(record.name.clone()))
+            .chain(claims)
             .collect();
-        culprits.dedup();
-        // Each pass was held to the graph before it, so only a break in that chain calls for another look.
-        let results = if culprits.is_empty() || prove_same(graph, &state.graph).is_ok() {
-            Results::Proved
-        } else {
-            Results::Unchecked(format!("{} changed the arithmetic", culprits.join(", ")))
-        };
+
         let State {
             graph,
             figures: after,
@@ -196,6 +196,7 @@ impl<'a> Manager<'a> {
             goal,
             records,
             results,
+            trusted,
             times: self.times.take(),
         })
     }
@@ -311,10 +312,8 @@ impl<'a> Manager<'a> {
             let proof = self
                 .check(before, &mut state.graph, layer)
                 .map_err(|error| error.within("broke the graph"))?;
-            match proof {
-                Err(error) if def.keeps_arithmetic => return Err(error.within("changed the results")),
-                proof => record.changed_arithmetic = proof.is_err(),
-            }
+            record.changed_arithmetic = proof.is_err();
+            record.results = judge(def, before, &state.graph, proof)?;
             record.after = Figures::of(&Analyses::with_cache(&state.graph, settings, cache.clone()));
         }
         state.cache = Rc::unwrap_or_clone(cache);
@@ -322,7 +321,7 @@ impl<'a> Manager<'a> {
     }
 
     /// Fails if the graph is broken, and otherwise answers with the attempt to prove its results the same.
-    fn check(&self, before: &Graph, after: &mut Graph, changed: Layer) -> Result<Result<()>> {
+    fn check(&self, before: &Graph, after: &mut Graph, changed: Layer) -> Result<Result<Proof>> {
         if changed == Layer::Dataflow {
             after.edit().finish()?;
             after.edit().derive_sizes();
@@ -335,9 +334,43 @@ impl<'a> Manager<'a> {
         self.settings.target.settle(after);
         check_storage(after, self.settings)?;
         Ok(if changed <= Layer::Order {
-            prove_same(before, after)
+            prove(before, after)
         } else {
-            Ok(())
+            Ok(Proof::Identical)
         })
     }
+}
+
+/// What is known of one pass's results. It fails where the pass has broken a promise.
+fn judge(def: &PassDef, before: &Graph, after: &Graph, proof: Result<Proof>) -> Result<Results> {
+    let gap = match proof {
+        Ok(Proof::Reordered) if def.keeps_arithmetic => bail!("changed the results: sums are taken in another order"),
+        Ok(proof) => return Ok(proof.into()),
+        Err(gap) if def.keeps_arithmetic => return Err(gap.within("changed the results")),
+        Err(gap) => gap,
+    };
+    let name = &def.name;
+    match test_changes(before, after, &gap) {
+        Ok(Results::Unchecked(why)) => Ok(Results::Unchecked(format!("{name} changed the arithmetic, and {why}"))),
+        Ok(tested) => Ok(tested),
+        Err(difference) if def.keeps_results => Err(difference.within("changed the results")),
+        Err(difference) => Ok(Results::Unchecked(format!(
+            "{name} changed the arithmetic, and the results: {}",
+            difference.message()
+        ))),
+    }
+}
+
+/// What is known of the results of all the passes that made `state` of `original`.
+fn verdict(original: &Graph, state: &State) -> Results {
+    let chain = state
+        .records
+        .iter()
+        .map(|record| record.results.clone())
+        .fold(Results::Proved, Results::and);
+    // Each pass was held to the graph before it, so only a break in that chain calls for another look.
+    if !state.records.iter().any(|record| record.changed_arithmetic) {
+        return chain;
+    }
+    prove(original, &state.graph).map_or(chain, Results::from)
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::analysis::{Analyses, Cost, Timeline};
+use crate::check::Results;
 use crate::ir::Layer;
 
 /// The figures by which plans are compared.
@@ -62,6 +63,8 @@ pub struct Record {
     pub remarks: Vec<Remark>,
     /// Whether it changed the computation in a way that the checker cannot follow.
     pub changed_arithmetic: bool,
+    /// What is known of whether it kept the results.
+    pub results: Results,
     /// Whether its changes must stay even if the plan comes out worse.
     pub(super) insists: bool,
 }
@@ -76,6 +79,7 @@ impl Record {
             statistics: BTreeMap::new(),
             remarks: Vec::new(),
             changed_arithmetic: false,
+            results: Results::Proved,
             insists: false,
         }
     }

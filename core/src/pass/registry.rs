@@ -68,6 +68,7 @@ pub struct PassDef {
     /// What it does, as the subject of a sentence of advice, if `report` is to try it.
     pub advice: Option<Cow<'static, str>>,
     pub(super) keeps_arithmetic: bool,
+    pub(super) keeps_results: bool,
     build: Arc<Build>,
 }
 
@@ -103,6 +104,7 @@ impl PassDef {
             decision: None,
             advice: None,
             keeps_arithmetic: false,
+            keeps_results: false,
             build: Arc::new(build),
         }
     }
@@ -175,6 +177,15 @@ impl PassDef {
     pub fn keeps_arithmetic(self) -> Self {
         Self {
             keeps_arithmetic: true,
+            ..self
+        }
+    }
+
+    /// Promises that its results are the same but for rounding. A test that finds others is then the pass's failure.
+    #[must_use]
+    pub fn keeps_results(self) -> Self {
+        Self {
+            keeps_results: true,
             ..self
         }
     }

@@ -49,7 +49,8 @@ impl Default for Rewrite {
 register_pass!(
     "rewrite",
     Rewrite,
-    about("finds algebraically equal forms that need less memory or work")
+    about("finds algebraically equal forms that need less memory or work"),
+    keeps_results()
 );
 
 impl Pass for Rewrite {

@@ -12,7 +12,7 @@ from .._binary import LowtideError
 from . import axes, in_place, nodes, rng
 from .describe import FENCE, GET_STATE, TURN, Description, name_of
 from .layout import Layout
-from .region import Region, cut_of
+from .region import Region
 
 CHUNKED = "lowtide.Chunked"
 
@@ -118,7 +118,8 @@ class Program:
     def _chunked(self, entry: Entry) -> _Step:
         body = entry["bodies"]["body"]
         sequence = self._sequence(list(_sparing_inputs(body)), body["outputs"], is_piece=True)
-        cuts = {item["name"]: cut_of(item["type"], entry["attrs"]["dim"]) for item in body["inputs"]}
+        windows = zip(body["inputs"], entry["attrs"]["operand_cuts"], strict=True)
+        cuts = {item["name"]: (axis, pace) for item, (axis, pace) in windows}
         captures = sorted(sequence.needs - {*cuts})
         wholes = {name: self._layout(body, name) for name in body["outputs"]}
         region = Region(sequence.run, entry["attrs"]["size"], cuts, captures, wholes, self.sums(entry).keys())

@@ -1,6 +1,5 @@
 """Runs a chunked region: cuts its operands into windows, and joins or adds up the results."""
 
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -42,16 +41,6 @@ class Region:
         for (name, (axis, pace)), whole in zip(self.cuts.items(), operands, strict=False):
             yield name, whole.narrow(axis, start * pace, count * pace)
         yield from zip(self.captures, operands[len(self.cuts) :], strict=True)
-
-
-def cut_of(type_text: str, dim: str) -> tuple[int, int]:
-    """The axis of a body's type that depends on the window's length, and its elements to one unit of that."""
-    sizes = type_text[type_text.index("[") + 1 : -1]
-    sizes = re.sub(rf"\({dim}<=", "@(", sizes)
-    while (flatter := re.sub(r"\([^()]*\)", "", sizes)) != sizes:
-        sizes = flatter
-    axis, size = next((axis, size) for axis, size in enumerate(sizes.split(",")) if "@" in size)
-    return axis, int(size.replace("@", "").strip(" *") or 1)
 
 
 def widening_bytes(sums: Iterable[Layout]) -> int:

@@ -1,7 +1,7 @@
 //! The checker's verdicts, as reports hold them.
 
 use lowtide_core::Result;
-use lowtide_core::check::Results;
+use lowtide_core::check::{Results, Trust};
 use serde::{Deserialize, Serialize};
 
 use crate::document::{Assurance, Document, Line, Tone};
@@ -11,6 +11,9 @@ use crate::document::{Assurance, Document, Line, Tone};
 pub struct Check {
     storage: Storage,
     pub(crate) results: Agreement,
+    /// What they take on trust.
+    #[serde(default)]
+    trusted: Vec<String>,
     /// Both verdicts in words, with the reasons.
     pub(crate) summary: Line,
 }
@@ -27,6 +30,7 @@ enum Storage {
 #[serde(rename_all = "snake_case")]
 pub enum Agreement {
     Proved,
+    Reordered,
     Tested,
     Different,
     Unchecked,
@@ -36,6 +40,7 @@ impl Agreement {
     pub fn name(self) -> &'static str {
         match self {
             Self::Proved => "proved",
+            Self::Reordered => "reordered",
             Self::Tested => "tested",
             Self::Different => "different",
             Self::Unchecked => "unchecked",
@@ -51,8 +56,27 @@ impl Check {
         Self {
             storage,
             results,
+            trusted: Vec::new(),
             summary: Line::join([storage_words, results_words], "; "),
         }
+    }
+
+    /// Says what the verdicts take on trust.
+    #[must_use]
+    pub fn trusting(mut self, trusted: &[Trust]) -> Self {
+        self.trusted = trusted.iter().map(Trust::to_string).collect();
+        let (claims, others): (Vec<_>, Vec<_>) =
+            trusted.iter().partition(|trust| matches!(trust, Trust::Claims { .. }));
+        let mut words: Vec<_> = others.iter().map(ToString::to_string).collect();
+        match claims[..] {
+            [] => {}
+            [only] => words.push(only.to_string()),
+            _ => words.push(format!("the claims of {} ops", claims.len())),
+        }
+        if !words.is_empty() && !matches!(self.results, Agreement::Different | Agreement::Unchecked) {
+            self.summary = self.summary.words(format!(", trusting {}", words.join(" and ")));
+        }
+        self
     }
 
     /// The verdicts alone. `flag` is the one that would test results which are not proved.
@@ -89,6 +113,12 @@ fn judge_results(results: &Result<Results>) -> (Agreement, Line) {
     let subject = Line::from("results ");
     match results {
         Ok(Results::Proved) => (Agreement::Proved, subject.toned(Tone::Good, "are proved the same")),
+        Ok(Results::Reordered) => (
+            Agreement::Reordered,
+            subject
+                .toned(Tone::Good, "are proved the same")
+                .words(", but for the order of sums"),
+        ),
         Ok(Results::Tested { tolerance: None, .. }) => (
             Agreement::Tested,
             subject
@@ -99,7 +129,11 @@ fn judge_results(results: &Result<Results>) -> (Agreement, Line) {
             error,
             tolerance: Some(tolerance),
         }) => {
-            let margin = format!(", to {error:.1e} of the largest ({tolerance:e} allowed)");
+            let margin = if *error == 0.0 {
+                ", with no difference".into()
+            } else {
+                format!(", to {error:.1e} of the largest ({tolerance:e} allowed)")
+            };
             (
                 Agreement::Tested,
                 subject.toned(Tone::Good, "are tested the same").words(margin),

@@ -1,6 +1,6 @@
 //! The curve of memory against cost.
 
-use lowtide_core::check::Results;
+use lowtide_core::check::{Results, Trust};
 use lowtide_core::pass::Outcome;
 use lowtide_formats::text::serialize_cost;
 use serde::Serialize;
@@ -30,6 +30,8 @@ pub struct Point {
     pub extra_cost_percent: Option<f64>,
     #[serde(skip)]
     results: Results,
+    #[serde(skip)]
+    trusted: Vec<Trust>,
 }
 
 impl Point {
@@ -47,6 +49,7 @@ impl Point {
             cost: outcome.after.cost,
             extra_cost_percent: costs.map(|(before, after)| 100.0 * (after - before) / before),
             results: outcome.results.clone(),
+            trusted: outcome.trusted.clone(),
         }
     }
 
@@ -70,11 +73,14 @@ impl Curve {
         });
         points.dedup_by(|larger, smaller| larger.known_cost() >= smaller.known_cost());
         points.reverse();
-        let doubt = points
+        let results = points
             .iter()
-            .map(|point| &point.results)
-            .find(|&results| *results != Results::Proved);
-        report.check = Some(Check::new(&Ok(()), &Ok(doubt.cloned().unwrap_or(Results::Proved))));
+            .map(|point| point.results.clone())
+            .fold(Results::Proved, Results::and);
+        let mut trusted: Vec<_> = points.iter().flat_map(|point| point.trusted.clone()).collect();
+        trusted.sort();
+        trusted.dedup();
+        report.check = Some(Check::new(&Ok(()), &Ok(results)).trusting(&trusted));
         Self { report, points }
     }
 

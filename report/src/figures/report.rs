@@ -157,7 +157,7 @@ impl Report {
                 .map(|record| PassRun::of(record, settings))
                 .collect(),
         );
-        report.check = Some(Check::new(&Ok(()), &Ok(outcome.results.clone())));
+        report.check = Some(Check::new(&Ok(()), &Ok(outcome.results.clone())).trusting(&outcome.trusted));
         if let Some(graphs) = &mut report.graphs {
             graphs.after = Some(Arc::new(outcome.graph.clone()));
         }

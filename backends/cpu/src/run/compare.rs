@@ -1,9 +1,9 @@
 //! Tests whether two graphs compute the same, by running both.
 
-use lowtide_core::check::{Results, prove_same, same_interface};
-use lowtide_core::ir::{DType, Graph, Tensor};
-use lowtide_core::op::Operand;
-use lowtide_core::{Error, Result, bail};
+use lowtide_core::Result;
+use lowtide_core::check::numeric::{difference, is_all_nan, tolerance};
+use lowtide_core::check::{Proof, Results, prove, same_interface};
+use lowtide_core::ir::{Graph, Tensor};
 
 use super::program::data_of;
 use super::{Arrays, Executor, Options};
@@ -78,7 +78,7 @@ impl Reference {
 
     /// Runs `graph` on the same values, as it is planned and with its dead bytes poisoned.
     ///
-    /// Where the two are proved the same, the outputs must agree bit for bit. Otherwise floats may differ by the
+    /// Where the two are proved to run the same kernels, the outputs must agree bit for bit. Otherwise floats may differ by the
     /// [tolerance](Self::with_tolerance).
     ///
     /// The outer error says that the graph could not be run, and the inner one how it differs.
@@ -96,16 +96,18 @@ impl Reference {
             .map(|(name, data)| (name.clone(), data.clone()))
             .collect();
         let outputs = Executor::new(graph, &given, &self.options)?.run()?.outputs;
-        let is_proved = prove_same(&self.graph, graph).is_ok();
-        let tolerance = (!is_proved).then_some(self.tolerance);
+        let proof = prove(&self.graph, graph).ok();
+        let tolerance = (proof != Some(Proof::Identical)).then_some(self.tolerance);
         let error = |(name, expected): (&String, &Tensor)| {
             difference(expected, &outputs[name], tolerance).map_err(|why| why.within(format!("the output `{name}`")))
         };
         let errors = self.outputs.iter().map(error).collect::<Result<Vec<_>>>();
         Ok(errors.map(
             |errors| match self.outputs.iter().find(|(_, output)| is_all_nan(output)) {
-                Some(_) if is_proved => Results::Proved,
-                Some((name, _)) => Results::Unchecked(format!("the output `{name}` is all NaN on these values")),
+                Some((name, _)) => match proof {
+                    Some(proof) => proof.into(),
+                    None => Results::Unchecked(format!("the output `{name}` is all NaN on these values")),
+                },
                 None => Results::Tested {
                     error: errors.into_iter().fold(0.0, f64::max),
                     tolerance,
@@ -116,71 +118,10 @@ impl Reference {
 }
 
 fn default_tolerance(graph: &Graph) -> f64 {
-    let tolerance = |dtype: DType| match dtype {
-        DType::F64 => 1e-10,
-        DType::F32 => 1e-4,
-        DType::F16 => 1e-2,
-        _ if dtype.is_float() => 5e-2,
-        _ => 0.0,
-    };
-    let computed = |graph: &Graph| {
+    let mut computed = Vec::new();
+    for graph in graph.with_bodies() {
         let results = graph.values().filter(|&value| graph.producer(value).is_some());
-        results
-            .map(|value| tolerance(graph.type_of(value).dtype))
-            .fold(0.0, f64::max)
-    };
-    graph.with_bodies().into_iter().map(computed).fold(0.0, f64::max)
-}
-
-fn numbers(tensor: &Tensor) -> impl Iterator<Item = f64> {
-    Operand::from(tensor).numbers()
-}
-
-fn has_floats(tensor: &Tensor) -> bool {
-    tensor.dtype().is_float() && tensor.dtype().lane().is_some()
-}
-
-fn is_all_nan(tensor: &Tensor) -> bool {
-    has_floats(tensor) && !tensor.bytes().is_empty() && numbers(tensor).all(f64::is_nan)
-}
-
-/// The largest difference as a share of the largest expected magnitude, if that is allowed. All NaNs count as one.
-fn difference(expected: &Tensor, found: &Tensor, tolerance: Option<f64>) -> Result<f64> {
-    if expected == found {
-        return Ok(0.0);
-    } else if expected.shape() != found.shape() {
-        bail!("it is {}, and was {}", found.ty(), expected.ty());
-    } else if expected.dtype().lane().is_none() {
-        bail!("its bits differ");
+        computed.extend(results.map(|value| graph.type_of(value).dtype));
     }
-    let pairs = || numbers(expected).zip(numbers(found)).enumerate();
-    let differing = pairs().filter(|(_, (a, b))| a.to_bits() != b.to_bits() && !(a.is_nan() && b.is_nan()));
-    let gaps = differing.map(|(index, (a, b))| {
-        (
-            index,
-            a,
-            b,
-            if (a - b).is_nan() { f64::INFINITY } else { (a - b).abs() },
-        )
-    });
-    let Some((index, was, is, gap)) = gaps.reduce(|worst, next| if next.3 > worst.3 { next } else { worst }) else {
-        return if has_floats(expected) {
-            Ok(0.0)
-        } else {
-            Err(Error::new("its bits differ"))
-        };
-    };
-    let largest = numbers(expected)
-        .map(f64::abs)
-        .filter(|number| number.is_finite())
-        .fold(f64::MIN_POSITIVE, f64::max);
-    let demand = match tolerance.filter(|_| has_floats(expected)) {
-        Some(tolerance) if gap / largest <= tolerance => return Ok(gap / largest),
-        Some(tolerance) => format!(
-            "{:.1e} of the largest magnitude, where {tolerance:e} is allowed",
-            gap / largest
-        ),
-        None => "it must not change by a bit".into(),
-    };
-    bail!("element {index} is {is}, and was {was} ({demand})")
+    tolerance(computed)
 }
