@@ -3,6 +3,7 @@
 use lowtide::check::{Results, prove};
 use lowtide::ir::{DType, Graph, Sizes, Tensor};
 use lowtide::op::{Axis, OpDef, Part};
+use lowtide::pass::Outcome;
 use lowtide::run::{Executor, Options};
 use lowtide::{Budget, Effort, Format, Settings, Target, to_text};
 
@@ -253,4 +254,56 @@ fn a_skip_connection_is_rebuilt_in_each_band_rather_than_held() {
         assert!(outcome.fits(), "{target}");
         assert!(convolutions(&outcome.graph) > convolutions(&original), "{target}");
     }
+}
+
+#[test]
+fn no_budget_gets_a_plan_that_another_budgets_plan_beats() {
+    let mut rivals = 0;
+    for seed in seeds(24) {
+        let original = graph(&random_network(seed));
+        let plan = |percent| {
+            let mut settings = within(percent);
+            settings.target = Target::named(["arena", "onnxruntime"][seed as usize % 2]).unwrap();
+            optimize(&original, "chunk", &settings)
+        };
+        let plans = [10.0, 25.0, 40.0, 55.0, 70.0, 85.0].map(plan);
+        let extra = |plan: &Outcome| plan.after.cost.unwrap() / plan.before.cost.unwrap();
+        let smallest = plans.iter().map(|plan| plan.after.peak).min().unwrap();
+        for plan in &plans {
+            let budget = plan.goal.bytes.unwrap();
+            assert!(
+                plan.after.peak <= budget.max(smallest + smallest / 50),
+                "seed {seed}, budget {budget}"
+            );
+            for rival in plans.iter().filter(|rival| rival.after.peak <= budget) {
+                assert!(
+                    plan.fits() && extra(plan) <= extra(rival) + 0.005,
+                    "seed {seed}, budget {budget}"
+                );
+                rivals += usize::from(rival.after != plan.after);
+            }
+        }
+    }
+    assert!(
+        rivals > seeds(24).count() / 2,
+        "only {rivals} other plans were compared"
+    );
+}
+
+#[test]
+fn every_layer_of_a_deep_model_is_chunked() {
+    let layers = 300;
+    let layer = |index: usize| {
+        format!(
+            r#"(op: "Transpose", in: ["x{index}"], out: ["t{index}"]),
+            (op: "MatMul", in: ["x{index}", "t{index}"], out: ["s{index}"]),
+            (op: "Softmax", in: ["s{index}"], out: ["p{index}"]),
+            (op: "MatMul", in: ["p{index}", "x{index}"], out: ["x{}"]),"#,
+            index + 1
+        )
+    };
+    let nodes: String = (0..layers).map(layer).collect();
+    let text = format!(r#"(inputs: [(name: "x0", type: "f32[1024, 8]")], nodes: [{nodes}], outputs: ["x{layers}"])"#);
+    let outcome = optimize(&graph(&text), "chunk", &within(10.0));
+    assert_eq!((outcome.fits(), regions(&outcome.graph)), (true, layers));
 }

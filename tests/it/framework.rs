@@ -298,3 +298,29 @@ fn errors_have_kinds_and_findings_have_ids() {
     let error = prove_same(&graph(DIAMOND), &graph(&DIAMOND.replace("Neg", "Abs"))).unwrap_err();
     assert!(matches!(error.kind(), ErrorKind::Finding(finding) if finding.id == FindingId::ResultsChanged));
 }
+
+#[test]
+fn a_new_attribute_or_workspace_drops_the_decisions_that_rest_on_it() {
+    let planned = optimize(
+        &graph(&DIAMOND.replace("Relu", "LeakyRelu")),
+        "in-place,place",
+        &Settings::default(),
+    )
+    .graph;
+    let first = producer(&planned, "a");
+    assert!(planned.arena().is_some() && planned.node(first).share(0).is_some());
+
+    let mut changed = planned.clone();
+    changed.edit().set_workspace(first, 4096);
+    assert!(changed.arena().is_none() && changed.node(first).share(0).is_some());
+    assert_eq!(
+        Analyses::new(&changed, &Settings::default()).get::<Timeline>().peak(),
+        4096 + 1024
+    );
+
+    changed.edit().set_attr(first, "alpha", Attr::from(0.5));
+    assert!(changed.node(first).share(0).is_none());
+    assert!(prove_same(&planned, &changed).is_err());
+    changed.edit().set_attr(first, "alpha", None);
+    assert!(changed.node(first).attrs.is_empty());
+}

@@ -1,4 +1,4 @@
-//! Replaces a region with one `lowtide.Chunked` node.
+//! Replaces each region of a plan with one `lowtide.Chunked` node.
 
 use lowtide_core::ir::{Dim, Editor, Node, Output, Type, ValueId, ValueMap};
 use lowtide_core::{Result, ensure};
@@ -8,58 +8,87 @@ use rustc_hash::FxHashMap;
 use super::member::{Cut, Member};
 use super::outline::Outline;
 use super::region::Region;
-use super::terrain::Terrain;
+use super::survey::Survey;
 
-pub(super) struct Emitter<'a> {
-    pub terrain: &'a Terrain,
-    pub region: &'a Region,
-    pub outline: &'a Outline,
-    pub chunking: Chunking,
+/// Emits regions whose spans do not overlap. They go from the last to the first, so that each still finds its operands.
+pub(super) fn emit_all(edit: &mut Editor, survey: &Survey, emitters: &[Emitter]) -> Result<()> {
+    let mut order = survey.liveness.order().to_vec();
+    for Emitter { region, outline, .. } in emitters {
+        let steps = outline
+            .before
+            .iter()
+            .copied()
+            .chain(region.steps())
+            .chain(outline.after.iter().copied());
+        for (position, step) in region.span().zip(steps) {
+            order[position] = survey.id(step);
+        }
+    }
+    edit.set_order(&order)?;
+    for emitter in emitters {
+        let members: Vec<_> = emitter.region.steps().map(|step| survey.id(step)).collect();
+        let replacements = emitter.add(edit)?;
+        edit.replace_nodes(&members, &replacements)?;
+    }
+    Ok(())
 }
 
-impl Emitter<'_> {
-    /// It fails where a size cannot be worked out at run time, or a shape rule does not bear out an op's axes.
-    pub fn emit(&self, edit: &mut Editor) -> Result<ValueId> {
-        let Self { terrain, outline, .. } = self;
-        let is_dropped = |&step: &usize| outline.fate(step).is_member && !outline.fate(step).is_early;
-        let mut order: Vec<_> = (0..terrain.levels.len()).collect();
-        order.sort_by_key(|step| (!outline.fate(*step).is_early, !is_dropped(step)));
-        let dropped: Vec<_> = outline.span().filter(is_dropped).map(|step| terrain.id(step)).collect();
-        edit.set_order(&order.into_iter().map(|step| terrain.id(step)).collect::<Vec<_>>())?;
+pub(super) struct Emitter<'a> {
+    survey: &'a Survey,
+    region: &'a Region,
+    outline: Outline,
+    chunking: Chunking,
+}
 
-        let graph = &terrain.graph;
-        let operands = outline.inputs.iter().map(|&(value, _)| value);
+impl<'a> Emitter<'a> {
+    pub fn new(survey: &'a Survey, region: &'a Region, outline: Outline, dim: &str, size: u64) -> Self {
+        let parts = outline.outputs.iter().map(|&(_, part)| part).collect();
+        let chunking = Chunking::new(dim, outline.length.clone(), size, outline.halo, parts);
+        Self {
+            survey,
+            region,
+            outline,
+            chunking,
+        }
+    }
+
+    /// Adds the node before the region's first member, and gives each of the region's outputs with its new value.
+    ///
+    /// It fails where a size cannot be worked out at run time, or a shape rule does not bear out an op's axes.
+    pub fn add(&self, edit: &mut Editor) -> Result<Vec<(ValueId, ValueId)>> {
+        let Self {
+            survey,
+            region,
+            outline,
+            chunking,
+        } = self;
+        let graph = &survey.graph;
+        let operands: Vec<_> = outline.inputs.iter().map(|&(value, _)| value).collect();
         let names: Vec<_> = outline.outputs.iter().map(|&(value, _)| graph.name_of(value)).collect();
-        let mut outer = Builder::new(edit, Some(dropped[0]), names[0], operands.clone().collect());
-        let mut node = self
-            .chunking
+        let mut outer = Builder::new(edit, Some(survey.id(region.span().start)), names[0], operands.clone());
+        let mut node = chunking
             .node(operands)
-            .standing_for(outline.body().map(|step| terrain.node(step)));
-        if self.chunking.length.fixed().is_none() {
-            node.inputs.push(Some(outer.size(&self.chunking.length)?));
+            .standing_for(region.steps().map(|step| survey.node(step)));
+        if chunking.length.fixed().is_none() {
+            node.inputs.push(Some(outer.size(&chunking.length)?));
         }
         let mut body = graph.empty_like("");
         node.captures = self.fill(&mut body.edit(), &mut outer)?;
         body.edit().finish()?;
         node.bodies.insert("body".into(), body.into());
-        let results = outer.add(node, names.iter().copied())?;
 
-        let mut replacements = Vec::new();
-        for (&(old, _), &new) in outline.outputs.iter().zip(&results) {
-            ensure!(
-                edit.graph().type_of(new) == graph.type_of(old),
-                "its chunks do not add up to {}",
-                graph.type_of(old)
-            );
-            replacements.push((old, new));
+        let results = outer.add(node, names)?;
+        let replacements: Vec<_> = outline.outputs.iter().map(|&(old, _)| old).zip(results).collect();
+        for &(old, new) in &replacements {
+            let ty = graph.type_of(old);
+            ensure!(edit.graph().type_of(new) == ty, "its chunks do not add up to {ty}");
         }
-        edit.replace_nodes(&dropped, &replacements)?;
-        Ok(results[0])
+        Ok(replacements)
     }
 
     /// A value's type in a window.
     fn window_of(&self, value: ValueId, cut: Option<&Cut>) -> Type {
-        let ty = self.terrain.graph.type_of(value);
+        let ty = self.survey.graph.type_of(value);
         let dim = |(axis, dim): (usize, &Dim)| match cut.filter(|cut| cut.axis == axis) {
             Some(cut) => dim - &cut.pace * (&self.chunking.length - self.chunking.window()),
             None => dim.clone(),
@@ -70,12 +99,12 @@ impl Emitter<'_> {
     /// Builds the body, and gives the outer values that it captures.
     fn fill(&self, edit: &mut Editor, outer: &mut Builder) -> Result<Vec<ValueId>> {
         let Self {
-            terrain,
+            survey,
             region,
             outline,
             ..
         } = self;
-        let graph = &terrain.graph;
+        let graph = &survey.graph;
         let mut inner = FxHashMap::default();
         for (value, cut) in &outline.inputs {
             inner.insert(
@@ -91,13 +120,15 @@ impl Emitter<'_> {
             window: None,
         };
         let mut results = ValueMap::default();
-        for step in outline.body() {
-            let original = terrain.node(step);
+        for step in region.steps() {
+            let original = survey.node(step);
             let member = &region[step];
             let mut node = original.clone();
+            // Its twin lies outside the body, where nothing can merge the two.
+            node.recomputed = false;
             for (slot, value) in original.reads().filter(|&(slot, _)| !member.replaces(slot)) {
                 let operand = match member.cut(slot) {
-                    _ if region.is_inner(terrain, member, slot, value) => results[value],
+                    _ if region.computes(survey, value) => results[value],
                     Some(cut) => inner[&(value, Some(cut))],
                     None => body.capture(value),
                 };
@@ -134,7 +165,7 @@ impl Emitter<'_> {
 
     /// Makes what a node says of its own size true of a window, in which its first output is `ty`.
     fn scale(&self, node: &mut Node, member: &Member, ty: &Type, body: &mut Body) -> Result<()> {
-        let planned = |dim: &Dim| dim.at(self.terrain.graph.sizes()).unwrap_or(1) as f64;
+        let planned = |dim: &Dim| dim.at(self.survey.graph.sizes()).unwrap_or(1) as f64;
         let share = planned(&self.chunking.window()) / planned(&self.chunking.length);
         node.claims.cost = node.claims.cost.map(|cost| cost * share);
         node.claims.workspace = (node.claims.workspace as f64 * share).ceil() as u64;

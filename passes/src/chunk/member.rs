@@ -10,7 +10,7 @@ pub(super) struct Cut {
     pub pace: Dim,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Member {
     /// By slot; `None` for an operand that is read whole.
     pub operands: Vec<Option<Cut>>,
@@ -56,18 +56,26 @@ impl Member {
             return None;
         }
 
-        let cuts = |lengths: &[Option<(usize, Dim)>], pace: fn(Halo) -> u64| -> Option<Vec<_>> {
-            let cut = |&(along, ref length): &(usize, Dim)| {
-                let pace = axis
-                    .halo
-                    .map(|halo| (pace(halo) as i64).into())
-                    .or_else(|| exact_quotient(length, &shortest))?;
-                Some(Cut { axis: along, pace })
-            };
-            lengths
-                .iter()
-                .map(|entry| entry.as_ref().map_or(Some(None), |entry| cut(entry).map(Some)))
-                .collect()
+        // An op ties operands of one planned length together only if it cannot run where their lengths differ.
+        let tied = |length: &Dim| {
+            let is_operand = |other: &Dim| operands.iter().flatten().any(|(_, own)| own == other);
+            is_operand(length) && is_operand(&shortest) && length.at(site.sizes()) == shortest.at(site.sizes())
+        };
+        let cuts = |lengths: &[Option<(usize, Dim)>], halo_pace: fn(Halo) -> u64| -> Option<Vec<_>> {
+            let mut cuts = Vec::new();
+            for entry in lengths {
+                let Some((along, length)) = entry else {
+                    cuts.push(None);
+                    continue;
+                };
+                let pace = match axis.halo {
+                    Some(halo) => (halo_pace(halo) as i64).into(),
+                    None if tied(length) => 1.into(),
+                    None => exact_quotient(length, &shortest)?,
+                };
+                cuts.push(Some(Cut { axis: *along, pace }));
+            }
+            Some(cuts)
         };
         let uncut = node
             .reads()

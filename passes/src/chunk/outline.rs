@@ -1,9 +1,7 @@
 //! What a region would be as one node: its operands and outputs, the steps around it, and its halo.
 //!
-//! The other steps in its span run before it if it needs them or they came before its seed, and otherwise after it.
-//! Those that only carry on from a total of its chunks run after it wherever they came.
-//! A member whose result such an early step needs stays in the graph as well, and is computed again in each chunk. That
-//! is how a mask or a skip connection is rebuilt where it is used, rather than held.
+//! The other steps in its span make way. One that a member needs runs before it, and one that needs a member runs after
+//! it. A step that is both would have to run in the middle of a chunk, and then the members form no region.
 
 use lowtide_core::ir::{Dim, ValueId};
 use lowtide_core::op::Part;
@@ -11,28 +9,12 @@ use rustc_hash::FxHashMap;
 
 use super::member::Cut;
 use super::region::Region;
-use super::terrain::Terrain;
-
-/// What becomes of a step in the region's span.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Fate {
-    pub is_member: bool,
-    /// It runs whole, before the region.
-    pub is_early: bool,
-    /// It runs in each chunk.
-    pub is_in_body: bool,
-}
-
-impl Fate {
-    pub fn is_late(self) -> bool {
-        !self.is_member && !self.is_early
-    }
-}
+use super::survey::Survey;
 
 pub(super) struct Outline {
-    /// The first step of the span.
-    pub start: usize,
-    pub fates: Vec<Fate>,
+    /// The other steps in the span that run before the region, and those that run after it.
+    pub before: Vec<usize>,
+    pub after: Vec<usize>,
     pub inputs: Vec<(ValueId, Cut)>,
     pub outputs: Vec<(ValueId, Part)>,
     /// The region's axis, in units.
@@ -41,137 +23,84 @@ pub(super) struct Outline {
 }
 
 impl Outline {
-    /// `None` if the seed would have to stay whole, or the cuts do not add up to an axis that can be walked.
-    pub fn of(terrain: &Terrain, region: &Region) -> Option<Self> {
-        let fate = |step| Fate {
-            is_member: region.member(step).is_some(),
-            ..Fate::default()
-        };
-        let start = region.span.start;
-        let fates = region.span.clone().map(fate).collect();
+    /// `None` if the members cannot run as one step, or their cuts do not add up to an axis that can be walked.
+    pub fn of(survey: &Survey, region: &Region) -> Option<Self> {
+        let (before, after) = make_way(survey, region)?;
         let mut outline = Self {
-            start,
-            fates,
+            before,
+            after,
             inputs: Vec::new(),
             outputs: Vec::new(),
             length: 0.into(),
             halo: [0, 0],
         };
-        outline.decide_fates(terrain, region);
-        let seed = outline.fate(region.seed);
-        if !seed.is_in_body || seed.is_early {
-            return None;
-        }
-        outline.measure_axis(terrain, region).map(|()| outline)
+        outline.find_ends(survey, region)?;
+        outline.measure_axis(survey, region)?;
+        Some(outline)
     }
 
-    /// Steps past the span are late, and those before it early.
-    pub fn fate(&self, step: usize) -> Fate {
-        let outside = Fate {
-            is_early: step < self.start,
-            ..Fate::default()
-        };
-        step.checked_sub(self.start)
-            .and_then(|index| self.fates.get(index).copied())
-            .unwrap_or(outside)
+    /// Whether it adds up terms, and so reorders arithmetic.
+    pub fn sums(&self) -> bool {
+        self.outputs
+            .iter()
+            .any(|(_, part)| matches!(part, Part::Sum | Part::Mean))
     }
 
-    pub fn span(&self) -> std::ops::Range<usize> {
-        self.start..self.start + self.fates.len()
-    }
-
-    pub fn body(&self) -> impl Iterator<Item = usize> {
-        self.span().filter(|&step| self.fate(step).is_in_body)
-    }
-
-    /// For each step from the start to the seed, whether it depends on a result that a member accumulates.
-    fn awaiting_totals(&self, terrain: &Terrain, region: &Region) -> Vec<bool> {
-        let mut awaits = vec![false; region.seed - self.start];
-        for step in self.start..region.seed {
-            let is_awaited = |value| {
-                terrain
-                    .step_of(value)
-                    .filter(|&source| source >= self.start)
-                    .is_some_and(|source| {
-                        let is_total = region.member(source).is_some() && region.cut_of(terrain, value).is_none();
-                        is_total || awaits[source - self.start]
-                    })
-            };
-            awaits[step - self.start] = terrain.node(step).reads().any(|(_, value)| is_awaited(value));
-        }
-        awaits
-    }
-
-    fn decide_fates(&mut self, terrain: &Terrain, region: &Region) {
-        let awaits = self.awaiting_totals(terrain, region);
-        let mut effects_are_early = false;
-        for step in self.span().rev() {
-            let node = terrain.node(step);
-            let mut fate = self.fate(step);
-            let member = region.member(step);
-            if let Some(member) = member.filter(|_| !fate.is_early) {
-                for (index, value) in node.results() {
-                    if terrain.graph.is_output(value) || terrain.readers(value).any(|step| self.fate(step).is_late()) {
-                        self.outputs.push((value, member.axis.outputs[index]));
-                        fate.is_in_body = true;
-                    }
-                }
-            } else if member.is_none() {
-                let is_effect = !terrain.graph.site(terrain.id(step)).is_pure();
-                fate.is_early |= (step < region.seed && !awaits[step - self.start]) || (is_effect && effects_are_early);
-                effects_are_early |= is_effect && fate.is_early;
-            }
-            self.fates[step - self.start] = fate;
-
-            let member = member.filter(|_| fate.is_in_body);
+    fn find_ends(&mut self, survey: &Survey, region: &Region) -> Option<()> {
+        for step in region.steps() {
+            let node = survey.node(step);
+            let member = &region[step];
             for (slot, value) in node.reads() {
-                let is_inner = member.is_some_and(|member| region.is_inner(terrain, member, slot, value));
-                let cut = member.and_then(|member| member.cut(slot)).filter(|_| !is_inner);
-                self.inputs.extend(cut.map(|cut| (value, cut.clone())));
-                if let Some(source) = terrain.step_of(value).and_then(|step| step.checked_sub(self.start)) {
-                    self.fates[source].is_in_body |= is_inner;
-                    self.fates[source].is_early |= fate.is_early || (member.is_some() && !is_inner);
+                if !region.computes(survey, value) {
+                    self.inputs.extend(member.cut(slot).map(|cut| (value, cut.clone())));
+                } else if member.cut(slot).is_none() || member.cut(slot) != region.cut_of(survey, value) {
+                    // It needs all of what another member gives piece by piece.
+                    return None;
+                }
+            }
+            for (index, value) in node.results() {
+                if survey.graph.is_output(value) || survey.readers(value).any(|step| region.member(step).is_none()) {
+                    self.outputs.push((value, member.axis.outputs[index]));
                 }
             }
         }
-        self.outputs.reverse();
         self.inputs
             .sort_by_key(|(value, cut)| (*value, cut.axis, cut.pace.clone()));
         self.inputs.dedup();
+        if self.inputs.is_empty() || self.outputs.is_empty() {
+            None
+        } else {
+            Some(())
+        }
     }
 
     /// Finds the length that all outputs agree on, and the halo that keeps the edges of a window out of its chunk.
-    fn measure_axis(&mut self, terrain: &Terrain, region: &Region) -> Option<()> {
-        let extent = |value, cut: &Cut| &terrain.graph.type_of(value).shape[cut.axis];
-        let units = |value, cut: &Cut| (extent(value, cut) - 1) / &cut.pace + 1;
+    fn measure_axis(&mut self, survey: &Survey, region: &Region) -> Option<()> {
+        let extent = |value, cut: &Cut| &survey.graph.type_of(value).shape[cut.axis];
         let joined: Vec<_> = self
             .outputs
             .iter()
-            .filter_map(|&(v, _)| Some((v, region.cut_of(terrain, v)?)))
+            .filter_map(|&(value, _)| Some((value, region.cut_of(survey, value)?)))
             .collect();
-        let (value, cut) = joined
-            .first()
+        let mut ends = joined
+            .iter()
             .copied()
-            .or(self.inputs.first().map(|(value, cut)| (*value, cut)))?;
-        if self.inputs.is_empty() {
-            return None;
-        }
-        if self.body().all(|step| region[step].axis.halo.is_none()) {
+            .chain(self.inputs.iter().map(|(value, cut)| (*value, cut)));
+        let (value, cut) = ends.clone().next()?;
+        if region.steps().all(|step| region[step].axis.halo.is_none()) {
             self.length = extent(value, cut) / &cut.pace;
-            let mut ends = joined
-                .iter()
-                .copied()
-                .chain(self.inputs.iter().map(|(value, cut)| (*value, cut)));
             return ends
                 .all(|(value, cut)| &self.length * &cut.pace == *extent(value, cut))
                 .then_some(());
         }
 
-        if joined.len() != self.outputs.len() {
+        // Windows overlap, so a total would count some elements twice.
+        if joined.len() < self.outputs.len() {
             return None;
         }
+        let units = |value, cut: &Cut| (extent(value, cut) - 1) / &cut.pace + 1;
         self.length = units(value, cut);
-        let spoiled = self.spoiled_edges(terrain, region)?;
+        let wrong_edges = wrong_edges(survey, region)?;
         for (value, cut) in joined {
             if units(value, cut) != self.length {
                 return None;
@@ -179,42 +108,85 @@ impl Outline {
             // Where the last unit is not full, every window comes out that much short.
             let pace = cut.pace.fixed()?;
             let missing = (&self.length * pace - extent(value, cut)).fixed().unwrap_or(pace - 1);
-            for (side, spoiled) in [spoiled[&value][0], spoiled[&value][1] + missing as u64]
-                .into_iter()
-                .enumerate()
-            {
-                self.halo[side] = self.halo[side].max(spoiled.div_ceil(pace as u64));
-            }
+            let [start, end] = wrong_edges[&value];
+            self.halo[0] = self.halo[0].max(start.div_ceil(pace as u64));
+            self.halo[1] = self.halo[1].max((end + missing as u64).div_ceil(pace as u64));
         }
         Some(())
     }
+}
 
-    /// For each value, the elements at the start and the end of a window that are wrong for want of their neighbours.
-    fn spoiled_edges(&self, terrain: &Terrain, region: &Region) -> Option<FxHashMap<ValueId, [u64; 2]>> {
-        let mut spoiled = FxHashMap::<ValueId, [u64; 2]>::default();
-        for step in self.body() {
-            let node = terrain.node(step);
-            let member = &region[step];
-            for (index, result) in node.results() {
-                let to = member.outputs[index].as_ref()?.pace.fixed()? as u64;
-                let mut edges = [0, 0];
-                for (slot, value) in node.reads() {
-                    let Some(cut) = member.cut(slot) else { continue };
-                    let from = cut.pace.fixed()? as u64;
-                    let given = spoiled
-                        .get(&value)
-                        .filter(|_| region.is_inner(terrain, member, slot, value));
-                    for (side, given) in given.copied().unwrap_or_default().into_iter().enumerate() {
-                        edges[side] = edges[side].max(match member.axis.halo {
-                            Some(halo) => (given + halo.reach[side]).div_ceil(halo.stride) * halo.growth,
-                            // The node works on whole steps of the coarser side.
-                            None => given.div_ceil((from / to).max(1)) * (to / from).max(1),
-                        });
-                    }
-                }
-                spoiled.insert(result, edges);
+/// The other steps in the span that run before the region and after it. Those that could do either keep to their side
+/// of the seed.
+fn make_way(survey: &Survey, region: &Region) -> Option<(Vec<usize>, Vec<usize>)> {
+    let span = region.span();
+    let is_member = |step| region.member(step).is_some();
+    let is_effect = |step| !survey.graph.site(survey.id(step)).is_pure();
+    let sources = |step| {
+        let producers = survey.node(step).reads().filter_map(|(_, value)| survey.step_of(value));
+        producers.filter_map(|producer| producer.checked_sub(span.start))
+    };
+
+    let mut is_early = vec![false; span.len()];
+    let mut effects_are_early = false;
+    for step in span.clone().rev() {
+        let index = step - span.start;
+        if !is_member(step) && is_effect(step) {
+            effects_are_early |= is_early[index];
+            is_early[index] = effects_are_early;
+        }
+        if is_member(step) || is_early[index] {
+            for source in sources(step) {
+                is_early[source] = true;
             }
         }
-        Some(spoiled)
     }
+
+    let mut before = Vec::new();
+    let mut after = Vec::new();
+    let mut is_late = vec![false; span.len()];
+    let mut effects_are_late = false;
+    for step in span.clone().filter(|&step| !is_member(step)) {
+        let index = step - span.start;
+        let must_wait = sources(step).any(|source| is_late[source] || is_member(span.start + source))
+            || (effects_are_late && is_effect(step));
+        if must_wait && is_early[index] {
+            return None;
+        }
+        if must_wait || (step > region.seed && !is_early[index]) {
+            is_late[index] = true;
+            effects_are_late |= is_effect(step);
+            after.push(step);
+        } else {
+            before.push(step);
+        }
+    }
+    Some((before, after))
+}
+
+/// For each result, the elements at the start and the end of a window that are wrong for want of their neighbours.
+fn wrong_edges(survey: &Survey, region: &Region) -> Option<FxHashMap<ValueId, [u64; 2]>> {
+    let mut wrong = FxHashMap::<ValueId, [u64; 2]>::default();
+    for step in region.steps() {
+        let node = survey.node(step);
+        let member = &region[step];
+        for (index, result) in node.results() {
+            let to = member.outputs[index].as_ref()?.pace.fixed()? as u64;
+            let mut edges = [0, 0];
+            for (slot, operand) in node.reads() {
+                let Some(cut) = member.cut(slot) else { continue };
+                let from = cut.pace.fixed()? as u64;
+                for (side, given) in wrong.get(&operand).copied().unwrap_or_default().into_iter().enumerate() {
+                    let spread = match member.axis.halo {
+                        Some(halo) => (given + halo.reach[side]).div_ceil(halo.stride) * halo.growth,
+                        // The node works on whole steps of the coarser side.
+                        None => given.div_ceil((from / to).max(1)) * (to / from).max(1),
+                    };
+                    edges[side] = edges[side].max(spread);
+                }
+            }
+            wrong.insert(result, edges);
+        }
+    }
+    Some(wrong)
 }

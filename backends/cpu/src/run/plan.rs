@@ -47,7 +47,8 @@ fn place(graph: &Graph, settings: &Settings) -> Result<Graph> {
     };
     let outcome = Manager::new(&registry, &settings).run(graph, &placer.name.parse()?);
     let placed = outcome.map_err(|failure| failure.error)?.graph;
-    if placed.arena().is_none() {
+    // A target with a planner of its own drops the arena, and a pool can do without one.
+    if placed.arena().is_none() && !settings.target.has_planner() {
         bail!("`{}` gave the graph no arena to run in", placer.name);
     }
     Ok(placed)

@@ -11,18 +11,16 @@ struct Stash {
 
 impl Pass for Stash {
     fn run(&self, cx: &mut Context) -> Result<()> {
-        for (value, pause, readers) in &cx.analysis::<Idle>().0 {
+        for Wait { value, pause, readers } in &cx.analysis::<Idle>().waits {
             if cx.graph().type_of(*value).dtype != DType::F32 || cx.graph().bytes(*value) < self.min_bytes {
-                cx.remark(
-                    readers[0],
-                    format!("`{}` is small or not f32", cx.graph().name_of(*value)),
-                );
+                let name = cx.graph().name_of(*value);
+                cx.remark(readers[0], format!("`{name}` is small or not f32"));
                 continue;
             }
             cx.rewrite("values stashed", |edit| {
                 let half = edit.insert_value(*pause, Node::new("acme.Narrow", [*value]), "half")?;
                 let full = edit.insert_value(readers[0], Node::new("Cast", [half]).with_attr("to", "f32"), "full")?;
-                for &reader in readers.iter() {
+                for &reader in readers {
                     edit.replace_operand(reader, *value, full);
                 }
                 Ok(())
@@ -39,8 +37,18 @@ register_pass!(
     before("fit")
 );
 
-/// The analysis: each value that waits across the peak, the first step of its wait, and its later readers.
-struct Idle(Vec<(ValueId, NodeId, Vec<NodeId>)>);
+/// The analysis: the values that wait across the peak.
+struct Idle {
+    waits: Vec<Wait>,
+}
+
+struct Wait {
+    value: ValueId,
+    /// The first step of the wait.
+    pause: NodeId,
+    /// The steps that read it afterwards.
+    readers: Vec<NodeId>,
+}
 
 impl Analysis for Idle {
     fn compute(analyses: &Analyses) -> Self {
@@ -48,29 +56,30 @@ impl Analysis for Idle {
         let uses = analyses.get::<Uses>();
         let liveness = analyses.get::<Liveness>();
         let peak = analyses.get::<Timeline>().peak_step();
-        let idle = |value| {
-            let producer = graph.producer(value).filter(|&id| !graph.site(id).is_constant())?;
-            let (early, late) = uses
-                .readers(value)
-                .iter()
-                .partition::<Vec<_>, _>(|&&id| liveness.step(id) <= peak);
-            let pause = liveness.step(early.last().copied().unwrap_or(producer)) + 1;
-            (pause <= peak && !late.is_empty()).then(|| (value, liveness.order()[pause], late))
-        };
-        Self(
-            graph
-                .values()
-                .filter(|&value| !graph.is_output(value))
-                .filter_map(idle)
-                .collect(),
-        )
+        let mut waits = Vec::new();
+        for (id, node) in graph.nodes().filter(|&(id, _)| !graph.site(id).is_constant()) {
+            for (_, value) in node.results().filter(|&(_, value)| !graph.is_output(value)) {
+                let is_early = |&&reader: &&NodeId| liveness.step(reader) <= peak;
+                let (early, readers): (Vec<_>, Vec<_>) = uses.readers(value).iter().partition(is_early);
+                let last_touch = liveness.step(early.last().copied().unwrap_or(id));
+                if last_touch < peak && !readers.is_empty() {
+                    let pause = liveness.order()[last_touch + 1];
+                    waits.push(Wait { value, pause, readers });
+                }
+            }
+        }
+        Self { waits }
     }
 
     fn describe(&self, graph: &Graph) -> String {
-        let line = |(value, _, readers): &(_, _, Vec<_>)| {
-            format!("{} waits for {}\n", graph.name_of(*value), graph.label(readers[0]))
+        let line = |wait: &Wait| {
+            format!(
+                "{} waits for {}\n",
+                graph.name_of(wait.value),
+                graph.label(wait.readers[0])
+            )
         };
-        self.0.iter().map(line).collect()
+        self.waits.iter().map(line).collect()
     }
 }
 

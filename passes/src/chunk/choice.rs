@@ -1,0 +1,205 @@
+//! Reads the plan for a goal off the frontier.
+//!
+//! The frontier has estimates. So the plans near the goal are written out and sent through the rest of the pipeline and
+//! the target's lowering, and what they come to there decides.
+
+use std::collections::BTreeMap;
+
+use lowtide_core::ir::Graph;
+use lowtide_core::pass::Context;
+use lowtide_core::{Error, Goal, Result, Work};
+
+use super::frontier::Frontier;
+
+/// Where all the plans together have no more nodes than this, each is tried. On small graphs the estimates are worst.
+const FEW_NODES: usize = 1_000;
+/// A plan may come out below its estimate. Those that are over a budget by up to one part in this many are tried.
+const LEEWAY: u64 = 8;
+/// A plan that could save no more than this share of the cost is not tried.
+const NEGLIGIBLE: f64 = 0.003;
+/// Where the budget is out of reach, a plan is as good as the smallest if it is larger by up to one part in this many.
+const AS_SMALL: u64 = 100;
+/// The work of trying a plan, for each node of the graph.
+const WORK_PER_NODE: u64 = 60_000;
+
+/// A graph, and what it comes to in the end.
+#[derive(Clone)]
+pub(super) struct Trial {
+    /// `None` for the graph as it was given.
+    pub graph: Option<Graph>,
+    pub peak: u64,
+    pub cost: f64,
+}
+
+pub(super) struct Chooser<'a, 'c> {
+    cx: &'a Context<'c>,
+    goal: Goal,
+    work: Work,
+    pub given: Trial,
+    tried: Vec<Trial>,
+    /// Why the target could not take a plan.
+    pub refusal: Option<Error>,
+}
+
+/// The plans of one frontier that have been tried, by position: each one's peak and cost, unless it was refused.
+type Tried = BTreeMap<usize, Option<(u64, f64)>>;
+
+impl<'a, 'c> Chooser<'a, 'c> {
+    pub fn new(cx: &'a Context<'c>, work: Work) -> Result<Self> {
+        let figures = cx.outlook(cx.graph().clone())?;
+        let given = Trial {
+            graph: None,
+            peak: figures.peak,
+            cost: figures.cost.unwrap_or(0.0),
+        };
+        Ok(Self {
+            cx,
+            goal: cx.goal(),
+            work,
+            given,
+            tried: Vec::new(),
+            refusal: None,
+        })
+    }
+
+    /// Tries the plans that might be the best for the goal.
+    pub fn search(&mut self, frontier: &Frontier) {
+        let mut tried = Tried::new();
+        if frontier.plans.len() * self.cx.graph().nodes().count() <= FEW_NODES {
+            for position in 0..frontier.plans.len() {
+                self.figures(frontier, position, &mut tried);
+            }
+            return;
+        }
+        let fitting = self
+            .goal
+            .bytes
+            .and_then(|budget| self.cheapest_fitting(frontier, budget, &mut tried));
+        if fitting.is_none_or(|cost| !self.is_affordable(cost)) {
+            self.smallest_affordable(frontier, &mut tried);
+        }
+    }
+
+    /// Tries the cheapest plans for a few levels from `highest` down. A later pass is to close the gap to the goal.
+    pub fn sample(&mut self, frontier: &Frontier, highest: u64) {
+        let mut tried = Tried::new();
+        for level in [highest, highest / 2, highest / 4, highest / 8] {
+            let position = frontier.plans.iter().position(|plan| plan.level <= level);
+            self.figures(frontier, position.unwrap_or(frontier.plans.len() - 1), &mut tried);
+        }
+    }
+
+    /// Tries ever smaller plans until none can beat one that fits, and gives the cost of that.
+    fn cheapest_fitting(&mut self, frontier: &Frontier, budget: u64, tried: &mut Tried) -> Option<f64> {
+        let plans = &frontier.plans;
+        let reach = budget.max(plans.last()?.level);
+        let first = plans.partition_point(|plan| plan.level > reach.saturating_add(reach / LEEWAY));
+        let mut cheapest = None::<f64>;
+        for (position, plan) in plans.iter().enumerate().skip(first) {
+            let least_cost = self.given.cost * (1.0 + NEGLIGIBLE) + plan.extra_cost;
+            if cheapest.is_some_and(|cost| cost <= least_cost || self.work.is_spent()) {
+                break;
+            }
+            // Without work to spare, only a plan that should fit is tried, or else the smallest.
+            if self.work.is_spent() && plan.level > reach {
+                continue;
+            }
+            if let Some((peak, cost)) = self.figures(frontier, position, tried)
+                && peak <= budget
+            {
+                cheapest = Some(cheapest.map_or(cost, |other| other.min(cost)));
+            }
+        }
+
+        // Later passes may bring plans that look too large within the budget too.
+        let mut cheapest = cheapest?;
+        for position in (0..first).rev() {
+            let fits = |figures: Option<(u64, f64)>| figures.filter(|&(peak, _)| peak <= budget);
+            if self.work.is_spent() || fits(tried.get(&(position + 1)).copied().flatten()).is_none() {
+                break;
+            }
+            if let Some((_, cost)) = fits(self.figures(frontier, position, tried)) {
+                cheapest = cheapest.min(cost);
+            }
+        }
+        Some(cheapest)
+    }
+
+    /// Tries ever larger plans, from the smallest that looks affordable, until one is.
+    fn smallest_affordable(&mut self, frontier: &Frontier, tried: &mut Tried) {
+        let Some(limit) = self.goal.cost else { return };
+        let allowance = limit - self.given.cost.min(frontier.given_cost);
+        let mut end = frontier.plans.partition_point(|plan| plan.extra_cost <= allowance);
+        while end > 0 {
+            let figures = self.figures(frontier, end - 1, tried);
+            if figures.is_some_and(|(_, cost)| self.is_affordable(cost)) {
+                // One that was underestimated may be larger than the next.
+                let is_smallest = |peak| end < 2 || peak <= frontier.plans[end - 2].level;
+                if self.work.is_spent() || figures.is_some_and(|(peak, _)| is_smallest(peak)) {
+                    return;
+                }
+            }
+            end = if self.work.is_spent() { end / 2 } else { end - 1 };
+        }
+    }
+
+    fn is_affordable(&self, cost: f64) -> bool {
+        self.goal.cost.is_none_or(|limit| cost <= limit * (1.0 + 1e-12))
+    }
+
+    fn figures(&mut self, frontier: &Frontier, position: usize, tried: &mut Tried) -> Option<(u64, f64)> {
+        let plan = &frontier.plans[position];
+        if let Some(&known) = tried.get(&position) {
+            return known;
+        }
+        let mut figures = Some((self.given.peak, self.given.cost));
+        if plan.changes_graph() {
+            self.work.spend(WORK_PER_NODE * self.cx.graph().nodes().count() as u64);
+            match frontier.graph_of(plan).and_then(|graph| self.trial(graph)) {
+                Ok(trial) => {
+                    figures = Some((trial.peak, trial.cost));
+                    self.tried.push(trial);
+                }
+                Err(error) => {
+                    figures = None;
+                    self.refusal = Some(error);
+                }
+            }
+        }
+        tried.insert(position, figures);
+        figures
+    }
+
+    fn trial(&self, graph: Graph) -> Result<Trial> {
+        let figures = self.cx.outlook(graph.clone())?;
+        Ok(Trial {
+            graph: Some(graph),
+            peak: figures.peak,
+            cost: figures.cost.unwrap_or(0.0),
+        })
+    }
+
+    /// The best of all that were tried.
+    pub fn best(&self) -> &Trial {
+        let rank = |trial: &Trial| self.goal.rank(trial.peak, trial.cost);
+        let mut best = &self.given;
+        for trial in &self.tried {
+            if rank(trial) < rank(best) {
+                best = trial;
+            }
+        }
+        if self.goal.bytes.is_some_and(|budget| best.peak <= budget) {
+            return best;
+        }
+        self.cheapest_within(best.peak + best.peak / AS_SMALL).unwrap_or(best)
+    }
+
+    /// The cheapest of all that were tried with no higher peak than this.
+    pub fn cheapest_within(&self, peak: u64) -> Option<&Trial> {
+        let fitting = [&self.given]
+            .into_iter()
+            .chain(&self.tried)
+            .filter(|trial| trial.peak <= peak);
+        fitting.min_by(|a, b| a.cost.total_cmp(&b.cost).then(a.peak.cmp(&b.peak)))
+    }
+}

@@ -1,0 +1,242 @@
+//! A region's curve: the bytes that are live in its span, and what it adds to the cost, for each size of chunk.
+
+use lowtide_core::Target;
+use lowtide_core::ir::{BufferId, ValueId};
+use lowtide_core::op::{Part, Prices};
+use lowtide_ops::Chunking;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::outline::Outline;
+use super::region::Region;
+use super::survey::Survey;
+
+/// The search for a size that divides the axis tries up to half as many chunks again, or half this many more.
+const MORE_CHUNKS: u64 = 256;
+
+#[derive(Clone)]
+pub(super) struct Curve {
+    length: u64,
+    pub halo: [u64; 2],
+    /// The bytes that are live while it runs, however small the chunks are.
+    pub base: u64,
+    /// The highest level of the other steps in its span, once they have made way.
+    neighbours: u64,
+    /// The peak of the body, were its window the whole axis.
+    body: u64,
+    nodes: usize,
+    /// The cost that the chunks share out.
+    work: f64,
+    /// The bytes that every chunk reads in full.
+    whole: u64,
+    /// The bytes that are cut or joined.
+    copied: u64,
+    prices: Prices,
+}
+
+impl Curve {
+    pub fn of(survey: &Survey, region: &Region, outline: &Outline, target: &Target) -> Option<Self> {
+        let length = u64::try_from(outline.length.at(survey.graph.sizes())?)
+            .ok()
+            .filter(|&length| length > 1)?;
+        let mut joined = 0;
+        let mut accumulated = 0;
+        for &(value, part) in &outline.outputs {
+            match part {
+                Part::Along(_) => joined += survey.bytes[value],
+                _ => accumulated += survey.bytes[value],
+            }
+        }
+        let cut: u64 = outline.inputs.iter().map(|&(value, _)| survey.bytes[value]).sum();
+        let work = region.steps().map(|step| survey.costs[step]).sum();
+        let nominal_work = region.steps().map(|step| survey.nominal_costs[step]).sum();
+        let (held, neighbours) = LiveRoots::around(survey, region, outline);
+        let copies = if target.joins_chunks() { 2 } else { 1 };
+        Some(Self {
+            length,
+            halo: outline.halo,
+            base: survey.reserved + held + copies * (joined + 2 * accumulated),
+            neighbours: survey.reserved + neighbours,
+            body: body_peak(survey, region, outline),
+            nodes: region.count,
+            work,
+            whole: accumulated + region.steps().map(|step| region[step].whole_bytes).sum::<u64>(),
+            copied: cut + joined,
+            prices: target.prices().in_unit_of(work, nominal_work),
+        })
+    }
+
+    /// The bytes of the body at its peak, in chunks of this size.
+    pub fn body_bytes(&self, size: u64) -> u64 {
+        let window = self.length.min(size + self.halo[0] + self.halo[1]);
+        (u128::from(self.body) * u128::from(window) / u128::from(self.length)) as u64
+    }
+
+    /// The highest level in the span, where the body takes this many bytes.
+    pub fn level(&self, body_bytes: u64) -> u64 {
+        self.neighbours.max(self.base + body_bytes)
+    }
+
+    /// The largest size that keeps to `level`, evened out over the chunks.
+    ///
+    /// A somewhat smaller one is better if it divides the axis, since then no chunk has to be padded or cropped.
+    pub fn size_for(&self, level: u64) -> Option<u64> {
+        if level < self.level(self.body_bytes(1)) {
+            return None;
+        }
+        // The body's bytes are rounded down, so one more is still too few for a longer window.
+        let room = u128::from(level - self.base + 1) * u128::from(self.length) - 1;
+        let window = (room / u128::from(self.body.max(1))).min((self.length - 1).into()) as u64;
+        let size = window
+            .checked_sub(self.halo[0] + self.halo[1])
+            .filter(|&size| size > 0)?;
+        let fewest = self.length.div_ceil(size);
+        let mut counts = fewest..=fewest + fewest.min(MORE_CHUNKS) / 2;
+        let even = if self.halo == [0, 0] {
+            counts.find(|&count| self.length.is_multiple_of(count))
+        } else {
+            None
+        };
+        Some(self.length.div_ceil(even.unwrap_or(fewest)))
+    }
+
+    pub fn extra_cost(&self, size: u64) -> f64 {
+        let trips = Chunking::overhead(
+            self.prices,
+            self.length,
+            size,
+            self.halo,
+            self.nodes,
+            self.work,
+            self.whole,
+        );
+        self.prices.launch + self.prices.byte * self.copied as f64 + trips
+    }
+}
+
+/// Liveness within a region's span, in the order that its steps will have. It is worked out backwards from the end.
+struct LiveRoots<'a> {
+    survey: &'a Survey,
+    end: usize,
+    /// The roots that die within the span, and that a step passed so far reads.
+    read: FxHashSet<ValueId>,
+    idle_bytes: u64,
+}
+
+impl<'a> LiveRoots<'a> {
+    /// The bytes of earlier values that are live while the region runs, and the highest level of the other steps.
+    fn around(survey: &'a Survey, region: &Region, outline: &Outline) -> (u64, u64) {
+        let end = region.span().end;
+        let mut live = Self {
+            survey,
+            end,
+            read: FxHashSet::default(),
+            idle_bytes: survey.entering[end],
+        };
+        let mut highest = 0;
+        for &step in outline.after.iter().rev() {
+            highest = highest.max(live.pass_step(step));
+        }
+
+        let mut operands = FxHashSet::default();
+        for step in region.steps() {
+            live.pass_results(step);
+            let outside = survey
+                .node(step)
+                .reads()
+                .filter(|&(_, value)| !region.computes(survey, value));
+            operands.extend(outside.map(|(_, value)| survey.root_of[value]));
+        }
+        let mut woken = 0;
+        for root in operands {
+            live.pass_read(root);
+            woken += survey.roots[root].bytes - survey.roots[root].idle_bytes;
+        }
+        let held = live.idle_bytes + woken;
+
+        for &step in outline.before.iter().rev() {
+            highest = highest.max(live.pass_step(step));
+        }
+        (held, highest)
+    }
+
+    /// Goes back over a step, and gives its level.
+    fn pass_step(&mut self, step: usize) -> u64 {
+        self.pass_results(step);
+        for (_, value) in self.survey.node(step).reads() {
+            self.pass_read(self.survey.root_of[value]);
+        }
+        self.survey.level(step, self.idle_bytes)
+    }
+
+    fn pass_results(&mut self, step: usize) {
+        for (_, value) in self.survey.node(step).results() {
+            if self.is_live(value) {
+                self.idle_bytes -= self.survey.roots[value].idle_bytes;
+            }
+        }
+    }
+
+    fn pass_read(&mut self, root: ValueId) {
+        if !self.is_live(root) {
+            self.read.insert(root);
+            self.idle_bytes += self.survey.roots[root].idle_bytes;
+        }
+    }
+
+    fn is_live(&self, root: ValueId) -> bool {
+        self.survey.roots[root].last_use >= self.end || self.read.contains(&root)
+    }
+}
+
+/// A buffer of a region's body, with its first and last position among the members.
+struct BodyBuffer {
+    bytes: u64,
+    first: usize,
+    last: usize,
+}
+
+/// The most that is live in the body, where values share buffers as they do when they are whole.
+fn body_peak(survey: &Survey, region: &Region, outline: &Outline) -> u64 {
+    let mut buffers = FxHashMap::<BufferId, BodyBuffer>::default();
+    let mut touch = |value, bytes: u64, position: usize| {
+        let new = BodyBuffer {
+            bytes,
+            first: position,
+            last: position,
+        };
+        let buffer = buffers.entry(survey.aliasing.storage(value).buffer).or_insert(new);
+        buffer.bytes = buffer.bytes.max(bytes);
+        buffer.last = position;
+    };
+    let mut changes = vec![0_i64; region.count + 1];
+    for &(value, _) in &outline.inputs {
+        touch(value, survey.bytes[value], 0);
+    }
+    for (position, step) in region.steps().enumerate() {
+        let node = survey.node(step);
+        let member = &region[step];
+        for (_, value) in node.reads().filter(|&(slot, _)| member.cut(slot).is_some()) {
+            touch(value, 0, position);
+        }
+        for (_, value) in node.results().filter(|&(index, _)| member.outputs[index].is_some()) {
+            touch(value, survey.roots[value].bytes, position);
+        }
+        let workspace = survey.liveness.workspace(survey.id(step)) as i64;
+        changes[position] += workspace;
+        changes[position + 1] -= workspace;
+    }
+    for &(value, _) in &outline.outputs {
+        touch(value, 0, region.count - 1);
+    }
+    for buffer in buffers.into_values() {
+        changes[buffer.first] += buffer.bytes as i64;
+        changes[buffer.last + 1] -= buffer.bytes as i64;
+    }
+    let mut live = 0;
+    let mut peak = 0;
+    for change in changes {
+        live += change;
+        peak = peak.max(live);
+    }
+    peak as u64
+}
