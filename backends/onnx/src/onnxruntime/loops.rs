@@ -80,10 +80,8 @@ fn is_moved_dequantized(graph: &Graph, mut value: ValueId) -> bool {
     false
 }
 
-/// Gives the loop that takes the node's place.
-pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
-    let graph = edit.graph();
-    let mut node = graph.node(id).clone();
+/// Checks that a graph can bear loops.
+pub(super) fn require_undisputed_shapes(graph: &Graph) -> Result<()> {
     for graph in graph.with_bodies() {
         if let Some((pool, _)) = graph.nodes().find(|&(id, _)| has_disputed_shape(&graph.site(id))) {
             bail!(
@@ -92,6 +90,13 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
             );
         }
     }
+    Ok(())
+}
+
+/// Gives the loop that takes the node's place.
+pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
+    let graph = edit.graph();
+    let mut node = graph.node(id).clone();
     let (chunking, region) = Chunking::of(&graph.site(id)).map(|(chunking, region)| (chunking, region.clone()))?;
     let stem = graph.label(id).to_owned();
 
@@ -147,12 +152,11 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
         replacements.push((old, walk.finish(outer, result, part, &ty, &whole)?));
     }
     edit.replace_nodes(&[id], &replacements)?;
-    remove_unread_constants(edit, &node.captures);
     Ok(looped)
 }
 
-/// Removes those of `values` that are constants, and that nothing reads now that the body has its own.
-fn remove_unread_constants(edit: &mut Editor, values: &[ValueId]) {
+/// Removes those of `values` that are constants, and that nothing reads now that the loops have their own.
+pub(super) fn remove_unread_constants(edit: &mut Editor, values: &[ValueId]) {
     let graph = edit.graph();
     let mut is_read = graph.value_map(false);
     for (_, value) in graph.nodes().flat_map(|(_, node)| node.reads()) {

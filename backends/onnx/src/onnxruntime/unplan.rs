@@ -7,6 +7,8 @@ use lowtide_core::pass::{Context, Pass};
 use lowtide_core::{Result, register_pass};
 use serde::{Deserialize, Serialize};
 
+use super::loops;
+
 #[derive(Default, Serialize, Deserialize)]
 struct Unplan;
 
@@ -40,18 +42,27 @@ impl Pass for Unplan {
 /// Puts each group's members in its place and a loop in that of each chunked region, in subgraphs too, and counts them.
 pub fn unplan(edit: &mut Editor) -> Result<usize> {
     let mut count = 0;
+    let mut captured = Vec::new();
+    let mut has_loops = false;
     let mut pending = edit.graph().order();
-    while let Some(id) = pending.pop() {
+    while let Some(mut id) = pending.pop() {
         if let Some(body) = edit.graph().site(id).group().cloned() {
             pending.extend(ungroup(edit, id, &body)?);
             count += 1;
             continue;
         }
-        let is_chunked = edit.graph().node(id).op == lowtide_ops::CHUNKED;
-        count += usize::from(is_chunked);
-        let id = if is_chunked { super::loops::lower(edit, id)? } else { id };
+        if edit.graph().node(id).op == lowtide_ops::CHUNKED {
+            if !has_loops {
+                loops::require_undisputed_shapes(edit.graph())?;
+                has_loops = true;
+            }
+            captured.extend_from_slice(&edit.graph().node(id).captures);
+            id = loops::lower(edit, id)?;
+            count += 1;
+        }
         count += edit.edit_bodies(id, unplan).into_iter().sum::<Result<usize>>()?;
     }
+    loops::remove_unread_constants(edit, &captured);
     Ok(count)
 }
 
