@@ -50,6 +50,15 @@ fn only_the_changed_part_is_run_and_at_small_sizes() {
 fn long_fixed_lengths_are_shrunk_unless_a_step_counts_them() {
     let fixed = BURIED.replace("[rows,", "[100000000,").replace("1000000000]", "8]");
     assert!(matches!(results(&fixed), Results::Tested { .. }));
+    let regrouped = r#"(
+        inputs: [(name: "x", type: "f32[1000000000, 64]")],
+        nodes: [
+            (op: "Reshape", in: ["x"], out: ["a"], attrs: {"shape": [1000000000, 8, 8]}),
+            (op: "Reshape", in: ["a"], out: ["y"], attrs: {"shape": [1000000000, 4, 16]}),
+        ],
+        outputs: ["y"],
+    )"#;
+    assert!(matches!(results(regrouped), Results::Tested { .. }));
     // On eleven elements, both slices would be empty.
     let sliced = r#"(
         inputs: [(name: "x", type: "f32[1000000000]")],

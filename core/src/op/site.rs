@@ -46,6 +46,10 @@ impl<'a> Site<'a> {
         Self { least_sizes, ..self }
     }
 
+    pub(crate) fn with_node(self, node: &'a Node) -> Self {
+        Self { node, ..self }
+    }
+
     pub(crate) fn with_sizes(self, sizes: &'a Sizes) -> Self {
         Self { sizes, ..self }
     }

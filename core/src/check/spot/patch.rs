@@ -188,17 +188,8 @@ impl Patch {
                 .map(|operand| operand.map(|value| run.value(value)).transpose());
             let mut operands = operands.collect::<Result<Vec<_>>>()?;
             operands.resize(site.node().inputs.len(), None);
-            let results = site.with_sizes(&scale.sizes).evaluate(&operands);
-            let results =
-                results.map_err(|error| error.within(format!("{} `{}`", site.node().op, terms.name(step))))?;
-            // A step that counts elements, as a slice does, is another step on a shorter operand.
-            for (index, result) in results.iter().enumerate().filter(|_| !scale.lengths.is_empty()) {
-                let planned = site.output(index).map(|ty| scale.apply(ty)).transpose()?;
-                ensure!(
-                    planned == result.as_ref().map(Tensor::ty),
-                    "its fixed sizes cannot be shrunk"
-                );
-            }
+            let blame = |error: Error| error.within(format!("{} `{}`", site.node().op, terms.name(step)));
+            let results = evaluate(&site, operands, scale).map_err(blame)?;
             computed.extend(results.iter().flatten().map(Tensor::dtype));
             run.results.insert(step, results);
         }
@@ -218,6 +209,32 @@ impl Patch {
         ensure!(verdict.is_ok() || is_finite(), "it is not finite on seeded values");
         Ok(verdict.map(|error| Results::Tested { error, tolerance }))
     }
+}
+
+/// Runs one step. Where lengths are shrunk, it must give what its planned results shrink to.
+fn evaluate(site: &Site, mut operands: Vec<Option<Tensor>>, scale: &Scale) -> Result<Vec<Option<Tensor>>> {
+    let site = site.with_sizes(&scale.sizes);
+    if scale.lengths.is_empty() {
+        return site.evaluate(&operands);
+    }
+    let planned =
+        (0..site.node().outputs().len()).map(|index| site.output(index).map(|ty| scale.apply(ty)).transpose());
+    let planned = planned.collect::<Result<Vec<_>>>()?;
+    let mut node = site.node().clone();
+    let shape_list = site.axes().into_iter().find_map(|axis| axis.shape_list);
+    if let (Some((slot, attr)), Some(Some(ty))) = (shape_list, planned.first()) {
+        let shape: Vec<_> = ty.shape.iter().filter_map(Dim::fixed).collect();
+        node.attrs.insert(attr.into(), shape.into());
+        if slot < operands.len() {
+            node.inputs[slot] = None;
+            operands[slot] = None;
+        }
+    }
+    let results = site.with_node(&node).evaluate(&operands)?;
+    // A step that counts elements, as a slice does, is another step on a shorter operand.
+    let found: Vec<_> = results.iter().map(|result| result.as_ref().map(Tensor::ty)).collect();
+    ensure!(found == planned, "its fixed sizes cannot be shrunk");
+    Ok(results)
 }
 
 fn require_runnable(site: &Site) -> Result<()> {

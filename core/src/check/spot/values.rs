@@ -41,13 +41,13 @@ impl Scale {
             .collect()
     }
 
-    /// The same sizes with all of these lengths shrunk, and then with only the longest.
+    /// The same sizes with all of these lengths shrunk, and then with one at a time, the longest first.
     pub fn shrinking(&self, lengths: &BTreeSet<i64>) -> Vec<Self> {
         let pairs = lengths.iter().rev().copied().zip(SHORT_LENGTHS);
         let pairs: Vec<_> = pairs.filter(|&(length, short)| length > 2 * short).collect();
         let mut scales = Vec::new();
         if !pairs.is_empty() {
-            for some in [&pairs[..], &pairs[..1]] {
+            for some in [&pairs[..]].into_iter().chain(pairs.chunks(1)) {
                 scales.push(Self {
                     sizes: self.sizes.clone(),
                     lengths: some.iter().copied().collect(),
