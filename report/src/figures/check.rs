@@ -87,6 +87,14 @@ impl Check {
         }
     }
 
+    /// The summary without the difference that a test found, whose digits depend on the machine.
+    pub(crate) fn stable_summary(&self) -> String {
+        match (self.storage, self.results) {
+            (Storage::Sound, Agreement::Tested) => "storage is sound; results are tested the same".into(),
+            _ => self.summary.to_string(),
+        }
+    }
+
     pub(crate) fn assurance(&self, flag: &str) -> Assurance {
         let is_open = self.results == Agreement::Unchecked;
         let hint = is_open.then(|| format!("{flag} runs both graphs and compares them."));

@@ -47,7 +47,7 @@ impl Report {
             ));
         }
         if let Some(check) = &self.check {
-            lines.push(format!("checked: {}", check.summary));
+            lines.push(format!("checked: {}", check.stable_summary()));
         }
         lines
     }
