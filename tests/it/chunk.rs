@@ -307,3 +307,34 @@ fn every_layer_of_a_deep_model_is_chunked() {
     let outcome = optimize(&graph(&text), "chunk", &within(10.0));
     assert_eq!((outcome.fits(), regions(&outcome.graph)), (true, layers));
 }
+
+#[test]
+fn what_each_layer_saves_for_its_backward_pass_is_rebuilt_in_chunks() {
+    let layers = 6;
+    let forward = |i: usize| {
+        format!(
+            r#"(op: "MatMul", in: ["x{i}", "up"], out: ["a{i}"]), (op: "Relu", in: ["a{i}"], out: ["h{i}"]),
+            (op: "MatMul", in: ["h{i}", "down"], out: ["m{i}"]), (op: "CumSum", in: ["m{i}"], out: ["x{}"], attrs: {{"axis": 0}}),"#,
+            i + 1
+        )
+    };
+    let backward = |i: usize| {
+        format!(
+            r#"(op: "CumSum", in: ["d{}"], out: ["c{i}"], attrs: {{"axis": 0}}), (op: "MatMul", in: ["c{i}", "up"], out: ["g{i}"]),
+            (op: "Gemm", in: ["c{i}", "h{i}"], out: ["w{i}"], attrs: {{"transA": 1}}), (op: "Mul", in: ["g{i}", "h{i}"], out: ["t{i}"]),
+            (op: "MatMul", in: ["t{i}", "down"], out: ["d{i}"]),"#,
+            i + 1
+        )
+    };
+    let gradients: String = (0..layers).map(|i| format!(r#""w{i}", "#)).collect();
+    let text = format!(
+        r#"(inputs: [(name: "x0", type: "f32[4096, 8]")], weights: [(name: "up", type: "f32[8, 512]"), (name: "down", type: "f32[512, 8]")],
+        nodes: [{} (op: "Neg", in: ["x{layers}"], out: ["d{layers}"]), {}], outputs: [{gradients} "d0"])"#,
+        (0..layers).map(forward).collect::<String>(),
+        (0..layers).rev().map(backward).collect::<String>()
+    );
+    let mut settings = Settings::default();
+    // Half of one saved activation.
+    settings.budget = Some(Budget::Bytes(4 << 20));
+    assert!(optimize(&graph(&text), "chunk,recompute,in-place", &settings).fits());
+}

@@ -15,7 +15,7 @@ use super::shapes::with_shapes_from_inputs;
 use super::survey::{Counting, Survey};
 use super::variant::{Action, Variant};
 
-/// Up to this many idle values are rebuilt, for as long as each lowers the smallest plan by one part in so many.
+/// Up to this many sizes of idle value are rebuilt, for as long as each lowers the smallest plan by one part in so many.
 const REBUILDS: usize = 4;
 const LEAST_PROGRESS: u64 = 50;
 /// The work of surveying a graph and sweeping its levels, for each of its nodes.
@@ -100,9 +100,7 @@ impl Frontier {
             variants: Vec::new(),
         };
         frontier.add(given);
-        if search.counting == Counting::All {
-            frontier.add_rebuilds(search);
-        }
+        frontier.add_rebuilds(search);
         if !search.is_in_region {
             frontier.add_nested(search);
         }
@@ -150,26 +148,44 @@ impl Frontier {
     }
 
     fn add_rebuilds(&mut self, search: &mut Search) {
-        let mut tried = FxHashSet::default();
+        let mut base = 0;
         for _ in 0..REBUILDS {
-            let Some(last) = self.variants.last().filter(|_| !search.work.is_spent()) else {
-                return;
-            };
-            let Some(rebuild) = Rebuild::find(last, self.lowest_level(), &tried) else {
-                return;
-            };
-            tried.insert(rebuild.value);
-            let mut graph = last.graph.clone();
-            let Ok(copies) = rebuild.apply(&last.survey, &mut graph.edit()) else {
-                continue;
-            };
-            let must_be_cut = last.must_be_cut.iter().copied().chain(copies).collect();
             let before = self.lowest_level();
-            self.add(Variant::new(search, graph, must_be_cut));
-            if self.lowest_level() > before - before / LEAST_PROGRESS {
+            let Some(variant) = self.variants.get(base) else { return };
+            let rebuilds = Rebuild::find(variant, before);
+            // Where layers are alike, only all of them together help. Elsewhere most of them may only add cost.
+            let mut choices = vec![&rebuilds[..rebuilds.len().min(1)], &rebuilds[..]];
+            choices.dedup_by_key(|choice| choice.len());
+            let mut next = base;
+            for choice in choices {
+                if choice.is_empty() || search.work.is_spent() {
+                    return;
+                }
+                let Ok(variant) = self.rebuilt(search, base, choice) else {
+                    continue;
+                };
+                let lowest = self.lowest_level();
+                self.add(variant);
+                if self.lowest_level() < lowest - lowest / LEAST_PROGRESS {
+                    next = self.variants.len() - 1;
+                }
+            }
+            if next == base {
                 return;
             }
+            base = next;
         }
+    }
+
+    fn rebuilt(&self, search: &mut Search, base: usize, rebuilds: &[Rebuild]) -> Result<Variant> {
+        let base = &self.variants[base];
+        let mut graph = base.graph.clone();
+        let mut must_be_cut = base.must_be_cut.clone();
+        for rebuild in rebuilds {
+            must_be_cut.extend(rebuild.apply(&base.survey, &mut graph.edit())?);
+        }
+        graph.edit().remove_dead_nodes();
+        Ok(Variant::new(search, graph, must_be_cut))
     }
 
     /// Opens the regions that the cheapest and the smallest hope would open.

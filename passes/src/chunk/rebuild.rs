@@ -23,7 +23,7 @@ const LEAST_SHARE: u64 = 6;
 const LEAST_WAIT: f64 = 1.5;
 
 pub(super) struct Rebuild {
-    pub value: ValueId,
+    value: ValueId,
     /// The steps that compute it from smaller values.
     recipe: BTreeSet<usize>,
     /// The steps that read it, in runs between which it idles. Each run gets a copy.
@@ -31,20 +31,25 @@ pub(super) struct Rebuild {
 }
 
 impl Rebuild {
-    /// The largest value, of those not yet `tried`, that stands in the way of `level` and can be rebuilt.
-    pub fn find(variant: &Variant, level: u64, tried: &FxHashSet<ValueId>) -> Option<Self> {
+    /// The largest values that stand in the way of `level` and can be rebuilt.
+    ///
+    /// They are all of one size, as those of a repeated layer are.
+    pub fn find(variant: &Variant, level: u64) -> Vec<Self> {
         let survey = &variant.survey;
         let least_bytes = level.saturating_sub(survey.reserved) / LEAST_SHARE;
         let mut values: Vec<_> = survey.graph.values().collect();
         values.retain(|&value| survey.roots[survey.root_of[value]].bytes >= least_bytes);
-        values.retain(|&value| !survey.graph.is_output(value) && !tried.contains(&value));
+        values.retain(|&value| !survey.graph.is_output(value));
         values.sort_by_key(|&value| std::cmp::Reverse(survey.bytes[value]));
-        values.into_iter().find_map(|value| {
+        let of = |&value: &ValueId| {
             let recipe = recipe(survey, value)?;
             let cost = recipe.iter().map(|&step| survey.costs[step]).sum();
             let runs = later_runs(variant, value, level, cost)?;
             Some(Self { value, recipe, runs })
-        })
+        };
+        let by_size = values.chunk_by(|&a, &b| survey.bytes[a] == survey.bytes[b]);
+        let mut rebuilds = by_size.map(|values| values.iter().filter_map(of).collect::<Vec<_>>());
+        rebuilds.find(|rebuilds| !rebuilds.is_empty()).unwrap_or_default()
     }
 
     /// Makes the copies, and gives those whose results are large.
@@ -70,7 +75,6 @@ impl Rebuild {
                 edit.replace_operand(survey.id(reader), self.value, copies[self.value]);
             }
         }
-        edit.remove_dead_nodes();
         Ok(large)
     }
 }
@@ -109,9 +113,13 @@ fn later_runs(variant: &Variant, value: ValueId, level: u64, copy_cost: f64) -> 
         let is_high = |step: usize| survey.levels[step] > level && !survey.node(step).recomputed;
         // Where little lies between two readers, it is cheaper for one region to span them.
         let idles = between.clone().any(is_high) && survey.costs[between].iter().sum::<f64>() > LEAST_WAIT * copy_cost;
-        // None can where the second needs a total of the first, as in a norm.
-        let is_second_pass =
-            || last_touch != producer && !survey.ways(reader).is_empty() && !variant.can_join(last_touch, reader);
+        // None can where the second needs a total of the first, as in a norm. Other readers can share a copy.
+        let is_second_pass = || {
+            last_touch != producer
+                && !survey.ways(reader).is_empty()
+                && !variant.can_join(last_touch, reader)
+                && (runs.is_empty() || depends_on(survey, reader, last_touch))
+        };
         if idles || is_second_pass() {
             runs.push(Vec::new());
         }
@@ -121,6 +129,17 @@ fn later_runs(variant: &Variant, value: ValueId, level: u64, copy_cost: f64) -> 
         last_touch = reader;
     }
     if runs.is_empty() { None } else { Some(runs) }
+}
+
+fn depends_on(survey: &Survey, later: usize, earlier: usize) -> bool {
+    let mut pending = BTreeSet::from([later]);
+    while let Some(step) = pending.pop_last().filter(|&step| step >= earlier) {
+        if step == earlier {
+            return true;
+        }
+        pending.extend(survey.node(step).reads().filter_map(|(_, value)| survey.step_of(value)));
+    }
+    false
 }
 
 /// Goes back from a value, across the largest operand first, until what must be held in its place is small.
