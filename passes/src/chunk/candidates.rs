@@ -90,8 +90,7 @@ pub(super) fn find(
 
 /// The steps to grow from, the highest first.
 fn seeds(survey: &Survey) -> Vec<usize> {
-    let bytes = |values: &[_]| values.iter().map(|&value| survey.roots[value].bytes).sum::<u64>();
-    let floor = bytes(survey.graph.inputs()).max(bytes(survey.graph.outputs()));
+    let floor = survey.floor();
     let mut seeds: Vec<_> = survey.steps().collect();
     seeds.retain(|&step| {
         survey.levels[step] > floor

@@ -87,8 +87,10 @@ fn choose(cx: &Context) -> Result<Option<Graph>> {
         dim: free_dimension(cx.graph()),
         is_in_region: false,
     };
-    let peak = search.survey(cx.graph()).peak();
-    if budget.is_some_and(|budget| peak <= budget) && cx.settings().target.lowering().is_empty() {
+    let survey = search.survey(cx.graph());
+    let peak = survey.peak();
+    let fits = budget.is_some_and(|budget| peak <= budget) && cx.settings().target.lowering().is_empty();
+    if fits || peak <= survey.floor() {
         return Ok(None);
     }
     let mut chooser = Chooser::new(cx, cx.work(CHOICE_WORK))?;

@@ -164,6 +164,12 @@ impl Survey {
         self.levels.iter().copied().max().unwrap_or(0)
     }
 
+    /// The bytes of the inputs or of the outputs, below which no plan goes.
+    pub fn floor(&self) -> u64 {
+        let bytes = |values: &[ValueId]| values.iter().map(|&value| self.roots[value].bytes).sum::<u64>();
+        bytes(self.graph.inputs()).max(bytes(self.graph.outputs()))
+    }
+
     /// How many operands these steps read.
     pub fn reads(&self, steps: &Range<usize>) -> u64 {
         self.reads_before[steps.end] - self.reads_before[steps.start]
