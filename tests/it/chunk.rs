@@ -338,3 +338,27 @@ fn what_each_layer_saves_for_its_backward_pass_is_rebuilt_in_chunks() {
     settings.budget = Some(Budget::Bytes(4 << 20));
     assert!(optimize(&graph(&text), "chunk,recompute,in-place", &settings).fits());
 }
+
+#[test]
+fn a_size_that_only_a_whole_operand_has_is_read_off_that_operand() {
+    let chunked = graph(
+        r#"(
+        dims: {"m": 4},
+        inputs: [(name: "x", type: "f32[8]")],
+        weights: [(name: "w", type: "f32[8, 64]")],
+        nodes: [
+            (op: "acme.Pick", in: ["x"], out: ["h"], types: ["f32[m, 8]"]),
+            (op: "lowtide.Chunked", in: ["w"], out: ["y"], attrs: {"combine": ["concat"], "dim": "c", "length": 64, "size": 16}, bodies: {
+                "body": (
+                    inputs: [(name: "columns", type: "f32[8, (c<=16)]")],
+                    nodes: [(op: "MatMul", in: ["h", "columns"], out: ["part"])],
+                    outputs: ["part"],
+                ),
+            }),
+        ],
+        outputs: ["y"],
+    )"#,
+    );
+    let lowered = optimize(&chunked, "unplan", &Settings::default()).graph;
+    assert!(lowered.nodes().any(|(_, node)| node.op == "Loop"));
+}

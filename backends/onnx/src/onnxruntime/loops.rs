@@ -100,7 +100,7 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId) -> Result<NodeId> {
     let (chunking, region) = Chunking::of(&graph.site(id)).map(|(chunking, region)| (chunking, region.clone()))?;
     let stem = graph.label(id).to_owned();
 
-    let outer = &mut Builder::new(edit, Some(id), &stem, node.inputs.iter().flatten().copied().collect());
+    let outer = &mut Builder::new(edit, Some(id), &stem, node.reads().map(|(_, value)| value).collect());
     for (slot, value) in node.reads().collect::<Vec<_>>() {
         if is_moved_dequantized(outer.graph(), value) {
             node.set_operand(slot, outer.op("Sum", [value])?);
