@@ -150,9 +150,9 @@ impl Finder<'_> {
         let mut previous_base = u64::MAX;
         loop {
             let region = growth.region.clone();
-            let is_record = curve.base < narrowest.0;
+            let is_record = curve.border() < narrowest.0;
             if is_record {
-                narrowest = (curve.base, region.count);
+                narrowest = (curve.border(), region.count);
             }
             let is_stale = !is_first && region.count > 2 * narrowest.1 + PATIENCE;
             let next = if is_stale {
@@ -160,8 +160,8 @@ impl Finder<'_> {
             } else {
                 growth.grow(|region| self.judge(region))
             };
-            let next_base = next.as_ref().map_or(u64::MAX, |next| next.base);
-            let base = curve.base;
+            let next_base = next.as_ref().map_or(u64::MAX, Curve::border);
+            let base = curve.border();
             let is_trough = base <= previous_base.min(next_base) && base < previous_base.max(next_base);
             if precedent.core.is_none() && next_base > base && region.count > 1 {
                 precedent.core = Some(region.clone());

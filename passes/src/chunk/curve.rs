@@ -19,6 +19,8 @@ pub(super) struct Curve {
     pub halo: [u64; 2],
     /// The bytes that are live while it runs, however small the chunks are.
     pub base: u64,
+    /// The bytes of the results that must be copied once more after they are joined.
+    transposed: u64,
     /// The highest level of the other steps in its span, once they have made way.
     neighbours: u64,
     /// The peak of the body, were its window the whole axis.
@@ -40,9 +42,17 @@ impl Curve {
             .filter(|&length| length > 1)?;
         let mut joined = 0;
         let mut accumulated = 0;
+        let mut transposed = 0;
         for &(value, part) in &outline.outputs {
             match part {
-                Part::Along(_) => joined += survey.bytes[value],
+                Part::Along(axis) => {
+                    joined += survey.bytes[value];
+                    // Chunks that are stacked lie side by side only along the first axis. Another takes one more copy.
+                    let is_first = survey.graph.type_of(value).shape[..axis].iter().all(|dim| *dim == 1);
+                    if target.joins_chunks() && !is_first {
+                        transposed += survey.bytes[value];
+                    }
+                }
                 _ => accumulated += survey.bytes[value],
             }
         }
@@ -55,14 +65,20 @@ impl Curve {
             length,
             halo: outline.halo,
             base: survey.reserved + held + copies * (joined + 2 * accumulated),
+            transposed,
             neighbours: survey.reserved + neighbours,
             body: body_peak(survey, region, outline),
             nodes: region.count,
             work,
             whole: accumulated + region.steps().map(|step| region[step].whole_bytes).sum::<u64>(),
-            copied: cut + joined,
+            copied: cut + joined + 2 * transposed,
             prices: target.prices().in_unit_of(work, nominal_work),
         })
+    }
+
+    /// The bytes that it holds or copies whole, which are few where its border is a good one.
+    pub fn border(&self) -> u64 {
+        self.base + self.transposed
     }
 
     /// The bytes of the body at its peak, in chunks of this size.
