@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::pass::Figures;
 use crate::units::{parse_bytes, parse_percent};
 use crate::{Error, Result, Target, Watcher, Work};
 
@@ -21,6 +22,8 @@ pub struct Settings {
     pub alignment: u64,
     /// The memory to fit into.
     pub budget: Option<Budget>,
+    /// The memory that a whole process in the target's runtime must fit into, with weights, loading and allocator.
+    pub process_budget: Option<u64>,
     /// The extra cost allowed, in percent.
     pub max_overhead: Option<f64>,
     /// Whether passes must leave the order of floating-point arithmetic as it is.
@@ -39,6 +42,7 @@ impl Default for Settings {
             keep_inputs: false,
             alignment: 64,
             budget: None,
+            process_budget: None,
             max_overhead: None,
             exact: false,
             effort: Effort::Default,
@@ -61,10 +65,12 @@ impl Settings {
 
     /// The goal for a graph with this peak and cost.
     pub fn goal(&self, peak: u64, cost: f64) -> Goal {
-        let overhead = self.max_overhead.or(self.budget.is_none().then_some(DEFAULT_OVERHEAD));
+        let is_unbounded = self.budget.is_none() && self.process_budget.is_none();
+        let overhead = self.max_overhead.or(is_unbounded.then_some(DEFAULT_OVERHEAD));
         Goal {
             bytes: self.budget.map(|budget| budget.bytes(peak)),
             cost: overhead.map(|percent| cost + cost * percent / 100.0),
+            process: self.process_budget,
         }
     }
 
@@ -182,9 +188,17 @@ pub struct Goal {
     pub bytes: Option<u64>,
     /// The highest total cost.
     pub cost: Option<f64>,
+    /// The most memory of a whole process in the target's runtime. With it, too, the cheapest plan wins.
+    pub process: Option<u64>,
 }
 
 impl Goal {
+    /// Whether a plan keeps to the limit on the whole process, or there is none.
+    pub fn admits_process(&self, figures: &Figures) -> bool {
+        self.process
+            .is_none_or(|limit| figures.process.is_some_and(|process| process <= limit))
+    }
+
     /// A key by which better plans sort first.
     pub fn rank(&self, bytes: u64, cost: f64) -> impl PartialOrd + use<> {
         // Sums of fractional costs differ in their last bits with the order of the steps.

@@ -17,10 +17,17 @@ fn derived(site: &Site) -> Vec<(&'static str, Vec<Cut>)> {
     let Some((tiling, body)) = site.tiling().filter(|_| site.node().op == CHUNKED) else {
         return Vec::new();
     };
+    let windows = tiling
+        .kept
+        .as_ref()
+        .map_or(body.inputs().len(), |kept| kept.operand_leads.len());
     let cuts = |values: &[ValueId]| values.iter().map(|&value| tiling.cut(body.type_of(value))).collect();
     ATTRS
         .into_iter()
-        .zip([cuts(body.inputs()), cuts(body.outputs())])
+        .zip([
+            cuts(&body.inputs()[..windows]),
+            cuts(&body.outputs()[..tiling.parts.len()]),
+        ])
         .collect()
 }
 

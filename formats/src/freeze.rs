@@ -1,9 +1,9 @@
 //! Pins a dynamic graph to the sizes that it is planned for.
 
-use lowtide_core::ir::{Graph, Sizes};
+use lowtide_core::ir::{Attr, Dim, Graph, Sizes};
 
 use super::build::build;
-use super::document::Document;
+use super::document::{AttrValue, Document};
 use super::hints::UNREAD;
 use super::{carried, cuts, dump};
 
@@ -51,6 +51,11 @@ fn pin(document: &mut Document, pinned: &Sizes) {
         if node.op == lowtide_ops::CHUNKED {
             // A pace may name a dimension that is gone now.
             node.attrs.0.retain(|name, _| !cuts::ATTRS.contains(&name.as_str()));
+            if let Some(AttrValue(Attr::Text(text))) = node.attrs.0.get_mut("size")
+                && let Ok(expression) = text.parse::<Dim>()
+            {
+                *text = expression.substitute(&size).to_string();
+            }
         }
         for body in node.bodies.0.values_mut() {
             pin(body, pinned);

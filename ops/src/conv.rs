@@ -108,14 +108,11 @@ pub(crate) fn conv_shape(site: &Site, filters: usize, bias: usize) -> Result<Vec
     ))
 }
 
-/// The batch and the spatial axes of a convolution with the filters in this slot.
-pub(crate) fn image_axes(site: &Site, filters: usize) -> Axes {
+/// The batch and the spatial axes of a convolution with the filters in this slot, which pads with `fill`.
+pub(crate) fn image_axes(site: &Site, filters: usize, fill: Option<f64>) -> Axes {
     let (x, w, _) = operands(site, filters)?;
     let slides = Slide::forward(site, &x.shape[2..], &w.shape[2..])?;
-    let spatial = slides
-        .iter()
-        .zip(2..)
-        .filter_map(|(slide, axis)| slide.forward_axis(site, axis));
+    let spatial = Slide::forward_axes(site, &slides, fill);
     Ok([carried(site, 0, 0)].into_iter().chain(spatial).collect())
 }
 
@@ -138,7 +135,7 @@ fn channel_axes(site: &Site, [outputs, inputs]: [usize; 2]) -> Vec<Axis> {
 }
 
 fn conv_axes(site: &Site) -> Axes {
-    Ok([image_axes(site, 1)?, channel_axes(site, [0, 1])].concat())
+    Ok([image_axes(site, 1, Some(0.0))?, channel_axes(site, [0, 1])].concat())
 }
 
 /// The axes of a convolution that an addend and an activation follow.

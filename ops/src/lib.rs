@@ -18,11 +18,13 @@ mod dtypes;
 mod einsum;
 mod element_type;
 mod elementwise;
+mod expansions;
 mod fused;
 mod gemm;
 mod generate;
 mod grid;
 mod index;
+mod keep;
 mod lanes;
 mod layers;
 mod loss;
@@ -56,6 +58,7 @@ pub use builder::Builder;
 pub use chunked::{CHUNKED, Chunking};
 pub use element_type::{dtype_from_onnx, dtype_to_onnx};
 pub use fused::FUSED;
+pub use keep::{keep_node, remaining_pads};
 
 /// What nearly every definition needs.
 mod prelude {

@@ -1,5 +1,7 @@
 //! Ops that copy elements to new places, whatever their type.
 
+use lowtide_core::op::UNPADDED;
+
 use crate::prelude::*;
 
 const BLOCK_ATTRS: Signature = &[("blocksize", Int), ("mode", Text)];
@@ -30,7 +32,13 @@ register_op!(
             with_narrow(NUMBERS_13.since(13, &[Bool, C64, C128]).since(21, FLOAT8)),
             INDICES
         ])
-        .attrs(&[("axes", Ints), ("mode", Text), ("pads", Ints), ("value", Float)])
+        .attrs(&[
+            ("axes", Ints),
+            ("mode", Text),
+            ("pads", Ints),
+            ("value", Float),
+            (UNPADDED, Int)
+        ])
         .copy_if(|site| margins(site).is_ok_and(|margins| margins.iter().flatten().all(|margin| *margin == 0)))
         .axes(pad_axes)
         .kernel(pad_kernel),
@@ -175,7 +183,7 @@ fn tile(call: &mut Call) -> Result<()> {
 const PAD_MODES: &[&str] = &["constant", "reflect", "edge", "wrap"];
 
 /// What a Pad adds before and after each axis. A negative margin cuts.
-fn margins(site: &Site) -> Result<Vec<[Dim; 2]>> {
+pub(crate) fn margins(site: &Site) -> Result<Vec<[Dim; 2]>> {
     let rank = site.input(0)?.rank();
     let axes = axes(site.list("axes", 3)?.or(0..rank as i64), rank)?;
     let (Some(pads), Some(axes)) = (site.required_list("pads", 1)?, axes) else {
@@ -187,8 +195,10 @@ fn margins(site: &Site) -> Result<Vec<[Dim; 2]>> {
         2 * axes.len()
     );
     let margin = |axis| match axes.iter().position(|&listed| listed == axis) {
-        Some(entry) => [pads[entry].clone(), pads[axes.len() + entry].clone()],
-        None => [0.into(), 0.into()],
+        Some(entry) if site.int(UNPADDED) != Some(axis as i64) => {
+            [pads[entry].clone(), pads[axes.len() + entry].clone()]
+        }
+        _ => [0.into(), 0.into()],
     };
     Ok((0..rank).map(margin).collect())
 }
@@ -211,6 +221,10 @@ fn pad_axes(site: &Site) -> Axes {
         let plain = carried(site, axis, axis);
         match mode {
             _ if margins == [0, 0] => axes.push(plain),
+            "constant" if margins.iter().all(|&margin| margin >= 0) => {
+                let slid = plain.with_halo(1, 1, [before, after]);
+                axes.push(pad_value(site).map_or(slid.clone(), |fill| slid.with_padding(fill, 1)));
+            }
             "constant" | "edge" => axes.push(plain.with_halo(1, 1, [before, after])),
             // A true edge mirrors elements further in. The longer reach makes every piece long enough to hold them.
             "reflect" => axes.push(plain.with_halo(1, 1, [before, after + before.max(after)])),
@@ -218,6 +232,15 @@ fn pad_axes(site: &Site) -> Axes {
         }
     }
     Ok(axes)
+}
+
+/// What a Pad fills with, if that is known and a float holds it exactly.
+fn pad_value(site: &Site) -> Option<f64> {
+    let value = match site.operand(2) {
+        Some(_) => site.numbers(2)?.pop()?,
+        None => site.float("value").unwrap_or(0.0),
+    };
+    (site.input(0).ok()?.dtype.is_float() || value.abs() < 1e15).then_some(value)
 }
 
 fn pad_kernel(site: &Site) -> Result<Kernel> {

@@ -1,5 +1,6 @@
 //! The normalisations. Most can run over their operand.
 
+use crate::expansions::norm_in_two_passes;
 use crate::math::{dot, sum};
 use crate::prelude::*;
 use crate::softmax::by_lines;
@@ -34,6 +35,7 @@ register_op!(
     norm("InstanceNormalization", 3..=3, channel_rule)
         .takes(&[FLOATS_22])
         .axes(|site| Ok(vec![carried(site, 0, 0), carried(site, 1, 1).cutting(site, 1..3, 0)]))
+        .expands(norm_in_two_passes)
         .attrs(&[("epsilon", Float)])
         .kernel(|site| in_floats(site, by_groups)),
     norm("GroupNormalization", 3..=3, group_rule)
@@ -41,6 +43,7 @@ register_op!(
         .takes(&[ALL_FLOATS])
         // A piece of the channels would need another `num_groups`.
         .axes(by_batch)
+        .expands(norm_in_two_passes)
         .attrs(&[("epsilon", Float), ("num_groups", Int), ("stash_type", Any)])
         .kernel(|site| in_floats(site, by_groups)),
     norm("BatchNormalization", 5..=5, batch_rule)

@@ -53,10 +53,13 @@ fn pool_rule(site: &Site) -> Facts {
 
 fn pool_axes(site: &Site) -> Axes {
     let slides = slides(site, &site.input(0)?.shape)?;
-    let spatial = slides
-        .iter()
-        .zip(2..)
-        .filter_map(|(slide, axis)| slide.forward_axis(site, axis));
+    let counts_padding = site.flag("count_include_pad", false) && !site.flag("ceil_mode", false);
+    let fill = match site.node().op.as_str() {
+        "MaxPool" => Some(f64::NEG_INFINITY),
+        "AveragePool" if !counts_padding => None,
+        _ => Some(0.0),
+    };
+    let spatial = Slide::forward_axes(site, &slides, fill);
     // The indices of maxima count through the whole operand.
     Ok([0, 1]
         .map(|axis| carried(site, axis, axis))

@@ -80,6 +80,7 @@ register_op!(
     .since(11)
     .takes(&[FLOAT32])
     .flops(per_input::<6>)
+    .expands(crate::expansions::quantizer_in_two_passes)
     .kernel(|site| in_floats(site, quantize_dynamically)),
 );
 

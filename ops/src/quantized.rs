@@ -165,7 +165,11 @@ impl Slots {
         if self.factors[0][1..].iter().any(varies) {
             return Ok(Vec::new());
         }
-        let mut axes = image_axes(site, filters)?;
+        let zero_point = match site.operand(self.factors[0][2]) {
+            Some(_) => site.numbers(self.factors[0][2]).and_then(|mut numbers| numbers.pop()),
+            None => Some(0.0),
+        };
+        let mut axes = image_axes(site, filters, zero_point)?;
         let channels = &site.input(filters)?.shape[0];
         let lists: Vec<_> = [scale, zero].into_iter().filter(varies).collect();
         let is_listed = |&slot: &usize| site.ranked::<1>(slot).is_ok() && has_length(site, slot, 0, channels);

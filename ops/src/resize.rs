@@ -40,6 +40,7 @@ const fn resizer(name: &'static str, most_operands: usize) -> OpDef {
 register_op!(
     resizer("Resize", 4)
         .since(10)
+        .expands(crate::expansions::resize_by_axis)
         .takes(&[TENSORS_13, FLOATS, FLOAT32, INT64]),
     resizer("Upsample", 2).takes(&[TENSORS, FLOAT32])
 );

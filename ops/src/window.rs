@@ -1,5 +1,7 @@
 //! The geometry of a window that slides over the spatial axes, for convolution and pooling.
 
+use lowtide_core::op::UNPADDED;
+
 use crate::prelude::*;
 
 /// The largest stride, dilation or padding. It keeps all the arithmetic on them far from overflow.
@@ -8,7 +10,7 @@ const LIMIT: i64 = i32::MAX as i64;
 /// The attributes that place a window, and then these.
 macro_rules! window_attrs {
     ($($own:expr),*) => {
-        &[("auto_pad", Text), ("dilations", Ints), ("kernel_shape", Ints), ("pads", Ints), ("strides", Ints), $($own),*]
+        &[("auto_pad", Text), ("dilations", Ints), ("kernel_shape", Ints), ("pads", Ints), ("strides", Ints), (lowtide_core::op::UNPADDED, Int), $($own),*]
     };
 }
 pub(crate) use window_attrs;
@@ -73,7 +75,10 @@ impl Slide {
         let (mut slides, auto_pad) = Self::read(site, input, taps)?;
         for (axis, (slide, size)) in slides.iter_mut().zip(input).enumerate() {
             let room = slide.room();
-            if auto_pad.starts_with("SAME") {
+            if site.int(UNPADDED) == Some(axis as i64 + 2) {
+                slide.padding = [0.into(), 0.into()];
+                slide.output = slide.room() / slide.stride + 1;
+            } else if auto_pad.starts_with("SAME") {
                 slide.output = ceil_div(size, slide.stride);
                 slide.share_padding(((&slide.output - 1) * slide.stride - room).maximum(&0.into()), auto_pad);
             } else if site.flag("ceil_mode", false) {
@@ -94,6 +99,7 @@ impl Slide {
 
     /// The windows of a transposed convolution, which slide over its output.
     pub fn backward(site: &Site, input: &[Dim], taps: &[Dim]) -> Result<Vec<Self>> {
+        ensure!(site.attr(UNPADDED).is_none(), "it has no padding to leave out");
         let (mut slides, auto_pad) = Self::read(site, input, taps)?;
         let extra = spatial(site, "output_padding", taps.len(), 0)?;
         let asked = site.ints("output_shape").unwrap_or_default();
@@ -139,8 +145,25 @@ impl Slide {
         Ok(((0..rank).map(slide).collect(), auto_pad))
     }
 
-    /// The first operand's axis `axis`, along which this window slides forward.
-    pub fn forward_axis(&self, site: &Site, axis: usize) -> Option<Axis> {
+    /// The spatial axes along which these windows slide forward. `fill` is what the op pads with, if it is any one number.
+    pub fn forward_axes(site: &Site, slides: &[Self], fill: Option<f64>) -> Vec<Axis> {
+        let has_fixed_padding = slides.iter().all(|slide| fixed(&slide.padding).is_some());
+        let mut axes = Vec::new();
+        for (slide, along) in slides.iter().zip(2..) {
+            let Some(axis) = slide.forward_axis(site, along) else {
+                continue;
+            };
+            let is_never_filled = axis.halo.is_some_and(|halo| halo.reach == [0, 0]);
+            let fill = fill.or(is_never_filled.then_some(0.0));
+            axes.push(match (fill, slide.span().fixed()) {
+                (Some(fill), Some(span)) if has_fixed_padding => axis.with_padding(fill, span as u64),
+                _ => axis,
+            });
+        }
+        axes
+    }
+
+    fn forward_axis(&self, site: &Site, axis: usize) -> Option<Axis> {
         // Padding that follows the size is never more than the window's span.
         let [before, after] = self
             .padding

@@ -8,6 +8,7 @@ mod places;
 mod results;
 mod spot;
 mod storage;
+mod streams;
 mod trust;
 mod untile;
 mod windows;

@@ -1,6 +1,7 @@
 //! Proves that two graphs compute the same: their outputs and effects get the same [numbers](crate::numbering).
 //!
-//! Where they do not as they stand, their tilings are [taken out](super::untile) first.
+//! Where they do not as they stand, their tilings are [taken out](super::untile) first. Failing that, both get
+//! their nodes [expanded](crate::op::OpDef::expands).
 
 use rustc_hash::FxHashMap;
 
@@ -8,7 +9,7 @@ use super::FindingId::{ClaimsChanged, EffectsChanged, InterfaceChanged, ResultsC
 use super::Results;
 use super::finding::demand;
 use super::untile::{Untiler, has_tilings};
-use crate::ir::{Graph, Node, ValueId};
+use crate::ir::{Attrs, Graph, Node, ValueId};
 use crate::numbering::{Instance, Number, Numbering};
 use crate::{ErrorKind, Result};
 
@@ -63,7 +64,7 @@ pub enum Proof {
     Identical,
     /// They apply the same ops, but to other pieces. A kernel may round otherwise on another shape.
     Retiled,
-    /// They also take sums in other pieces.
+    /// They also take sums in other pieces, or spell a node out in others.
     Reordered,
 }
 
@@ -86,16 +87,17 @@ pub fn prove(before: &Graph, after: &Graph) -> Result<Proof> {
     let Err(gap) = compare(before, after, Numbering::default()) else {
         return Ok(Proof::Identical);
     };
-    if !has_tilings(before) && !has_tilings(after) {
+    let is_tiled = has_tilings(before) || has_tilings(after);
+    if !is_tiled && expandable_nodes(before) == expandable_nodes(after) {
         return Err(gap);
     }
     let least = before.least_sizes();
     let mut old = Untiler::default();
     let mut new = Untiler::default();
-    let Ok(before) = old.untile(before, least) else {
+    let Ok(mut before) = old.untile(before, least) else {
         return Err(gap);
     };
-    let Ok(after) = new.untile(after, least) else {
+    let Ok(mut after) = new.untile(after, least) else {
         return Err(gap);
     };
     let Err(mut error) = compare(&before, &after, Numbering::of_untiled()) else {
@@ -105,11 +107,29 @@ pub fn prove(before: &Graph, after: &Graph) -> Result<Proof> {
             Proof::Retiled
         });
     };
+    let expansions = [before.edit().expand_all(), after.edit().expand_all()];
+    if expansions.contains(&true) && compare(&before, &after, Numbering::of_untiled()).is_ok() {
+        return Ok(Proof::Reordered);
+    }
+    if !is_tiled {
+        return Err(gap);
+    }
     // Its ids are those of a graph that the caller never sees.
     if let ErrorKind::Finding(finding) = error.kind() {
         error = finding.id.at(None, []).saying(error.message());
     }
     Err(new.refusal.unwrap_or(error))
+}
+
+/// The ops and attributes of the nodes that may have an expansion.
+fn expandable_nodes(graph: &Graph) -> Vec<(&str, &Attrs)> {
+    let mut found = Vec::new();
+    for graph in graph.with_bodies() {
+        for (_, node) in graph.nodes().filter(|&(id, _)| graph.site(id).may_expand()) {
+            found.push((node.op.as_str(), &node.attrs));
+        }
+    }
+    found
 }
 
 /// Like [`prove`], but sums must be taken in the same order.

@@ -1,11 +1,12 @@
 //! Puts the body of each tiled node in its place, as one window that spans the whole axis.
 //!
-//! That is done only where [`Windows`] shows that the chunks add up to it, so the new graph computes what the old one
-//! does. Inner tilings go first, and groups within a tiling are taken apart, so that each check sees plain nodes.
+//! That is done only where [`Windows`] or [`streams`] shows that the chunks add up to it, so the new graph computes what
+//! the old one does. Inner tilings go first, and groups within a tiling are taken apart, so that each check sees plain nodes.
 
 use std::sync::Arc;
 
 use super::FindingId::BadTiling;
+use super::streams;
 use super::windows::Windows;
 use crate::ir::{Editor, Graph, NodeId, Origin, Output, Sizes, Type, ValueId, ValueMap, Weight};
 use crate::op::{Part, Tiling};
@@ -97,6 +98,7 @@ impl Untiler {
             let operands = node.inputs.iter().flatten().take(body.inputs().len());
             let operands: Vec<_> = operands.chain(&node.captures).copied().collect();
             // What a failed attempt has added is dead.
+            let widen = if tiling.kept.is_some() { streams::widen } else { widen };
             match widen(edit, &tiling, &body, &operands, graph.label(id)) {
                 Ok(results) => {
                     self.reorders |= tiling.parts.iter().any(|part| matches!(part, Part::Sum | Part::Mean));
@@ -121,7 +123,7 @@ impl Untiler {
     }
 }
 
-fn copy_weights(edit: &mut Editor, from: &Graph, values: &mut ValueMap) {
+pub(super) fn copy_weights(edit: &mut Editor, from: &Graph, values: &mut ValueMap) {
     for &value in from.weights() {
         if let Origin::Weight(weight) = from.origin(value) {
             let copy = edit.add_weight(from.name_of(value), from.type_of(value).clone(), Weight::clone(weight));

@@ -13,7 +13,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::ir::{Dim, Graph, IdMap, Known, NodeId, Type, ValueId};
+use crate::ir::{Dim, Graph, IdMap, Known, NodeId, Sizes, Type, ValueId};
 use crate::op::{Axis, Halo, Part, Site, Tiling};
 use crate::{Error, Result, bail, ensure};
 
@@ -31,17 +31,17 @@ enum Piece {
 }
 
 #[derive(Clone, PartialEq)]
-struct Cut {
-    axis: usize,
-    pace: Dim,
+pub(super) struct Cut {
+    pub axis: usize,
+    pub pace: Dim,
     /// The length of the whole along the axis.
-    extent: Dim,
+    pub extent: Dim,
     /// How many elements may be wrong at the start and at the end, for want of their neighbours.
-    wrong: [u64; 2],
+    pub wrong: [u64; 2],
 }
 
 impl Cut {
-    fn fixed_pace(&self) -> Result<u64> {
+    pub fn fixed_pace(&self) -> Result<u64> {
         let pace = self
             .pace
             .fixed()
@@ -73,6 +73,7 @@ impl<'a> Windows<'a> {
             pieces: body.value_map(Piece::Whole),
         };
         ensure!(!tiling.length.is_unnamed(), "the length of the axis is not known");
+        ensure!(tiling.chunk().is_at_least(&1.into()), "a chunk may be empty");
         let is_borrowed = |&value: &ValueId| this.type_varies(value) || this.contents_vary(value);
         let is_taken = this.varies(&tiling.length) || body.captures().iter().chain(body.weights()).any(is_borrowed);
         ensure!(!is_taken, "`{}` names the window and something outside it", tiling.dim);
@@ -247,7 +248,7 @@ impl<'a> Windows<'a> {
         }
         let joined: Vec<_> = results.iter().flatten().cloned().collect();
         if axis.halo.is_none() {
-            self.require_proportion(&operands, &joined)?;
+            require_proportion(self.body.sizes(), &operands, &joined)?;
         }
         for ((index, value), result) in node.results().zip(results) {
             self.pieces[value] = match (result, axis.halo) {
@@ -268,27 +269,6 @@ impl<'a> Windows<'a> {
                 }
             };
         }
-        Ok(())
-    }
-
-    /// Checks that the paces of a node without a halo are as its lengths are.
-    fn require_proportion(&self, operands: &[Cut], results: &[Cut]) -> Result<()> {
-        let Some(lead) = results.first().or(operands.first()) else {
-            bail!("nothing is cut")
-        };
-        let (in_step, others): (Vec<_>, Vec<_>) = operands.iter().partition(|cut| cut.keeps_pace_with(lead));
-        // Lengths of two forms are tied only by an op that cannot run where they differ, as the operands of a sum of
-        // products are. Whether it is that, and not a factor between them, shows at any one size.
-        let is_tied = |cut: &Cut, other: &Cut| {
-            let has_factor = |a: &Dim, b: &Dim| &(a / b) * b == *a;
-            let [own, theirs] = [cut, other].map(|cut| cut.extent.at(self.body.sizes()));
-            let is_fixed = |cut: &Cut| cut.extent.fixed().is_some();
-            let is_multiple = has_factor(&cut.extent, &other.extent) || has_factor(&other.extent, &cut.extent);
-            cut.pace == other.pace && own == theirs && (!is_multiple || is_fixed(cut) || is_fixed(other))
-        };
-        let agrees = results.iter().all(|cut| cut.keeps_pace_with(lead))
-            && others.iter().all(|cut| in_step.iter().any(|other| is_tied(cut, other)));
-        ensure!(agrees, "the paces of the operands and results do not agree");
         Ok(())
     }
 
@@ -316,6 +296,27 @@ impl<'a> Windows<'a> {
         );
         Ok(())
     }
+}
+
+/// Checks that the paces of a node without a halo are as its lengths are.
+pub(super) fn require_proportion(sizes: &Sizes, operands: &[Cut], results: &[Cut]) -> Result<()> {
+    let Some(lead) = results.first().or(operands.first()) else {
+        bail!("nothing is cut")
+    };
+    let (in_step, others): (Vec<_>, Vec<_>) = operands.iter().partition(|cut| cut.keeps_pace_with(lead));
+    // Lengths of two forms are tied only by an op that cannot run where they differ, as the operands of a sum of
+    // products are. Whether it is that, and not a factor between them, shows at any one size.
+    let is_tied = |cut: &Cut, other: &Cut| {
+        let has_factor = |a: &Dim, b: &Dim| &(a / b) * b == *a;
+        let [own, theirs] = [cut, other].map(|cut| cut.extent.at(sizes));
+        let is_fixed = |cut: &Cut| cut.extent.fixed().is_some();
+        let is_multiple = has_factor(&cut.extent, &other.extent) || has_factor(&other.extent, &cut.extent);
+        cut.pace == other.pace && own == theirs && (!is_multiple || is_fixed(cut) || is_fixed(other))
+    };
+    let agrees = results.iter().all(|cut| cut.keeps_pace_with(lead))
+        && others.iter().all(|cut| in_step.iter().any(|other| is_tied(cut, other)));
+    ensure!(agrees, "the paces of the operands and results do not agree");
+    Ok(())
 }
 
 /// The wrong elements of a result, where a window slides over the operands.

@@ -161,7 +161,10 @@ impl Editor<'_> {
 
     /// Sets the text that is carried along with the graph.
     pub fn set_metadata(&mut self, metadata: Metadata) {
-        self.graph.metadata = metadata;
+        if self.graph.metadata != metadata {
+            self.graph.revisions.bump(Layer::Dataflow);
+            self.graph.metadata = metadata;
+        }
     }
 
     /// Changes the sizes at which memory is counted, here and in every subgraph.

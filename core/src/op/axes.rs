@@ -21,6 +21,8 @@ pub struct Axis {
     pub outputs: Vec<Part>,
     /// Set where a window slides along the axis.
     pub halo: Option<Halo>,
+    /// Set where the node can be told to leave out its padding along the axis, so that halos can be kept.
+    pub padding: Option<Padding>,
     /// The slot and the attribute that may list the first output's shape, for which a piece needs a list of its own.
     pub shape_list: Option<(usize, &'static str)>,
 }
@@ -57,6 +59,24 @@ pub struct Halo {
     pub reach: [u64; 2],
 }
 
+/// The integer attribute that names the axis of its first operand along which a node pads nothing. See [`Padding`].
+pub const UNPADDED: &str = "unpadded";
+
+/// What a sliding window finds beyond the ends of its operand.
+///
+/// Put the [reach](Halo::reach) of `fill` before the operand, and enough after it. With the attribute [`UNPADDED`], the
+/// node then gives the same: each output from `span` elements, one stride after another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Padding {
+    /// The number, which is never NaN. An infinity stands for the end of an integer type's range.
+    pub fill: f64,
+    /// The elements from the first to the last that one output reads.
+    pub span: u64,
+}
+
+impl Eq for Padding {}
+
 impl Axis {
     /// Cuts the operands along these axes, for these parts of the outputs.
     pub fn new(operands: impl IntoIterator<Item = Option<usize>>, outputs: impl IntoIterator<Item = Part>) -> Self {
@@ -64,6 +84,7 @@ impl Axis {
             operands: operands.into_iter().collect(),
             outputs: outputs.into_iter().collect(),
             halo: None,
+            padding: None,
             shape_list: None,
         }
     }
@@ -73,6 +94,15 @@ impl Axis {
     pub fn with_halo(self, stride: u64, growth: u64, reach: [u64; 2]) -> Self {
         Self {
             halo: Some(Halo { stride, growth, reach }),
+            ..self
+        }
+    }
+
+    /// Says what the window that slides along it is padded with. See [`Padding`].
+    #[must_use]
+    pub fn with_padding(self, fill: f64, span: u64) -> Self {
+        Self {
+            padding: self.halo.filter(|_| !fill.is_nan()).map(|_| Padding { fill, span }),
             ..self
         }
     }

@@ -2,9 +2,9 @@
 
 use std::sync::LazyLock;
 
-use super::{Axis, DTypes, Formula, Kernel, Site, Tiling};
+use super::{Axis, DTypes, Formula, Keep, Kernel, Site, Tiling};
 use crate::Result;
-use crate::ir::{Attr, Dim, Fact, Type, Window};
+use crate::ir::{Attr, Dim, Editor, Fact, NodeId, Type, Window};
 use crate::registry::{Registered, Table};
 
 /// Everything lowtide knows of one op. It is pure, and costs what it reads and writes, unless it says otherwise.
@@ -37,6 +37,8 @@ pub struct OpDef {
     pub(crate) axes: Option<AxisRule>,
     pub(crate) list_attrs: &'static [&'static str],
     pub(crate) tiling: Option<TilingRule>,
+    pub(crate) keep: Option<KeepRule>,
+    pub(crate) expansion: Option<Expansion>,
     pub(crate) on_dims: Option<DimRule>,
     pub(crate) body_inputs: BodyRule,
     pub(crate) runs_body: fn(&Site, &str) -> bool,
@@ -45,6 +47,8 @@ pub struct OpDef {
 
 type AxisRule = fn(&Site) -> Result<Vec<Axis>>;
 type TilingRule = fn(&Site) -> Result<Tiling>;
+type KeepRule = fn(&Site) -> Result<Keep>;
+type Expansion = fn(&mut Editor, NodeId) -> Result<bool>;
 type DimRule = fn(&Site, &[Dim]) -> Dim;
 type BodyRule = fn(&Site, &str) -> Result<Vec<Type>>;
 
@@ -159,6 +163,8 @@ impl OpDef {
             axes: None,
             list_attrs: &[],
             tiling: None,
+            keep: None,
+            expansion: None,
             on_dims: None,
             body_inputs: |site, _| {
                 (0..site.node().inputs.len())
@@ -254,6 +260,25 @@ impl OpDef {
     pub const fn tiled(self, rule: fn(&Site) -> Result<Tiling>) -> Self {
         Self {
             tiling: Some(rule),
+            ..self
+        }
+    }
+
+    /// Says that it keeps a halo from one trip of a tiled node to the next, and how.
+    pub const fn keeps(self, rule: fn(&Site) -> Result<Keep>) -> Self {
+        Self {
+            keep: Some(rule),
+            ..self
+        }
+    }
+
+    /// Gives a form of it that can be cut along more axes, and is the same over the real numbers.
+    ///
+    /// The rule replaces a node with others that have no such form themselves, and says whether it did. It goes by the
+    /// node and its neighbours, never by the sizes to plan for. The checker takes it on trust, as it does the axes.
+    pub const fn expands(self, rule: fn(&mut Editor, NodeId) -> Result<bool>) -> Self {
+        Self {
+            expansion: Some(rule),
             ..self
         }
     }

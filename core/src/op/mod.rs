@@ -11,19 +11,20 @@ mod axes;
 mod cost;
 pub(crate) mod def;
 mod dtypes;
+mod expansion;
 mod follow;
 mod infer;
 mod site;
 mod tiling;
 mod traits;
 
-pub use axes::{Axis, Halo, Part};
+pub use axes::{Axis, Halo, Padding, Part, UNPADDED};
 pub use cost::Prices;
 pub use def::{AttrKind, OpDef};
 pub use dtypes::{DTypes, Repertoire};
 pub(crate) use infer::infer;
 pub use site::Site;
-pub use tiling::Tiling;
+pub use tiling::{Keep, Kept, Tiling};
 
 pub use crate::kernel::{
     Call, Formula, Instance, Kernel, Lane, Offsets, OnTensors, Operand, Reader, RunBody, convert, count, vectorized,

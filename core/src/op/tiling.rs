@@ -18,12 +18,75 @@ pub struct Tiling {
     pub dim: String,
     /// The units in all.
     pub length: Dim,
-    /// The units in a chunk; the last may have fewer.
+    /// The units in a chunk, at the sizes to plan for; the last may have fewer.
     pub size: u64,
+    /// The units in a chunk at any sizes, where that follows the other dimensions. It is never less than 1.
+    pub run_time_size: Option<Dim>,
     /// The units before and after a chunk that the body must see in order to get the chunk right.
     pub halo: [u64; 2],
     /// What a chunk gives of each output.
     pub parts: Vec<Part>,
+    /// Set where halos wait for the next trip, rather than be computed again.
+    pub kept: Option<Kept>,
+}
+
+/// How a walk that keeps its halos is laid out.
+///
+/// Each trip has a unit `first`, from `-warm_up` on in steps of the size, and every window is as long as a chunk. It holds
+/// the elements from `pace * first` plus its *lead*, with junk beyond the ends of the axis. Earlier layers lead later ones.
+///
+/// After the windows, the body takes `first` as an `i64[]`, and then its states. After the outputs, it gives their updates.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Kept {
+    /// The units by which the walk starts early, so that what leads starts at its own beginning.
+    pub warm_up: u64,
+    /// The lead of each operand, in elements.
+    pub operand_leads: Vec<i64>,
+    /// The lead of each output, in elements.
+    pub result_leads: Vec<i64>,
+}
+
+impl Kept {
+    /// A layout with these leads.
+    pub fn new(warm_up: u64, operand_leads: Vec<i64>, result_leads: Vec<i64>) -> Self {
+        Self {
+            warm_up,
+            operand_leads,
+            result_leads,
+        }
+    }
+}
+
+/// A node that keeps a halo. It reads a state and a piece, and joins them along an axis.
+///
+/// Its first output is the end of that, as long as the state. Its second, the window, is the start of it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Keep {
+    /// The axis.
+    pub axis: usize,
+    /// The elements at the end that the window goes without.
+    pub drop: u64,
+    /// What the window has beyond the ends of the whole. Two more operands then give `first` and the whole's length.
+    pub fill: Option<f64>,
+    /// The piece's pace.
+    pub pace: u64,
+    /// The window's lead.
+    pub lead: i64,
+}
+
+impl Keep {
+    /// A node with these settings.
+    pub fn new(axis: usize, drop: u64, fill: Option<f64>, pace: u64, lead: i64) -> Self {
+        Self {
+            axis,
+            drop,
+            fill,
+            pace,
+            lead,
+        }
+    }
 }
 
 impl Tiling {
@@ -33,14 +96,31 @@ impl Tiling {
             dim: dim.into(),
             length,
             size,
+            run_time_size: None,
             halo,
             parts,
+            kept: None,
         }
+    }
+
+    /// The units in a chunk, at any sizes.
+    pub fn chunk(&self) -> Dim {
+        self.run_time_size.clone().unwrap_or((self.size as i64).into())
+    }
+
+    /// The number of trips, where the axis is `length` units long.
+    pub fn trips(&self, length: u64) -> u64 {
+        let warm_up = self.kept.as_ref().map_or(0, |kept| kept.warm_up);
+        length.saturating_add(warm_up).div_ceil(self.size).max(1)
     }
 
     /// The length of the longest window.
     pub fn longest_window(&self) -> Dim {
-        self.length.minimum(&(self.span() as i64).into())
+        if self.kept.is_some() {
+            return self.chunk();
+        }
+        let halo = self.halo[0] + self.halo[1];
+        self.length.minimum(&(self.chunk() + halo as i64))
     }
 
     /// The units in the window for the chunk at `first`, where the axis is `length` units long.
@@ -85,6 +165,11 @@ impl<'a> Site<'a> {
     pub fn tiling(&self) -> Option<(Tiling, &'a Graph)> {
         let tiling = self.def()?.tiling?(self).ok()?;
         Some((tiling, self.node().bodies.values().next()?))
+    }
+
+    /// Its settings, if it keeps a halo from one trip to the next.
+    pub fn keep(&self) -> Option<Keep> {
+        self.def()?.keep?(self).ok()
     }
 }
 

@@ -177,6 +177,7 @@ impl Context<'_> {
                 let goal = Goal {
                     bytes: None,
                     cost: None,
+                    process: None,
                 };
                 let earlier = self.record.borrow().remarks.len();
                 pass.run(&mut Context {

@@ -76,6 +76,7 @@ impl SharingToCome {
             Goal {
                 bytes: None,
                 cost: None,
+                process: None,
             },
         );
         // Its failure is reported when it runs in its own turn.

@@ -54,9 +54,9 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// Whether the budget is met, or there is none.
+    /// Whether the budgets are met, or there are none.
     pub fn fits(&self) -> bool {
-        self.goal.bytes.is_none_or(|budget| self.after.bytes() <= budget)
+        self.goal.bytes.is_none_or(|budget| self.after.bytes() <= budget) && self.goal.admits_process(&self.after)
     }
 }
 

@@ -16,16 +16,24 @@ pub struct Figures {
     pub arena: Option<u64>,
     /// The total [`Cost`].
     pub cost: Option<f64>,
+    /// What the target's runtime is [predicted](crate::Runtime::resident) to take, beyond the loaded model.
+    pub resident: Option<u64>,
+    /// What a whole [process](crate::Runtime::process) should stay within.
+    pub process: Option<u64>,
 }
 
 impl Figures {
     /// Measures a graph.
     pub fn of(analyses: &Analyses) -> Self {
+        let target = analyses.settings().target;
+        let resident = target.resident(analyses);
         let arena = analyses.graph().arena().map(|arena| arena.bytes);
         Self {
             peak: analyses.get::<Timeline>().peak(),
             arena,
             cost: analyses.get::<Cost>().total(),
+            resident,
+            process: resident.and_then(|resident| target.process(analyses.graph(), resident)),
         }
     }
 

@@ -299,7 +299,8 @@ impl Registry {
         }
         // A pass gives way only now, so that others could find their places beside it.
         base.retain(&|name| self.takes_effect(name, target));
-        Ok(base)
+        let own: Pipeline = target.passes().parse()?;
+        Ok(base.iter().chain(own.iter()).cloned().collect())
     }
 
     /// The passes for advice to try: those that ask for it or for a place in the default pipeline, by what they decide.

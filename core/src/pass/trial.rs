@@ -48,6 +48,8 @@ impl<'a> Trial<'a> {
                     peak: 0,
                     arena: None,
                     cost: None,
+                    resident: None,
+                    process: None,
                 },
             )),
             rewrites_left: &u64::MAX.into(),

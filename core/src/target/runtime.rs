@@ -2,7 +2,8 @@
 
 use std::panic::RefUnwindSafe;
 
-use crate::ir::{DType, Editor};
+use crate::analysis::Analyses;
+use crate::ir::{DType, Editor, Graph, ValueId};
 use crate::op::{Prices, Site};
 use crate::pass::Decision;
 
@@ -60,9 +61,34 @@ pub trait Runtime: Send + Sync + RefUnwindSafe + 'static {
         false
     }
 
+    /// Whether it gains by keeping a chunk's halos for the next trip, rather than compute them again.
+    fn keeps_halos(&self) -> bool {
+        true
+    }
+
+    /// Whether a region may take this value in pieces.
+    fn can_cut(&self, _graph: &Graph, _value: ValueId) -> bool {
+        true
+    }
+
+    /// What it is predicted to really take for a graph, beyond the loaded model. Without a budget, plans compete by it.
+    fn resident(&self, _analyses: &Analyses) -> Option<u64> {
+        None
+    }
+
+    /// The most that a whole process should take which loads and runs a graph, with this much [resident](Self::resident).
+    fn process(&self, _graph: &Graph, _resident: u64) -> Option<u64> {
+        None
+    }
+
     /// The share of the temporaries that a change must save to show in its real memory.
     fn least_gain(&self) -> f64 {
         0.1
+    }
+
+    /// The passes of its own that the default pipeline ends with.
+    fn passes(&self) -> &'static str {
+        ""
     }
 
     /// The pipeline that runs last, before the checker, to put a graph into the form that it needs.

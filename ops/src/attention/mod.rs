@@ -1,5 +1,6 @@
 //! Attention in one op. Its kernels hold the scores of a few queries at a time.
 
+mod expansions;
 mod grouped;
 mod multi_head;
 mod rotary;

@@ -22,6 +22,7 @@ register_op!(
     ])
     .attrs(PROJECTING_ATTRS.split_at(4).0)
     .axes(attention_axes)
+    .expands(expansions::with_explicit_bias)
     .flops(|site| measure(site).ok()?.flops(site))
     .kernel(kernel),
     OpDef::new("com.microsoft.Attention", 2..=7, |site| projecting_rule(site, 4, 0))
@@ -34,6 +35,7 @@ register_op!(
                 batch.cutting_broadcast(site, SCORE_BIAS, &scores, 0)
             })))
         })
+        .expands(expansions::with_own_projection)
         .flops(|site| projecting_flops(site, 4))
         .kernel(projecting_kernel),
     OpDef::new("com.microsoft.QAttention", 5..=9, |site| projecting_rule(site, 8, 2))
@@ -45,7 +47,7 @@ register_op!(
 const BIAS: usize = 3;
 const MASK: usize = 4;
 /// The slot of what is added to the scores, in both ops.
-const SCORE_BIAS: usize = 5;
+pub(super) const SCORE_BIAS: usize = 5;
 const PAST: usize = 6;
 const PAST_LENGTH: usize = 8;
 
@@ -105,7 +107,7 @@ fn projecting_batch(site: &Site, mask: usize, past: usize) -> Result<Option<Axis
 }
 
 /// The widths of the queries, keys and values that an op projects its operand to.
-fn widths(site: &Site) -> Result<[Dim; 3]> {
+pub(super) fn widths(site: &Site) -> Result<[Dim; 3]> {
     let [_, _, depth] = site.ranked(0)?;
     let [_, columns] = site.ranked(1)?;
     let widths = match site.ints("qkv_hidden_sizes").as_deref() {

@@ -2,9 +2,9 @@
 
 use super::*;
 
-const MASK: usize = 3;
-const PAST: usize = 4;
-const LENGTHS: usize = 6;
+pub(super) const MASK: usize = 3;
+pub(super) const PAST: usize = 4;
+pub(super) const LENGTHS: usize = 6;
 
 register_op!(
     OpDef::new("Attention", 3..=7, rule)
@@ -30,6 +30,7 @@ register_op!(
             ("softmax_precision", Any),
         ])
         .axes(attention_axes)
+        .expands(expansions::with_explicit_mask)
         .flops(|site| measure(site).ok()?.flops(site))
         .kernel(|site| {
             require_present(site, PAST)?;
@@ -49,7 +50,7 @@ register_op!(
         .flops(|site| Some(per_output::<6>(site)? * work(site, &head_dims(site, 0, "q_num_heads").ok()?[3..])?)),
 );
 
-fn measure(site: &Site) -> Result<Sizes> {
+pub(super) fn measure(site: &Site) -> Result<Sizes> {
     let operands = [
         head_dims(site, 0, "q_num_heads")?,
         head_dims(site, 1, "kv_num_heads")?,

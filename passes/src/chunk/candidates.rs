@@ -16,6 +16,7 @@ use super::curve::Curve;
 use super::member::Member;
 use super::outline::Outline;
 use super::region::{Growth, Region};
+use super::relay::Relay;
 use super::survey::Survey;
 
 /// A growth goes on until it has this many members more than twice those of the narrowest region so far.
@@ -194,19 +195,43 @@ impl Finder<'_> {
         Curve::of(self.survey, region, &outline, self.settings.target)
     }
 
-    fn keep(&mut self, candidate: Candidate) {
-        let Candidate { region, curve } = &candidate;
+    fn keep(&mut self, Candidate { region, curve }: Candidate) {
         let highest = self.survey.levels[region.span()].iter().copied().max().unwrap_or(0);
         let must_be_cut = |&step: &usize| self.must_be_cut.contains(&self.survey.id(step));
         let mut due = region.span().filter(must_be_cut).peekable();
         let helps = curve.level(0) < highest || due.peek().is_some();
-        if helps && due.all(|step| region.member(step).is_some()) {
-            let first_cuts = region[region.span().start].axis.operands.clone();
-            let is_new = self.seen.insert((region.span(), region.count, first_cuts));
-            if is_new {
-                self.candidates.push(candidate);
-            }
+        if !helps || !due.all(|step| region.member(step).is_some()) {
+            return;
         }
+        let can_cut = |(slot, value): (usize, _), step: usize| {
+            region[step].cut(slot).is_none()
+                || region.computes(self.survey, value)
+                || self.settings.target.can_cut(&self.survey.graph, value)
+        };
+        if !region
+            .steps()
+            .all(|step| self.survey.node(step).reads().all(|read| can_cut(read, step)))
+        {
+            return;
+        }
+        let first_cuts = region[region.span().start].axis.operands.clone();
+        let is_new = self.seen.insert((region.span(), region.count, first_cuts));
+        if !is_new {
+            return;
+        }
+        if let Some(curve) = self.keeping_halos(&region, &curve) {
+            let region = region.clone();
+            self.candidates.push(Candidate { region, curve });
+        }
+        self.candidates.push(Candidate { region, curve });
+    }
+
+    fn keeping_halos(&self, region: &Region, curve: &Curve) -> Option<Curve> {
+        if curve.halo == [0, 0] || !self.settings.target.keeps_halos() {
+            return None;
+        }
+        let outline = Outline::of(self.survey, region)?;
+        curve.keeping(self.survey, &Relay::of(self.survey, region, &outline)?)
     }
 }
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use lowtide_core::ir::Graph;
-use lowtide_core::pass::Context;
+use lowtide_core::pass::{Context, Figures};
 use lowtide_core::{Error, Goal, Result, Work};
 
 use super::frontier::Frontier;
@@ -19,6 +19,8 @@ const LEEWAY: u64 = 8;
 const NEGLIGIBLE: f64 = 0.003;
 /// Where the budget is out of reach, a plan is as good as the smallest if it is larger by up to one part in this many.
 const AS_SMALL: u64 = 100;
+/// Where the target predicts its memory, this many more affordable plans are tried: the smallest may not take the least.
+const RIVALS: usize = 4;
 /// The work of trying a plan, for each node of the graph.
 const WORK_PER_NODE: u64 = 60_000;
 
@@ -29,6 +31,21 @@ pub(super) struct Trial {
     pub graph: Option<Graph>,
     pub peak: u64,
     pub cost: f64,
+    /// What the target's runtime is predicted to take, or else the peak.
+    pub real: u64,
+    fits_process: bool,
+}
+
+impl Trial {
+    fn new(graph: Option<Graph>, figures: Figures, goal: Goal) -> Self {
+        Self {
+            graph,
+            peak: figures.peak,
+            cost: figures.cost.unwrap_or(0.0),
+            real: figures.resident.unwrap_or(figures.peak),
+            fits_process: goal.admits_process(&figures),
+        }
+    }
 }
 
 pub(super) struct Chooser<'a, 'c> {
@@ -36,6 +53,8 @@ pub(super) struct Chooser<'a, 'c> {
     goal: Goal,
     work: Work,
     pub given: Trial,
+    /// Whether the target predicts what its runtime takes, which the estimates know nothing of.
+    has_prediction: bool,
     tried: Vec<Trial>,
     /// Why the target could not take a plan.
     pub refusal: Option<Error>,
@@ -47,16 +66,12 @@ type Tried = BTreeMap<usize, Option<(u64, f64)>>;
 impl<'a, 'c> Chooser<'a, 'c> {
     pub fn new(cx: &'a Context<'c>, work: Work) -> Result<Self> {
         let figures = cx.outlook(cx.graph().clone())?;
-        let given = Trial {
-            graph: None,
-            peak: figures.peak,
-            cost: figures.cost.unwrap_or(0.0),
-        };
         Ok(Self {
             cx,
             goal: cx.goal(),
             work,
-            given,
+            given: Trial::new(None, figures, cx.goal()),
+            has_prediction: figures.resident.is_some(),
             tried: Vec::new(),
             refusal: None,
         })
@@ -70,6 +85,9 @@ impl<'a, 'c> Chooser<'a, 'c> {
                 self.figures(frontier, position, &mut tried);
             }
             return;
+        }
+        if self.goal.process.is_some() {
+            self.cheapest_for_process(frontier, &mut tried);
         }
         let fitting = self
             .goal
@@ -125,19 +143,36 @@ impl<'a, 'c> Chooser<'a, 'c> {
         Some(cheapest)
     }
 
+    /// Halves the frontier, down to the cheapest plan that keeps to the limit on the whole process.
+    fn cheapest_for_process(&mut self, frontier: &Frontier, tried: &mut Tried) {
+        let mut open = 0..frontier.plans.len();
+        while !self.given.fits_process && !open.is_empty() {
+            let middle = open.start.midpoint(open.end);
+            let earlier = self.tried.len();
+            self.figures(frontier, middle, tried);
+            if self.tried.get(earlier).is_some_and(|trial| trial.fits_process) {
+                open.end = middle;
+            } else {
+                open.start = middle + 1;
+            }
+        }
+    }
+
     /// Tries ever larger plans, from the smallest that looks affordable, until one is.
     fn smallest_affordable(&mut self, frontier: &Frontier, tried: &mut Tried) {
         let Some(limit) = self.goal.cost else { return };
         let allowance = limit - self.given.cost.min(frontier.given_cost);
         let mut end = frontier.plans.partition_point(|plan| plan.extra_cost <= allowance);
+        let mut rivals = if self.has_prediction { RIVALS } else { 0 };
         while end > 0 {
             let figures = self.figures(frontier, end - 1, tried);
             if figures.is_some_and(|(_, cost)| self.is_affordable(cost)) {
                 // One that was underestimated may be larger than the next.
                 let is_smallest = |peak| end < 2 || peak <= frontier.plans[end - 2].level;
-                if self.work.is_spent() || figures.is_some_and(|(peak, _)| is_smallest(peak)) {
+                if self.work.is_spent() || (rivals == 0 && figures.is_some_and(|(peak, _)| is_smallest(peak))) {
                     return;
                 }
+                rivals = rivals.saturating_sub(1);
             }
             end = if self.work.is_spent() { end / 2 } else { end - 1 };
         }
@@ -172,34 +207,57 @@ impl<'a, 'c> Chooser<'a, 'c> {
 
     fn trial(&self, graph: Graph) -> Result<Trial> {
         let figures = self.cx.outlook(graph.clone())?;
-        Ok(Trial {
-            graph: Some(graph),
-            peak: figures.peak,
-            cost: figures.cost.unwrap_or(0.0),
-        })
+        Ok(Trial::new(Some(graph), figures, self.goal))
     }
 
     /// The best of all that were tried.
     pub fn best(&self) -> &Trial {
-        let rank = |trial: &Trial| self.goal.rank(trial.peak, trial.cost);
+        let is_met = |trial: &Trial| {
+            let has_budget = self.goal.bytes.is_some() || self.goal.process.is_some();
+            has_budget && trial.fits_process && self.goal.bytes.is_none_or(|budget| trial.peak <= budget)
+        };
+        // A budget is on the peak. Without one, what counts is what the runtime takes.
+        let bytes = |trial: &Trial| {
+            if self.goal.bytes.is_some() {
+                trial.peak
+            } else {
+                trial.real
+            }
+        };
+        let rank = |trial: &Trial| {
+            let miss = if is_met(trial) { 0 } else { bytes(trial) };
+            (
+                !self.is_affordable(trial.cost),
+                !is_met(trial),
+                self.goal.rank(miss, trial.cost),
+                bytes(trial),
+            )
+        };
         let mut best = &self.given;
         for trial in &self.tried {
             if rank(trial) < rank(best) {
                 best = trial;
             }
         }
-        if self.goal.bytes.is_some_and(|budget| best.peak <= budget) {
+        if is_met(best) {
             return best;
         }
-        self.cheapest_within(best.peak + best.peak / AS_SMALL).unwrap_or(best)
+        let as_small = self
+            .all()
+            .filter(|trial| bytes(trial) <= bytes(best) + bytes(best) / AS_SMALL);
+        cheapest(as_small).unwrap_or(best)
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Trial> {
+        [&self.given].into_iter().chain(&self.tried)
     }
 
     /// The cheapest of all that were tried with no higher peak than this.
     pub fn cheapest_within(&self, peak: u64) -> Option<&Trial> {
-        let fitting = [&self.given]
-            .into_iter()
-            .chain(&self.tried)
-            .filter(|trial| trial.peak <= peak);
-        fitting.min_by(|a, b| a.cost.total_cmp(&b.cost).then(a.peak.cmp(&b.peak)))
+        cheapest(self.all().filter(|trial| trial.peak <= peak))
     }
+}
+
+fn cheapest<'a>(trials: impl Iterator<Item = &'a Trial>) -> Option<&'a Trial> {
+    trials.min_by(|a, b| a.cost.total_cmp(&b.cost).then(a.peak.cmp(&b.peak)))
 }

@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::outline::Outline;
 use super::region::Region;
+use super::relay::Relay;
 use super::survey::Survey;
 
 /// The search for a size that divides the axis tries up to half as many chunks again, or half this many more.
@@ -17,9 +18,12 @@ const MORE_CHUNKS: u64 = 256;
 pub(super) struct Curve {
     length: u64,
     pub halo: [u64; 2],
+    /// Where it keeps its halos, the units by which it starts early.
+    pub warm_up: Option<u64>,
     /// The bytes that are live while it runs, however small the chunks are.
     pub base: u64,
-    /// The bytes of the results that must be copied once more after they are joined.
+    /// The bytes of the results that the target copies in order to join them, and of those that it copies by rows.
+    joined: u64,
     transposed: u64,
     /// The highest level of the other steps in its span, once they have made way.
     neighbours: u64,
@@ -28,6 +32,8 @@ pub(super) struct Curve {
     nodes: usize,
     /// The cost that the chunks share out.
     work: f64,
+    /// The cost that keeping halos adds to it.
+    delay_work: f64,
     /// The bytes that every chunk reads in full.
     whole: u64,
     /// The bytes that are cut or joined.
@@ -59,26 +65,56 @@ impl Curve {
         let cut: u64 = outline.inputs.iter().map(|&(value, _)| survey.bytes[value]).sum();
         let work = region.steps().map(|step| survey.costs[step]).sum();
         let nominal_work = region.steps().map(|step| survey.nominal_costs[step]).sum();
-        let (held, neighbours) = LiveRoots::around(survey, region, outline);
-        let copies = if target.joins_chunks() { 2 } else { 1 };
+        let (held, surviving, mut neighbours) = LiveRoots::around(survey, region, outline);
+        if target.joins_chunks() {
+            // The operands are dead by the time that the chunks are copied into their whole.
+            neighbours = neighbours.max(surviving + 2 * joined);
+        }
+        let totals = if target.joins_chunks() { 4 } else { 2 };
         Some(Self {
             length,
             halo: outline.halo,
-            base: survey.reserved + held + copies * (joined + 2 * accumulated),
+            warm_up: None,
+            base: survey.reserved + held + joined + totals * accumulated,
+            joined: if target.joins_chunks() { joined } else { 0 },
             transposed,
             neighbours: survey.reserved + neighbours,
             body: body_peak(survey, region, outline),
             nodes: region.count,
             work,
+            delay_work: 0.0,
             whole: accumulated + region.steps().map(|step| region[step].whole_bytes).sum::<u64>(),
             copied: cut + joined + 2 * transposed,
             prices: target.prices().in_unit_of(work, nominal_work),
         })
     }
 
+    /// The curve of the same region, where it keeps its halos.
+    pub fn keeping(&self, survey: &Survey, relay: &Relay) -> Option<Self> {
+        let mut curve = self.clone();
+        curve.halo = [0, 0];
+        curve.warm_up = Some(relay.warm_up);
+        let mut widest_overlap = 0;
+        for delay in &relay.delays {
+            let bytes = survey.bytes[delay.value];
+            let rows = survey.graph.type_of(delay.value).shape[delay.axis].at(survey.graph.sizes())?;
+            let row = bytes / u64::try_from(rows).ok()?.max(1);
+            let held = row * relay.held(delay) as u64;
+            curve.base += held;
+            curve.whole += held;
+            curve.nodes += 1;
+            // A delay copies its piece.
+            curve.body = curve.body.max(2 * bytes);
+            curve.delay_work += self.prices.byte * 2.0 * bytes as f64;
+            widest_overlap = widest_overlap.max(row * delay.overlap as u64);
+        }
+        curve.base += widest_overlap;
+        Some(curve)
+    }
+
     /// The bytes that it holds or copies whole, which are few where its border is a good one.
     pub fn border(&self) -> u64 {
-        self.base + self.transposed
+        self.base + self.joined + self.transposed
     }
 
     /// The bytes of the body at its peak, in chunks of this size.
@@ -105,6 +141,10 @@ impl Curve {
         let size = window
             .checked_sub(self.halo[0] + self.halo[1])
             .filter(|&size| size > 0)?;
+        if let Some(warm_up) = self.warm_up {
+            let length = self.length + warm_up;
+            return Some(length.div_ceil(length.div_ceil(size)));
+        }
         let fewest = self.length.div_ceil(size);
         let mut counts = fewest..=fewest + fewest.min(MORE_CHUNKS) / 2;
         let even = if self.halo == [0, 0] {
@@ -116,16 +156,14 @@ impl Curve {
     }
 
     pub fn extra_cost(&self, size: u64) -> f64 {
-        let trips = Chunking::overhead(
-            self.prices,
-            self.length,
-            size,
-            self.halo,
-            self.nodes,
-            self.work,
-            self.whole,
-        );
-        self.prices.launch + self.prices.byte * self.copied as f64 + trips
+        let mut length = self.length;
+        let mut work = self.work;
+        if let Some(warm_up) = self.warm_up {
+            length = (length + warm_up).next_multiple_of(size);
+            work = (work + self.delay_work) * length as f64 / self.length as f64;
+        }
+        let trips = Chunking::overhead(self.prices, length, size, self.halo, self.nodes, work, self.whole);
+        self.prices.launch + self.prices.byte * self.copied as f64 + trips + (work - self.work)
     }
 }
 
@@ -139,8 +177,8 @@ struct LiveRoots<'a> {
 }
 
 impl<'a> LiveRoots<'a> {
-    /// The bytes of earlier values that are live while the region runs, and the highest level of the other steps.
-    fn around(survey: &'a Survey, region: &Region, outline: &Outline) -> (u64, u64) {
+    /// The bytes of earlier values that are live while the region runs and after it, and the highest level of the other steps.
+    fn around(survey: &'a Survey, region: &Region, outline: &Outline) -> (u64, u64, u64) {
         let end = region.span().end;
         let mut live = Self {
             survey,
@@ -162,6 +200,7 @@ impl<'a> LiveRoots<'a> {
                 .filter(|&(_, value)| !region.computes(survey, value));
             operands.extend(outside.map(|(_, value)| survey.root_of[value]));
         }
+        let surviving = live.idle_bytes;
         let mut woken = 0;
         for root in operands {
             live.pass_read(root);
@@ -172,7 +211,7 @@ impl<'a> LiveRoots<'a> {
         for &step in outline.before.iter().rev() {
             highest = highest.max(live.pass_step(step));
         }
-        (held, highest)
+        (held, surviving, highest)
     }
 
     /// Goes back over a step, and gives its level.

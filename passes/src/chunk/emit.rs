@@ -1,13 +1,16 @@
 //! Replaces each region of a plan with one `lowtide.Chunked` node.
 
-use lowtide_core::ir::{Dim, Editor, Node, Output, Type, ValueId, ValueMap};
+use lowtide_core::ir::{DType, Dim, Editor, Graph, Node, Output, Type, ValueId, ValueMap};
+use lowtide_core::op::{Keep, Kept, UNPADDED};
 use lowtide_core::{Result, ensure};
-use lowtide_ops::{Builder, Chunking};
+use lowtide_ops::{Builder, Chunking, keep_node};
 use rustc_hash::FxHashMap;
 
 use super::member::{Cut, Member};
 use super::outline::Outline;
 use super::region::Region;
+use super::relay::Relay;
+use super::sizing::run_time_size;
 use super::survey::Survey;
 
 /// Emits regions whose spans do not overlap. They go from the last to the first, so that each still finds its operands.
@@ -37,19 +40,33 @@ pub(super) struct Emitter<'a> {
     survey: &'a Survey,
     region: &'a Region,
     outline: Outline,
+    /// Set where it keeps its halos.
+    relay: Option<Relay>,
     chunking: Chunking,
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(survey: &'a Survey, region: &'a Region, outline: Outline, dim: &str, size: u64) -> Self {
+    pub fn new(survey: &'a Survey, region: &'a Region, dim: &str, size: u64, keeps_halos: bool) -> Option<Self> {
+        let outline = Outline::of(survey, region)?;
         let parts = outline.outputs.iter().map(|&(_, part)| part).collect();
-        let chunking = Chunking::new(dim, outline.length.clone(), size, outline.halo, parts);
-        Self {
+        let mut chunking = Chunking::new(dim, outline.length.clone(), size, outline.halo, parts);
+        let mut relay = None;
+        if keeps_halos {
+            let Relay { leads, warm_up, .. } = relay.insert(Relay::of(survey, region, &outline)?);
+            let operand_leads = outline.inputs.iter().map(|(value, _)| leads[value]).collect();
+            let result_leads = outline.outputs.iter().map(|(value, _)| leads[value]).collect();
+            chunking.halo = [0, 0];
+            chunking.kept = Some(Kept::new(*warm_up, operand_leads, result_leads));
+        } else {
+            chunking.run_time_size = run_time_size(survey, region, size);
+        }
+        Some(Self {
             survey,
             region,
             outline,
+            relay,
             chunking,
-        }
+        })
     }
 
     /// Adds the node before the region's first member, and gives each of the region's outputs with its new value.
@@ -61,6 +78,7 @@ impl<'a> Emitter<'a> {
             region,
             outline,
             chunking,
+            ..
         } = self;
         let graph = &survey.graph;
         let operands: Vec<_> = outline.inputs.iter().map(|&(value, _)| value).collect();
@@ -90,6 +108,7 @@ impl<'a> Emitter<'a> {
     fn window_of(&self, value: ValueId, cut: Option<&Cut>) -> Type {
         let ty = self.survey.graph.type_of(value);
         let dim = |(axis, dim): (usize, &Dim)| match cut.filter(|cut| cut.axis == axis) {
+            Some(cut) if self.relay.is_some() => &cut.pace * self.chunking.window(),
             Some(cut) => dim - &cut.pace * (&self.chunking.length - self.chunking.window()),
             None => dim.clone(),
         };
@@ -113,12 +132,19 @@ impl<'a> Emitter<'a> {
             );
         }
         let mut body = Body {
+            wholes: graph,
             builder: Builder::new(edit, None, &self.chunking.dim, Vec::new()),
             outer,
             captures: Vec::new(),
             stand_ins: FxHashMap::default(),
             window: None,
+            first: None,
+            delayed: FxHashMap::default(),
+            updates: Vec::new(),
         };
+        if self.relay.is_some() {
+            body.first = Some(body.builder.edit.add_input("first", Type::new(DType::I64, [0_i64; 0])));
+        }
         let mut results = ValueMap::default();
         for step in region.steps() {
             let original = survey.node(step);
@@ -133,6 +159,14 @@ impl<'a> Emitter<'a> {
                     None => body.capture(value),
                 };
                 node.set_operand(slot, operand);
+                if let Some(relay) = &self.relay
+                    && let Some(&position) = relay.delayed.get(&(step, slot))
+                {
+                    node.set_operand(slot, body.delay(relay, position, operand)?);
+                    let delay = relay.delays[position];
+                    node.attrs
+                        .extend(delay.fill.map(|_| (UNPADDED.into(), (delay.axis as i64).into())));
+                }
             }
             let types: Vec<_> = original
                 .results()
@@ -160,6 +194,10 @@ impl<'a> Emitter<'a> {
         for (value, _) in &outline.outputs {
             body.builder.edit.add_output(results[*value]);
         }
+        for (update, state) in body.updates {
+            body.builder.edit.add_output(update);
+            body.builder.edit.add_update(update, state);
+        }
         Ok(body.captures)
     }
 
@@ -180,12 +218,18 @@ impl<'a> Emitter<'a> {
 }
 
 struct Body<'a, 'outer> {
+    /// The graph that the region is of.
+    wholes: &'a Graph,
     builder: Builder<'a>,
     outer: &'a mut Builder<'outer>,
     captures: Vec<ValueId>,
     stand_ins: FxHashMap<ValueId, ValueId>,
     /// The window's length, once something has needed it.
     window: Option<ValueId>,
+    /// Where halos are kept: the trip's first unit, the window of each delay so far, and each state's update with it.
+    first: Option<ValueId>,
+    delayed: FxHashMap<usize, ValueId>,
+    updates: Vec<(ValueId, ValueId)>,
 }
 
 impl Body<'_, '_> {
@@ -197,6 +241,38 @@ impl Body<'_, '_> {
                 self.outer.graph().fact(value).clone(),
             )
         })
+    }
+
+    /// The window that the delay at this position makes of a piece.
+    fn delay(&mut self, relay: &Relay, position: usize, piece: ValueId) -> Result<ValueId> {
+        if let Some(&window) = self.delayed.get(&position) {
+            return Ok(window);
+        }
+        let delay = &relay.delays[position];
+        let name = self.builder.graph().name_of(piece).to_owned();
+        let whole = self.wholes.type_of(delay.value);
+        let mut shape = whole.shape.to_vec();
+        let extent = std::mem::replace(&mut shape[delay.axis], relay.held(delay).into());
+        let state = self
+            .builder
+            .edit
+            .add_input(&format!("{name}/kept"), Type::new(whole.dtype, shape));
+        let mut operands = vec![state, piece];
+        if delay.fill.is_some() {
+            let extent = self.outer.size(&extent)?;
+            operands.extend(self.first);
+            operands.push(self.capture(extent));
+        }
+        let drop = (relay.held(delay) - delay.overlap) as u64;
+        let node = keep_node(
+            Keep::new(delay.axis, drop, delay.fill, delay.pace as u64, delay.lead),
+            operands,
+        );
+        let names = [format!("{name}/to_keep"), format!("{name}/window")];
+        let results = self.builder.add(node, names.iter().map(String::as_str))?;
+        self.updates.push((results[0], state));
+        self.delayed.insert(position, results[1]);
+        Ok(results[1])
     }
 
     /// The shape of `ty` as a vector: that of an empty window, plus the paces times the window's length.

@@ -1,7 +1,7 @@
 //! The frontier: the plans that no other beats in both memory and cost, by their estimates. No goal goes into it.
 //!
-//! Plans come from a few [variants](Variant) of the graph: as it is, with its largest idle values [rebuilt](Rebuild)
-//! one after another, and with an outer axis already cut, so that the regions' bodies can be cut along another.
+//! Plans come from a few [variants](Variant) of the graph: as it is, with its large nodes expanded, with the largest idle
+//! values of either [rebuilt](Rebuild) one after another, and with an outer axis already cut, so that the regions' bodies can be cut along another.
 
 use lowtide_core::ir::Graph;
 use lowtide_core::op::Site;
@@ -18,6 +18,8 @@ use super::variant::{Action, Variant};
 /// Up to this many sizes of idle value are rebuilt, for as long as each lowers the smallest plan by one part in so many.
 const REBUILDS: usize = 4;
 const LEAST_PROGRESS: u64 = 50;
+/// A node is expanded if its largest value is at least one part in this many of the smallest plan without that.
+const EXPANDED_SHARE: u64 = 4;
 /// The work of surveying a graph and sweeping its levels, for each of its nodes.
 const WORK_PER_NODE: u64 = 20_000;
 
@@ -100,7 +102,10 @@ impl Frontier {
             variants: Vec::new(),
         };
         frontier.add(given);
-        frontier.add_rebuilds(search);
+        frontier.add_rebuilds(search, 0);
+        if !search.settings.exact {
+            frontier.add_expansions(search);
+        }
         if !search.is_in_region {
             frontier.add_nested(search);
         }
@@ -118,6 +123,11 @@ impl Frontier {
 
     fn lowest_level(&self) -> u64 {
         self.plans.iter().map(|plan| plan.level).min().unwrap_or(u64::MAX)
+    }
+
+    fn lowest_level_of(&self, variant: usize) -> u64 {
+        let plans = self.plans.iter().filter(|plan| plan.variant == variant);
+        plans.map(|plan| plan.level).min().unwrap_or(u64::MAX)
     }
 
     /// Adds a variant, if it has any plan.
@@ -147,10 +157,33 @@ impl Frontier {
         self.variants.push(variant);
     }
 
-    fn add_rebuilds(&mut self, search: &mut Search) {
-        let mut base = 0;
+    fn add_expansions(&mut self, search: &mut Search) {
+        let Some(Variant { graph, survey, .. }) = self.variants.first() else {
+            return;
+        };
+        let least_bytes = self.lowest_level().saturating_sub(survey.reserved) / EXPANDED_SHARE;
+        let mut graph = graph.clone();
+        let mut has_expanded = false;
+        for step in survey.steps() {
+            if survey
+                .largest_value(step)
+                .max(survey.liveness.workspace(survey.id(step)))
+                >= least_bytes
+            {
+                has_expanded |= graph.edit().expand(survey.id(step));
+            }
+        }
+        graph.edit().remove_dead_nodes();
+        if has_expanded && !search.work.is_spent() {
+            let position = self.variants.len();
+            self.add(Variant::new(search, graph, FxHashSet::default()));
+            self.add_rebuilds(search, position);
+        }
+    }
+
+    fn add_rebuilds(&mut self, search: &mut Search, mut base: usize) {
         for _ in 0..REBUILDS {
-            let before = self.lowest_level();
+            let before = self.lowest_level_of(base);
             let Some(variant) = self.variants.get(base) else { return };
             let rebuilds = Rebuild::find(variant, before);
             // Where layers are alike, only all of them together help. Elsewhere most of them may only add cost.
@@ -164,10 +197,11 @@ impl Frontier {
                 let Ok(variant) = self.rebuilt(search, base, choice) else {
                     continue;
                 };
-                let lowest = self.lowest_level();
+                let lowest = self.lowest_level_of(next);
+                let position = self.variants.len();
                 self.add(variant);
-                if self.lowest_level() < lowest - lowest / LEAST_PROGRESS {
-                    next = self.variants.len() - 1;
+                if self.lowest_level_of(position) < lowest - lowest / LEAST_PROGRESS {
+                    next = position;
                 }
             }
             if next == base {

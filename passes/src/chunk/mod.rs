@@ -16,7 +16,9 @@ mod member;
 mod outline;
 mod rebuild;
 mod region;
+mod relay;
 mod shapes;
+mod sizing;
 mod survey;
 mod variant;
 
@@ -107,7 +109,7 @@ fn choose(cx: &Context) -> Result<Option<Graph>> {
     }
 
     let mut best = chooser.best();
-    if budget.is_none() && !shows_in_runtime(cx, &chooser.given, best) {
+    if budget.is_none() && cx.goal().process.is_none() && !shows_in_runtime(cx, &chooser.given, best) {
         best = &chooser.given;
     }
     if let Some(error) = &chooser.refusal {
@@ -148,8 +150,8 @@ fn shows_in_runtime(cx: &Context, given: &Trial, plan: &Trial) -> bool {
         .iter()
         .map(|&output| cx.graph().bytes(output))
         .sum();
-    let temporaries = given.peak.saturating_sub(outputs);
-    given.peak.saturating_sub(plan.peak) as f64 >= temporaries as f64 * cx.settings().target.least_gain()
+    let temporaries = given.real.saturating_sub(outputs);
+    given.real.saturating_sub(plan.real) as f64 >= temporaries as f64 * cx.settings().target.least_gain()
 }
 
 /// Says what keeps a plan from being smaller.

@@ -10,21 +10,22 @@ use super::candidates::{self, Candidate};
 use super::cover::{Cover, Offer, cheapest};
 use super::emit::{Emitter, emit_all};
 use super::frontier::{Frontier, Search};
-use super::outline::Outline;
 use super::survey::Survey;
 
 /// Each plan aims lower than the one before by at least one part in this many.
 const LEVEL_STEP: u64 = 64;
 /// Chunking the body of a region in its turn is hoped to leave one part in this many of it.
 const NESTING_GAIN: u64 = 8;
+/// A region that is opened has chunks of this many times its halo.
+const HALOS_IN_OPENING: u64 = 8;
 
 /// One thing that a plan does.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Action {
     /// Cuts a candidate into chunks of this size.
     Cut { candidate: usize, size: u64 },
-    /// Cuts a candidate as finely as can be, so that its body can be cut along another axis.
-    Open { candidate: usize },
+    /// Cuts a candidate as finely as its halo bears, so that its body can be cut along another axis.
+    Open { candidate: usize, size: u64 },
     /// Brings the subgraphs of a step down to this level.
     Descend { step: usize, level: u64 },
 }
@@ -47,7 +48,7 @@ pub(super) struct Variant {
     /// For each candidate that has been tried, whether it can be written.
     is_writable: Vec<Option<bool>>,
     /// Where they are tried.
-    scratch: Graph,
+    scratch: Option<Graph>,
     nests: BTreeMap<usize, Nest>,
     dim: String,
 }
@@ -63,7 +64,7 @@ impl Variant {
             .collect();
         let is_writable = vec![None; candidates.len()];
         Self {
-            scratch: graph.clone(),
+            scratch: None,
             graph,
             survey,
             must_be_cut,
@@ -148,9 +149,18 @@ impl Variant {
         if let Some(size) = curve.size_for(limit) {
             return Some(offer(curve.body_bytes(size), size, Action::Cut { candidate, size }));
         }
-        let is_promising =
-            curve.halo == [0, 0] && curve.body_bytes(1) > (curve.base - self.survey.reserved) / NESTING_GAIN;
-        (opens && is_promising).then(|| offer(curve.body_bytes(1) / NESTING_GAIN, 1, Action::Open { candidate }))
+        let size = (HALOS_IN_OPENING * (curve.halo[0] + curve.halo[1])).max(1);
+        let size = curve
+            .size_for(curve.level(curve.body_bytes(size)))
+            .filter(|_| opens && curve.warm_up.is_none())?;
+        let body_bytes = curve.body_bytes(size);
+        let is_promising = body_bytes > (curve.base - self.survey.reserved) / NESTING_GAIN;
+        is_promising.then(|| offer(body_bytes / NESTING_GAIN, size, Action::Open { candidate, size }))
+    }
+
+    fn emitter(&self, candidate: usize, size: u64) -> Option<Emitter<'_>> {
+        let Candidate { region, curve } = &self.candidates[candidate];
+        Emitter::new(&self.survey, region, &self.dim, size, curve.warm_up.is_some())
     }
 
     /// Whether all the regions of a plan can be written. Each is tried once, on a graph that is thrown away.
@@ -161,10 +171,10 @@ impl Variant {
                 continue;
             };
             if self.is_writable[candidate].is_none() {
-                let region = &self.candidates[candidate].region;
-                let emitter = Outline::of(&self.survey, region)
-                    .map(|outline| Emitter::new(&self.survey, region, outline, &self.dim, size));
-                let is_written = emitter.is_some_and(|emitter| emitter.add(&mut self.scratch.edit()).is_ok());
+                let mut scratch = self.scratch.take().unwrap_or_else(|| self.graph.clone());
+                let emitter = self.emitter(candidate, size);
+                let is_written = emitter.is_some_and(|emitter| emitter.add(&mut scratch.edit()).is_ok());
+                self.scratch = Some(scratch);
                 self.is_writable[candidate] = Some(is_written);
             }
             are_writable &= self.is_writable[candidate] == Some(true);
@@ -186,9 +196,7 @@ impl Variant {
                     }
                 }
             } else if let Some((candidate, size)) = action.region() {
-                let region = &self.candidates[candidate].region;
-                let outline = Outline::of(&self.survey, region);
-                emitters.extend(outline.map(|outline| Emitter::new(&self.survey, region, outline, &self.dim, size)));
+                emitters.extend(self.emitter(candidate, size));
             }
         }
         let mut edit = graph.edit();
@@ -203,8 +211,7 @@ impl Action {
     /// The candidate that it cuts, and the size of its chunks.
     fn region(self) -> Option<(usize, u64)> {
         match self {
-            Self::Cut { candidate, size } => Some((candidate, size)),
-            Self::Open { candidate } => Some((candidate, 1)),
+            Self::Cut { candidate, size } | Self::Open { candidate, size } => Some((candidate, size)),
             Self::Descend { .. } => None,
         }
     }

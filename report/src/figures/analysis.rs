@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use lowtide_core::analysis::{Aliasing, Analyses, Cost, LiveBuffer, Liveness, LowerBound, Owner, Timeline};
 use lowtide_core::ir::{Graph, ValueId};
+use lowtide_core::pass::Figures;
 use lowtide_formats::text::serialize_cost;
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +31,10 @@ pub struct MemoryAnalysis {
     pub peak_lower_bound: u64,
     /// The size of the arena, if the graph is placed.
     pub arena_bytes: Option<u64>,
+    /// An estimate of what the target's runtime really takes beyond the loaded model, where the target has one.
+    pub resident_bytes: Option<u64>,
+    /// An estimate, on the high side, of what a whole process takes in that runtime.
+    pub process_bytes: Option<u64>,
     /// `1 - peak / arena`, if the graph is placed.
     pub fragmentation_ratio: Option<f64>,
     /// The weights and constants, which are counted apart.
@@ -123,7 +128,10 @@ impl MemoryAnalysis {
         }
         let live_at_peak = live_at_peak(analyses);
         let arena_bytes = graph.arena().map(|arena| arena.bytes);
+        let figures = Figures::of(analyses);
         Self {
+            resident_bytes: figures.resident,
+            process_bytes: figures.process,
             nodes: liveness.order().len(),
             total_memory_usage: memory_by_operation.values().sum(),
             peak_memory_usage: timeline.peak(),

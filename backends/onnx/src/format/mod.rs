@@ -10,6 +10,7 @@ mod proto;
 mod shorthand;
 mod skimmed;
 mod types;
+mod wrapper;
 
 use std::mem::take;
 
@@ -26,7 +27,7 @@ use lowtide_formats::weights::{Embedding, place_weights};
 use lowtide_formats::{dump, load};
 use prost::Message;
 
-use crate::onnxruntime::unplan;
+use crate::onnxruntime::{unpattern, unplan};
 
 register_format!(
     FormatDef::new("onnx", &["onnx"], read, write)
@@ -45,6 +46,10 @@ fn split_op(op: &str) -> (&str, &str) {
 /// The graph shares the file's bytes for its weights.
 fn read(reading: &mut Reading) -> Result<Graph> {
     let mut model = decode::decode(reading.bytes)?;
+    match model.graph.as_ref().and_then(wrapper::unwrapped) {
+        Some(graph) => model.graph = Some(graph),
+        None => model.metadata_props.retain(|entry| entry.key != unpattern::ENTRY.0),
+    }
     inline::inline_functions(&mut model)?;
     let mut document = import::import(model, reading.sizes, reading.path)?;
     let mut graph = load(&mut document, reading, |document, fault| {
@@ -79,7 +84,11 @@ fn lowered(graph: &Graph) -> Result<Graph> {
 /// The model in pieces, so that its weights need not be copied. `graph` is the one that the document describes.
 fn encode(document: Document, graph: &Graph) -> Result<Vec<Bytes>> {
     let mut model = export::export(document, graph)?;
+    let is_wrapped = unpattern::is_wrapped(graph);
     let mut graph = model.graph.take().unwrap_or_default();
+    if is_wrapped {
+        wrapper::wrap(&mut graph);
+    }
     let initializers = take(&mut graph.initializer);
     let mut graph = vec![graph.encode_to_vec().into()];
     for mut tensor in initializers {

@@ -4,6 +4,8 @@
 
 use lowtide_core::ir::DType::{self, *};
 
+use super::fusion::is_among;
+
 /// The ops that only move elements, and so have a kernel for `bf16`. Nothing computes in it.
 const WITH_BF16: &str = "Cast CastLike Compress Concat Flatten Gather GatherElements GatherND \
     Identity Reshape ScatterElements ScatterND Shape Slice Split Squeeze Transpose Unsqueeze";
@@ -48,10 +50,6 @@ const LACKING: [(&[DType], &str); 12] = [
     (&[U8], "Unique"),
     (&[U64], "Where"),
 ];
-
-fn is_among(op: &str, ops: &str) -> bool {
-    ops.split(' ').any(|other| other == op)
-}
 
 /// The operand that holds the data chooses the kernel.
 pub(super) fn has_kernel(op: &str, slot: usize, dtype: DType) -> bool {

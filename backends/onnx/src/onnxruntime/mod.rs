@@ -1,27 +1,46 @@
 //! The `onnxruntime` target: a stock ONNX Runtime, which plans a model's memory itself.
 
+mod allocator;
+mod fusion;
+mod join;
 mod kernels;
 mod loops;
+mod pools;
+mod resident;
+mod scratch;
 mod sharing;
 mod trip;
+pub(crate) mod unpattern;
 mod unplan;
+mod walk;
 
-use lowtide_core::ir::{DType, Editor};
+use lowtide_core::analysis::Analyses;
+use lowtide_core::ir::{DType, Editor, Graph, Origin, ValueId};
 use lowtide_core::op::Site;
 use lowtide_core::pass::Decision;
 use lowtide_core::{Runtime, Target, register_target};
 use serde::{Deserialize, Serialize};
 pub use unplan::unplan;
 
-/// The figures are those of `docs/onnxruntime.md`.
-const NOTES: [&str; 2] = [
-    "these are live bytes; on twelve models, ONNX Runtime's allocator was measured to take about 1 to 5 times as much",
-    "`enable_mem_pattern = False` in the session's options about halves that, and `enable_cpu_mem_arena = False` \
-     gives the memory back between runs",
-];
+/// The bytes of a weight that takes no time to copy.
+const SMALL_WEIGHT: u64 = 256 << 10;
 
-#[derive(Default, Serialize, Deserialize)]
-struct OnnxRuntime;
+/// What a process takes before it loads a model, with Python and NumPy, and what it takes for each node.
+const BARE_PROCESS: u64 = 64 << 20;
+const BYTES_PER_NODE: u64 = 8 << 10;
+
+#[derive(Serialize, Deserialize)]
+#[serde(default)]
+struct OnnxRuntime {
+    /// Whether the file may wrap the graph in an `If`, which switches off the runtime's memory patterns.
+    wrap: bool,
+}
+
+impl Default for OnnxRuntime {
+    fn default() -> Self {
+        Self { wrap: true }
+    }
+}
 
 register_target!(Target::of::<OnnxRuntime>(
     "onnxruntime",
@@ -40,7 +59,7 @@ impl Runtime for OnnxRuntime {
     }
 
     fn scratch(&self, site: &Site) -> u64 {
-        loops::scratch(site)
+        scratch::of(site)
     }
 
     fn settle(&self, edit: &mut Editor) {
@@ -56,16 +75,41 @@ impl Runtime for OnnxRuntime {
         true
     }
 
-    /// It fuses activations into the nodes before them, and its allocator rounds, so a smaller saving is lost.
-    fn least_gain(&self) -> f64 {
-        0.4
+    /// Each layer would leave the blocked layout of convolutions, which costs more than the halos do.
+    fn keeps_halos(&self) -> bool {
+        false
+    }
+
+    /// A window is a copy. That of a weight would cost a small input more than its work, and that of a dequantized value
+    /// would hide it from an integer kernel.
+    fn can_cut(&self, graph: &Graph, value: ValueId) -> bool {
+        match graph.origin(value) {
+            Origin::Weight(_) => graph.bytes(value) <= SMALL_WEIGHT || graph.sizes().is_empty(),
+            Origin::Result(id, _) => !graph.node(*id).op.ends_with("DequantizeLinear"),
+            _ => true,
+        }
+    }
+
+    fn resident(&self, analyses: &Analyses) -> Option<u64> {
+        Some(resident::predict(analyses.graph()))
+    }
+
+    /// It errs on the high side. While a model loads, its weights are there as read and as packed, and some a third time.
+    fn process(&self, graph: &Graph, resident: u64) -> Option<u64> {
+        let bytes = |values: &[ValueId]| values.iter().map(|&value| graph.bytes(value) as f64).sum::<f64>();
+        let graphs = graph.with_bodies();
+        let weights: f64 = graphs.iter().map(|graph| bytes(graph.weights())).sum();
+        let nodes: u64 = graphs.iter().map(|graph| graph.nodes().count() as u64).sum();
+        let loading = 2.3 * weights;
+        let running = 1.3 * weights + bytes(graph.inputs()) + 1.3 * resident as f64;
+        Some((loading.max(running) as u64).saturating_add(BARE_PROCESS + BYTES_PER_NODE * nodes))
+    }
+
+    fn passes(&self) -> &'static str {
+        if self.wrap { "unpattern" } else { "" }
     }
 
     fn lowering(&self) -> &'static str {
         "unplan"
-    }
-
-    fn notes(&self) -> &'static [&'static str] {
-        &NOTES
     }
 }

@@ -1,14 +1,22 @@
-//! One trip of the `Loop` that a chunked region becomes. [`loops`](super::loops) says why it has this form.
+//! One trip of the `Scan` that a chunked region becomes. [`loops`](super::loops) says why it has this form.
 
-use lowtide_core::ir::{DType, Dim, Editor, Graph, Node, NodeId, Tensor, Type, ValueId, ValueMap};
-use lowtide_core::op::Part;
-use lowtide_core::{Result, ensure};
-use lowtide_ops::Builder;
+use lowtide_core::ir::{DType, Dim, Editor, Graph, Node, NodeId, Type, ValueId, ValueMap};
+use lowtide_core::op::{Keep, Part, UNPADDED};
+use lowtide_core::{Result, bail, ensure};
+use lowtide_ops::{Builder, remaining_pads};
 
-use super::loops::Walk;
+use super::join::{Joins, takes_whole_windows};
+use super::loops::{is_dequantized_weight, scalar};
+use super::walk::Walk;
 
 /// The body of the loop that `node` becomes, and the values of `outer` that it captures.
-pub(super) fn body(walk: &Walk, outer: &mut Builder, node: &Node, stem: &str) -> Result<(Graph, Vec<ValueId>)> {
+pub(super) fn body(
+    walk: &Walk,
+    outer: &mut Builder,
+    node: &Node,
+    joins: &Joins,
+    stem: &str,
+) -> Result<(Graph, Vec<ValueId>)> {
     let mut body = outer.graph().empty_like("chunk");
     let mut edit = body.edit();
     let mut trip = Trip {
@@ -17,7 +25,7 @@ pub(super) fn body(walk: &Walk, outer: &mut Builder, node: &Node, stem: &str) ->
         inner: Builder::new(&mut edit, None, stem, Vec::new()),
         captures: Vec::new(),
     };
-    trip.build(node, stem)?;
+    trip.build(node, joins, stem)?;
     let captures = trip.captures;
     body.edit().remove_dead_nodes();
     body.edit().finish()?;
@@ -32,16 +40,13 @@ struct Trip<'a, 'outer> {
 }
 
 impl Trip<'_, '_> {
-    fn build(&mut self, node: &Node, stem: &str) -> Result<()> {
+    fn build(&mut self, node: &Node, joins: &Joins, stem: &str) -> Result<()> {
         let Walk {
             chunking,
             region,
             window,
             ..
         } = self.walk;
-        let scalar = |dtype| Type::new(dtype, [0_i64; 0]);
-        let trip = self.inner.edit.add_input("trip", scalar(DType::I64));
-        let goes_on = self.inner.edit.add_input("goes_on", scalar(DType::Bool));
         let (joined, totals) = self.walk.outputs();
         // A dimension may be named after its value, and is then one size in the whole model.
         let name = format!("{stem}/so_far");
@@ -49,18 +54,22 @@ impl Trip<'_, '_> {
             .iter()
             .map(|(_, _, ty)| self.inner.edit.add_input(&name, ty.clone()))
             .collect();
+        let mut values = ValueMap::default();
+        for &state in self.walk.states() {
+            values.insert(state, self.inner.edit.add_input(&name, region.type_of(state).clone()));
+        }
+        let trip = self.inner.edit.add_input("trip", Type::new(DType::I64, [0_i64; 0]));
         let (start, offset) = self.position(trip)?;
 
-        let mut values = ValueMap::default();
-        for (&input, &whole) in region.inputs().iter().zip(node.inputs.iter().flatten()) {
-            let (axis, pace) = self.walk.cut(region.type_of(input))?;
-            let ty = chunking.type_at(region.type_of(input), window);
-            let whole = self.outside(whole);
-            let indices = self.indices(start, &pace, &ty.shape[axis])?;
-            values.insert(input, self.inner.gather(whole, axis, indices)?);
+        let windows = chunking.windows(region);
+        if let Some(&first) = region.inputs().get(windows.len()) {
+            values.insert(first, start);
+        }
+        for (slot, (&input, &whole)) in windows.iter().zip(node.inputs.iter().flatten()).enumerate() {
+            values.insert(input, self.window(whole, slot, start, joins)?);
         }
         for (&inner, &outer) in region.captures().iter().zip(&node.captures) {
-            values.insert(inner, self.outside(outer));
+            values.insert(inner, self.captured(outer)?);
         }
         let terms = totals
             .iter()
@@ -70,6 +79,13 @@ impl Trip<'_, '_> {
             .collect();
         for (id, member) in region.nodes() {
             let mut operands: Vec<_> = member.reads().map(|(_, value)| values[value]).collect();
+            if let Some(keep) = region.site(id).keep() {
+                let results = self.keep(keep, &operands)?;
+                for (index, value) in member.results() {
+                    values.insert(value, results[index]);
+                }
+                continue;
+            }
             if summing.contains(&id) {
                 ensure!(
                     member.results().count() == 1,
@@ -90,17 +106,14 @@ impl Trip<'_, '_> {
             for ((slot, _), operand) in member.reads().zip(operands) {
                 copy.set_operand(slot, operand);
             }
-            add_retyped(
-                copy,
-                region,
-                id,
-                &mut self.inner.edit,
-                &|ty| chunking.type_at(ty, window),
-                &mut values,
-            )?;
+            if copy.attrs.remove(UNPADDED).is_some() {
+                spell_pads(&mut copy, remaining_pads(&region.site(id))?);
+            }
+            let resize = |dim: &Dim| dim.substitute(&|name| (name == chunking.dim).then(|| window.clone()));
+            add_retyped(copy, region, id, &mut self.inner.edit, &resize, &mut values)?;
         }
 
-        let mut results = vec![self.inner.op("Identity", [goes_on])?];
+        let mut results = Vec::new();
         let result = |index: usize| values[region.outputs()[index]];
         for ((index, part, _), so_far) in totals.into_iter().zip(so_far) {
             let op = match part {
@@ -110,13 +123,89 @@ impl Trip<'_, '_> {
             };
             results.push(self.inner.op(op, [so_far, result(index)])?);
         }
+        results.extend((chunking.parts.len()..region.outputs().len()).map(result));
         for (index, _, ty) in joined {
-            results.push(self.cropped(result(index), &ty, offset)?);
+            if takes_whole_windows(region, self.walk, index)? {
+                results.push(result(index));
+            } else {
+                results.push(self.cropped(result(index), &ty, offset)?);
+            }
         }
         for result in results {
             self.inner.edit.add_output(result);
         }
         Ok(())
+    }
+
+    /// This trip's window on the operand in a slot.
+    fn window(&mut self, whole: ValueId, slot: usize, start: ValueId, joins: &Joins) -> Result<ValueId> {
+        let Walk {
+            chunking,
+            region,
+            window,
+            ..
+        } = self.walk;
+        let ty = region.type_of(region.inputs()[slot]);
+        let (axis, pace) = self.walk.cut(ty)?;
+        let mut indices = self.indices(start, &pace, &chunking.type_at(ty, window).shape[axis])?;
+        if let Some(kept) = &chunking.kept {
+            let last = &self.outer.graph().type_of(whole).shape[axis] - 1;
+            indices = self.with("Add", indices, kept.operand_leads[slot])?;
+            indices = self.kept("Less", indices, last)?;
+            indices = self.kept("Greater", indices, 0.into())?;
+        }
+        let Some(stacked) = joins.stacked(whole) else {
+            let whole = self.outside(whole);
+            return self.inner.gather(whole, axis, indices);
+        };
+        let [rows, all] = [stacked.rows, stacked.indices].map(|value| self.outside(value));
+        let indices = self.inner.gather(all, axis, indices)?;
+        self.inner.gather(rows, 0, indices)
+    }
+
+    /// The next state and the window of a node that keeps a halo.
+    fn keep(&mut self, keep: Keep, operands: &[ValueId]) -> Result<[ValueId; 2]> {
+        let &[state, piece, ..] = operands else {
+            bail!("a kept halo lacks its piece")
+        };
+        let ty = self.inner.graph().type_of(piece).clone();
+        let held = self.inner.graph().type_of(state).shape[keep.axis].clone();
+        let fresh = &ty.shape[keep.axis];
+        let both = self
+            .inner
+            .value(Node::new("Concat", [state, piece]).with_attr("axis", keep.axis as i64))?;
+        let last = self.inner.range(&held)?;
+        let last = self.with("Add", last, fresh)?;
+        let next = self.inner.gather(both, keep.axis, last)?;
+        let length = &held + fresh - keep.drop as i64;
+        let mut window = both;
+        if keep.drop > 0 {
+            window = self.inner.prefix(both, keep.axis, &length)?;
+        }
+        if let (Some(fill), &[_, _, first, extent]) = (keep.fill, operands) {
+            let places = self.indices(first, &(keep.pace as i64).into(), &length)?;
+            let places = self.with("Add", places, keep.lead)?;
+            let is_past_start = self.with("Greater", places, -1)?;
+            let is_before_end = self.inner.op("Less", [places, extent])?;
+            let is_inside = self.inner.op("And", [is_past_start, is_before_end])?;
+            let is_inside = self.inner.reshape(is_inside, &column(keep.axis, ty.rank()))?;
+            let fill = scalar(&mut self.inner, ty.dtype, fill)?;
+            window = self.inner.op("Where", [is_inside, window, fill])?;
+        }
+        Ok([next, window])
+    }
+
+    /// What stands for a value that the region reads whole.
+    fn captured(&mut self, value: ValueId) -> Result<ValueId> {
+        let graph = self.outer.graph();
+        let Some(id) = graph.producer(value).filter(|&id| is_dequantized_weight(graph, id)) else {
+            return Ok(self.outside(value));
+        };
+        let mut copy = graph.node(id).clone();
+        for (slot, operand) in copy.clone().reads() {
+            copy.set_operand(slot, self.outside(operand));
+        }
+        self.inner.value(copy)
     }
 
     /// A value of the outer graph: a copy if it is a small constant, and otherwise a capture.
@@ -159,7 +248,10 @@ impl Trip<'_, '_> {
     /// The unit at which this trip's window starts, and its chunk's offset in that.
     fn position(&mut self, trip: ValueId) -> Result<(ValueId, ValueId)> {
         let chunking = &self.walk.chunking;
-        let first = self.with("Mul", trip, chunking.size as i64)?;
+        let mut first = self.with("Mul", trip, &self.walk.size)?;
+        if let Some(kept) = &chunking.kept {
+            first = self.with("Sub", first, kept.warm_up as i64)?;
+        }
         let mut start = first;
         if chunking.halo[0] > 0 {
             start = self
@@ -202,9 +294,6 @@ impl Trip<'_, '_> {
 
     /// The chunk's own stretch of a result, whose type in the region is `ty`. Past the end, the last element repeats.
     fn cropped(&mut self, result: ValueId, ty: &Type, offset: ValueId) -> Result<ValueId> {
-        if self.walk.is_even {
-            return Ok(result);
-        }
         let (axis, pace) = self.walk.cut(ty)?;
         let indices = self.indices(offset, &pace, &(&pace * &self.walk.size))?;
         let indices = self.kept(
@@ -222,27 +311,48 @@ impl Trip<'_, '_> {
         };
         let back = self.inner.op("Neg", [offset])?;
         let places = self.indices(back, &pace, &(&pace * &self.walk.window))?;
-        let column: Vec<Dim> = (axis..ty.rank())
-            .map(|other| if other == axis { -1 } else { 1 }.into())
-            .collect();
         let is_counted = self
             .with("Less", places, 0)
-            .and_then(|is_counted| self.inner.reshape(is_counted, &column))?;
-        let zero = self.inner.constant(Tensor::from_floats(ty.dtype, Vec::new(), [0.0])?)?;
+            .and_then(|is_counted| self.inner.reshape(is_counted, &column(axis, ty.rank())))?;
+        let zero = scalar(&mut self.inner, ty.dtype, 0.0)?;
         self.inner.op("Where", [is_counted, zero, operand])
     }
 }
 
-/// Adds `copy`, which is made of a node of `from`, with every type changed, in its subgraphs too.
+/// The shape of a vector that lies along one axis of a tensor.
+fn column(axis: usize, rank: usize) -> Vec<Dim> {
+    (axis..rank)
+        .map(|other| if other == axis { -1 } else { 1 }.into())
+        .collect()
+}
+
+fn spell_pads(node: &mut Node, pads: Vec<i64>) {
+    node.attrs.remove("auto_pad");
+    node.attrs.remove("ceil_mode");
+    node.attrs.insert("pads".into(), pads.into());
+    if node.op == "Pad" {
+        node.attrs.remove("axes");
+        node.inputs.truncate(3);
+        if let Some(listed) = node.inputs.get_mut(1) {
+            *listed = None;
+        }
+    }
+}
+
+/// Adds `copy`, which is made of a node of `from`, with every dimension changed, in its subgraphs too.
 fn add_retyped(
     mut copy: Node,
     from: &Graph,
     id: NodeId,
     edit: &mut Editor,
-    retype: &dyn Fn(&Type) -> Type,
+    resize: &dyn Fn(&Dim) -> Dim,
     values: &mut ValueMap,
 ) -> Result<()> {
+    let retype = |ty: &Type| Type::new(ty.dtype, ty.shape.iter().map(resize));
     let original = from.node(id);
+    if let Some(size) = from.site(id).tiling().and_then(|(tiling, _)| tiling.run_time_size) {
+        copy = copy.with_attr("size", resize(&size).to_string().as_str());
+    }
     for (name, old) in &original.bodies {
         let mut body = old.empty_like(old.name());
         let mut body_edit = body.edit();
@@ -265,12 +375,15 @@ fn add_retyped(
                 old,
                 member,
                 &mut body_edit,
-                retype,
+                resize,
                 &mut inner,
             )?;
         }
         for &output in old.outputs() {
             body_edit.add_output(inner[output]);
+        }
+        for (&update, &state) in old.updates() {
+            body_edit.add_update(inner[update], inner[state]);
         }
         copy.bodies.insert(name.clone(), body.into());
     }

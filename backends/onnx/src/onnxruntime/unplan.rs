@@ -7,7 +7,8 @@ use lowtide_core::pass::{Context, Pass};
 use lowtide_core::{Result, register_pass};
 use serde::{Deserialize, Serialize};
 
-use super::loops;
+use super::join::Joins;
+use super::{loops, pools};
 
 #[derive(Default, Serialize, Deserialize)]
 struct Unplan;
@@ -42,27 +43,31 @@ impl Pass for Unplan {
 /// Puts each group's members in its place and a loop in that of each chunked region, in subgraphs too, and counts them.
 pub fn unplan(edit: &mut Editor) -> Result<usize> {
     let mut count = 0;
-    let mut captured = Vec::new();
-    let mut has_loops = false;
     let mut pending = edit.graph().order();
-    while let Some(mut id) = pending.pop() {
+    while let Some(id) = pending.pop() {
         if let Some(body) = edit.graph().site(id).group().cloned() {
             pending.extend(ungroup(edit, id, &body)?);
             count += 1;
-            continue;
         }
-        if edit.graph().node(id).op == lowtide_ops::CHUNKED {
-            if !has_loops {
-                loops::require_undisputed_shapes(edit.graph())?;
-                has_loops = true;
-            }
+    }
+
+    let is_region = |graph: &Graph, id| graph.node(id).op == lowtide_ops::CHUNKED;
+    let order = edit.graph().order();
+    if order.iter().any(|&id| is_region(edit.graph(), id)) {
+        pools::require_undisputed_shapes(edit.graph())?;
+    }
+    let mut joins = Joins::of(edit.graph());
+    let mut captured = Vec::new();
+    for mut id in order {
+        if is_region(edit.graph(), id) {
             captured.extend_from_slice(&edit.graph().node(id).captures);
-            id = loops::lower(edit, id)?;
+            id = loops::lower(edit, id, &mut joins)?;
             count += 1;
         }
         count += edit.edit_bodies(id, unplan).into_iter().sum::<Result<usize>>()?;
     }
-    loops::remove_unread_constants(edit, &captured);
+    joins.finish(edit);
+    loops::remove_unread_copies(edit, &captured);
     Ok(count)
 }
 

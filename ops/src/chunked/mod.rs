@@ -1,9 +1,12 @@
 //! A region that is computed piece by piece.
 
-use std::ops::{Deref, DerefMut, Range};
+mod kernel;
 
+use std::ops::{Deref, DerefMut};
+
+use kernel::chunked_kernel;
 use lowtide_core::ir::{Graph, Node, ValueId};
-use lowtide_core::op::{Prices, Tiling};
+use lowtide_core::op::{Kept, Prices, Tiling};
 
 use crate::prelude::*;
 use crate::repetition::Trip;
@@ -24,9 +27,12 @@ register_op!(
         .attrs(&[
             ("dim", Text),
             ("length", Int),
-            ("size", Int),
+            ("size", Any),
             ("halo", Ints),
-            ("combine", Texts)
+            ("combine", Texts),
+            ("warm_up", Int),
+            ("operand_leads", Ints),
+            ("result_leads", Ints)
         ])
         .tiled(|site| Ok(Chunking::of(site)?.0.0))
         .reads_strided()
@@ -69,8 +75,12 @@ impl Chunking {
         let Some(dim) = site.text("dim") else {
             bail!("it needs the attribute `dim`")
         };
-        let slot = if site.node().inputs.len() > body.inputs().len() {
-            body.inputs().len()
+        let kept = kept_of(site)?;
+        let windows = kept
+            .as_ref()
+            .map_or(body.inputs().len(), |kept| kept.operand_leads.len());
+        let slot = if site.node().inputs.len() > windows {
+            windows
         } else {
             usize::MAX
         };
@@ -85,11 +95,12 @@ impl Chunking {
         let Some(&[before, after]) = halo.collect::<Option<Vec<_>>>().as_deref() else {
             bail!("`halo` must be two numbers from 0 to 2^32 - 1")
         };
-        let size = site.positive("size", None)? as u64;
+        let (size, run_time_size) = size_of(site, body)?;
         let mut this = Self::new(dim, length, size, [before.into(), after.into()], Vec::new());
+        this.run_time_size = run_time_size;
         let ways = site.attr("combine").and_then(Attr::as_list).unwrap_or_default();
         ensure!(
-            ways.len() == body.outputs().len(),
+            ways.len() + body.updates().len() == body.outputs().len(),
             "`combine` must have one entry for each output of the body"
         );
         for (way, &output) in ways.iter().filter_map(Attr::as_text).zip(body.outputs()) {
@@ -104,7 +115,46 @@ impl Chunking {
             };
             this.parts.push(part);
         }
+        this.kept = kept;
+        this.require_states(body)?;
         Ok((this, body))
+    }
+
+    /// Checks that the body has `first` and its states where [`Kept`] says, or else no states.
+    fn require_states(&self, body: &Graph) -> Result<()> {
+        let Some(kept) = &self.kept else {
+            ensure!(body.updates().is_empty(), "only a region with `warm_up` has states");
+            return Ok(());
+        };
+        let is_joined = self.parts.iter().all(|part| matches!(part, Part::Along(_)));
+        ensure!(
+            self.halo == [0, 0] && self.run_time_size.is_none() && is_joined,
+            "a region with `warm_up` has no `halo`, a fixed `size`, and only outputs to `concat`"
+        );
+        ensure!(
+            kept.result_leads.len() == self.parts.len(),
+            "`result_leads` must have one entry for each output"
+        );
+        let rest = body.inputs().get(kept.operand_leads.len()..).unwrap_or_default();
+        let updated = body.outputs()[self.parts.len()..]
+            .iter()
+            .map(|output| body.updates().get(output));
+        let is_laid_out = rest.split_first().is_some_and(|(&first, states)| {
+            *body.type_of(first) == Type::new(DType::I64, SCALAR) && states.iter().map(Some).eq(updated)
+        });
+        ensure!(
+            is_laid_out,
+            "after its windows, the body must take an i64[], and then the states that its last outputs update"
+        );
+        Ok(())
+    }
+
+    /// The inputs of its body that are windows on its operands.
+    pub fn windows<'a>(&self, body: &'a Graph) -> &'a [ValueId] {
+        &body.inputs()[..self
+            .kept
+            .as_ref()
+            .map_or(body.inputs().len(), |kept| kept.operand_leads.len())]
     }
 
     /// A node with these attributes. It still needs its body and captures, and its length if that is not fixed.
@@ -123,6 +173,15 @@ impl Chunking {
             .extend(self.length.fixed().map(|length| ("length".into(), length.into())));
         let halo = (self.halo != [0, 0]).then(|| self.halo.map(|units| units as i64).to_vec());
         node.attrs.extend(halo.map(|halo| ("halo".into(), halo.into())));
+        if let Some(size) = &self.run_time_size {
+            node = node.with_attr("size", size.to_string().as_str());
+        }
+        if let Some(kept) = &self.kept {
+            node = node
+                .with_attr("warm_up", kept.warm_up as i64)
+                .with_attr("operand_leads", kept.operand_leads.clone())
+                .with_attr("result_leads", kept.result_leads.clone());
+        }
         node
     }
 
@@ -157,30 +216,71 @@ impl Chunking {
     }
 }
 
+/// The units in a chunk at the sizes to plan for, and the expression that they follow unless they are fixed.
+fn size_of(site: &Site, body: &Graph) -> Result<(u64, Option<Dim>)> {
+    let Some(text) = site.text("size") else {
+        return Ok((site.positive("size", None)? as u64, None));
+    };
+    let size: Dim = text.parse().map_err(|error: Error| error.within("in `size`"))?;
+    ensure!(
+        size.is_at_least(&1.into()),
+        "`size` must be at least 1 at all sizes, as `max(1, ...)` is"
+    );
+    let planned = size.at(body.sizes()).unwrap_or(1).clamp(1, i32::MAX.into());
+    Ok((planned as u64, Some(size).filter(|size| size.fixed().is_none())))
+}
+
+fn kept_of(site: &Site) -> Result<Option<Kept>> {
+    let [operands, results] = ["operand_leads", "result_leads"].map(|name| site.ints(name).unwrap_or_default());
+    let Some(warm_up) = site.int("warm_up") else {
+        ensure!(operands.is_empty() && results.is_empty(), "leads need `warm_up`");
+        return Ok(None);
+    };
+    let is_small = |&number: &i64| i32::try_from(number).is_ok();
+    let is_in_range = warm_up >= 0 && operands.iter().chain(&results).chain([&warm_up]).all(is_small);
+    ensure!(is_in_range, "`warm_up` or a lead is out of range");
+    Ok(Some(Kept::new(warm_up as u64, operands, results)))
+}
+
 fn chunked_rule(site: &Site) -> Facts {
     let (chunking, body) = Chunking::of(site)?;
     let whole = |value| chunking.type_at(body.type_of(value), &chunking.length);
-    for (slot, &input) in body.inputs().iter().enumerate() {
+    for (slot, &input) in chunking.windows(body).iter().enumerate() {
         let outer = site.input(slot)?;
         let inner = body.type_of(input);
-        let is_alike = outer.dtype == inner.dtype && agree(site, &outer.shape, &whole(input).shape);
+        let mut shape = whole(input).shape.to_vec();
+        // A walk that keeps its halos reads an operand of any length.
+        if let Some((axis, _)) = chunking
+            .cut(inner)
+            .filter(|_| chunking.kept.is_some() && outer.rank() == inner.rank())
+        {
+            shape[axis] = outer.shape[axis].clone();
+        }
+        let is_alike = outer.dtype == inner.dtype && agree(site, &outer.shape, &shape);
         ensure!(
             is_alike && chunking.cut(inner).is_some(),
             "type mismatch: {inner} is no chunk of {outer}"
         );
     }
-    Ok(body.outputs().iter().map(|&output| whole(output).into()).collect())
+    Ok(body.outputs()[..chunking.parts.len()]
+        .iter()
+        .map(|&output| whole(output).into())
+        .collect())
 }
 
 fn chunked_cost(site: &Site) -> Option<f64> {
     let (chunking, body) = Chunking::of(site).ok()?;
     let [length, window] = [&chunking.length, &chunking.window()].map(|dim| dim.at(site.sizes()));
+    let trip = Trip::of(site, body)?;
+    if chunking.kept.is_some() {
+        return Some(trip.times(chunking.trips(length?.max(0) as u64) as f64, site.prices()));
+    }
     let Trip {
         work,
         launches,
         whole,
         kernels,
-    } = Trip::of(site, body)?;
+    } = trip;
     let work = work * length? as f64 / window?.max(1) as f64;
     Some(
         launches
@@ -195,105 +295,4 @@ fn chunked_cost(site: &Site) -> Option<f64> {
                 whole,
             ),
     )
-}
-
-/// The axis of a value that is cut, and its pace if that is the same at every size.
-type Cut = Option<(usize, Option<usize>)>;
-
-fn chunked_kernel(site: &Site) -> Result<Kernel> {
-    let (chunking, body) = Chunking::of(site)?;
-    let cut = |&value| {
-        chunking
-            .cut(body.type_of(value))
-            .map(|(axis, pace)| (axis, pace.fixed().map(|n| n as usize)))
-    };
-    let [inputs, outputs] = [body.inputs(), body.outputs()].map(|values| values.iter().map(cut).collect::<Vec<Cut>>());
-    for (&output, part) in body.outputs().iter().zip(&chunking.parts) {
-        let dtype = body.type_of(output).dtype;
-        let is_served = matches!(part, Part::Along(_)) || matches!(dtype, DType::F32 | DType::F64);
-        ensure!(is_served, "there is no kernel that accumulates {dtype}");
-    }
-    Ok(Kernel::new(move |call| run_chunks(call, &chunking, &inputs, &outputs)))
-}
-
-fn run_chunks(call: &mut Call, chunking: &Chunking, inputs: &[Cut], outputs: &[Cut]) -> Result<()> {
-    let given = || call.input(inputs.len()).map(|length| length.get::<i64>(0));
-    let length = chunking.length.fixed().map_or_else(given, Ok)?.max(0) as usize;
-    let size = chunking.size as usize;
-    let bodies = call.bodies()?;
-    let mut targets = Vec::new();
-    for first in (0..length.max(1)).step_by(size) {
-        let Range { start, end } = chunking.window_at(first, length);
-        let window = |(slot, cut): (usize, &Cut)| {
-            let whole = call.input(slot)?;
-            let (axis, pace) = cut.unwrap_or_default();
-            let mut shape = whole.shape().to_vec();
-            let strides = whole.strides().to_vec();
-            let pace = pace.unwrap_or(shape[axis] / length.max(1));
-            shape[axis] = shape[axis].saturating_sub(pace * (length - (end - start)));
-            Ok(whole.window((start * pace) as isize * strides[axis], shape, strides))
-        };
-        let windows = inputs.iter().enumerate().map(window).collect::<Result<Vec<_>>>()?;
-        for (index, result) in bodies.run("body", &windows)?.iter().enumerate() {
-            let cut =
-                outputs[index].map(|(axis, pace)| (axis, pace.unwrap_or(result.shape()[axis] / (end - start).max(1))));
-            let mut shape = result.shape().to_vec();
-            if let Some((axis, pace)) = cut {
-                shape[axis] += pace * (length - (end - start));
-            }
-            if first == 0 {
-                call.set_shape(index, shape.clone());
-                targets.push(call.output::<u8>(index)?);
-            }
-            ensure!(call.shape(index) == shape, "its chunks do not add up to one shape");
-            let target = &mut *targets[index];
-            let share = (end - start) as f64 / length as f64;
-            match (cut, result.dtype()) {
-                _ if target.is_empty() => {}
-                (Some((axis, pace)), _) => place(
-                    result,
-                    axis,
-                    [first - start, first, size].map(|units| units * pace),
-                    target,
-                ),
-                (None, DType::F32) => accumulate::<f32>(result, chunking.parts[index], share, first == 0, target),
-                (None, _) => accumulate::<f64>(result, chunking.parts[index], share, first == 0, target),
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Copies up to `count` elements along `axis`, from `from` in the window's result to `to` in the whole one.
-fn place(result: &Operand, axis: usize, [from, to, count]: [usize; 3], target: &mut [u8]) {
-    let (rows, length, inner) = around(result.shape(), axis);
-    let mut shape = result.shape().to_vec();
-    shape[axis] = count.min(length.saturating_sub(from));
-    let to = to * inner * width(result);
-    let count = shape[axis] * inner * width(result);
-    let mut reader = result
-        .window(from as isize * result.strides()[axis], shape, result.strides().to_vec())
-        .reader();
-    for row in target.chunks_mut(target.len() / rows) {
-        reader.fill(&mut row[to..][..count]);
-    }
-}
-
-fn accumulate<L: Number>(result: &Operand, part: Part, share: f64, is_first: bool, target: &mut [u8]) {
-    for (total, term) in bytemuck::cast_slice_mut::<u8, L>(target)
-        .iter_mut()
-        .zip(result.numbers::<L>())
-    {
-        let term = if part == Part::Mean {
-            term.times(L::of(share))
-        } else {
-            term
-        };
-        *total = match part {
-            _ if is_first => term,
-            Part::Max => total.larger(term),
-            Part::Min => total.smaller(term),
-            _ => total.plus(term),
-        };
-    }
 }

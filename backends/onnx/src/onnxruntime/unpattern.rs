@@ -1,0 +1,67 @@
+//! `unpattern`: has the file switch off ONNX Runtime's memory patterns, where that pays.
+//!
+//! It only sets an entry of the graph's metadata. The [format](crate::format) then writes the wrapper that does it.
+
+use lowtide_core::ir::{DType, Graph};
+use lowtide_core::pass::{Context, Pass};
+use lowtide_core::{Result, register_pass};
+use lowtide_ops::{Builder, CHUNKED};
+use serde::{Deserialize, Serialize};
+
+use super::resident::predict;
+
+/// The key of the entry, and its text.
+pub(crate) const ENTRY: (&str, &str) = ("lowtide.memory_pattern", "off");
+
+/// It must save this many bytes, and one part in this many.
+const LEAST_BYTES: u64 = 8 << 20;
+const LEAST_SHARE: u64 = 8;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Unpattern;
+
+register_pass!(
+    "unpattern",
+    Unpattern,
+    about("has an ONNX file switch off the runtime's memory patterns, where that pays"),
+    keeps_arithmetic()
+);
+
+pub(crate) fn is_wrapped(graph: &Graph) -> bool {
+    graph.metadata().get(ENTRY.0).is_some_and(|text| text == ENTRY.1) && can_be_wrapped(graph)
+}
+
+/// Whether the opset has sequences, and an `If` of that opset can give every output.
+fn can_be_wrapped(graph: &Graph) -> bool {
+    let is_plain = |dtype: DType| {
+        matches!(dtype, DType::F16 | DType::F32 | DType::F64 | DType::Bool) || (dtype.is_integer() && dtype.bits() >= 8)
+    };
+    graph.opset() >= Builder::FIRST_OPSET
+        && graph
+            .outputs()
+            .iter()
+            .all(|&output| is_plain(graph.type_of(output).dtype))
+}
+
+impl Pass for Unpattern {
+    fn run(&self, cx: &mut Context) -> Result<()> {
+        let graph = cx.graph();
+        // A budget on live bytes that needs no chunks needs no change at all.
+        let is_chunked = graph.nodes().any(|(_, node)| node.op == CHUNKED);
+        if cx.goal().bytes.is_some() && cx.goal().process.is_none() && !is_chunked {
+            return Ok(());
+        }
+        let mut metadata = graph.metadata().clone();
+        metadata.insert(ENTRY.0.into(), ENTRY.1.into());
+        let mut wrapped = graph.clone();
+        wrapped.edit().set_metadata(metadata.clone());
+        let before = predict(graph);
+        if before.saturating_sub(predict(&wrapped)) >= LEAST_BYTES.max(before / LEAST_SHARE) {
+            cx.rewrite("graphs wrapped", |edit| {
+                edit.set_metadata(metadata);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+}
