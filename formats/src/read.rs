@@ -7,7 +7,7 @@ use lowtide_core::format::{FormatDef, Reading};
 use lowtide_core::ir::{Graph, Sizes};
 use lowtide_core::{Error, Result, ensure};
 
-use super::draft::resolved;
+use super::draft::{resolved, write_whole};
 use super::{Format, build, freeze, limits, mapping, native, write};
 
 /// A graph that was read, and what there is to say about its file.
@@ -109,6 +109,17 @@ impl GraphFile {
     /// Like [`write_graph`](crate::write_graph) for a graph made from this one, whose weights stay intact even if `graph` has lost them.
     pub fn write_successor(&self, graph: &Graph, path: &Path) -> Result<()> {
         write::write_sparing(graph, path, &self.weight_files)
+    }
+
+    /// Writes `bytes`, which this was read from, to `path`. It does not, and says so, if they would mean something else there.
+    pub fn write_as_read(&self, bytes: &[u8], path: &Path) -> Result<bool> {
+        let target = resolved(path);
+        let finds_weights = self.weight_files.is_empty() || target.parent() == self.path.parent();
+        if Format::of(path)? != Some(self.format) || !finds_weights || self.weight_files.contains(&target) {
+            return Ok(false);
+        }
+        write_whole(path, bytes)?;
+        Ok(true)
     }
 
     /// Checks that every value has a size, as analyses and passes need.

@@ -6,11 +6,12 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ._binary import LowtideError, StrPath
+from ._binary import LowtideError, StrPath, run
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Measurement:
     """The largest difference of an output element from the first file's."""
     max_rel_diff: float
     """The same, over the largest magnitude in that output of the first file."""
+    process_bytes: int | None = None
+    """The most that the whole process took, while it loaded or ran."""
 
 
 def measure(
@@ -58,9 +61,23 @@ def measure(
     if runs < 1:
         raise LowtideError(f"runs must be at least 1, not {runs}")
     options = {"intra_op_num_threads": threads, "log_severity_level": 3, **(session_options or {})}
-    request = {"dims": dict(dims or {}), "inputs": dict(inputs or {}), "runs": runs, "options": options}
     with tempfile.TemporaryDirectory() as folder:
+        seeded = _seeded(paths[0], dims or {}, Path(folder)) if paths else {}
+        request = {"dims": dict(dims or {}), "inputs": {**seeded, **(inputs or {})}, "runs": runs, "options": options}
         return [_in_new_process(os.fspath(path), request, Path(folder)) for path in paths]
+
+
+def _seeded(path: StrPath, dims: Mapping[str, int], folder: Path) -> dict[str, Any]:
+    """Inputs within the ranges that the graph needs. Where the binary cannot tell those, the session makes up its own."""
+    file = folder / "seeded.npz"
+    with suppress(LowtideError):
+        run("measure", path, {"dims": dims, "save_inputs": file}, None)
+    if not file.exists():
+        return {}
+    import numpy as np
+
+    with np.load(file) as arrays:
+        return dict(arrays)
 
 
 def _in_new_process(path: str, request: dict[str, Any], folder: Path) -> Measurement:

@@ -1,15 +1,26 @@
-"""The process that `measure` starts for each file. It reads `request` in a folder, and writes `reply` there."""
+"""The process in which one file is measured. It stands alone, since the binary holds a copy of it for `lowtide measure`.
+
+Given a folder, it reads `request` there and writes `reply`. The binary also gives the file and its settings, and reads JSON.
+"""
 
 import ctypes
 import gc
+import json
+import math
 import pickle
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnxruntime
+NO_RUNTIME = 4
+
+try:
+    import numpy as np
+    import onnxruntime
+except ImportError as error:
+    print(f"{error}: run `pip install onnxruntime`", file=sys.stderr)
+    sys.exit(NO_RUNTIME)
 
 MADV_POPULATE_READ = 22
 M_MMAP_THRESHOLD = -3
@@ -119,6 +130,7 @@ def measure(
 
     began = time.process_time()
     session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    process_bytes = status_bytes("VmHWM") if memory else 0
     reply: dict[str, object] = {
         "load_cpu_seconds": time.process_time() - began,
         "load_peak_bytes": memory and memory.peak(),
@@ -137,11 +149,13 @@ def measure(
         cpus.append(time.process_time() - cpu)
         if memory:
             peaks.append(memory.peak())
+            process_bytes = max(process_bytes, status_bytes("VmHWM"))
     arrays = arrays_in(outputs)
     return {
         **reply,
         **compare(arrays, folder / "outputs"),
         "peak_bytes": max(peaks, default=None),
+        "process_bytes": process_bytes or None,
         "run_peak_bytes": peaks or None,
         "seconds": min(walls),
         "cpu_seconds": min(cpus),
@@ -149,8 +163,21 @@ def measure(
     }
 
 
-if __name__ == "__main__":
-    exchange = Path(sys.argv[1])
-    (exchange / "reply").write_bytes(
-        pickle.dumps(measure(exchange, **pickle.loads((exchange / "request").read_bytes())))
-    )
+def answer_package(folder: Path) -> None:
+    request = pickle.loads((folder / "request").read_bytes())
+    (folder / "reply").write_bytes(pickle.dumps(measure(folder, **request)))
+
+
+def answer_binary(folder: Path, path: str, settings: dict[str, int]) -> None:
+    options: dict[str, object] = {"intra_op_num_threads": settings["threads"], "log_severity_level": 3}
+    with np.load(folder / "inputs.npz") as arrays:
+        inputs = dict(arrays)
+    reply = measure(folder, path, {}, inputs, settings["runs"], options)
+    finite = {key: None if isinstance(value, float) and not math.isfinite(value) else value for key, value in reply.items()}
+    print(json.dumps(finite))
+
+
+if __name__ == "__main__" and len(sys.argv) == 2:
+    answer_package(Path(sys.argv[1]))
+elif __name__ == "__main__" and len(sys.argv) == 4:
+    answer_binary(Path(sys.argv[1]), sys.argv[2], json.loads(sys.argv[3]))

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use lowtide::ir::{DType, Tensor};
-use lowtide::op::{Axis, Halo, OpDef, Part, Site};
+use lowtide::ir::{DType, Graph, Tensor};
+use lowtide::op::{Axis, Halo, OpDef, Padding, Part, Site, UNPADDED};
 
 use crate::axis_cases::{Case, Dice};
 use crate::common::{graph, seeds};
@@ -222,6 +222,39 @@ fn accumulate(totals: &mut Vec<f64>, piece: &Tensor, part: Part, share: f64) {
     }
 }
 
+/// Runs a graph's one node without its padding, on an operand that has just enough of the fill.
+fn without_padding(graph: &Graph, trial: &Trial, halo: Halo, padding: Padding) -> Result<(), String> {
+    let (slot, operand, along) = trial.cut_operands().next().unwrap();
+    let dtype = operand.dtype();
+    let fill = if dtype.is_float() {
+        Tensor::from_floats(dtype, vec![], [padding.fill])
+    } else {
+        let least = if dtype.name().starts_with('i') { -(1 << (dtype.bits() - 1)) } else { 0 };
+        Tensor::from_ints(dtype, vec![], [(padding.fill as i128).max(least)])
+    };
+    let fill = fill.unwrap();
+    let mut shape = operand.shape().to_vec();
+    let inner: usize = shape[along + 1..].iter().product();
+    let row = inner * fill.bytes().len();
+    let length = (trial.results[0].shape()[along] - 1) * halo.stride as usize + padding.span as usize;
+    let mut bytes = Vec::new();
+    for plane in operand.bytes().chunks(shape[along] * row) {
+        let mut padded = fill.bytes().repeat(halo.reach[0] as usize * inner);
+        padded.extend_from_slice(plane);
+        padded.extend(fill.bytes().repeat(length * inner));
+        bytes.extend_from_slice(&padded[..length * row]);
+    }
+    shape[along] = length;
+    let mut operands = trial.operands.to_vec();
+    operands[slot] = Some(Tensor::new(dtype, shape, bytes).unwrap());
+
+    let mut unpadded = graph.clone();
+    let id = graph.order()[0];
+    unpadded.edit().set_attr(id, UNPADDED, Some((along as i64).into()));
+    let results = unpadded.site(id).evaluate(&operands).map_err(|error| error.to_string())?;
+    same(results[0].as_ref().unwrap(), &trial.results[0])
+}
+
 /// Tries the axes that `axes` gives for a case, and counts the comparisons. A case that cannot run has none.
 fn try_axes(case: &Case, dice: &mut Dice, axes: impl Fn(&Site) -> Vec<Axis>) -> Result<usize, String> {
     let Ok(graph) = case.graph() else { return Ok(0) };
@@ -241,6 +274,10 @@ fn try_axes(case: &Case, dice: &mut Dice, axes: impl Fn(&Site) -> Vec<Axis>) -> 
             results: &results,
             axis,
         };
+        if let (Some(halo), Some(padding)) = (axis.halo, axis.padding) {
+            let outcome = without_padding(&graph, &trial, halo, padding);
+            outcome.map_err(|error| format!("{case}\n  along {axis:?}\n  without its padding, {error}"))?;
+        }
         let outcome = match axis.halo {
             Some(halo) => trial.in_windows(halo, dice),
             None => trial.in_pieces(),

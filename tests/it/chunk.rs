@@ -13,11 +13,11 @@ use crate::random_network::{SIZES, random_network};
 fn regions(graph: &Graph) -> usize {
     let nodes = graph.with_bodies().into_iter().flat_map(|graph| graph.nodes());
     nodes
-        .filter(|(_, node)| ["lowtide.Chunked", "Loop"].contains(&node.op.as_str()))
+        .filter(|(_, node)| ["lowtide.Chunked", "Scan"].contains(&node.op.as_str()))
         .count()
 }
 
-fn within(percent: f64) -> Settings {
+pub fn within(percent: f64) -> Settings {
     let mut settings = Settings::default();
     settings.budget = Some(Budget::Percent(percent));
     settings
@@ -25,7 +25,7 @@ fn within(percent: f64) -> Settings {
 
 /// Runs both at these sizes, and says whether the original runs there at all. The second has its dead bytes poisoned.
 #[track_caller]
-fn assert_same_numbers(original: &Graph, chunked: &Graph, sizes: &Sizes, case: &str) -> bool {
+pub fn assert_same_numbers(original: &Graph, chunked: &Graph, sizes: &Sizes, case: &str) -> bool {
     let input = |(position, &input): (usize, &_)| {
         let shape: Vec<_> = original
             .type_of(input)

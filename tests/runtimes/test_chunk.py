@@ -17,6 +17,12 @@ def floats(*shape):
     return np.random.default_rng(0).standard_normal(shape).astype(np.float32)
 
 
+def ops_of(graph):
+    """In subgraphs too."""
+    ops = [node.op_type for node in graph.node]
+    return ops + [op for node in graph.node for attribute in node.attribute for op in ops_of(attribute.g)]
+
+
 @pytest.fixture
 def save(tmp_path):
     def write(graph, opset=18, **weights):
@@ -36,7 +42,7 @@ def chunk(lowtide):
         onnx.checker.check_model(result, full_check=True)
         before, after = onnx.load(source).graph, onnx.load(result).graph
         assert (after.input, after.output) == (before.input, before.output)
-        assert "Loop" in [node.op_type for node in after.node]
+        assert "Scan" in ops_of(after)
         return result
 
     return run

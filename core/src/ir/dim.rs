@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub type Sizes = BTreeMap<String, u64>;
 
 /// The most terms and atoms in an expression, which bounds the time and stack that any operation takes.
-const MAX_WEIGHT: usize = 200;
+const MAX_WEIGHT: usize = 500;
 
 /// A number, a named size, or an expression over them. `/` rounds down.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

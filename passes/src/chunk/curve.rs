@@ -22,7 +22,7 @@ pub(super) struct Curve {
     pub warm_up: Option<u64>,
     /// The bytes that are live while it runs, however small the chunks are.
     pub base: u64,
-    /// The bytes of the results that the target copies in order to join them, and of those that it copies by rows.
+    /// The bytes of the results that the target copies in order to join them, and of those that it copies twice.
     joined: u64,
     transposed: u64,
     /// The highest level of the other steps in its span, once they have made way.
@@ -53,9 +53,10 @@ impl Curve {
             match part {
                 Part::Along(axis) => {
                     joined += survey.bytes[value];
-                    // Chunks that are stacked lie side by side only along the first axis. Another takes one more copy.
-                    let is_first = survey.graph.type_of(value).shape[..axis].iter().all(|dim| *dim == 1);
-                    if target.joins_chunks() && !is_first {
+                    // Chunks that are stacked are joined a row at a time, and short rows take one more copy.
+                    let shape = &survey.graph.type_of(value).shape;
+                    let is_first = shape[..axis].iter().all(|dim| *dim == 1);
+                    if target.joins_chunks() && !is_first && shape[axis + 1..].iter().all(|dim| *dim == 1) {
                         transposed += survey.bytes[value];
                     }
                 }

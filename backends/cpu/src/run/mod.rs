@@ -15,6 +15,8 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 pub use compare::Reference;
+#[doc(hidden)]
+pub use supply::complete_inputs;
 use frame::Frame;
 pub use heap::CountingAllocator;
 use lowtide_core::check::check_storage;

@@ -33,6 +33,17 @@ pub(super) fn supply(
         .collect())
 }
 
+/// The graph at the sizes of the `given` inputs, and those together with seeded ones for the others.
+pub fn complete_inputs(graph: &Graph, given: &Arrays, seed: u64) -> Result<(Graph, Arrays)> {
+    let mut graph = graph.clone();
+    let sizes = sizes::from_shapes(&graph, given);
+    graph.edit().set_sizes(&sizes);
+    let inputs = supply(&graph, graph.inputs(), given, seed, &mut Vec::new())?;
+    let names = graph.inputs().iter().map(|&input| graph.name_of(input).to_owned());
+    let inputs = names.zip(inputs).collect();
+    Ok((graph, inputs))
+}
+
 /// Gives every weight data, in subgraphs too, and keeps the plan.
 pub(super) fn supply_weights(edit: &mut Editor, given: &Arrays, seed: u64, seeded: &mut Vec<String>) -> Result<()> {
     let graph = edit.graph();

@@ -16,7 +16,7 @@ use std::mem::take;
 
 use bytes::Bytes;
 use lowtide_core::format::{FormatDef, Reading, Writing};
-use lowtide_core::ir::Graph;
+use lowtide_core::ir::{Graph, ValueId};
 use lowtide_core::op::Repertoire;
 use lowtide_core::{Error, Result, Target, ensure, register_format};
 use lowtide_formats::branches::replace_untaken_faults;
@@ -149,4 +149,10 @@ fn blame(document: &Document, path: &[Segment], error: Error) -> Error {
         }
         _ => error,
     }
+}
+
+/// Whether the file names the dimensions of a value of its main graph, so that a runtime knows them ahead.
+pub(crate) fn is_declared(graph: &Graph, value: ValueId) -> bool {
+    let declared = graph.metadata().get(&format!("onnx.type.{}", graph.name_of(value)));
+    declared.is_some_and(|text| !text.contains('?'))
 }

@@ -3,6 +3,7 @@
 //! The runtime has no patterns in a subgraph whose node captures a value without a shape. So the whole graph becomes the
 //! branch of an `If` that is always taken, and the other branch reads an empty sequence. So does each loop, for its own sake.
 //! Weights stay outside, where the runtime holds them once. A convolution reads them through a `Reshape`, as in a loop.
+//! Single numbers go inside, since some fusions look for them nowhere else.
 
 use std::mem::take;
 
@@ -180,13 +181,21 @@ pub fn wrap(graph: &mut Graph) {
         });
     }
 
+    let nodes = with_own_filters(take(&mut graph.node), &graph.initializer);
+    let listed: FxHashSet<_> = graph.input.iter().chain(&graph.output).map(|info| &info.name).collect();
+    let is_number = |weight: &Tensor| {
+        weight.dims.iter().all(|&size| size == 1) && !weight.is_external && !listed.contains(&weight.name)
+    };
+    let (numbers, weights) = take(&mut graph.initializer).into_iter().partition(is_number);
+    graph.initializer = weights;
     let stored: FxHashSet<_> = graph.initializer.iter().map(|weight| &weight.name).collect();
     let (outer_infos, inner_infos) = take(&mut graph.value_info)
         .into_iter()
         .partition(|info| stored.contains(&info.name));
     let mut always = Graph {
         name: "model".into(),
-        node: with_own_filters(take(&mut graph.node), &graph.initializer),
+        node: nodes,
+        initializer: numbers,
         output: outputs,
         value_info: inner_infos,
         ..Graph::default()
@@ -226,6 +235,7 @@ pub fn unwrapped(wrapped: &Graph) -> Option<Graph> {
     rename(&mut inner, &|name| Some(name.strip_prefix(&filters)?.into()));
     let mut graph = wrapped.clone();
     graph.node = inner.node;
+    graph.initializer.extend(inner.initializer);
     graph.value_info.extend(inner.value_info);
 
     let mut again = graph.clone();

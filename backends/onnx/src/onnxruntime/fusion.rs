@@ -6,7 +6,7 @@ use lowtide_core::ir::{DType, Graph, IdMap, Node, NodeId, ValueId};
 const QUANTIZED: &str = "Add AveragePool Concat Conv DepthToSpace Gemm GlobalAveragePool LeakyRelu MatMul MaxPool Mul \
     Reshape Resize Sigmoid Softmax Transpose";
 /// The ops that work in the blocked layout of convolutions, where all their operands are in it.
-const BLOCKED: &str = "Add AveragePool BatchNormalization Clip Concat GlobalAveragePool HardSigmoid LeakyRelu MaxPool Mul \
+const BLOCKED: &str = "Add AveragePool BatchNormalization Clip Concat GlobalAveragePool HardSigmoid HardSwish LeakyRelu MaxPool Mul \
     Relu Sigmoid Sum Tanh";
 /// A convolution of fewer channels reads its operand as it is, and one that gives fewer writes this many.
 const BLOCK: i64 = 16;
@@ -37,6 +37,8 @@ pub(super) struct Fusion<'a> {
     readers: IdMap<ValueId, Vec<NodeId>>,
     kernels: IdMap<ValueId, Kernel>,
     is_constant: IdMap<ValueId, bool>,
+    /// For a blocked value, the first of those that the runtime knows to be as high and as wide.
+    lineages: IdMap<ValueId, Option<ValueId>>,
     pub fates: IdMap<ValueId, Fate>,
     pub is_blocked: IdMap<ValueId, bool>,
 }
@@ -53,6 +55,7 @@ impl<'a> Fusion<'a> {
             readers: graph.value_map(Vec::new()),
             kernels: graph.value_map(Kernel::Other),
             is_constant: graph.value_map(false),
+            lineages: graph.value_map(None),
             fates: graph.value_map(Fate::Nowhere),
             is_blocked: graph.value_map(false),
         };
@@ -147,8 +150,13 @@ impl<'a> Fusion<'a> {
         self.is_blocked[result] = (ty.dtype, ty.rank()) == (DType::F32, 4)
             && match op {
                 "Conv" => node.operand(1).is_some_and(|filters| self.is_constant[filters]),
+                "Resize" => self.is_blocked[first] && node.operand(3).is_none(),
                 _ => is_among(op, BLOCKED) && variable.all(|(_, value)| self.is_blocked[value]),
             };
+        if self.is_blocked[result] {
+            let keeps_size = graph.type_of(first).shape.get(2..) == ty.shape.get(2..);
+            self.lineages[result] = self.lineages[first].filter(|_| keeps_size).or(Some(result));
+        }
     }
 
     fn sole_reader(&self, value: ValueId) -> Option<&Node> {
@@ -184,8 +192,12 @@ impl<'a> Fusion<'a> {
         match self.kernels[value] {
             _ if node.op == "Erf" => true,
             Kernel::Convolution if self.readers[value].len() == 1 => {
-                is_among(&node.op, "Add BatchNormalization Clip HardSigmoid LeakyRelu Relu")
-                    || node.op == "Mul" && node.reads().any(|(_, other)| self.is_constant[other])
+                let is_fixed = graph.type_of(value).fixed_shape().is_some();
+                let is_alike =
+                    |other| self.is_blocked[other] && (is_fixed || self.lineages[other] == self.lineages[value]);
+                is_among(&node.op, "BatchNormalization Clip HardSigmoid HardSwish LeakyRelu Relu")
+                    || (is_among(&node.op, "Add Mul") && node.reads().any(|(_, other)| self.is_constant[other]))
+                    || (node.op == "Add" && node.reads().all(|(_, other)| is_alike(other)))
             }
             Kernel::Product => is_scaling,
             Kernel::IntegerProduct => is_among(&node.op, "Add Cast Mul"),

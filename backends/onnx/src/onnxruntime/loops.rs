@@ -9,7 +9,8 @@
 //! - **The number of trips is hidden.** The runtime hands a buffer on to the next value of the same known shape,
 //!   and holds it all the while in between.
 //! - **Weights stay outside the body.** The runtime keeps a second copy of a subgraph's own weights.
-//! - **But they are dequantized inside it.** The runtime finds an integer kernel only within one graph.
+//! - **But they are dequantized inside it.** The runtime finds an integer kernel only within one graph. For signed
+//!   levels it also needs scales of that graph's own, and a quantizer and a dequantizer on either side of the kernel.
 //! - **A convolution reads its weights through a `Reshape` to the same shape.** It gets the runtime's fast blocked
 //!   layout only if they belong to the graph that it is in, and they do once the runtime has folded the `Reshape`.
 //! - **A value that was dequantized and then moved is copied before the body reads it.** The runtime would put a

@@ -7,11 +7,14 @@ mod kernels;
 mod loops;
 mod pools;
 mod resident;
+mod retype;
 mod scratch;
 mod sharing;
+mod tracer;
 mod trip;
 pub(crate) mod unpattern;
 mod unplan;
+mod unroll;
 mod walk;
 
 use lowtide_core::analysis::Analyses;
@@ -34,11 +37,13 @@ const BYTES_PER_NODE: u64 = 8 << 10;
 struct OnnxRuntime {
     /// Whether the file may wrap the graph in an `If`, which switches off the runtime's memory patterns.
     wrap: bool,
+    /// Whether the file may have any control flow. Without it, chunks are unrolled.
+    loops: bool,
 }
 
 impl Default for OnnxRuntime {
     fn default() -> Self {
-        Self { wrap: true }
+        Self { wrap: true, loops: true }
     }
 }
 
@@ -106,10 +111,10 @@ impl Runtime for OnnxRuntime {
     }
 
     fn passes(&self) -> &'static str {
-        if self.wrap { "unpattern" } else { "" }
+        if self.wrap && self.loops { "unpattern" } else { "" }
     }
 
     fn lowering(&self) -> &'static str {
-        "unplan"
+        if self.loops { "unplan" } else { "unplan{loops=false},fold,dce" }
     }
 }

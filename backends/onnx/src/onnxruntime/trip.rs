@@ -1,12 +1,13 @@
 //! One trip of the `Scan` that a chunked region becomes. [`loops`](super::loops) says why it has this form.
 
-use lowtide_core::ir::{DType, Dim, Editor, Graph, Node, NodeId, Type, ValueId, ValueMap};
+use lowtide_core::ir::{DType, Dim, Graph, Node, Type, ValueId, ValueMap};
 use lowtide_core::op::{Keep, Part, UNPADDED};
 use lowtide_core::{Result, bail, ensure};
 use lowtide_ops::{Builder, remaining_pads};
 
 use super::join::{Joins, takes_whole_windows};
 use super::loops::{is_dequantized_weight, scalar};
+use super::retype::add_retyped;
 use super::walk::Walk;
 
 /// The body of the loop that `node` becomes, and the values of `outer` that it captures.
@@ -61,15 +62,19 @@ impl Trip<'_, '_> {
         let trip = self.inner.edit.add_input("trip", Type::new(DType::I64, [0_i64; 0]));
         let (start, offset) = self.position(trip)?;
 
+        for (&inner, &outer) in region.captures().iter().zip(&node.captures) {
+            values.insert(inner, self.captured(outer)?);
+        }
         let windows = chunking.windows(region);
         if let Some(&first) = region.inputs().get(windows.len()) {
             values.insert(first, start);
         }
         for (slot, (&input, &whole)) in windows.iter().zip(node.inputs.iter().flatten()).enumerate() {
-            values.insert(input, self.window(whole, slot, start, joins)?);
-        }
-        for (&inner, &outer) in region.captures().iter().zip(&node.captures) {
-            values.insert(inner, self.captured(outer)?);
+            let mut window = self.window(whole, slot, start, joins)?;
+            if let Some((_, reader)) = region.nodes().find(|(_, reader)| reader.operand(0) == Some(input)) {
+                window = self.requantized(window, reader, "DequantizeLinear", &values)?;
+            }
+            values.insert(input, window);
         }
         let terms = totals
             .iter()
@@ -110,7 +115,7 @@ impl Trip<'_, '_> {
                 spell_pads(&mut copy, remaining_pads(&region.site(id))?);
             }
             let resize = |dim: &Dim| dim.substitute(&|name| (name == chunking.dim).then(|| window.clone()));
-            add_retyped(copy, region, id, &mut self.inner.edit, &resize, &mut values)?;
+            add_retyped(copy, region, id, &mut self.inner.edit, None, &resize, &mut values)?;
         }
 
         let mut results = Vec::new();
@@ -125,11 +130,14 @@ impl Trip<'_, '_> {
         }
         results.extend((chunking.parts.len()..region.outputs().len()).map(result));
         for (index, _, ty) in joined {
-            if takes_whole_windows(region, self.walk, index)? {
-                results.push(result(index));
-            } else {
-                results.push(self.cropped(result(index), &ty, offset)?);
+            let mut piece = result(index);
+            if let Some(id) = region.producer(region.outputs()[index]) {
+                piece = self.requantized(piece, region.node(id), "QuantizeLinear", &values)?;
             }
+            if !takes_whole_windows(region, self.walk, index)? {
+                piece = self.cropped(piece, &ty, offset)?;
+            }
+            results.push(piece);
         }
         for result in results {
             self.inner.edit.add_output(result);
@@ -161,6 +169,22 @@ impl Trip<'_, '_> {
         let [rows, all] = [stacked.rows, stacked.indices].map(|value| self.outside(value));
         let indices = self.inner.gather(all, axis, indices)?;
         self.inner.gather(rows, 0, indices)
+    }
+
+    /// The same signed levels, dequantized and quantized again at the scale of `neighbour`, if that is an `op` with one scale.
+    fn requantized(&mut self, levels: ValueId, neighbour: &Node, op: &str, values: &ValueMap) -> Result<ValueId> {
+        let graph = self.inner.graph();
+        let is_scalar = |&value: &ValueId| graph.type_of(value).rank() == 0 && graph.fact(value).data().is_some();
+        let [scale, zero] = [1, 2].map(|slot| values.get(neighbour.operand(slot)?).filter(is_scalar));
+        let has_convolution = self.walk.region.nodes().any(|(_, node)| node.op == "Conv");
+        let (true, Some(scale), Some(zero)) = (neighbour.op == op && has_convolution, scale, zero) else {
+            return Ok(levels);
+        };
+        if (graph.type_of(levels).dtype, graph.type_of(scale).dtype) != (DType::I8, DType::F32) {
+            return Ok(levels);
+        }
+        let numbers = self.inner.op("DequantizeLinear", [levels, scale, zero])?;
+        self.inner.op("QuantizeLinear", [numbers, scale, zero])
     }
 
     /// The next state and the window of a node that keeps a halo.
@@ -213,9 +237,7 @@ impl Trip<'_, '_> {
         let graph = self.outer.graph();
         let name = graph.name_of(value);
         let fact = graph.fact(value);
-        let data = fact
-            .data()
-            .filter(|_| fact.is_small() && graph.producer(value).is_some());
+        let data = fact.data().filter(|_| fact.is_small());
         let copy = data.and_then(|data| self.inner.constant(data.clone()).ok());
         copy.unwrap_or_else(|| match self.captures.iter().position(|&other| other == value) {
             Some(position) => self.inner.graph().captures()[position],
@@ -339,64 +361,3 @@ fn spell_pads(node: &mut Node, pads: Vec<i64>) {
     }
 }
 
-/// Adds `copy`, which is made of a node of `from`, with every dimension changed, in its subgraphs too.
-fn add_retyped(
-    mut copy: Node,
-    from: &Graph,
-    id: NodeId,
-    edit: &mut Editor,
-    resize: &dyn Fn(&Dim) -> Dim,
-    values: &mut ValueMap,
-) -> Result<()> {
-    let retype = |ty: &Type| Type::new(ty.dtype, ty.shape.iter().map(resize));
-    let original = from.node(id);
-    if let Some(size) = from.site(id).tiling().and_then(|(tiling, _)| tiling.run_time_size) {
-        copy = copy.with_attr("size", resize(&size).to_string().as_str());
-    }
-    for (name, old) in &original.bodies {
-        let mut body = old.empty_like(old.name());
-        let mut body_edit = body.edit();
-        let mut inner = ValueMap::default();
-        for &input in old.inputs() {
-            inner.insert(
-                input,
-                body_edit.add_input(old.name_of(input), retype(old.type_of(input))),
-            );
-        }
-        for (&capture, &source) in old.captures().iter().zip(&copy.captures) {
-            inner.insert(
-                capture,
-                body_edit.add_capture(old.name_of(capture), edit.graph().fact(source).clone()),
-            );
-        }
-        for (member, _) in old.nodes() {
-            add_retyped(
-                old.mapped_node(member, &inner)?,
-                old,
-                member,
-                &mut body_edit,
-                resize,
-                &mut inner,
-            )?;
-        }
-        for &output in old.outputs() {
-            body_edit.add_output(inner[output]);
-        }
-        for (&update, &state) in old.updates() {
-            body_edit.add_update(inner[update], inner[state]);
-        }
-        copy.bodies.insert(name.clone(), body.into());
-    }
-    let types = original
-        .outputs()
-        .iter()
-        .map(|output| output.map(|value| retype(from.type_of(value))));
-    let outputs = from
-        .outputs_like(id)
-        .into_iter()
-        .zip(types)
-        .map(|(output, ty)| output.retyped(ty));
-    let added = edit.push(copy, outputs)?;
-    values.insert_results(original, edit.graph().node(added));
-    Ok(())
-}

@@ -8,10 +8,21 @@ use lowtide_core::{Result, register_pass};
 use serde::{Deserialize, Serialize};
 
 use super::join::Joins;
+use super::unroll::unroll;
 use super::{loops, pools};
 
-#[derive(Default, Serialize, Deserialize)]
-struct Unplan;
+#[derive(Serialize, Deserialize)]
+#[serde(default)]
+struct Unplan {
+    /// Whether a region becomes a loop, or else copies of its body.
+    loops: bool,
+}
+
+impl Default for Unplan {
+    fn default() -> Self {
+        Self { loops: true }
+    }
+}
 
 register_pass!(
     "unplan",
@@ -22,7 +33,8 @@ register_pass!(
 impl Pass for Unplan {
     fn run(&self, cx: &mut Context) -> Result<()> {
         let mut lowered = cx.graph().clone();
-        let count = unplan(&mut lowered.edit())?;
+        let unrolled = if self.loops { 0 } else { unroll_all(&mut lowered.edit())? };
+        let count = unrolled + unplan(&mut lowered.edit())?;
         if count == 0 {
             return Ok(());
         }
@@ -68,6 +80,26 @@ pub fn unplan(edit: &mut Editor) -> Result<usize> {
     }
     joins.finish(edit);
     loops::remove_unread_copies(edit, &captured);
+    Ok(count)
+}
+
+/// Unrolls every region, the outer ones first, and counts them.
+fn unroll_all(edit: &mut Editor) -> Result<usize> {
+    let mut count = 0;
+    loop {
+        let mut regions = edit.graph().order();
+        regions.retain(|&id| edit.graph().node(id).op == lowtide_ops::CHUNKED);
+        if regions.is_empty() {
+            break;
+        }
+        count += regions.len();
+        for id in regions {
+            unroll(edit, id)?;
+        }
+    }
+    for id in edit.graph().order() {
+        count += edit.edit_bodies(id, unroll_all).into_iter().sum::<Result<usize>>()?;
+    }
     Ok(count)
 }
 

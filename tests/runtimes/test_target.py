@@ -1,0 +1,161 @@
+"""The prediction, the wrapper, the limit on a process, unrolling and measuring, held to the real runtime."""
+
+import json
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+from onnxruntime import quantization
+from test_chunk import ATTENTION, CONVOLUTIONS, FILTERS, MIB, assert_same_outputs, floats, ops_of, save
+
+from lowtide import measure
+
+__all__ = ["save"]
+
+LONG = ("--dim=batch=1", "--dim=tokens=2048")
+WIDE = """g (float[1, 3, rows, 256] x) => (float[1, 3, rows, 256] y) {
+    a = Conv<pads = [1, 1, 1, 1]>(x, wide)  b = Relu(a)  c = Conv(b, mix)  d = Relu(c)  y = Conv(d, narrow)
+}"""
+WIDE_FILTERS = {"wide": floats(64, 3, 3, 3), "mix": floats(64, 64, 1, 1) / 8, "narrow": floats(3, 64, 1, 1)}
+
+
+@pytest.fixture
+def opt(lowtide):
+    def run(source, *flags, status=0):
+        result = source.with_name("small.onnx")
+        report = json.loads(lowtide("opt", source, "-o", result, "--format=json", *flags, status=status).stdout)
+        onnx.checker.check_model(result, full_check=True)
+        return result, report
+
+    return run
+
+
+def as_run(path):
+    """The ops after the runtime's own optimizer."""
+    options = ort.SessionOptions()
+    options.log_severity_level = 3
+    options.optimized_model_filepath = str(path.with_name("optimized.onnx"))
+    ort.InferenceSession(path, options)
+    return ops_of(onnx.load(options.optimized_model_filepath).graph)
+
+
+def test_the_wrapper_halves_the_memory_and_keeps_the_blocked_layout(save, opt, lowtide):
+    source = save(WIDE, **WIDE_FILTERS)
+    result, report = opt(source, "--dim=rows=512", "--skip=chunk")
+    before, after = measure(source, result, dims={"rows": 512})
+    assert after.peak_bytes < 0.6 * before.peak_bytes
+    assert after.max_abs_diff == 0
+    for side, real in [("before", before), ("after", after)]:
+        assert report[side]["resident_bytes"] == pytest.approx(real.peak_bytes, rel=0.25)
+    assert as_run(result).count("ReorderOutput") == as_run(source).count("ReorderOutput")
+    assert "proved" in lowtide("verify", source, result, "--dim=rows=512").stdout
+
+
+def test_the_wrapper_is_not_doubled_and_can_be_left_out(save, opt):
+    source = save(WIDE, **WIDE_FILTERS)
+    once = opt(source, "--dim=rows=512")[0].rename(source.with_name("once.onnx"))
+    assert ops_of(onnx.load(opt(once)[0]).graph).count("If") == 1
+    bare = ops_of(onnx.load(opt(source, "--dim=rows=512", "--target=onnxruntime{wrap=false}")[0]).graph)
+    assert "If" not in bare
+    assert "SequenceLength" not in bare
+
+
+def test_a_wrapper_that_was_tampered_with_is_read_as_it_stands(save, opt, lowtide):
+    source = save(WIDE, **WIDE_FILTERS)
+    result, _ = opt(source, "--dim=rows=512", "--skip=chunk")
+    model = onnx.load(result)
+    model.graph.node[1].op_type = "Size"
+    onnx.save(model, result)
+    lowtide("verify", source, result, "--dim=rows=512", status=1)
+
+
+def test_a_model_that_gains_nothing_is_written_as_it_came(save, opt):
+    source = save("g (float[n, 8] x) => (float[n, 8] y) { dead = Constant<value_int = 1>()  y = Softmax(x) }")
+    assert opt(source, "--dim=n=1")[0].read_bytes() == source.read_bytes()
+
+
+def test_a_process_budget_holds_in_a_real_process(save, opt):
+    source = save(ATTENTION)
+    result, report = opt(source, *LONG, "--process-budget=120MiB", "--measure")
+    before, after = report["measured"]
+    assert after["process_bytes"] <= report["after"]["process_bytes"] <= 120 * MIB < before["process_bytes"]
+    assert report["process_budget"] == {"bytes": 120 * MIB, "met": True}
+    assert_same_outputs(source, result, x=floats(2, 77, 32))
+    assert not opt(source, *LONG, "--process-budget=20MiB", status=1)[1]["process_budget"]["met"]
+
+
+def test_a_small_input_takes_one_trip(save, opt):
+    source = save(ATTENTION)
+    result, _ = opt(source, "--dim=batch=16", "--dim=tokens=256")
+    options = ort.SessionOptions()
+    options.enable_profiling = True
+    options.profile_file_prefix = str(result.with_name("profile"))
+    trips = []
+    for tokens in [256, 8]:
+        session = ort.InferenceSession(result, options)
+        session.run(None, {"x": floats(16, tokens, 32)})
+        with open(session.end_profiling()) as file:
+            trips.append(sum(event.get("args", {}).get("op_name") == "Softmax" for event in json.load(file)))
+    assert trips[0] >= 8
+    assert trips[1] == 1
+
+
+def test_integer_kernels_stay_integer(save, opt):
+    class Samples(quantization.CalibrationDataReader):
+        samples = iter([{"x": floats(1, 3, 8, 256)}])
+
+        def get_next(self):
+            return next(self.samples, None)
+
+    source = save(WIDE.replace("Relu", "Softsign"), **WIDE_FILTERS)
+    quantized = source.with_name("quantized.onnx")
+    quantization.quantize_static(source, quantized, Samples())
+    result, _ = opt(quantized, "--dim=rows=512", "--budget=20%")
+    assert "Scan" in as_run(result)
+    assert as_run(result).count("QLinearConv") >= as_run(quantized).count("QLinearConv") > 0
+    assert measure(quantized, result, dims={"rows": 77})[1].max_rel_diff < 0.02
+
+
+def test_kept_halos_become_the_states_of_a_loop(save, opt, lowtide):
+    layers = " ".join(f"c{at + 1} = Conv<pads = [1, 1, 1, 1]>(c{at}, w)" for at in range(10))
+    graph = f"g (float[1, 1, rows, 64] x) => (float[1, 1, rows, 64] y) {{ c0 = Conv(x, first)  {layers}  y = Conv(c10, last) }}"
+    source = save(graph, first=floats(16, 1, 1, 1), w=floats(16, 16, 3, 3) / 12, last=floats(1, 16, 1, 1))
+    planned = source.with_name("planned.ron")
+    lowtide("opt", source, "--dim=rows=200", "--budget=20%", "-o", planned)
+    assert "lowtide.Keep" in planned.read_text()
+    result, _ = opt(planned, "--passes=")
+    for rows in [200, 37, 1]:
+        assert_same_outputs(source, result, x=floats(1, 1, rows, 64))
+
+
+def test_chunks_of_a_fixed_size_can_be_unrolled(save, opt):
+    source = save(CONVOLUTIONS, **FILTERS)
+    flags = ["--dim=rows=199", "--budget=40%", "--target=onnxruntime{loops=false}"]
+    result, _ = opt(source, *flags, "--freeze")
+    ops = ops_of(onnx.load(result).graph)
+    assert {*ops} <= {"Concat", "Constant", "Conv", "ConvTranspose", "MaxPool", "Relu", "Slice"}
+    assert ops.count("ConvTranspose") > 2
+    assert_same_outputs(source, result, x=floats(1, 3, 199, 40))
+
+
+def test_measure_draws_inputs_that_are_in_range(save, lowtide):
+    source = save("g (int64[n] ids) => (float[n, 4] y) { y = Gather(table, ids) }", table=floats(3, 4))
+    [first, second] = json.loads(lowtide("measure", source, source, "--dim=n=50", "--format=json").stdout)["measured"]
+    assert first["finite"]
+    assert second["max_rel_diff"] == 0
+    assert measure(source, dims={"n": 50})[0].finite
+    np.savez(source.with_name("in.npz"), ids=np.array([7]))
+    failed = lowtide("measure", source, "--inputs", source.with_name("in.npz"), status=2)
+    assert "model.onnx" in failed.stderr
+    assert "out of data bounds" in failed.stderr
+
+
+def test_measure_says_how_to_get_a_runtime(save, lowtide, monkeypatch, tmp_path):
+    source = save(ATTENTION)
+    (tmp_path / "onnxruntime.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    for python in [sys.executable, tmp_path / "absent"]:
+        monkeypatch.setenv("LOWTIDE_PYTHON", str(python))
+        assert "pip install onnxruntime" in lowtide("measure", source, *LONG, status=2).stderr
