@@ -41,6 +41,7 @@ struct Parts {
     help: Option<String>,
     suggestion: Option<String>,
     notes: Vec<String>,
+    others: Vec<Error>,
 }
 
 impl Error {
@@ -130,8 +131,25 @@ impl Error {
 
     /// Says where the fault is, in front of its cause.
     #[must_use]
-    pub fn within(self, place: impl Display) -> Self {
+    pub fn within(mut self, place: impl Display) -> Self {
+        for other in &mut self.0.others {
+            other.0.message = format!("{place}: {}", other.0.message);
+        }
         self.reworded(|cause| format!("{place}: {cause}"))
+    }
+
+    /// Adds a further fault of the same input, which does not follow from this one.
+    #[must_use]
+    pub fn and(mut self, mut other: Self) -> Self {
+        let rest = std::mem::take(&mut other.0.others);
+        self.0.others.push(other);
+        self.0.others.extend(rest);
+        self
+    }
+
+    /// The further faults that were found with it.
+    pub fn others(&self) -> &[Self] {
+        &self.0.others
     }
 
     /// What sort of error it is.
@@ -172,6 +190,7 @@ impl Error {
             lines.push(format!("help: {help}"));
         }
         lines.extend(self.0.notes.iter().map(|note| format!("note: {note}")));
+        lines.extend(self.0.others.iter().flat_map(Self::lines));
         lines
     }
 }

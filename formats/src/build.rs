@@ -6,13 +6,14 @@ use std::sync::Arc;
 use lowtide_core::ir::{
     Arena, Fact, FileRange, Graph, Node, NodeId, Origin, Output, Share, Sizes, Type, ValueId, Weight,
 };
+use lowtide_core::op::OpDef;
 use lowtide_core::{Error, Result, ensure};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::attr::decode_tensor;
 use super::claims::{claims, position_of, slot_of, slots_named, views};
 use super::cuts;
-use super::document::{ArenaEntry, At, Document, Fault, NodeEntry, TypeText, route};
+use super::document::{ArenaEntry, At, Document, Fault, MAX_FAULTS, NodeEntry, TypeText, WeightEntry, route};
 use super::hints;
 use super::op_entry::Declarations;
 
@@ -39,6 +40,8 @@ pub fn build(document: &Document, sizes: &Sizes, notes: &mut Vec<String>) -> Res
             notes,
             written_sizes: &document.dims.0,
             progress,
+            faults: Vec::new(),
+            lost: document.lost_names.iter().map(String::as_str).collect(),
         }
         .build(&[], &[])
     };
@@ -62,41 +65,53 @@ struct Builder<'a, 'n> {
     /// The sizes in the file, at which an arena that names none was planned.
     written_sizes: &'a Sizes,
     progress: hints::Progress,
+    /// The faults so far. Building goes on after one, to find those that do not follow from it.
+    faults: Vec<Fault>,
+    /// The values that a fault has left without a type. Their readers cannot be judged.
+    lost: FxHashSet<&'a str>,
 }
 
 fn required(ty: &TypeText) -> Result<Type> {
     ty.0.clone().ok_or_else(|| Error::new("the type is missing"))
 }
 
+fn weight(entry: &WeightEntry) -> Result<(Type, Weight), Fault> {
+    let ty = required(&entry.ty).at(route!["type"])?;
+    let mut weight = Weight::default();
+    weight.overridable = entry.overridable;
+    let data = entry.data.as_ref().map(|data| decode_tensor(&ty, &data.0));
+    weight.data = data.transpose().at(route!["data"])?;
+    if let Some(path) = &entry.file {
+        let file = weight.file.insert(FileRange::new(path, entry.offset));
+        (file.found_at, weight.data) = entry.mapped.clone().unzip();
+    }
+    Ok((ty, weight))
+}
+
 impl<'a> Builder<'a, '_> {
     /// `input_types` go before those in the document.
     fn build(mut self, captures: &[Capture<'a>], input_types: &[Option<Type>]) -> Result<Graph, Fault> {
         let document = self.document;
-        let definitions = document.definitions()?;
-        self.add_sources(input_types)?;
-        for (name, fact) in captures.iter().filter_map(|(name, fact)| Some((*name, fact.clone()?))) {
-            let capture = self.graph.edit().add_capture(name, fact);
-            self.values.entry(name).or_insert(capture);
+        let ids = match self.add_dataflow(captures, input_types) {
+            Ok(ids) => ids,
+            Err(fault) => {
+                self.faults.push(fault);
+                Vec::new()
+            }
+        };
+        if let Some(fault) = Fault::of_all(std::mem::take(&mut self.faults)) {
+            return Err(fault);
         }
-        let order = document.sorted_nodes(&definitions, self.ops)?;
-        if !order.is_sorted() {
-            self.notes
-                .push("the nodes were listed out of order, and have been sorted".into());
-        }
-        let mut ids = Vec::new();
-        for &index in &order {
-            ids.push(self.add_node(&document.nodes[index]).at(route!["nodes", index])?);
-        }
-        for (index, name) in document.outputs.iter().enumerate() {
-            let output = self.value(name).at(route!["outputs", index])?;
-            self.graph.edit().add_output(output);
+        if !self.lost.is_empty() {
+            // Whoever lost the names reports that, and has no use for a graph.
+            return Ok(self.graph);
         }
         for (output, state) in &document.updates.0 {
             let pair = self.value(output).and_then(|output| Ok((output, self.value(state)?)));
             let (output, state) = pair.at(route!["updates", output.as_str()])?;
             self.graph.edit().add_update(output, state);
         }
-        for (&index, id) in order.iter().zip(ids) {
+        for (index, id) in ids {
             self.add_decisions(id, &document.nodes[index])
                 .at(route!["nodes", index])?;
         }
@@ -122,9 +137,71 @@ impl<'a> Builder<'a, '_> {
         Ok(self.graph)
     }
 
+    /// Adds the values, the nodes and the outputs. Gives each node's position in the document, with its id.
+    fn add_dataflow(
+        &mut self,
+        captures: &[Capture<'a>],
+        input_types: &[Option<Type>],
+    ) -> Result<Vec<(usize, NodeId)>, Fault> {
+        let document = self.document;
+        let definitions = document.definitions();
+        self.lost.retain(|name| !definitions.producers.contains_key(name));
+        for (name, fault) in definitions.faults {
+            self.lost.insert(name);
+            self.faults.push(fault);
+        }
+        self.add_sources(input_types);
+        for (name, fact) in captures.iter().filter_map(|(name, fact)| Some((*name, fact.clone()?))) {
+            let capture = self.graph.edit().add_capture(name, fact);
+            self.values.entry(name).or_insert(capture);
+        }
+        let order = document.sorted_nodes(&definitions.producers, self.ops)?;
+        if !order.is_sorted() {
+            self.notes
+                .push("the nodes were listed out of order, and have been sorted".into());
+        }
+        let mut ids = Vec::new();
+        for index in order {
+            let entry = &document.nodes[index];
+            let added = self.add_node(entry).at(route!["nodes", index]);
+            match self.note(added).flatten() {
+                Some(id) => ids.push((index, id)),
+                None if self.faults.len() >= MAX_FAULTS => return Ok(ids),
+                None => self.stand_in_for(entry),
+            }
+        }
+        for (index, name) in document.outputs.iter().enumerate() {
+            if self.faults.len() < MAX_FAULTS && !self.lost.contains(name.as_str()) {
+                let output = self.value(name).at(route!["outputs", index]);
+                if let Some(output) = self.note(output) {
+                    self.graph.edit().add_output(output);
+                }
+            }
+        }
+        Ok(ids)
+    }
+
+    fn note<T>(&mut self, result: Result<T, Fault>) -> Option<T> {
+        result.map_err(|fault| self.faults.push(fault)).ok()
+    }
+
+    /// Lets the readers of a node that could not be added be judged by the types that it declares, if it is of an op
+    /// that has no other source for them.
+    fn stand_in_for(&mut self, entry: &'a NodeEntry) {
+        let is_believed = !self.document.types_are_hints && matches!(OpDef::named(&entry.op), Ok(None));
+        let types = entry.types.as_deref().filter(|_| is_believed).unwrap_or_default();
+        for (index, name) in entry.outputs.iter().enumerate() {
+            if let Some(TypeText(Some(ty))) = types.get(index) {
+                self.values.insert(name, self.graph.edit().add_input(name, ty.clone()));
+            } else {
+                self.lost.insert(name);
+            }
+        }
+    }
+
     fn value(&self, name: &str) -> Result<ValueId> {
         self.values.get(name).copied().ok_or_else(|| {
-            let defined = self.document.definitions().unwrap_or_default().into_keys();
+            let defined = self.document.definitions().producers.into_keys();
             Error::new(format!("the value `{name}` is not defined"))
                 .suggesting(name, defined.chain(self.values.keys().copied()))
         })
@@ -148,33 +225,24 @@ impl<'a> Builder<'a, '_> {
         Ok(())
     }
 
-    fn add_sources(&mut self, input_types: &[Option<Type>]) -> Result<(), Fault> {
+    fn add_sources(&mut self, input_types: &[Option<Type>]) {
         for (index, input) in self.document.inputs.iter().enumerate() {
-            let ty = input_types
-                .get(index)
-                .cloned()
-                .flatten()
-                .map_or_else(|| required(&input.ty), Ok)
-                .at(route!["inputs", index, "type"])?;
-            self.values
-                .insert(&input.name, self.graph.edit().add_input(&input.name, ty));
+            let given = input_types.get(index).cloned().flatten();
+            let ty = given.map_or_else(|| required(&input.ty), Ok);
+            if let Some(ty) = self.note(ty.at(route!["inputs", index, "type"])) {
+                self.values
+                    .insert(&input.name, self.graph.edit().add_input(&input.name, ty));
+            } else {
+                self.lost.insert(&input.name);
+            }
         }
         for (index, entry) in self.document.weights.iter().enumerate() {
-            let ty = required(&entry.ty).at(route!["weights", index, "type"])?;
-            let mut weight = Weight::default();
-            weight.overridable = entry.overridable;
-            weight.data = entry
-                .data
-                .as_ref()
-                .map(|data| decode_tensor(&ty, &data.0))
-                .transpose()
-                .at(route!["weights", index, "data"])?;
-            if let Some(path) = &entry.file {
-                let file = weight.file.insert(FileRange::new(path, entry.offset));
-                (file.found_at, weight.data) = entry.mapped.clone().unzip();
+            if let Some((ty, weight)) = self.note(weight(entry).at(route!["weights", index])) {
+                self.values
+                    .insert(&entry.name, self.graph.edit().add_weight(&entry.name, ty, weight));
+            } else {
+                self.lost.insert(&entry.name);
             }
-            self.values
-                .insert(&entry.name, self.graph.edit().add_weight(&entry.name, ty, weight));
         }
         for &state in self
             .document
@@ -185,29 +253,24 @@ impl<'a> Builder<'a, '_> {
         {
             self.graph.edit().declare_state(state);
         }
-        Ok(())
     }
 
-    fn add_node(&mut self, entry: &'a NodeEntry) -> Result<NodeId, Fault> {
+    /// It adds nothing where the node reads a value that is lost.
+    fn add_node(&mut self, entry: &'a NodeEntry) -> Result<Option<NodeId>, Fault> {
         if entry.op.is_empty() {
             return Err(Error::new("the op has no name")).at(route!["op"]);
         }
         self.ops.require_known(&entry.op).at(route!["op"])?;
-        let operand = |(slot, name): (usize, &String)| {
-            (!name.is_empty())
-                .then(|| self.value(name))
-                .transpose()
-                .at(route!["in", slot])
-        };
-        let mut node = Node::new(
-            &entry.op,
-            entry
-                .inputs
-                .iter()
-                .enumerate()
-                .map(operand)
-                .collect::<Result<Vec<_>, _>>()?,
-        );
+        let mut operands = Vec::new();
+        for (slot, name) in entry.inputs.iter().enumerate() {
+            let is_absent = name.is_empty() || self.lost.contains(name.as_str());
+            let operand = (!is_absent).then(|| self.value(name)).transpose();
+            operands.push(operand.at(route!["in", slot])?);
+        }
+        if !self.lost.is_empty() && entry.used_names().iter().any(|name| self.lost.contains(name)) {
+            return Ok(None);
+        }
+        let mut node = Node::new(&entry.op, operands);
         node.attrs = entry
             .attrs
             .0
@@ -237,7 +300,7 @@ impl<'a> Builder<'a, '_> {
                 .results()
                 .map(|(index, value)| (entry.outputs[index].as_str(), value)),
         );
-        Ok(id)
+        Ok(Some(id))
     }
 
     /// A node's outputs, with the types that it declares, or else those that its op does.
@@ -299,6 +362,8 @@ impl<'a> Builder<'a, '_> {
                     notes,
                     written_sizes,
                     progress,
+                    faults: Vec::new(),
+                    lost: FxHashSet::default(),
                 }
                 .build(&captures, input_types)
             };

@@ -4,7 +4,7 @@
 //! its subgraphs' captures resolved and the [limits](crate::limits) checked.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::marker::PhantomData;
 use std::path::PathBuf;
@@ -69,6 +69,9 @@ pub struct Document {
     /// The types that a subgraph's inputs came to when it was last built.
     #[serde(skip)]
     pub(crate) settled_inputs: RefCell<Vec<Option<Type>>>,
+    /// The names in entries that could not be parsed. To lack such a value is no further fault.
+    #[serde(skip)]
+    pub(crate) lost_names: BTreeSet<String>,
 }
 
 /// An input of a [`Document`].
@@ -113,7 +116,7 @@ pub struct WeightEntry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
     /// Where the data starts in that file.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "required_bytes")]
     pub offset: u64,
     /// Where `file` was found, and the data in it.
     #[serde(skip)]
@@ -204,33 +207,51 @@ pub struct NodeEntry {
 #[non_exhaustive]
 pub struct ArenaEntry {
     /// The size of the arena.
+    #[serde(deserialize_with = "required_bytes")]
     pub bytes: u64,
     /// What offsets are multiples of.
+    #[serde(default, deserialize_with = "deserialize_bytes")]
     pub alignment: Option<u64>,
     /// The sizes that it was planned at, unless they are the document's.
     pub dims: Option<Map<u64>>,
     /// The offset of each buffer, by the value that first writes it.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "bytes_by_name")]
     pub offsets: Map<u64>,
     /// The offset of each workspace, by its node's first output.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "bytes_by_name")]
     pub workspaces: Map<u64>,
 }
 
-/// Reads a number of bytes, or a size such as `"4KiB"`.
-pub(crate) fn deserialize_bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a whole number of bytes, or a size such as \"4KiB\"")]
-    enum Size {
-        Number(u64),
-        Text(String),
-    }
+/// A number of bytes, or a size such as `"4KiB"`.
+struct Size(u64);
 
-    match Option::deserialize(deserializer)? {
-        Some(Size::Number(bytes)) => Ok(Some(bytes)),
-        Some(Size::Text(text)) => parse_bytes(&text).map(Some).map_err(serde_error),
-        None => Ok(None),
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = "expected a whole number of bytes, or a size such as \"4KiB\"")]
+        enum Spelling {
+            Number(u64),
+            Text(String),
+        }
+
+        match Spelling::deserialize(deserializer)? {
+            Spelling::Number(bytes) => Ok(Self(bytes)),
+            Spelling::Text(text) => parse_bytes(&text).map(Self).map_err(serde_error),
+        }
     }
+}
+
+pub(crate) fn deserialize_bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    Ok(Option::<Size>::deserialize(deserializer)?.map(|size| size.0))
+}
+
+fn required_bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    Ok(Size::deserialize(deserializer)?.0)
+}
+
+fn bytes_by_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Map<u64>, D::Error> {
+    let sizes = Map::<Size>::deserialize(deserializer)?;
+    Ok(sizes.0.into_iter().map(|(name, size)| (name, size.0)).collect())
 }
 
 /// A type as text. The empty text stands for none.
@@ -325,6 +346,40 @@ pub struct Fault {
     pub path: Vec<Segment>,
     /// The cause.
     pub error: Error,
+    /// The further faults that were found with it, which have none of their own.
+    others: Vec<Fault>,
+}
+
+/// The most faults that one reading of a file reports.
+pub(crate) const MAX_FAULTS: usize = 20;
+
+impl Fault {
+    /// The first of these faults, with the others.
+    pub(crate) fn of_all(faults: Vec<Self>) -> Option<Self> {
+        let mut all = faults.into_iter().flat_map(Self::split).take(MAX_FAULTS);
+        let first = all.next()?;
+        Some(Self {
+            others: all.collect(),
+            ..first
+        })
+    }
+
+    /// One error, in which `blame` has said where each of the faults is.
+    pub(crate) fn blamed(mut self, blame: impl Fn(Self) -> Error) -> Error {
+        let others = std::mem::take(&mut self.others);
+        others.into_iter().map(&blame).fold(blame(self), Error::and)
+    }
+
+    fn split(mut self) -> impl Iterator<Item = Self> {
+        let others = std::mem::take(&mut self.others);
+        std::iter::once(self).chain(others)
+    }
+
+    pub(crate) fn within(mut self, path: &[Segment]) -> Self {
+        self.path.splice(..0, path.iter().cloned());
+        self.others = self.others.into_iter().map(|other| other.within(path)).collect();
+        self
+    }
 }
 
 /// Puts segments in front of a failure's path.
@@ -334,10 +389,7 @@ pub(crate) trait At<T> {
 
 impl<T, E: Into<Fault>> At<T> for Result<T, E> {
     fn at(self, path: impl IntoIterator<Item = Segment>) -> Result<T, Fault> {
-        self.map_err(Into::into).map_err(|Fault { path: rest, error }| Fault {
-            path: path.into_iter().chain(rest).collect(),
-            error,
-        })
+        self.map_err(|fault| fault.into().within(&Vec::from_iter(path)))
     }
 }
 
@@ -346,6 +398,7 @@ impl From<Error> for Fault {
         Self {
             path: Vec::new(),
             error,
+            others: Vec::new(),
         }
     }
 }
@@ -360,10 +413,7 @@ pub(crate) use route;
 impl Document {
     /// The error, placed where the value of this name is defined.
     pub(crate) fn fault_at_value(&self, name: &str, error: Error) -> Fault {
-        Fault {
-            path: self.path_of(name).unwrap_or_default(),
-            error,
-        }
+        Fault::from(error).within(&self.path_of(name).unwrap_or_default())
     }
 
     fn path_of(&self, name: &str) -> Option<Vec<Segment>> {

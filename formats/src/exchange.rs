@@ -75,19 +75,15 @@ impl Exchange {
             }
         }
         let graph = build::build(&document, &self.sizes, &mut Vec::new());
-        graph.map(Some).map_err(|fault| text.blame(&fault.path, &fault.error))
+        graph
+            .map(Some)
+            .map_err(|fault| fault.blamed(|fault| text.blame(&fault.path, &fault.error)))
     }
 }
 
 /// Does as the editor would have: a node in another's place keeps its source, and a removed value loses its metadata.
 fn carry_notes(document: &mut Document, original: &Document) {
-    // A name that is defined twice is refused when the graph is built.
-    let defined: FxHashSet<_> = document
-        .definitions()
-        .unwrap_or_default()
-        .into_keys()
-        .map(String::from)
-        .collect();
+    let defined: FxHashSet<_> = document.definitions().producers.into_keys().map(String::from).collect();
     document
         .value_metadata
         .0

@@ -30,6 +30,7 @@ mod op_entry;
 mod order;
 mod print;
 mod read;
+mod recovery;
 pub mod text;
 mod tokens;
 pub mod weights;

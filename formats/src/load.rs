@@ -14,6 +14,7 @@ pub fn load(
     reading: &mut Reading,
     blame: impl Fn(&Document, Fault) -> Error,
 ) -> Result<Graph> {
+    let blame = |document: &Document, fault: Fault| fault.blamed(|fault| blame(document, fault));
     document.require_limits(0).map_err(|fault| blame(document, fault))?;
     let mut neighbours = Neighbours::of(reading.path);
     neighbours.attach(document).map_err(|fault| blame(document, fault))?;

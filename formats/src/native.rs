@@ -4,9 +4,10 @@ use std::path::Path;
 
 use lowtide_core::format::{FormatDef, Reading, Writing};
 use lowtide_core::ir::Graph;
-use lowtide_core::{Result, register_format};
+use lowtide_core::{Error, Result, register_format};
 
 use super::document::Document;
+use super::recovery::further_errors;
 use super::text::{Kind, Text};
 use super::weights::{Embedding, place_weights};
 use super::{Format, dump, limits, load, print};
@@ -41,7 +42,10 @@ pub fn looks_like_json(bytes: &[u8]) -> bool {
 fn read(reading: &mut Reading, format: Format) -> Result<Graph> {
     let text = Text::decode(reading.path, reading.bytes)?;
     limits::require_nodes_in_text(text.as_str()).map_err(|error| text.blame(&[], &error))?;
-    let mut document: Document = Kind::GRAPH.parse(&text, format)?;
+    let mut document: Document = Kind::GRAPH.parse(&text, format).map_err(|first| {
+        let others = further_errors(&text, format, reading.sizes);
+        others.into_iter().fold(first, Error::and)
+    })?;
     load(&mut document, reading, |_, fault| text.blame(&fault.path, &fault.error))
 }
 

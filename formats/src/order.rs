@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::document::{At, Document, Fault, NodeEntry, route};
 use super::op_entry::Declarations;
+use super::text::Segment;
 
 /// The most nodes of a cycle that its error names.
 const MAX_NAMED: usize = 8;
@@ -32,7 +33,7 @@ impl NodeEntry {
         captured
     }
 
-    fn used_names(&self) -> Vec<&str> {
+    pub(crate) fn used_names(&self) -> Vec<&str> {
         self.inputs
             .iter()
             .map(String::as_str)
@@ -46,6 +47,30 @@ impl NodeEntry {
     }
 }
 
+/// The names that a document defines.
+#[derive(Default)]
+pub(crate) struct Definitions<'a> {
+    /// The node that first defines each; `None` for inputs and weights.
+    pub producers: FxHashMap<&'a str, Option<usize>>,
+    /// Those that are empty or repeated, with the fault.
+    pub faults: Vec<(&'a str, Fault)>,
+}
+
+impl<'a> Definitions<'a> {
+    fn add(&mut self, name: &'a str, node: Option<usize>, path: impl IntoIterator<Item = Segment>) {
+        let error = if name.is_empty() {
+            Error::new("an input or a weight needs a name")
+        } else if self.producers.contains_key(name) {
+            Error::new(format!("the value `{name}` is defined twice"))
+        } else {
+            self.producers.insert(name, node);
+            return;
+        };
+        self.faults
+            .push((name, Fault::from(error).within(&Vec::from_iter(path))));
+    }
+}
+
 impl Document {
     fn source_names(&self) -> impl Iterator<Item = &str> {
         self.inputs
@@ -54,26 +79,20 @@ impl Document {
             .chain(self.weights.iter().map(|weight| weight.name.as_str()))
     }
 
-    /// The node that defines each name; `None` for inputs and weights.
-    pub(crate) fn definitions(&self) -> Result<FxHashMap<&str, Option<usize>>, Fault> {
-        let mut definitions = FxHashMap::default();
-        let mut define = |name, node| match definitions.insert(name, node) {
-            _ if str::is_empty(name) => Err(Error::new("an input or a weight needs a name")),
-            Some(_) => Err(Error::new(format!("the value `{name}` is defined twice"))),
-            None => Ok(()),
-        };
+    pub(crate) fn definitions(&self) -> Definitions<'_> {
+        let mut definitions = Definitions::default();
         for (index, input) in self.inputs.iter().enumerate() {
-            define(input.name.as_str(), None).at(route!["inputs", index, "name"])?;
+            definitions.add(&input.name, None, route!["inputs", index, "name"]);
         }
         for (index, weight) in self.weights.iter().enumerate() {
-            define(weight.name.as_str(), None).at(route!["weights", index, "name"])?;
+            definitions.add(&weight.name, None, route!["weights", index, "name"]);
         }
         for (index, node) in self.nodes.iter().enumerate() {
             for (output, name) in node.outputs.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
-                define(name.as_str(), Some(index)).at(route!["nodes", index, "out", output])?;
+                definitions.add(name, Some(index), route!["nodes", index, "out", output]);
             }
         }
-        Ok(definitions)
+        definitions
     }
 
     /// The positions of the nodes in an order in which they can run, as near to the listed one as can be.

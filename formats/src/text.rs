@@ -81,6 +81,9 @@ fn json_cause(error: &serde_json::Error) -> Error {
     }
 }
 
+/// An error, with the bytes of the text that it is about.
+pub(crate) type Placed = (Range<usize>, Error);
+
 /// A file's text, and its name for messages.
 pub struct Text<'a> {
     name: String,
@@ -124,7 +127,7 @@ impl<'a> Text<'a> {
         &self.text
     }
 
-    fn tokens(&self) -> Tokens<'_> {
+    pub(crate) fn tokens(&self) -> Tokens<'_> {
         Tokens::new(&self.text)
     }
 
@@ -157,6 +160,19 @@ impl<'a> Text<'a> {
     /// Reads a file of a version that this release knows.
     pub fn parse<T: DeserializeOwned>(&self, format: Format) -> Result<T> {
         self.require_version()?;
+        self.parse_in_place(format)
+            .map_err(|(span, error)| self.point(span, &error))
+    }
+
+    /// The same file with this text, in which everything must stand where it did.
+    pub(crate) fn with_text(&self, text: String) -> Text<'static> {
+        Text {
+            name: self.name.clone(),
+            text: text.into(),
+        }
+    }
+
+    pub(crate) fn parse_in_place<T: DeserializeOwned>(&self, format: Format) -> Result<T, Placed> {
         if format == Format::Json {
             return serde_json::from_str(&self.text).map_err(|error| {
                 let line: usize = self
@@ -166,7 +182,7 @@ impl<'a> Text<'a> {
                     .map(str::len)
                     .sum();
                 // serde_json stops at the last byte that it read.
-                self.point_at_token(line + error.column().saturating_sub(1), &json_cause(&error))
+                self.place(line + error.column().saturating_sub(1), json_cause(&error))
             });
         }
         let parsed = ron_options().from_str(&self.text).map_err(|error| {
@@ -179,19 +195,19 @@ impl<'a> Text<'a> {
                     .map(char::len_utf8)
                     .sum::<usize>();
             match &error.code {
-                ron::Error::NoSuchStructField { expected, found, .. } => self.point(
+                ron::Error::NoSuchStructField { expected, found, .. } => (
                     self.token_at(at),
-                    &Error::unknown("field", found, expected.iter().copied()),
+                    Error::unknown("field", found, expected.iter().copied()),
                 ),
-                ron::Error::ExceededRecursionLimit => self.point(self.token_at(at), &too_deep()),
+                ron::Error::ExceededRecursionLimit => (self.token_at(at), too_deep()),
                 ron::Error::MissingStructField { field, .. } => {
-                    self.point_at_token(at, &Error::new(format!("missing field `{field}`")))
+                    self.place(at, Error::new(format!("missing field `{field}`")))
                 }
                 ron::Error::SuggestRawIdentifier(name) => {
                     let error = Error::new(format!("`{name}` is no name of a field"));
-                    self.point_at_token(at, &error.with_help("words are joined by `_`"))
+                    self.place(at, error.with_help("words are joined by `_`"))
                 }
-                cause => self.point_at_token(at, &Error::new(cause.to_string().replacen("Expected", "expected", 1))),
+                cause => self.place(at, Error::new(cause.to_string().replacen("Expected", "expected", 1))),
             }
         })?;
         self.refuse_bare_words()?;
@@ -199,7 +215,7 @@ impl<'a> Text<'a> {
     }
 
     /// Where any value may stand, ron reads a word without quotes as nothing at all.
-    fn refuse_bare_words(&self) -> Result<()> {
+    fn refuse_bare_words(&self) -> Result<(), Placed> {
         let mut tokens = self.tokens();
         while let Some(token) = tokens.next() {
             let word = &self.text[token.clone()];
@@ -208,9 +224,9 @@ impl<'a> Text<'a> {
                 && !matches!(word, "true" | "false" | "None" | "inf" | "NaN")
                 && !matches!(tokens.peek(), ":" | "(")
             {
-                return Err(self.point(
+                return Err((
                     token,
-                    &Error::new(format!("`{word}` is not a value")).with_help(format!("write \"{word}\"")),
+                    Error::new(format!("`{word}` is not a value")).with_help(format!("write \"{word}\"")),
                 ));
             }
         }
@@ -223,16 +239,13 @@ impl<'a> Text<'a> {
         self.tokens().find(|token| token.end > at).unwrap_or(end..end)
     }
 
-    /// Shows a parser's error, unless the character that it stopped at says more.
-    fn point_at_token(&self, at: usize, error: &Error) -> Error {
-        match self.stray_character(at) {
-            Some((span, stray)) => self.point(span, &stray),
-            None => self.point(self.token_at(at), error),
-        }
+    /// Places a parser's error, unless the character that it stopped at says more.
+    fn place(&self, at: usize, error: Error) -> Placed {
+        self.stray_character(at).unwrap_or_else(|| (self.token_at(at), error))
     }
 
     /// What a parser stopped at, if that is easy to overlook or belongs to another language.
-    fn stray_character(&self, at: usize) -> Option<(Range<usize>, Error)> {
+    fn stray_character(&self, at: usize) -> Option<Placed> {
         // At the top, ron takes `#` for the start of an attribute, and stops only after it.
         let at = self
             .tokens()
@@ -263,7 +276,7 @@ impl<'a> Text<'a> {
     }
 
     /// The span of the value at the end of `path`, and whether all of the path exists.
-    fn locate(&self, path: &[Segment]) -> (Range<usize>, bool) {
+    pub(crate) fn locate(&self, path: &[Segment]) -> (Range<usize>, bool) {
         let mut tokens = self.tokens();
         for segment in path {
             let Some(child) = self.child(tokens.clone(), segment) else {

@@ -76,8 +76,12 @@ impl Graph {
         let size = if names.contains("N") { "SIZE" } else { "N" };
         let flags: Vec<_> = names.iter().map(|name| dim_flag(name, size)).collect();
         let advice = format!("add {}", flags.join(" "));
+        let used = self.dimension_names().0;
+        let unused = || self.sizes.keys().filter(|bound| !used.contains(*bound));
         for name in names {
-            if let Some(bound) = self.sizes.keys().find(|bound| bound.eq_ignore_ascii_case(name)) {
+            let near_miss = Error::new("").suggesting(name, unused().map(String::as_str));
+            let other_case = self.sizes.keys().find(|bound| bound.eq_ignore_ascii_case(name));
+            if let Some(bound) = other_case.map(String::as_str).or(near_miss.suggestion()) {
                 return format!("did you mean `{bound}` for `{name}`? If not, {advice}");
             }
         }

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use csv::{ReaderBuilder, StringRecord, Trim};
+use lowtide_core::units::parse_bytes;
 use lowtide_core::{Error, Result, bail, ensure};
 
 use super::Buffer;
@@ -198,8 +199,11 @@ impl<'a> Header<'a> {
             .iter()
             .find_map(|zeros| cell.strip_suffix(zeros))
             .unwrap_or(cell);
-        let number = i128::from_str(digits)
-            .map_err(|_| fault("not a plain whole number").with_help("write digits only, as in 1048576"))?;
+        let has_unit = cell.ends_with('B') && ["size", "offset", "alignment"].contains(&column);
+        let with_unit = || parse_bytes(cell).ok().filter(|_| has_unit).map(i128::from);
+        let number = i128::from_str(digits).ok().or_else(with_unit);
+        let number =
+            number.ok_or_else(|| fault("not a plain whole number").with_help("write digits only, as in 1048576"))?;
         T::try_from(number)
             .map(Some)
             .map_err(|_| fault(if number < 0 { "negative" } else { "too large" }))
