@@ -99,16 +99,14 @@ impl Node {
         self
     }
 
-    /// Gives it the innermost scope that holds these nodes, and the first of their locations.
+    /// Gives it the innermost scope that holds these nodes, or else the last of theirs, and the first of their locations.
     #[must_use]
     pub fn standing_for<'a>(mut self, nodes: impl IntoIterator<Item = &'a Self>) -> Self {
         let nodes: Vec<_> = nodes.into_iter().collect();
         self.location = nodes.iter().find_map(|node| node.location.clone());
-        let scopes = nodes.iter().filter_map(|node| node.scope.as_deref());
-        self.scope = scopes
-            .reduce(common_scope)
-            .filter(|scope| !scope.is_empty())
-            .map(Arc::from);
+        let mut scopes = nodes.iter().filter_map(|node| node.scope.as_deref());
+        let common = scopes.clone().reduce(common_scope).filter(|scope| !scope.is_empty());
+        self.scope = common.or(scopes.next_back()).map(Arc::from);
         self
     }
 

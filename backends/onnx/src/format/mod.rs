@@ -9,6 +9,7 @@ mod inline;
 mod proto;
 mod shorthand;
 mod skimmed;
+mod sources;
 mod types;
 mod wrapper;
 
@@ -52,6 +53,7 @@ fn read(reading: &mut Reading) -> Result<Graph> {
     }
     inline::inline_functions(&mut model)?;
     let mut document = import::import(model, reading.sizes, reading.path)?;
+    sources::add(&mut document);
     let mut graph = load(&mut document, reading, |document, fault| {
         blame(document, &fault.path, fault.error)
     })?;
@@ -62,6 +64,7 @@ fn read(reading: &mut Reading) -> Result<Graph> {
 fn write(graph: &Graph, writing: &mut Writing) -> Result<()> {
     let graph = lowered(graph)?;
     let mut document = dump(&graph);
+    sources::forget_evident(&mut document);
     place_weights(&mut document, writing, Embedding::Binary)?;
     writing.pieces = encode(document, &graph)?;
     Ok(())
