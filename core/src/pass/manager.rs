@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use super::credit::{Ledger, charge_lowering};
 use super::pipeline::{Invocation, passes};
 use super::trial::Trial;
 use super::{Context, Figures, Options, PassDef, Pipeline, Record, Registry, Remark, Step};
@@ -37,6 +38,8 @@ pub struct Manager<'a> {
 pub struct Outcome {
     /// The new graph.
     pub graph: Graph,
+    /// The new graph before the target's lowering, if that changed it.
+    pub unlowered: Option<Graph>,
     /// The figures of the graph that went in.
     pub before: Figures,
     /// The figures of the new graph.
@@ -79,6 +82,7 @@ pub struct Failure {
 pub(super) struct State {
     pub graph: Graph,
     cache: Cache,
+    ledger: Ledger,
     pub figures: Figures,
     pub records: Vec<Record>,
 }
@@ -159,6 +163,7 @@ impl<'a> Manager<'a> {
         let mut state = State {
             graph: settled,
             cache: Cache::clone(&cache),
+            ledger: Ledger::default(),
             figures: before,
             records: Vec::new(),
         };
@@ -174,10 +179,14 @@ impl<'a> Manager<'a> {
 
         let planned = state.records.len();
         let lowering: Pipeline = self.settings.target.lowering().parse().map_err(failure)?;
+        let mut unlowered = (!lowering.is_empty()).then(|| state.graph.clone());
         self.run_steps(&mut state, &lowering, goal, &[])?;
-        let unproved = state.records[planned..]
-            .iter()
-            .filter(|record| record.results != Results::Proved);
+        let (planning, lowering) = state.records.split_at_mut(planned);
+        charge_lowering(planning, lowering, self.registry);
+        if lowering.iter().all(|record| record.changed.is_none()) {
+            unlowered = None;
+        }
+        let unproved = lowering.iter().filter(|record| record.results != Results::Proved);
         let trusted = unproved
             .map(|record| Trust::Lowering(record.name.clone()))
             .chain(claims)
@@ -191,6 +200,7 @@ impl<'a> Manager<'a> {
         } = state;
         Ok(Outcome {
             graph,
+            unlowered,
             before,
             after,
             goal,
@@ -305,6 +315,7 @@ impl<'a> Manager<'a> {
         def.build(options)
             .and_then(|pass| pass.run(&mut cx))
             .map_err(|error| error.within("failed"))?;
+        let sharing = cx.sharing_to_come();
 
         let mut record = record.into_inner();
         record.changed = state.graph.revisions().lowest_change(before.revisions());
@@ -316,6 +327,9 @@ impl<'a> Manager<'a> {
             record.results = judge(def, before, &state.graph, proof)?;
             record.after = Figures::of(&Analyses::with_cache(&state.graph, settings, cache.clone()));
         }
+        record.saved_bytes = state
+            .ledger
+            .credit(def, &record, [before, &state.graph], sharing, settings);
         state.cache = Rc::unwrap_or_clone(cache);
         Ok(record)
     }

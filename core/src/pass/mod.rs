@@ -1,6 +1,7 @@
 //! Passes, pipelines of them, and the manager that runs those.
 
 mod context;
+mod credit;
 mod decision;
 mod fit;
 mod manager;

@@ -63,6 +63,9 @@ pub struct Record {
     pub before: Figures,
     /// The graph as the pass left it.
     pub after: Figures,
+    /// The bytes by which it lowers the peak, once later passes have decided the sharing and the target has lowered
+    /// the graph. It is negative where the pass raises the peak.
+    pub saved_bytes: i64,
     /// The lowest layer that it changed, if any.
     pub changed: Option<Layer>,
     /// Its counts, by what they count.
@@ -83,6 +86,7 @@ impl Record {
             name: name.into(),
             before: figures,
             after: figures,
+            saved_bytes: 0,
             changed: None,
             statistics: BTreeMap::new(),
             remarks: Vec::new(),
