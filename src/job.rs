@@ -70,6 +70,20 @@ pub fn parse_alignment(text: &str) -> Result<u64> {
     Ok(alignment)
 }
 
+/// Besides misspellings, it knows `seq` for `sequence_length`, and `batch_size` for `batch`.
+fn unknown_dimension(name: &str, known: &Names) -> Error {
+    let error = Error::unknown("dimension", name, known.iter().map(String::as_str));
+    let typed = name.to_lowercase();
+    let is_akin = |other: &&String| {
+        let other = other.to_lowercase();
+        other.starts_with(&typed) || (other.len() > 2 && typed.starts_with(&other))
+    };
+    match known.iter().filter(is_akin).collect::<Vec<_>>()[..] {
+        [meant] if error.suggestion().is_none() => error.with_help(format!("did you mean `{meant}`?")),
+        _ => error,
+    }
+}
+
 impl Assumptions {
     pub fn settings(&self) -> Settings {
         let mut settings = Settings::for_target(self.target.unwrap_or(Target::arena()));
@@ -80,8 +94,14 @@ impl Assumptions {
 
     /// Reads a graph at these sizes. It is not yet known to have sizes, or to be sound.
     pub fn read(&self, path: &Path) -> Result<GraphFile> {
+        Format::of(path)?;
+        self.parse(path, &read_bytes(path)?)
+    }
+
+    /// Likewise, from the bytes that were at `path`.
+    pub fn parse(&self, path: &Path, bytes: &Bytes) -> Result<GraphFile> {
         let mut names = Names::new();
-        let file = self.read_among(path, &mut names)?;
+        let file = self.parse_among(path, bytes, &mut names)?;
         self.require_dims(&names)
             .map_err(|error| error.within(path.display()))?;
         Ok(file)
@@ -119,7 +139,7 @@ impl Assumptions {
     pub fn require_dims(&self, names: &Names) -> Result<()> {
         match self.dims.iter().find(|(name, _)| !names.contains(name)) {
             Some((name, _)) if names.is_empty() => bail!("unknown dimension `{name}`: every size is fixed"),
-            Some((name, _)) => Err(Error::unknown("dimension", name, names.iter().map(String::as_str))),
+            Some((name, _)) => Err(unknown_dimension(name, names)),
             None => Ok(()),
         }
     }

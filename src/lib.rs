@@ -26,6 +26,7 @@ mod cli;
 pub mod fuzzing;
 mod job;
 mod plugin;
+mod reduce;
 mod snapshot;
 
 pub use api::{analysis, check, format, ir, op, ops, pack, pass, pool, prelude, profile, report, run, units};
@@ -33,7 +34,9 @@ pub use cli::{main, main_with};
 pub use job::{default_pipeline, optimize};
 pub use lowtide_core::*;
 pub use lowtide_formats::{Format, GraphFile, to_text, write_graph};
-pub use lowtide_report::{Holder, LiveValue, MemoryAnalysis, MemoryAnalyzer, MemoryHotspot, MemoryUsageReport, Saving};
+pub use lowtide_report::{
+    Holder, LayerSize, LiveValue, MemoryAnalysis, MemoryAnalyzer, MemoryHotspot, MemoryUsageReport, Region, Saving,
+};
 pub use plugin::load_plugin;
 pub use snapshot::{Snapshot, snapshots_of};
 

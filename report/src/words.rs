@@ -92,10 +92,27 @@ pub fn format_cost(cost: f64) -> String {
 /// A value's type. A dimension too long to read, as chains of bounds and strides make them, is shown at its planned size.
 pub fn type_text(graph: &Graph, value: ValueId) -> String {
     const LONGEST: usize = 48;
+    type_with_sizes(graph, value, |dim| dim.to_string().len() > LONGEST)
+}
+
+/// A value's type at the sizes that are planned for.
+pub fn planned_type_text(graph: &Graph, value: ValueId) -> String {
+    type_with_sizes(graph, value, |_| true)
+}
+
+fn type_with_sizes(graph: &Graph, value: ValueId, takes_size: fn(&Dim) -> bool) -> String {
     let shown = |dim: &Dim| match dim.at(graph.sizes()) {
-        Some(size) if dim.to_string().len() > LONGEST => size.into(),
+        Some(size) if takes_size(dim) => size.into(),
         _ => dim.clone(),
     };
     let ty = graph.type_of(value);
     Type::new(ty.dtype, ty.shape.iter().map(shown)).to_string()
+}
+
+/// What follows the one thing that stands for `count` of them, such as ` and 2 more`.
+pub fn and_more(count: usize) -> String {
+    match count {
+        0 | 1 => String::new(),
+        _ => format!(" and {} more", format_count(count as u64 - 1)),
+    }
 }

@@ -1,17 +1,13 @@
-//! What helps to find a fault in a pass: graphs and times after each, a limit for bisecting, and reproducers.
-
-use std::io::Write;
+//! What helps to find a fault in a pass: graphs and times after each, and a limit for bisecting.
 
 use clap::Args;
+use lowtide_core::Result;
 use lowtide_core::ir::Graph;
-use lowtide_core::pass::{Failure, Outcome, Record, Registry};
-use lowtide_core::{Error, Result, Settings};
+use lowtide_core::pass::{Outcome, Record, Registry};
 use lowtide_report::Ink;
 use lowtide_report::document::{Column, Document, Section, Table};
 
-use super::flags::quoted;
 use super::output::tell;
-use crate::plugin::Plugins;
 use crate::{Format, to_text};
 
 #[derive(Args)]
@@ -72,45 +68,4 @@ impl Debugging {
         let document = Document::from(Section::table("Time in each pass, with its checks", table));
         tell(document.to_text(Ink::Plain));
     }
-}
-
-/// Saves the graph that a pass failed on, under a comment with the command that fails again, and says where.
-pub fn reproduce(failure: &Failure, settings: &Settings, plugins: &Plugins) -> Error {
-    let mut flags = vec![format!("-p {}", quoted(&failure.pipeline.to_string()))];
-    flags.extend(failure.goal.bytes.map(|bytes| format!("--budget {bytes}")));
-    flags.extend(
-        settings
-            .max_overhead
-            .map(|percent| format!("--max-overhead {percent}%")),
-    );
-    flags.push(format!(
-        "--target {} --align {} --effort {}",
-        quoted(&settings.target.to_string()),
-        settings.alignment,
-        settings.effort
-    ));
-    if settings.keep_inputs {
-        flags.push("--keep-inputs".into());
-    }
-    if settings.exact {
-        flags.push("--exact".into());
-    }
-    flags.extend(plugins.flags());
-
-    let save = || -> Result<String, Box<dyn std::error::Error>> {
-        let (mut file, path) = tempfile::Builder::new()
-            .prefix("lowtide-reproducer-")
-            .suffix(".ron")
-            .tempfile()?
-            .keep()?;
-        let command = format!("lowtide opt {} {}", quoted(&path.to_string_lossy()), flags.join(" "));
-        let header: String = format!("{}\n{command}", failure.error)
-            .lines()
-            .map(|line| format!("// {line}\n"))
-            .collect();
-        file.write_all((header + &to_text(&failure.graph, Format::Ron)?).as_bytes())?;
-        Ok(format!("a reproducer is in {}; to run it: {command}", path.display()))
-    };
-    let note = save().unwrap_or_else(|error| format!("no reproducer could be saved: {error}"));
-    failure.error.clone().with_note(note)
 }

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use lowtide_core::{Budget, Error, Result};
+use lowtide_core::units::parse_percent;
+use lowtide_core::{Budget, Error, Result, ensure};
 use lowtide_formats::Format;
 use lowtide_formats::files::read_bytes;
 use lowtide_formats::text::{Kind, Text};
@@ -11,6 +12,7 @@ use lowtide_report::Report;
 use lowtide_report::document::Document;
 
 use super::output::{print, print_json, print_text};
+use super::report::named_after_file;
 use super::{Answer, Stop};
 use crate::GraphFile;
 use crate::job::{Assumptions, Names};
@@ -19,7 +21,8 @@ use crate::job::{Assumptions, Names};
 #[command(after_help = "\
 Examples:
   lowtide diff model.ron small.ron
-  lowtide diff model.ron small.ron --fail-above 2% --format markdown")]
+  lowtide diff model.ron small.ron --fail-above 2% --format markdown
+  lowtide diff model.ron small.ron --fail-above 2%,cost=10%")]
 pub struct Diff {
     /// A graph, or what `report` or `opt` printed with --format json; - is standard input
     old: PathBuf,
@@ -28,9 +31,10 @@ pub struct Diff {
     /// The form of the comparison
     #[arg(long, value_enum, default_value_t)]
     format: Form,
-    /// Exit with 1 if the peak or the arena grows by more than this: 2%, 1MiB or 0
-    #[arg(long, value_name = "GROWTH", allow_hyphen_values = true)]
-    fail_above: Option<Budget>,
+    /// Exit with 1 if the peak or the arena grows by more than this: 2%, 1MiB or 0. cost=1% limits the cost, and
+    /// 2%,cost=1% both
+    #[arg(long, value_name = "GROWTH", allow_hyphen_values = true, value_delimiter = ',', value_parser = Limit::parse)]
+    fail_above: Vec<Limit>,
     #[command(flatten)]
     assumptions: Assumptions,
 }
@@ -43,6 +47,25 @@ enum Form {
     Markdown,
 }
 
+/// How much a figure may grow.
+#[derive(Clone, Copy)]
+enum Limit {
+    Memory(Budget),
+    CostPercent(f64),
+}
+
+impl Limit {
+    fn parse(text: &str) -> Result<Self> {
+        match text.split_once('=') {
+            None => text.parse().map(Self::Memory),
+            Some((figure, percent)) if figure.trim() == "cost" => parse_percent(percent).map(Self::CostPercent),
+            Some((figure, _)) => {
+                Err(Error::new(format!("`{figure}` has no limit of its own")).with_help("write 2%, 1MiB or cost=1%"))
+            }
+        }
+    }
+}
+
 enum Side {
     Graph(Box<GraphFile>),
     Report(Box<Report>),
@@ -50,6 +73,7 @@ enum Side {
 
 impl Diff {
     pub(super) fn run(self) -> Result<Answer, Stop> {
+        let (memory_limit, cost_limit) = self.limits()?;
         let mut names = Names::new();
         let old = self.read(&self.old, &mut names)?;
         let new = self.read(&self.new, &mut names)?;
@@ -69,17 +93,33 @@ impl Diff {
                 .into());
         }
         self.assumptions.require_dims(&names)?;
-        let diff = lowtide_report::Diff::new(
+        let mut diff = lowtide_report::Diff::new(
             &self.report(old, &self.old)?,
             &self.report(new, &self.new)?,
-            self.fail_above,
+            memory_limit,
         );
+        if let Some(percent) = cost_limit {
+            diff = diff.with_cost_limit(percent);
+        }
         match self.format {
             Form::Text => print_text(&Document::from(&diff))?,
             Form::Json => print_json(&diff)?,
             Form::Markdown => print(&diff.to_markdown())?,
         }
         Ok(diff.passed().into())
+    }
+
+    fn limits(&self) -> Result<(Option<Budget>, Option<f64>)> {
+        let mut memory = None;
+        let mut cost = None;
+        for &limit in &self.fail_above {
+            let is_repeated = match limit {
+                Limit::Memory(growth) => memory.replace(growth).is_some(),
+                Limit::CostPercent(percent) => cost.replace(percent).is_some(),
+            };
+            ensure!(!is_repeated, "--fail-above takes one limit on memory and one on cost");
+        }
+        Ok((memory, cost))
     }
 
     fn read(&self, path: &Path, names: &mut Names) -> Result<Side> {
@@ -106,7 +146,8 @@ impl Diff {
             Side::Report(report) => Ok(*report),
             Side::Graph(mut file) => {
                 self.assumptions.admit(&mut file, path)?;
-                Ok(Report::of_graph(&file.graph, &self.assumptions.settings())?.with_notes(file.notes))
+                let report = Report::of_graph(&file.graph, &self.assumptions.settings())?;
+                Ok(named_after_file(report, path, file.format).with_notes(file.notes))
             }
         }
     }

@@ -4,6 +4,7 @@ mod completions;
 mod debug;
 mod diff;
 mod flags;
+mod next_steps;
 mod ops;
 mod opt;
 mod output;
@@ -11,7 +12,9 @@ mod passes;
 mod place;
 mod pool;
 mod progress;
+mod reduce;
 mod report;
+mod reproducer;
 mod run;
 mod snapshot;
 mod sweep;
@@ -61,10 +64,12 @@ enum Command {
     Pool(pool::Pool),
     /// Give offsets to bare buffers, listed in MiniMalloc's CSV format
     Place(place::Place),
-    /// Hold every graph in a folder to its stored report
+    /// Hold graphs to their stored reports, and to what lowtide.ron expects of them
     Snapshot(snapshot::Snapshots),
     /// Show what grew or shrank between two graphs or two JSON reports, and why
     Diff(diff::Diff),
+    /// Shrink a graph while a test program still accepts it
+    Reduce(reduce::Reduce),
     /// Run both sides of each rewrite rule on random shapes and data, and compare them
     TestRules(test_rules::TestRules),
     /// List the passes with their options, the analyses and the targets
@@ -128,6 +133,7 @@ pub fn main_with(args: impl IntoIterator<Item = impl Into<std::ffi::OsString> + 
         Command::Place(command) => command.run(),
         Command::Snapshot(command) => command.run(),
         Command::Diff(command) => command.run(),
+        Command::Reduce(command) => command.run(),
         Command::TestRules(command) => command.run(),
         Command::Passes(command) => command.run(),
         Command::Ops(command) => command.run(),

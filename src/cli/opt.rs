@@ -5,16 +5,20 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 use lowtide_core::analysis::Analyses;
 use lowtide_core::ir::Graph;
-use lowtide_core::pass::Record;
+use lowtide_core::pass::{Record, Registry};
 use lowtide_core::{Result, Target};
 use lowtide_cpu::profile::ExecutionProfile;
 use lowtide_formats::files::{read_bytes, require_distinct, require_writable};
 use lowtide_formats::{Format, GraphFile, to_text};
+use lowtide_report::Report;
 use lowtide_report::document::Document;
-use lowtide_report::{Ink, Report};
 
-use super::debug::{Debugging, reproduce};
+use super::debug::Debugging;
+use super::flags::quoted;
+use super::next_steps::Rerun;
 use super::output::{GraphReport, ReportFile, ReportForm, note, print, tell};
+use super::report::{advised_for_format, named_after_file};
+use super::reproducer::reproduce;
 use super::values::Numeric;
 use super::watch::Patience;
 use super::{Answer, Stop};
@@ -43,6 +47,12 @@ pub struct Opt {
     /// Show why the passes left single nodes alone
     #[arg(long)]
     remarks: bool,
+    /// Show the remarks, each buffer at the peak, the target's lowering and the whole of the check
+    #[arg(long)]
+    details: bool,
+    /// Do not try other passes and settings to see what would help, which can take several times as long as planning
+    #[arg(long)]
+    no_advice: bool,
     /// Plan with the times that `lowtide run --profile` measured on this graph, in place of estimated costs
     #[arg(long, value_name = "P.json")]
     profile: Option<PathBuf>,
@@ -95,7 +105,9 @@ impl Opt {
                 .chain(&self.profile),
         )?;
 
-        let mut file = self.assumptions.read(&self.file)?;
+        // Standard input can be read only once, and advice may need the graph again.
+        let bytes = Format::of(&self.file).and_then(|_| read_bytes(&self.file))?;
+        let mut file = self.assumptions.parse(&self.file, &bytes)?;
         for report in &self.save_report {
             file.require_spared(&report.path)?;
         }
@@ -116,10 +128,7 @@ impl Opt {
                 return Ok(Answer::Yes);
             }
         }
-        self.assumptions.admit(&mut file, &self.file)?;
-        if let Some(path) = &self.profile {
-            apply_profile(path, &mut file)?;
-        }
+        self.prepare(&mut file, &self.assumptions)?;
         file.notes.extend(self.plugins.idle_notes(&self.aims, &pipeline));
         for text in &file.notes {
             note(text);
@@ -139,8 +148,10 @@ impl Opt {
         let manager = manager.with_rewrite_limit(self.debugging.rewrite_limit.unwrap_or(u64::MAX));
         let mut outcome = manager
             .run(&file.graph, &pipeline)
-            .map_err(|failure| Stop::PassFailed(reproduce(&failure, &settings, &self.plugins)))?;
-        file.notes.extend(watch.finish());
+            .map_err(|failure| Stop::PassFailed(reproduce(&failure, &registry, &settings, &self.plugins)))?;
+        let cut_short = watch.finish();
+        let may_rerun = !self.no_advice && cut_short.is_none() && self.debugging.rewrite_limit.is_none();
+        file.notes.extend(cut_short);
         self.debugging.show_times(&outcome);
         if let Some(reference) = reference {
             let tested = reference
@@ -151,15 +162,36 @@ impl Opt {
         }
         self.write(&outcome.graph, &file)?;
 
-        let mut figures = Report::of_outcome(&file.graph, &outcome, &settings)?
+        let rerun = Rerun {
+            registry: &registry,
+            pipeline: &pipeline,
+            aims: &self.aims,
+            assumptions: &self.assumptions,
+            watcher: settings.watcher.clone(),
+            flags: self.source_flags(),
+            file: &file,
+            read: &|assumptions| {
+                let mut file = assumptions.parse(&self.file, &bytes)?;
+                self.prepare(&mut file, assumptions).map(|()| file)
+            },
+        };
+        watch.enter("trying other settings: ".into());
+        let found = may_rerun.then(|| rerun.next_steps(&outcome));
+        // The flags of a run that was cut short would not repeat its figures.
+        let (next_steps, excuse) = found.filter(|_| watch.finish().is_none()).unwrap_or_default();
+        file.notes.extend(excuse);
+
+        let mut figures = Report::of_outcome(&file.graph, &outcome, &settings)?;
+        if self.output.is_none() {
+            figures = advised_for_format(figures, file.format, &self.assumptions)?;
+        }
+        let figures = named_after_file(figures, &self.file, file.format)
             .with_pipeline(&pipeline)
             .with_notes(file.notes)
             .with_remarks(self.remarks)
-            .with_advice(&registry);
-        // Advice takes time, and only JSON shows that for the graph before.
-        if self.format == ReportForm::Json || self.save_report.iter().any(|file| file.form == ReportForm::Json) {
-            figures = figures.with_advice_before(&registry);
-        }
+            .with_details(self.details)
+            .with_next_steps(next_steps);
+        let figures = self.advised(figures, &registry);
         let analyses = Analyses::new(&outcome.graph, &settings);
         let report = GraphReport {
             figures: &figures,
@@ -168,11 +200,38 @@ impl Opt {
         };
         report.save(&self.save_report)?;
         if self.writes_to_stdout() {
-            tell(report.render(self.format, Ink::Plain)?.trim_end());
+            tell(report.render(self.format)?.trim_end());
         } else {
             report.print(self.format)?;
         }
         Ok(outcome.fits().into())
+    }
+
+    /// Makes a graph that was read ready to plan.
+    fn prepare(&self, file: &mut GraphFile, assumptions: &Assumptions) -> Result<()> {
+        assumptions.admit(file, &self.file)?;
+        self.profile.as_ref().map_or(Ok(()), |path| apply_profile(path, file))
+    }
+
+    /// The flags that name the files which bear on the plan, besides the graph's.
+    fn source_flags(&self) -> Vec<String> {
+        let mut flags = self.plugins.flags();
+        if let Some(path) = &self.profile {
+            flags.push(format!("--profile {}", quoted(&path.to_string_lossy())));
+        }
+        flags
+    }
+
+    fn advised(&self, figures: Report, registry: &Registry) -> Report {
+        if self.no_advice {
+            return figures;
+        }
+        let figures = figures.with_advice(registry);
+        // Advice takes time, and only JSON shows that for the graph before.
+        if self.format == ReportForm::Json || self.save_report.iter().any(|file| file.form == ReportForm::Json) {
+            return figures.with_advice_before(registry);
+        }
+        figures
     }
 
     fn writes_to_stdout(&self) -> bool {

@@ -10,7 +10,7 @@ use lowtide_core::analysis::Analyses;
 use lowtide_core::{Error, Result};
 use lowtide_formats::files::{require_writable, write_whole};
 use lowtide_report::document::{Document, Line, Tone};
-use lowtide_report::{Ink, to_dot, to_json};
+use lowtide_report::{DEFAULT_WIDTH, Ink, to_dot, to_json};
 use serde::Serialize;
 
 /// The form of an answer: for people, or for programs.
@@ -46,9 +46,9 @@ pub struct GraphReport<'a, Figures> {
 }
 
 impl<Figures: Serialize> GraphReport<'_, Figures> {
-    pub fn render(&self, form: ReportForm, ink: Ink) -> Result<String> {
+    pub fn render(&self, form: ReportForm) -> Result<String> {
         Ok(match form {
-            ReportForm::Text => self.document.to_text(ink),
+            ReportForm::Text => self.document.to_text(Ink::Plain),
             ReportForm::Json => to_json(self.figures)?,
             ReportForm::Markdown => self.document.to_markdown(),
             ReportForm::Html => self.document.to_html(),
@@ -57,12 +57,15 @@ impl<Figures: Serialize> GraphReport<'_, Figures> {
     }
 
     pub fn print(&self, form: ReportForm) -> Result<()> {
-        print(&self.render(form, stdout_ink())?)
+        match form {
+            ReportForm::Text => print_text(&self.document),
+            _ => print(&self.render(form)?),
+        }
     }
 
     pub fn save(&self, files: &[ReportFile]) -> Result<()> {
         for file in files {
-            write_whole(&file.path, self.render(file.form, Ink::Plain)?.as_bytes())?;
+            write_whole(&file.path, self.render(file.form)?.as_bytes())?;
         }
         Ok(())
     }
@@ -108,7 +111,7 @@ pub fn print(text: &str) -> Result<()> {
 
 /// Writes a document to standard output, as text.
 pub fn print_text(document: &Document) -> Result<()> {
-    print(&document.to_text(stdout_ink()))
+    print(&document.to_text_within(stdout_ink(), stdout_width()))
 }
 
 pub fn print_lines(lines: &[Line]) -> Result<()> {
@@ -141,11 +144,21 @@ pub fn complain(error: &Error) {
     for line in lines {
         tell(line.to_text(stderr_ink()));
     }
+    for other in error.others() {
+        complain(other);
+    }
 }
 
 /// Writes a note to standard error.
 pub fn note(text: &str) {
     tell(Line::labelled(Tone::Aside, "note", text).to_text(stderr_ink()));
+}
+
+/// `COLUMNS`, or else the width of the terminal.
+fn stdout_width() -> usize {
+    let asked = std::env::var("COLUMNS").ok().and_then(|text| text.parse().ok());
+    let found = || terminal_size::terminal_size_of(std::io::stdout()).map(|(width, _)| width.0.into());
+    asked.filter(|&width| width > 0).or_else(found).unwrap_or(DEFAULT_WIDTH)
 }
 
 fn stdout_ink() -> Ink {

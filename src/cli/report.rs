@@ -1,11 +1,12 @@
 //! `lowtide report`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use lowtide_core::analysis::{Analyses, AnalysisDef};
 use lowtide_core::ir::Graph;
-use lowtide_core::{Result, Settings, ensure};
+use lowtide_core::{Result, Settings, Target, ensure};
+use lowtide_formats::Format;
 use lowtide_formats::text::VERSION;
 use lowtide_report::document::{Document, Line};
 use lowtide_report::printable;
@@ -31,6 +32,9 @@ pub struct Report {
     /// Also write the report to a .txt, .json, .md, .html or .dot file
     #[arg(long, value_name = "FILE", value_parser = ReportFile::parse, conflicts_with = "analysis")]
     save_report: Vec<ReportFile>,
+    /// Also show each buffer at the peak, by its name in the graph
+    #[arg(long)]
+    details: bool,
     /// Print these analyses instead of the report, as text or JSON; `lowtide passes` lists them
     #[arg(long, value_name = "NAME", value_parser = AnalysisDef::named, value_delimiter = ',')]
     analysis: Vec<&'static AnalysisDef>,
@@ -59,7 +63,10 @@ impl Report {
             return Ok(Answer::Yes);
         }
 
-        let figures = lowtide_report::Report::of_graph(&file.graph, &settings)?
+        let figures = lowtide_report::Report::of_graph(&file.graph, &settings)?;
+        let figures = advised_for_format(figures, file.format, &self.assumptions)?;
+        let figures = named_after_file(figures, &self.file, file.format)
+            .with_details(self.details)
             .with_notes(file.notes)
             .with_advice(&registry);
         let analyses = Analyses::new(&file.graph, &settings);
@@ -92,4 +99,30 @@ impl Report {
         let texts: Vec<_> = self.analysis.iter().map(|def| def.describe(&analyses)).collect();
         print_lines(&texts.join("\n").lines().map(Line::from).collect::<Vec<_>>())
     }
+}
+
+/// People name the graphs in our own formats. Those in others are named by a tool, which calls them all the same.
+pub(super) fn named_after_file(report: lowtide_report::Report, path: &Path, format: Format) -> lowtide_report::Report {
+    match path.file_name() {
+        Some(name) if !matches!(format, Format::Ron | Format::Json) && path.extension().is_some() => {
+            report.with_file_name(&name.to_string_lossy())
+        }
+        _ => report,
+    }
+}
+
+/// Where the user names no target, the advice is for the runtime that such a file is made for.
+pub(super) fn advised_for_format(
+    report: lowtide_report::Report,
+    format: Format,
+    assumptions: &Assumptions,
+) -> Result<lowtide_report::Report> {
+    let (None, Some(runtime)) = (assumptions.target, format.def()?.default_target()) else {
+        return Ok(report);
+    };
+    let note = format!(
+        "these figures are for a runtime that follows every decision of a plan; for the one that runs such files, \
+         add --target {runtime}"
+    );
+    Ok(report.with_runtime(Target::named(runtime)?).with_notes(vec![note]))
 }

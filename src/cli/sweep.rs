@@ -11,8 +11,9 @@ use lowtide_core::Budget;
 use lowtide_report::document::Document;
 use lowtide_report::{Curve, Point, Report};
 
-use super::debug::reproduce;
 use super::output::{print, print_json, print_text};
+use super::report::named_after_file;
+use super::reproducer::reproduce;
 use super::watch::Patience;
 use super::{Answer, Stop};
 use crate::job::{Aims, Assumptions};
@@ -84,7 +85,12 @@ impl Sweep {
             let flags = [aims.flags(), self.assumptions.flags(), self.plugins.flags()].concat();
             match self.aims.manager(&registry, &settings).run(&file.graph, &pipeline) {
                 Ok(outcome) => Ok((Point::of(&outcome, &flags), outcome.fits())),
-                Err(failure) => Err(Stop::PassFailed(reproduce(&failure, &settings, &self.plugins))),
+                Err(failure) => Err(Stop::PassFailed(reproduce(
+                    &failure,
+                    &registry,
+                    &settings,
+                    &self.plugins,
+                ))),
             }
         };
         let (cheapest, _) = plan(Some(AMPLE), None)?;
@@ -110,7 +116,7 @@ impl Sweep {
             file.notes
                 .push("no plan met the budget; `opt` says what stands in the way".into());
         }
-        let report = Report::of_graph(&file.graph, &settings)?
+        let report = named_after_file(Report::of_graph(&file.graph, &settings)?, &self.file, file.format)
             .with_pipeline(&pipeline)
             .with_notes(file.notes);
         let curve = Curve::new(report, points);

@@ -83,8 +83,8 @@ impl Watch {
         lock(&self.state).progress = None;
     }
 
-    /// What the report must say, if the time limit cut a search short.
-    pub fn finish(self) -> Option<String> {
+    /// What the report must say, if the time limit cut a search short since this was last asked.
+    pub fn finish(&self) -> Option<String> {
         self.wipe();
         let searches = Vec::from_iter(std::mem::take(&mut lock(&self.state).cut));
         let limit = self.limit.filter(|_| !searches.is_empty())?;

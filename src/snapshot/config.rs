@@ -14,6 +14,7 @@ use lowtide_formats::files::read_bytes;
 use lowtide_formats::text::{Text, serde_error};
 use serde::{Deserialize, Deserializer};
 
+use super::expect::Expect;
 use super::is_graph;
 use crate::job::{Aims, Assumptions, parse_alignment};
 
@@ -49,25 +50,30 @@ pub struct Case {
     align: Option<u64>,
     /// Whether to store the remarks and the new graph too.
     pub details: Option<bool>,
+    pub expect: Expect,
     graphs: Map<Case>,
 }
 
 fn through<'de, D: Deserializer<'de>, T>(deserializer: D, parse: fn(&str) -> Result<T>) -> Result<Option<T>, D::Error> {
     #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a string or a whole number")]
+    #[serde(untagged, expecting = "expected a string or a number")]
     enum Flag {
         Text(String),
         Number(u64),
+        Fraction(f64),
     }
     let text = match Option::deserialize(deserializer)? {
         Some(Flag::Text(text)) => text,
         Some(Flag::Number(number)) => number.to_string(),
+        Some(Flag::Fraction(number)) => format!("{number:?}"),
         None => return Ok(None),
     };
     parse(&text).map(Some).map_err(serde_error)
 }
 
-fn parsed<'de, D: Deserializer<'de>, T: std::str::FromStr<Err = Error>>(from: D) -> Result<Option<T>, D::Error> {
+pub(super) fn parsed<'de, D: Deserializer<'de>, T: std::str::FromStr<Err = Error>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
     through(from, str::parse)
 }
 
@@ -100,6 +106,7 @@ impl Case {
             freeze: self.freeze.or(outer.freeze),
             align: self.align.or(outer.align),
             details: self.details.or(outer.details),
+            expect: self.expect.over(outer.expect),
             ..Self::default()
         }
     }
@@ -184,7 +191,9 @@ impl Config {
             .collect();
         for (name, own) in &graphs.0 {
             let error = match own.graphs.is_empty() {
-                _ if !files.contains(name) => Error::unknown("graph", name, files.iter().map(String::as_str)),
+                _ if !files.iter().any(|file| matches(name, file)) => {
+                    Error::unknown("graph", name, files.iter().map(String::as_str))
+                }
                 false => Error::new("the settings of one graph cannot have `graphs`"),
                 true => continue,
             };
@@ -196,12 +205,25 @@ impl Config {
         })
     }
 
+    /// A graph's own entry goes before those of patterns, and a longer pattern before a shorter.
     pub fn case_of(&self, file_name: &str) -> Case {
-        self.graphs
+        let mut entries: Vec<_> = self
+            .graphs
             .0
-            .get(file_name)
-            .cloned()
-            .unwrap_or_default()
-            .over(self.shared.clone())
+            .iter()
+            .filter(|(key, _)| matches(key, file_name))
+            .collect();
+        entries.sort_by_key(|(key, _)| (*key == file_name, key.len()));
+        let mut case = Case::default().over(self.shared.clone());
+        for (_, entry) in entries {
+            case = entry.clone().over(case);
+        }
+        case
     }
+}
+
+/// Whether a key of `graphs` is a file's name, or a pattern for it with one `*`.
+fn matches(key: &str, file_name: &str) -> bool {
+    let fits = |(start, end): (&str, &str)| file_name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end));
+    key == file_name || key.split_once('*').is_some_and(fits)
 }

@@ -1,13 +1,16 @@
 //! Stored reports for a folder of graphs.
 
 mod config;
+mod expect;
+mod facts;
 mod store;
 
 use std::path::{Path, PathBuf};
 
 use config::{CONFIG_FILE, Case, Config};
+use facts::Facts;
 use lowtide_core::pass::{Pipeline, Registry};
-use lowtide_core::{Error, Result, Settings};
+use lowtide_core::{Error, Result, Settings, ensure};
 use lowtide_formats::files::read_bytes;
 use lowtide_formats::text::{Kind, Text};
 use lowtide_report::Report;
@@ -24,6 +27,29 @@ pub struct Snapshot {
     pub name: String,
     /// The report.
     pub text: String,
+    /// A line for each property that `lowtide.ron` expects, and that the plan lacks.
+    pub unmet: Vec<String>,
+    /// The facts that only the first release stored.
+    former_text: String,
+}
+
+impl Snapshot {
+    /// Whether `folder` has a snapshot of this name with the same facts, in whatever words and from whatever release.
+    pub fn is_stored_in(&self, folder: impl AsRef<Path>) -> bool {
+        let store = Store {
+            folder: folder.as_ref().into(),
+        };
+        matches!(store.read(&self.name), Ok(Some(stored)) if self.agrees_with(&stored))
+    }
+
+    pub(crate) fn agrees_with(&self, stored: &str) -> bool {
+        Facts::read(stored, "").hold_for(&Facts::read(&self.text, &self.former_text))
+    }
+
+    /// Why it differs from a stored one, if that can be told.
+    pub(crate) fn explain_change(&self, stored: &str) -> Option<String> {
+        Facts::read(stored, "").explain(&Facts::read(&self.text, ""))
+    }
 }
 
 /// Runs every graph in a folder and its subfolders, as the `lowtide.ron` files there say, with the linked passes.
@@ -35,7 +61,7 @@ pub fn snapshots_of(folder: impl AsRef<Path>) -> Result<Vec<Snapshot>> {
         .collect()
 }
 
-/// Defines a test that holds every graph in a folder of the calling crate to its snapshot.
+/// Defines a test that holds every graph in a folder of the calling crate to its snapshot, and to its `expect`.
 ///
 /// The snapshots are in `<folder>/snapshots`, unless a second argument names another folder of the crate.
 ///
@@ -58,12 +84,15 @@ macro_rules! snapshot_test {
                 "there are no graph files in {}",
                 folder.display()
             );
+            for case in cases.iter() {
+                assert!(case.unmet.is_empty(), "{}: {}", case.name, case.unmet.join("; "));
+            }
             let mut settings = ::insta::Settings::clone_current();
             settings.set_snapshot_path(&snapshots);
             settings.set_prepend_module_to_snapshot(false);
             settings.set_omit_expression(true);
             settings.bind(|| {
-                for case in cases.iter() {
+                for case in cases.iter().filter(|case| !case.is_stored_in(&snapshots)) {
                     ::insta::assert_snapshot!(case.name.as_str(), case.text);
                 }
             });
@@ -131,6 +160,28 @@ pub(crate) fn find_graphs(folder: &Path, excluded: &[PathBuf]) -> Result<Vec<Sub
     }
 }
 
+/// One graph in or below `folder`, at the path `inner` within it, as [`find_graphs`] would give it.
+pub(crate) fn find_graph(folder: &Path, inner: &Path) -> Result<Subject> {
+    let path = folder.join(inner);
+    ensure!(
+        is_graph(&path),
+        "{} is neither a graph file nor a folder",
+        path.display()
+    );
+    let parts: Vec<_> = inner.iter().map(|part| part.to_string_lossy()).collect();
+    let mut folder = folder.to_owned();
+    let mut config = Config::read(&folder, Case::default())?;
+    for part in inner.parent().into_iter().flatten() {
+        folder.push(part);
+        config = Config::read(&folder, config.shared)?;
+    }
+    Ok(Subject {
+        name: parts.join("__"),
+        case: config.case_of(parts.last().map_or("", |name| name)),
+        path,
+    })
+}
+
 /// Checks that each of a folder's own `dims` is of some graph in or below it.
 fn require_dims(folder: &Path, assumptions: &Assumptions, subjects: &[Subject]) -> Result<()> {
     let mut names = Names::new();
@@ -174,6 +225,8 @@ impl Subject {
         let place = format!("for a snapshot, each goes into {CONFIG_FILE}, as in (dims: {{\"NAME\": N}})");
         file.require_sizes().map_err(|error| error.with_note(&place))?;
         assumptions.admit(&mut file, &self.path)?;
+        let known = self.case.expect.require_known(registry, &file.graph);
+        known.map_err(|error| error.within("in `expect`").within(self.path.display()))?;
         Ok(Job {
             subject: self,
             registry,
@@ -221,9 +274,7 @@ impl Job<'_> {
         let outcome = aims.manager(registry, &settings).run(&file.graph, &pipeline);
         let outcome = outcome.map_err(|failure| failure.error.within(subject.path.display()))?;
         let is_detailed = subject.case.details.unwrap_or(false);
-        let mut report = Report::of_outcome(&file.graph, &outcome, &settings)?
-            .with_notes(file.notes)
-            .with_remarks(is_detailed);
+        let mut report = Report::of_outcome(&file.graph, &outcome, &settings)?.with_remarks(is_detailed);
         // A release that adds to the default pipeline must change only the snapshots of the graphs that it acts on.
         if aims.passes.is_some() {
             report = report.with_pipeline(&pipeline);
@@ -235,6 +286,8 @@ impl Job<'_> {
         Ok(Snapshot {
             name: subject.name.clone(),
             text,
+            unmet: subject.case.expect.unmet(&outcome),
+            former_text: report.to_former_snapshot(),
         })
     }
 }

@@ -30,6 +30,16 @@ pub struct Store {
 }
 
 impl Store {
+    /// Whether it has the snapshot of some graph in or below this folder.
+    pub fn serves(&self, folder: &Path) -> bool {
+        let is_there = |name: &String| {
+            [name, &name.replace("__", "/")]
+                .iter()
+                .any(|path| folder.join(path).is_file())
+        };
+        self.names(Slot::Accepted).is_ok_and(|names| names.iter().any(is_there))
+    }
+
     pub fn path(&self, name: &str, slot: Slot) -> PathBuf {
         self.folder.join(format!("{name}{}", slot.suffix()))
     }

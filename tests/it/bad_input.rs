@@ -85,6 +85,74 @@ fn faults_in_a_graph_are_shown_where_they_are() {
 }
 
 #[test]
+fn independent_faults_are_all_shown_and_those_that_follow_from_them_are_not() {
+    let ron = r#"Graph(
+        inputs: [(name: "x", type: "f32[4, 8]"), (name: "z", type: "f33[4]")],
+        nodes: [
+            (op: "Relu", in: ["x"], out: ["a"], atrs: {}),
+            (op: "Relu", in: ["a"], out: ["b"]),
+            (op: "Add", in: ["x", "nope"], out: ["c"]),
+            (op: "MatMul", in: ["x", "x"], out: ["d"]),
+            (op: "Add", in: ["d", "z"], out: ["e"]),
+            (op: "Neg", in: ["x"], out: ["e"]),
+            (op: "Neg", in: ["x"], out: ["f"], workspace: "4 parsecs")
+        ],
+        outputs: ["b", "c", "f", "g"]
+    )"#;
+    let mut json = ron.replace("Graph(", "(").replace('(', "{").replace(')', "}");
+    for key in [
+        "inputs",
+        "nodes",
+        "outputs",
+        "name",
+        "type",
+        "op",
+        "in",
+        "out",
+        "atrs",
+        "workspace",
+    ] {
+        json = json.replace(&format!("{key}: "), &format!("\"{key}\": "));
+    }
+    for (name, text) in [("g.ron", ron), ("g.json", &json)] {
+        let run = Folder::new().write(name, text).run(&["report", name]).exits(2);
+        assert_eq!(run.stderr.matches("error: ").count(), 7, "{}", run.stderr);
+        for line in [2, 4, 6, 7, 9, 10, 12] {
+            assert!(run.stderr.contains(&format!("{name}:{line}:")), "{}", run.stderr);
+        }
+    }
+    let errors = |text: String| opt(text, &[]).exits(2).stderr.matches("error: ").count();
+    assert_eq!(errors(GOOD.replace("inputs", "input")), 1);
+    assert_eq!(errors(GOOD.replace(r#"["hidden"]),"#, r#"["hidden"),"#)), 1);
+}
+
+#[test]
+fn sizes_in_files_take_units() {
+    let arena = r#"arena: (bytes: "1KiB", alignment: "64B", offsets: {"x": 0, "hidden": "0.5KiB", "y": 0}), outputs"#;
+    let report = opt(GOOD.replace("outputs", arena), &["-p", "", "--format", "json"]).exits(0);
+    assert_eq!(report.json()["before"]["arena_bytes"], 1024);
+    Folder::new()
+        .write("b.csv", "id,lower,upper,size\na,0,1,4KiB\n")
+        .run(&["place", "b.csv"])
+        .exits(0)
+        .says("4,096");
+}
+
+#[test]
+fn a_dimension_that_is_a_near_miss_is_called_one() {
+    let dynamic = GOOD.replace("f32[4, 8]", "f32[batch_size, n]");
+    for (typed, meant) in [("batch=2", "batch_size"), ("bacth_size=2", "batch_size"), ("N=2", "n")] {
+        opt(&dynamic, &["--dim", typed])
+            .exits(2)
+            .says(&format!("did you mean `{meant}`?"));
+    }
+    let in_file = dynamic.replace("inputs", r#"dims: {"bacth_size": 2, "n": 8}, inputs"#);
+    opt(in_file, &[])
+        .exits(2)
+        .says("did you mean `bacth_size` for `batch_size`?");
+}
+
+#[test]
 fn two_unnamed_dimensions_are_two_unknowns() {
     let text = r#"(
         inputs: [(name: "x", type: "f32[?]"), (name: "w", type: "f32[?]")],

@@ -78,7 +78,7 @@ fn fragmentation_is_null_until_there_is_an_arena() {
 #[test]
 fn a_report_points_to_chunking_where_the_peak_can_be_cut() {
     let report = |example| Folder::new().run(&["report", &repo(example)]).exits(0).stdout;
-    assert!(report("examples/unet.onnx").contains("not tried here (-p chunk)"));
+    assert!(report("examples/unet.onnx").contains("onnxruntime -p chunk)"));
     assert!(!report("examples/gpt2-train.ron").contains("-p chunk"));
 }
 
@@ -113,7 +113,7 @@ fn a_budget_out_of_reach_gives_the_best_plan_and_the_obstacle() {
     folder
         .run(&["opt", &random, "--budget", "1KiB"])
         .exits(1)
-        .says("acme.Mix `d` alone");
+        .says("The acme.Mix `d` needs 16 KiB");
     folder.run(&["verify", &random, "best.ron"]).exits(0);
 }
 

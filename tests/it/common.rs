@@ -61,6 +61,7 @@ impl Folder {
             .env("TMPDIR", self.0.path())
             .env_remove("RUST_BACKTRACE")
             .env_remove("CLICOLOR_FORCE")
+            .env_remove("COLUMNS")
             .env_remove("NO_COLOR")
             .env_remove("CI");
         command

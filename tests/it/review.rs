@@ -273,7 +273,7 @@ fn diff_names_the_buffers_that_entered_or_left_the_peak() {
 
       At the peak (`wide`)
         change           buffer  op    type
-        +1 KiB  entered  a       Relu  f32[256]  held until `y`
+        +1 KiB  entered  a       Relu  f32[256]  held until y
 
       Allocated over the whole graph
         op   old    new   change
@@ -401,6 +401,23 @@ fn fail_above_allows_its_limit_and_not_a_byte_more() {
 }
 
 #[test]
+fn fail_above_gates_the_cost_where_it_is_asked_to() {
+    let folder = old_and_new();
+    folder.write("slow.ron", block(false, "256").replace("cost: 100", "cost: 110"));
+    let diff = |limit| folder.run(&["diff", "old.ron", "slow.ron", "--fail-above", limit]);
+    diff("0")
+        .exits(0)
+        .says("the peak is unchanged, but the cost grew (+10.0%)");
+    diff("0,cost=10%").exits(0);
+    diff("0,cost=9.9%")
+        .exits(1)
+        .says("FAILED: the cost grew by more than 9.9%");
+    diff("cost=1%").exits(1);
+    diff("cost=1%,cost=2%").exits(2);
+    diff("time=1%").exits(2).says("cost=1%");
+}
+
+#[test]
 fn diff_takes_reports_graphs_and_pipes_alike() {
     let folder = old_and_new();
     let expected = folder.run(&["diff", "old.ron", "new.ron"]).exits(0).stdout;
@@ -452,6 +469,8 @@ fn markdown_has_the_figures_first_and_folds_the_details() {
     insta::assert_snapshot!(run.exits(1).stdout, @"
     ### `block`: peak 4 KiB
 
+    `block` does not fit in 3 KiB: the best plan found needs 4 KiB while it runs. No memory was saved.
+
     5 nodes, target arena, inputs reusable.
 
     |  | before | after |  |
@@ -460,15 +479,23 @@ fn markdown_has_the_figures_first_and_folds_the_details() {
     | arena | - | 4 KiB | budget 3 KiB MISSED by 1 KiB; 0.0% fragmentation |
     | cost | 500 | 500 |  |
 
+    **What stands in the way**
+
+    - At the peak, 3 KiB is in use by the node at the peak (`wide` and 1 more).
+    - At the peak, 1 KiB is in values that wait for a later node (`a`).
+
     ```text
       before  ▄▄█▇▅
       after   ▄▄█▇▅
     ```
 
-    **What stands in the way**
+    **Live at the peak (`wide`)**
 
-    - At the peak, 3 KiB is in use by the node at the peak (wide and 1 more).
-    - At the peak, 1 KiB is in values that wait for a later node (a).
+    | size | layer or buffer | what | source or last reader |
+    | --: | :-- | :-- | :-- |
+    | 2 KiB | `wide` | `Concat` `f32[512]` | until `c` |
+    | 1 KiB | `a` | `Relu` `f32[256]` | until `y` |
+    | 1 KiB | `b` | `Exp` `f32[256]` | until `wide` |
 
     **What would help**
 
@@ -482,17 +509,9 @@ fn markdown_has_the_figures_first_and_folds_the_details() {
     | :-- | --: | --: | :-- |
     | `place` | 4 KiB | 0 B | 6 buffers placed |
 
-    **Live at the peak (`wide`)**
-
-    | size | buffer | type | held |
-    | --: | :-- | :-- | :-- |
-    | 2 KiB | `wide` | `f32[512]` | until `c` |
-    | 1 KiB | `a` | `f32[256]` | until `y` |
-    | 1 KiB | `b` | `f32[256]` | until `wide` |
-
     </details>
 
-    Checked: storage is sound; results are proved the same.
+    Checked: results are proved the same.
     ");
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -23,7 +24,7 @@ def browser():
 @pytest.fixture
 def show(browser, lowtide, tmp_path):
     """Opens a command's page. The test fails if the page then logs an error or asks for anything."""
-    context = browser.new_context(viewport={"width": 1280, "height": 1400}, offline=True)
+    context = browser.new_context(viewport={"width": 1280, "height": 1400}, offline=True, has_touch=True)
     complaints = []
 
     def open_page(*args, scheme="light", status=0):
@@ -66,6 +67,27 @@ def three_steps(graph_file):
     )
 
 
+@pytest.fixture
+def unet(show):
+    """A plan with layers and with two chunked regions, which the target has turned into loops."""
+    return show("opt", EXAMPLES / "unet.onnx", "--target", "onnxruntime", "--max-overhead", "30%")
+
+
+@pytest.fixture
+def unet_figures(lowtide):
+    flags = ("--target", "onnxruntime", "--max-overhead", "30%", "--format", "json")
+    return json.loads(lowtide("opt", EXAMPLES / "unet.onnx", *flags).stdout)
+
+
+def tab_to(page, selector):
+    """Presses Tab until the focus is on such an element."""
+    for _ in range(80):
+        page.keyboard.press("Tab")
+        if page.evaluate("(selector) => document.activeElement.matches(selector)", selector):
+            return
+    raise AssertionError(f"Tab does not reach {selector}")
+
+
 def node(op, operands, name, width):
     return {"op": f"test.{op}", "in": operands, "out": [name], "types": [f"f32[{width}]"]}
 
@@ -105,9 +127,9 @@ def test_a_plan_shows_its_figures_plots_and_passes(show, lowtide):
     expect(page.locator(".panel", has_text="Change per pass")).to_contain_text("recompute")
     assert min(ink(page, "timeline", 0)[0], ink(page, "arena", 0)[0]) > 50_000
 
+    page.get_by_role("button", name="Live at the peak").click()
     for plan in ["after", "before"]:
         page.get_by_role("button", name=plan, exact=True).click()
-        page.get_by_role("button", name="Live at the peak").click()
         count, peak = len(report[plan]["live_at_peak"]), report[plan]["peak_memory_usage"] / 2**30
         assert page.get_by_role("status").inner_text().startswith(f"{count} of ")
         expect(page.get_by_role("status")).to_contain_text(f"{peak:.2f} GiB")
@@ -220,3 +242,175 @@ def test_twenty_thousand_buffers_take_few_elements(show, graph_file):
     expect(page.locator("tr.selected td.name")).to_have_text(page.locator("#tooltip strong").inner_text())
     page.get_by_role("searchbox").fill("a9876")
     assert names(page) == ["a9876"]
+
+
+@pytest.mark.parametrize("by", ["mouse", "keyboard"])
+def test_the_largest_layer_and_the_inside_of_the_largest_region_are_found(unet, unet_figures, by):
+    after = unet_figures["after"]
+    tops = Counter()
+    for scope, size in after["memory_by_scope"].items():
+        tops[scope.split(".")[0]] += size * (scope[0] != "(")
+    expect(unet.locator("#verdict")).to_contain_text("unet.onnx needs")
+    expect(unet.locator("#layers .caption code").first).to_contain_text(tops.most_common(1)[0][0])
+
+    layer, region = (unet.locator(f"{panel} details").first for panel in ["#layers", "#regions"])
+    expect(layer.locator("div.share").first).to_be_visible()
+    if by == "mouse":
+        layer.locator("summary").first.click()
+        region.locator("summary").click()
+    else:
+        tab_to(unet, "#layers summary")
+        unet.keyboard.press("ArrowDown")
+        unet.keyboard.press("Home")
+        unet.keyboard.press("ArrowLeft")
+        tab_to(unet, "#regions summary")
+        unet.keyboard.press("Enter")
+    expect(layer.locator("div.share").first).to_be_hidden()
+
+    largest = max(after["regions"], key=lambda region: region["bytes"])
+    expect(region.locator("summary")).to_contain_text(largest["name"])
+    expect(region.locator("summary")).to_contain_text(f"in {largest['pieces']} pieces along {largest['axis']}")
+    expect(region.locator("td.op", has_text="Conv").first).to_be_visible()
+    if by == "mouse":
+        region.get_by_role("button", name="Show its memory over time").click()
+    else:
+        unet.keyboard.press("Tab")
+        unet.keyboard.press("Enter")
+    expect(unet.get_by_role("heading", name=f"Inside {largest['name']}")).to_be_in_viewport()
+    assert any("Conv" in name for name in names(unet))
+    unet.get_by_role("button", name="Leave the region").press("Enter")
+    assert largest["name"] in names(unet)
+
+
+def test_a_search_finds_layers_within_regions_too(unet, unet_figures):
+    expect(unet).to_have_title("unet.onnx · lowtide")
+    unet.get_by_role("searchbox").fill("merge.3")
+    assert set(names(unet)) & {region["name"] for region in unet_figures["after"]["regions"]}
+    unet.get_by_role("button", name="before", exact=True).click()
+    layers = unet.locator(f"{ROWS} td.layer").all_inner_texts()
+    assert layers and all(layer.startswith("merge.3") for layer in layers)
+
+
+def test_the_keyboard_picks_steps_and_buffers_and_zooms(show, three_steps):
+    page = show("opt", three_steps)
+    whole = ink(page, "arena", 0)
+    tab_to(page, ".plot.timeline")
+    page.keyboard.press("Home")
+    expect(page.locator("#tooltip strong")).to_have_text("small")
+    page.keyboard.press("Enter")
+    assert names(page) == ["x", "small"]
+    page.keyboard.press("Escape")
+    page.keyboard.press("+")
+    expect(page.get_by_role("button", name="Reset zoom")).to_be_visible()
+    assert ink(page, "arena", 0) != whole
+    page.keyboard.press("0")
+    assert ink(page, "arena", 0) == whole
+
+    tab_to(page, ".plot.arena")
+    page.keyboard.press("ArrowUp")
+    page.keyboard.press("Enter")
+    expect(page.locator("tr.selected td.name")).to_have_text(page.locator("#tooltip strong").inner_text())
+
+
+def test_the_keyboard_walks_a_long_table_and_reads_whole_names(show, graph_file):
+    stem = "a/very/long/path/" * 12
+    page = show("report", graph_file([node("Op", [f"{stem}{n}"], f"{stem}{n + 1}", 255 - n) for n in range(99)], f"{stem}0"))
+    tab_to(page, "#buffers .table")
+    for key, last in [("End", 99), ("ArrowDown", 99), ("ArrowUp", 98), ("Home", 0), ("PageDown", 12)]:
+        page.keyboard.press(key)
+        expect(page.locator("#buffers .details strong")).to_have_text(f"{stem}{last}")
+        expect(page.locator("tr.selected")).to_be_visible()
+
+    # The end of a name is what is in view.
+    cell, text = (page.locator(f"tr.selected td.name{inner}").bounding_box() for inner in ["", " bdi"])
+    assert text["x"] < cell["x"] < text["x"] + text["width"] <= cell["x"] + cell["width"]
+
+
+def test_a_narrow_window_shows_names_with_their_sizes(unet):
+    unet.set_viewport_size({"width": 420, "height": 800})
+    unet.locator("#regions summary").first.click()
+    assert unet.evaluate("document.documentElement.scrollWidth") == 420
+    for row, parts in [(ROWS, ["td.name", "td.figure"]), ("#layers .share", [".name", ".bytes"])]:
+        unet.locator(row).first.scroll_into_view_if_needed()
+        for part in parts:
+            expect(unet.locator(row).first.locator(part).first).to_be_in_viewport(ratio=0.9)
+
+
+def test_fingers_tap_and_pinch(show, graph_file):
+    page = show("opt", graph_file([node("Op", [f"v{n}"], f"v{n + 1}", 256) for n in range(40)], "v0"))
+    page.touchscreen.tap(*point(page, "timeline", 0.51))
+    expect(page.locator("#tooltip strong")).to_be_visible()
+    expect(page.locator("#tooltip strong")).to_have_text("v21")
+
+    session = page.context.new_cdp_session(page)
+
+    def pinch(start, end):
+        for kind, gap in [("touchStart", start), ("touchMove", (start + end) / 2), ("touchMove", end)]:
+            places = [point(page, "timeline", 0.5 + side * gap) for side in (-1, 1)]
+            fingers = [{"x": x, "y": y, "id": index} for index, (x, y) in enumerate(places)]
+            session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+        session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+    reset = page.get_by_role("button", name="Reset zoom")
+    pinch(0.3, 0.1)
+    expect(reset).to_be_hidden()
+    pinch(0.1, 0.3)
+    expect(reset).to_be_visible()
+    pinch(0.4, 0.05)
+    expect(reset).to_be_hidden()
+
+
+def test_switching_plans_keeps_the_pin_the_zoom_and_the_sort(show):
+    page = show("opt", EXAMPLES / "tour.ron")
+    page.get_by_role("button", name="Live at the peak").click()
+    page.locator("#buffers").get_by_role("button", name="name").click()
+    page.locator(".plot.timeline").press("+")
+    page.get_by_role("button", name="before", exact=True).click()
+    expect(page.get_by_role("button", name="Live at the peak")).to_have_attribute("aria-pressed", "true")
+    expect(page.get_by_role("button", name="Reset zoom")).to_be_visible()
+    expect(page.locator("#buffers th[aria-sort]")).to_have_text("name")
+    expect(page.get_by_role("status")).to_contain_text("13 MiB in all")
+
+
+def test_a_small_plan_fills_the_plot_and_the_dot_of_the_other_answers_for_that_one(show, lowtide):
+    before = json.loads(lowtide("report", EXAMPLES / "tour.ron", "--format", "json").stdout)["before"]
+    page = show("opt", EXAMPLES / "tour.ron")
+    across = (before["timeline"].index(before["peak_memory_usage"]) + 0.5) / before["nodes"]
+    # The peak before is ten times as high, so its dot is at the top edge.
+    page.mouse.move(*point(page, "timeline", across, down=0.03))
+    expect(page.locator("#tooltip strong")).to_have_text(before["peak_node"])
+    expect(page.locator("#tooltip dd").first).to_have_text("before")
+    page.mouse.click(*point(page, "timeline", across, down=0.03))
+    expect(page.get_by_role("button", name="before", exact=True)).to_have_attribute("aria-pressed", "true")
+
+
+def test_a_search_finds_what_is_recomputed_in_place(show, graph_file):
+    again = {**node("Again", ["x"], "y", 256), "recomputed": True, "overwrites": {"y": "x"}}
+    page = show("report", graph_file([again]))
+    page.get_by_role("searchbox").fill("recomputed")
+    assert names(page) == ["x"]
+
+
+def test_a_sweep_has_shares_and_zooms_and_copies_by_keyboard(show):
+    page = show("sweep", EXAMPLES / "tour.ron", "--points", "3", "--effort", "low")
+    expect(page.locator("tbody td").nth(1)).to_contain_text("%")
+    tab_to(page, ".plot")
+    page.keyboard.press("End")
+    flags = page.locator("#tooltip strong").inner_text()
+    page.keyboard.press("+")
+    page.get_by_role("button", name="Reset zoom").press("Enter")
+    tab_to(page, "td button")
+    page.keyboard.press("Enter")
+    page.evaluate("document.body.appendChild(document.createElement('textarea')).focus()")
+    page.keyboard.press("Control+V")
+    expect(page.locator("textarea")).to_have_value(flags)
+
+
+def test_a_run_gives_one_figure_for_what_is_live_at_a_layer(show):
+    page = show("run", EXAMPLES / "tour.ron", "--dim", "batch=64")
+    table = page.locator(".panel", has_text="Slowest layers")
+    column = table.locator("th").all_inner_texts().index("live")
+    rows = [row.locator("td").all_inner_texts() for row in table.locator("tbody tr:not(.gap)").all()]
+    page.locator(".plot.timeline").press("p")
+    live = {row[0]: row[column] for row in rows}[page.locator("#tooltip strong").inner_text()]
+    expect(page.locator("#tooltip dd").last).to_contain_text(f"{live} in")

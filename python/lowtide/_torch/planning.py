@@ -120,5 +120,5 @@ def _optimize(document: Entry, options: Mapping[str, Any]) -> tuple[Report, Entr
     with tempfile.TemporaryDirectory() as folder:
         given, planned = Path(folder, "step.json"), Path(folder, "planned.json")
         given.write_text(json.dumps(document), "utf-8")
-        report = _commands.run("opt", given, {**flags, "output": planned}, binary)
+        report = _commands.run("opt", given, {"no_advice": True, **flags, "output": planned}, binary)
         return report, json.loads(planned.read_bytes())

@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 
 use lowtide_core::units::{format_bytes, format_count};
 
-use crate::document::{Cell, Column, Document, Section, Table, Verdict};
+use super::peak::until;
+use crate::document::{Cell, Column, Document, Label, Line, Section, Table, Verdict};
 use crate::figures::diff::{Change, Match, Pair, PeakChanges, difference};
+use crate::figures::peak::INPUT;
 use crate::words::{format_cost, percent_change, signed_bytes};
-use crate::{Diff, LiveValue};
+use crate::{Diff, LayerChange, LiveValue};
 
 const SHOWN_BUFFERS: usize = 12;
+const SHOWN_LAYERS: usize = 8;
 const SHOWN_OPS: usize = 5;
 
 impl From<&Diff> for Document {
@@ -21,6 +24,7 @@ impl From<&Diff> for Document {
             sentence: gate.summary.clone(),
         });
         document.add(Section::table("", figure_table(diff)));
+        document.add(Section::table("By layer", layer_table(&diff.layers)));
         document.add(Section::table(peak_title(&diff.peak_node), buffer_table(&diff.at_peak)));
         document.add(Section::paragraph(renames(&diff.at_peak)).detail());
         document.add(Section::table("What the passes do to the peak", pass_table(diff)).detail());
@@ -31,14 +35,45 @@ impl From<&Diff> for Document {
 }
 
 fn gist(diff: &Diff) -> String {
-    match (
-        movement("peak", diff.peak_memory_usage),
-        movement("arena", diff.arena_bytes),
-    ) {
+    let cost = diff.cost.old.zip(diff.cost.new).and_then(|(old, new)| {
+        let verb = if new > old { "grew" } else { "shrank" };
+        let is_visible = old > 0.0 && (new / old - 1.0).abs() >= 0.0005;
+        is_visible.then(|| format!("the cost {verb} ({})", percent_change(old, new)))
+    });
+    let other = movement("arena", diff.arena_bytes).or(cost);
+    let figures = match (movement("peak", diff.peak_memory_usage), other) {
         (Some(peak), _) => peak,
-        (None, Some(arena)) => format!("the peak is unchanged, but {arena}"),
+        (None, Some(other)) => format!("the peak is unchanged, but {other}"),
         (None, None) => "the peak is unchanged".into(),
+    };
+    match LayerChange::summary(&diff.layers) {
+        Some(layers) => format!("{figures}; {layers}"),
+        None => figures,
     }
+}
+
+fn layer_table(changes: &[LayerChange]) -> Table {
+    let figures = ["weights", "activations", "at the peak"].map(Column::figures);
+    let mut table = Table::new([Column::text("layer")].into_iter().chain(figures));
+    let cell = |bytes| {
+        if bytes == 0 {
+            "".into()
+        } else {
+            Cell::BytesChange(bytes)
+        }
+    };
+    for change in changes.iter().take(SHOWN_LAYERS) {
+        table.row([
+            Cell::long_name(&change.layer),
+            cell(change.weight_bytes),
+            cell(change.activation_bytes),
+            cell(change.peak_bytes),
+        ]);
+    }
+    if changes.len() > SHOWN_LAYERS {
+        table.row([format!("{} more", format_count((changes.len() - SHOWN_LAYERS) as u64))]);
+    }
+    table
 }
 
 /// How a size changed, if it did.
@@ -123,8 +158,16 @@ fn buffer_table(peak: &PeakChanges) -> Table {
     shifts.sort_by_key(|shift| Reverse(shift.bytes.unsigned_abs()));
     let rest = shifts.split_off(shifts.len().min(SHOWN_BUFFERS));
 
-    let words = ["", "buffer", "op", "type", ""].map(Column::text);
-    let mut table = Table::new([Column::figures("change")].into_iter().chain(words));
+    let has_layers = shifts.iter().any(|shift| shift.example.scope.is_some());
+    let mut table = Table::new([
+        Column::figures("change"),
+        Column::text(""),
+        Column::text(if has_layers { "layer" } else { "buffer" }),
+        Column::text("op"),
+        Column::text("type"),
+        Column::text(Label::implied("written at")),
+        Column::text(""),
+    ]);
     for shift in shifts {
         table.row(shift.row());
     }
@@ -143,12 +186,12 @@ struct Shift<'a> {
     count: u64,
     verb: &'static str,
     example: &'a LiveValue,
-    why: String,
+    why: Line,
 }
 
 impl<'a> Shift<'a> {
     fn entered(value: &'a LiveValue) -> Self {
-        let why = format!("held {}", until(value));
+        let why = Line::from("held ").then(until(value));
         Self {
             bytes: difference(0, value.bytes),
             count: 1,
@@ -159,7 +202,7 @@ impl<'a> Shift<'a> {
     }
 
     fn left(value: &'a LiveValue) -> Self {
-        let why = format!("was held {}", until(value));
+        let why = Line::from("was held ").then(until(value));
         Self {
             bytes: difference(value.bytes, 0),
             count: 1,
@@ -170,9 +213,9 @@ impl<'a> Shift<'a> {
     }
 
     fn resized(Match { old, new }: &'a Match) -> Self {
-        let why = match &old.ty {
-            Some(ty) if old.ty != new.ty => format!("was `{ty}`"),
-            _ => format!("was {}", format_bytes(old.bytes)),
+        let why = match old.shown_type() {
+            Some(ty) if Some(ty) != new.shown_type() => Line::from(format!("was `{ty}`")),
+            _ => Line::from(format!("was {}", format_bytes(old.bytes))),
         };
         let verb = grew_or_shrank(old.bytes, new.bytes);
         Self {
@@ -207,8 +250,8 @@ impl<'a> Shift<'a> {
             .collect()
     }
 
-    fn row(self) -> [Cell; 6] {
-        let LiveValue { name, op, ty, .. } = self.example.clone();
+    fn row(self) -> [Cell; 7] {
+        let value = self.example;
         let what = match self.count {
             1 => self.verb.into(),
             count => format!("{} {}, like", format_count(count), self.verb),
@@ -216,19 +259,13 @@ impl<'a> Shift<'a> {
         [
             Cell::BytesChange(self.bytes),
             what.into(),
-            Cell::Name(name),
-            Cell::Name(op.unwrap_or("(input)".into())),
-            Cell::Name(ty.unwrap_or_default()),
+            Cell::long_name(value.place()),
+            Cell::long_name(value.op.as_deref().unwrap_or(INPUT)),
+            Cell::Name(value.shown_type().unwrap_or_default().into()),
+            Cell::long_name(value.location.as_deref().unwrap_or_default()),
             self.why.into(),
         ]
     }
-}
-
-fn until(value: &LiveValue) -> String {
-    value
-        .until
-        .as_ref()
-        .map_or("until the end".into(), |node| format!("until `{node}`"))
 }
 
 fn renames(peak: &PeakChanges) -> Option<String> {

@@ -2,6 +2,8 @@
 
 mod curve;
 mod diff;
+mod peak;
 mod pool;
 mod report;
 mod run;
+mod verdict;

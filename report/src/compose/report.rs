@@ -4,20 +4,24 @@ use lowtide_core::Error;
 use lowtide_core::op::OpDef;
 use lowtide_core::units::{format_bytes, format_count};
 
+use super::peak;
 use crate::document::{
     Allowance, Block, Cell, Chart, Column, Document, Figure, Headline, Label, Line, Section, Sides, Table, Tone,
 };
 use crate::figures::report::PassRun;
 use crate::words::{counted, format_cost, percent_change, statistic};
-use crate::{MemoryAnalysis, Report};
-
-const SHOWN_AT_PEAK: usize = 6;
+use crate::{Check, MemoryAnalysis, Report};
 
 impl From<&Report> for Document {
     fn from(report: &Report) -> Self {
         let last = report.last();
         let mut document = Self::about(report.title(), report.gist(), report.tags());
+        document.opening = Some(report.verdict());
         document.add(Section::headline(report.headline()));
+        let steps = report.next_steps.iter().map(|step| report.next_step_words(step));
+        document.add(Section::list("Next", steps).lead());
+        document.add(Section::list("What stands in the way", &report.obstacles).lead());
+        document.add(Section::list("What only a change to the model can save", &report.model_limits).lead());
         if let Some(graphs) = &report.graphs {
             let budget = report.budget.as_ref().map(|budget| budget.bytes);
             let lower_bound = last.peak_lower_bound;
@@ -28,15 +32,23 @@ impl From<&Report> for Document {
             }));
         }
         document.add(Section::new("", Block::Sketch(report.sparklines())).charted());
-        document.add(Section::table(Label::implied("Change per pass"), report.pass_table()).detail());
-        document.add(live_at_peak(last).detail().charted());
-        if let Some(budget) = &report.budget {
-            document.add(Section::list("What stands in the way", &budget.obstacles).lead());
+        document.add(peak::layers_at_peak(last).charted());
+        if report.shows_details {
+            document.add(peak::buffers_at_peak(last).detail().charted());
         }
+        document.add(peak::chunked_regions(last).detail().charted());
+        document.add(Section::table(Label::implied("Change per pass"), report.pass_table()).detail());
         document.add(Section::list("What would help", &last.optimization_suggestions));
         document.add(Section::list("Remarks", report.remarks().into_iter().chain(report.remarks_hint())).detail());
         document.add(Section::list("Notes", report.caveats()));
-        document.assurance = report.check.as_ref().map(|check| check.assurance("--check numeric"));
+        document.assurance = report.check.as_ref().map(|check| {
+            let assurance = if report.shows_details {
+                Check::assurance
+            } else {
+                Check::plain_assurance
+            };
+            assurance(check, "--check numeric")
+        });
         document
     }
 }
@@ -86,10 +98,7 @@ impl Report {
             arena.comments.push(format!("{:.1}% fragmentation", 100.0 * ratio));
         }
         if let Some(budget) = &self.budget {
-            let gap = last
-                .arena_bytes
-                .unwrap_or(last.peak_memory_usage)
-                .abs_diff(budget.bytes);
+            let gap = last.bytes().abs_diff(budget.bytes);
             let budgeted = if last.arena_bytes.is_some() {
                 &mut arena
             } else {
@@ -175,13 +184,26 @@ impl Report {
             Column::chart("peak before and after"),
             Column::text(Label::implied("what it did")),
         ]);
+        let has_fallen = self.last().peak_memory_usage < self.before.peak_memory_usage;
+        let mut peak = self.before.peak_memory_usage;
         for pass in self.active_passes() {
+            let before = peak;
+            peak = peak.saturating_add_signed(pass.change());
+            if pass.is_lowering && pass.change() == 0 && !self.shows_details {
+                continue;
+            }
+            let mut summary = vec![Line::from(pass.summary(format_count))];
+            // A rise may be what lets a later pass save.
+            if pass.change() > 0 && !pass.is_lowering && !has_fallen {
+                summary.push(Line::default().toned(Tone::Bad, "THE PEAK ROSE"));
+            }
+            summary.retain(|part| !part.is_empty());
             table.row([
                 Cell::Name(pass.name.clone()),
-                Cell::Bytes(pass.peak_after),
+                Cell::Bytes(peak),
                 Cell::BytesChange(pass.change()),
-                Cell::Step(pass.peak_before, pass.peak_after),
-                Cell::Text(pass.summary(format_count)),
+                Cell::Step(before, peak),
+                Cell::Text(Line::join(summary, ", ")),
             ]);
         }
         table
@@ -242,16 +264,13 @@ impl Report {
 }
 
 impl PassRun {
-    /// The statistics on one line, and a warning if the peak rose.
-    pub fn summary(&self, show: fn(u64) -> String) -> Line {
-        let mut parts = Vec::new();
-        for (what, &count) in &self.statistics {
-            parts.push(Line::from(statistic(count, what, show)));
-        }
-        if self.change() > 0 && !self.is_lowering {
-            parts.push(Line::default().toned(Tone::Bad, "THE PEAK ROSE"));
-        }
-        Line::join(parts, ", ")
+    /// The statistics on one line.
+    pub fn summary(&self, show: fn(u64) -> String) -> String {
+        let parts = self
+            .statistics
+            .iter()
+            .map(|(what, &count)| statistic(count, what, show));
+        Vec::from_iter(parts).join(", ")
     }
 }
 
@@ -270,46 +289,6 @@ fn size_figure(title: &'static str, before: Option<u64>, after: Option<u64>) -> 
         }
     }
     figure
-}
-
-fn live_at_peak(
-    MemoryAnalysis {
-        live_at_peak,
-        peak_node,
-        ..
-    }: &MemoryAnalysis,
-) -> Section {
-    let mut table = Table::new([
-        Column::figures(Label::implied("size")),
-        Column::text(Label::implied("buffer")),
-        Column::text(Label::implied("type")),
-        Column::text(Label::implied("held")),
-    ]);
-    let (shown, rest) = live_at_peak.split_at(live_at_peak.len().min(SHOWN_AT_PEAK));
-    for value in shown {
-        let until = match &value.until {
-            Some(node) => Line::from("until ").long_name(node),
-            None => Line::from("until the end"),
-        };
-        table.row([
-            Cell::Bytes(value.bytes),
-            Cell::Text(Line::default().long_name(&value.name)),
-            Cell::Name(value.ty.clone().unwrap_or_default()),
-            Cell::Text(until),
-        ]);
-    }
-    if !rest.is_empty() {
-        let bytes = rest.iter().map(|value| value.bytes).fold(0, u64::saturating_add);
-        table.row([
-            Cell::Bytes(bytes),
-            format!("{} more", format_count(rest.len() as u64)).into(),
-        ]);
-    }
-    let mut title = Line::from("Live at the peak");
-    if let Some(node) = peak_node {
-        title = title.words(" (").name(node).words(")");
-    }
-    Section::table(title, table)
 }
 
 /// The standard op that one without a domain may be a misspelling of.

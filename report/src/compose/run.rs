@@ -1,12 +1,12 @@
 //! The document of `run`.
 
-use lowtide_core::analysis::{Analyses, LowerBound};
+use lowtide_core::analysis::{Analyses, LowerBound, Timeline};
 use lowtide_core::units::{format_bytes, format_count};
 use lowtide_cpu::pool::MemoryPoolStats;
 use lowtide_cpu::profile::{MEBIBYTE, ModelProfile, format_mb, format_ms};
 
 use crate::RunReport;
-use crate::document::{Cell, Chart, Column, Document, Figure, Graphs, Headline, Section, Sides, Table};
+use crate::document::{Cell, Chart, Column, Document, Figure, Graphs, Headline, Label, Section, Sides, Table};
 use crate::words::{counted, title_of};
 
 /// The ops and the layers that fit on a screen.
@@ -29,7 +29,7 @@ impl RunReport {
             .push(Section::table("Time by op", op_table(model)).detail());
         document
             .sections
-            .push(Section::table("Slowest layers", layer_table(model)).detail());
+            .push(Section::table("Slowest layers", layer_table(model, analyses)).detail());
         document.add(Section::chart(Chart::Memory {
             graphs: Graphs::of(analyses.graph(), analyses.settings()),
             budget: None,
@@ -117,20 +117,34 @@ fn op_table(model: &ModelProfile) -> Table {
     table
 }
 
-/// The layers, slowest first.
-fn layer_table(model: &ModelProfile) -> Table {
-    let names = ["layer", "op"].map(Column::text);
+/// The layers, slowest first. What is live is as it was planned, and as the timeline shows it.
+fn layer_table(model: &ModelProfile, analyses: &Analyses) -> Table {
+    let graph = analyses.graph();
+    let timeline = analyses.get::<Timeline>();
+    let mut steps: Vec<_> = model
+        .layer_profiles
+        .iter()
+        .zip(graph.nodes())
+        .zip(timeline.live())
+        .collect();
+    steps.sort_by(|((a, _), _), ((b, _), _)| b.forward_time_ms.total_cmp(&a.forward_time_ms));
+    let names = [
+        Column::text("layer"),
+        Column::text(Label::implied("in")),
+        Column::text("op"),
+    ];
     let figures = ["time", "share", "allocates", "live", "utilization"].map(Column::figures);
     let mut table = Table::new(names.into_iter().chain(figures));
     table.rows_on_screen = SHOWN_ROWS;
-    for layer in model.slowest_layers() {
+    for ((layer, (_, node)), &live) in steps {
         table.row([
-            Cell::Name(layer.layer_name.clone()),
+            Cell::long_name(&layer.layer_name),
+            Cell::long_name(node.scope.as_deref().unwrap_or_default()),
             Cell::Name(layer.layer_type.clone()),
             Cell::Milliseconds(layer.forward_time_ms),
             Cell::Percent(Some(100.0 * model.share(layer.forward_time_ms)), 1),
             Cell::Bytes((layer.memory_allocated_mb * MEBIBYTE).round() as u64),
-            Cell::Bytes((layer.memory_peak_mb * MEBIBYTE).round() as u64),
+            Cell::Bytes(live),
             Cell::Percent(layer.utilization_percent, 0),
         ]);
     }

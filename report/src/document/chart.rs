@@ -6,6 +6,8 @@ use lowtide_core::Settings;
 use lowtide_core::ir::Graph;
 use serde::Serialize;
 
+use crate::figures::regions::Unlowered;
+
 pub enum Chart {
     /// Memory over time, the arena and the buffers. It is worked out only if it is drawn.
     Memory {
@@ -27,6 +29,8 @@ pub enum Chart {
 pub struct Graphs {
     pub before: Arc<Graph>,
     pub after: Option<Arc<Graph>>,
+    /// The regions of `after`.
+    pub unlowered: Arc<Unlowered>,
     pub settings: Settings,
 }
 
@@ -43,6 +47,7 @@ impl Graphs {
         Self {
             before: Arc::new(graph.clone()),
             after: None,
+            unlowered: Arc::default(),
             settings: settings.clone(),
         }
     }

@@ -19,6 +19,8 @@ pub use table::{Cell, Column, Table};
 #[derive(Default)]
 pub struct Document {
     pub(crate) heading: Option<Heading>,
+    /// The whole news in one sentence, which comes before all else.
+    pub(crate) opening: Option<Line>,
     pub(crate) verdict: Option<Verdict>,
     pub(crate) sections: Vec<Section>,
     pub(crate) assurance: Option<Assurance>,

@@ -99,6 +99,11 @@ impl Column {
         }
     }
 
+    /// Whether it is of words that go under no head on a screen.
+    pub(crate) fn is_aside(&self) -> bool {
+        self.kind == ColumnKind::Text && (self.head.is_implied || self.head.line.is_empty())
+    }
+
     pub(crate) fn chart(head: &str) -> Self {
         Self {
             head: head.into(),
@@ -108,6 +113,11 @@ impl Column {
 }
 
 impl Cell {
+    /// A name that a narrow screen may cut short.
+    pub(crate) fn long_name(name: &str) -> Self {
+        Self::Text(Line::default().long_name(name))
+    }
+
     /// In words.
     pub(crate) fn line(&self) -> Line {
         match *self {

@@ -1,6 +1,4 @@
-//! What would help, and what stands in the way. Each saving is measured by trying it on a copy of the graph.
-
-use std::collections::BTreeMap;
+//! What would help. Each saving is measured by trying it on a copy of the graph.
 
 use lowtide_core::analysis::{Analyses, Liveness, LowerBound, Timeline};
 use lowtide_core::ir::Graph;
@@ -8,8 +6,6 @@ use lowtide_core::pass::{Decision, Figures, Manager, PassDef, Registry};
 use lowtide_core::units::format_bytes;
 use lowtide_core::{Effort, Settings};
 use serde::{Deserialize, Serialize};
-
-use crate::MemoryAnalysis;
 
 /// The trials take several times as long as the rest of a report, which is too long on a larger graph.
 const MAX_NODES: usize = 50_000;
@@ -42,7 +38,9 @@ struct Trial {
 }
 
 /// What would lower the peak, most first. Without a registry, no pass is tried.
-pub(super) fn savings(analyses: &Analyses, registry: Option<&Registry>) -> Vec<Saving> {
+///
+/// `flags` go before those of each piece of advice.
+pub(super) fn savings(analyses: &Analyses, registry: Option<&Registry>, flags: &str) -> Vec<Saving> {
     let graph = analyses.graph();
     let now = Figures::of(analyses);
     let mut settings = Settings::default();
@@ -65,7 +63,10 @@ pub(super) fn savings(analyses: &Analyses, registry: Option<&Registry>) -> Vec<S
     {
         trials.extend(try_passes(graph, now, registry, &settings));
     }
-    let mut savings: Vec<_> = trials.into_iter().filter_map(|trial| trial.saving(now)).collect();
+    let mut savings: Vec<_> = trials
+        .into_iter()
+        .filter_map(|trial| trial.saving(now, flags))
+        .collect();
     savings.sort_by_key(|saving| std::cmp::Reverse(saving.bytes));
     savings
 }
@@ -109,7 +110,7 @@ fn try_passes(graph: &Graph, now: Figures, registry: &Registry, settings: &Setti
 
 impl Trial {
     /// Nothing, if it saves too little to mention.
-    fn saving(self, now: Figures) -> Option<Saving> {
+    fn saving(self, now: Figures, flags: &str) -> Option<Saving> {
         let bytes = now.peak.saturating_sub(self.figures.peak);
         if bytes <= now.peak / 1000 {
             return None;
@@ -123,7 +124,7 @@ impl Trial {
         }
         Some(Saving {
             bytes,
-            advice: format!("{advice} ({}).", self.how),
+            advice: format!("{advice} ({flags}{}).", self.how),
         })
     }
 }
@@ -136,7 +137,7 @@ fn subject(def: &PassDef) -> String {
 }
 
 /// That chunking is worth a try, if the peak's node can be cut. Trying it would take longer than a report should.
-pub(super) fn chunking(analyses: &Analyses) -> Option<String> {
+pub(super) fn chunking(analyses: &Analyses, flags: &str) -> Option<String> {
     let graph = analyses.graph();
     let timeline = analyses.get::<Timeline>();
     let id = *analyses.get::<Liveness>().order().get(timeline.peak_step())?;
@@ -151,48 +152,6 @@ pub(super) fn chunking(analyses: &Analyses) -> Option<String> {
         !site.axes().is_empty() && analyses.cost(id).is_some() && analyses.settings().target.honours(Decision::Tiling);
     (can_be_cut && timeline.peak() > (2 * whole).max(WORTH_CHUNKING)).then(|| {
         let op = &site.node().op;
-        format!("Computing the {op} at the peak piece by piece may save much; it was not tried here (-p chunk).")
+        format!("Computing the {op} at the peak piece by piece may save much; it was not tried here ({flags}-p chunk).")
     })
-}
-
-/// Why the graph, which `analysis` describes, takes more than `budget`.
-pub(super) fn obstacles(analyses: &Analyses, analysis: &MemoryAnalysis, budget: u64) -> Vec<String> {
-    let graph = analyses.graph();
-    let bound = analyses.get::<LowerBound>();
-    let peak = analysis.peak_memory_usage;
-    if let Some(arena) = analysis.arena_bytes.filter(|_| peak <= budget) {
-        let waste = format_bytes(arena - peak);
-        return vec![format!(
-            "The live values fit, but alignment and fragmentation add {waste}; try --align or --effort high."
-        )];
-    }
-    let mut obstacles = Vec::new();
-    if bound.bytes() > budget {
-        let who = bound
-            .bottleneck()
-            .map_or("the inputs or outputs alone need".into(), |id| {
-                format!(
-                    "{} `{}` alone, with its operands and outputs, needs",
-                    graph.node(id).op,
-                    graph.label(id)
-                )
-            });
-        obstacles.push(format!(
-            "No plan of these nodes can fit: {who} {}.",
-            format_bytes(bound.bytes())
-        ));
-    }
-    let mut held = BTreeMap::<_, Vec<_>>::new();
-    for value in &analysis.live_at_peak {
-        held.entry(value.holder).or_default().push(value);
-    }
-    for (holder, values) in held {
-        let bytes = format_bytes(values.iter().map(|value| value.bytes).sum());
-        let mut names = values[0].name.clone();
-        if values.len() > 1 {
-            names += &format!(" and {} more", values.len() - 1);
-        }
-        obstacles.push(format!("At the peak, {bytes} is {} ({names}).", holder.describe()));
-    }
-    obstacles
 }

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use lowtide_core::analysis::{Aliasing, Analyses, Cost, LiveBuffer, Liveness, LowerBound, Owner, Timeline};
-use lowtide_core::ir::{Graph, ValueId};
+use lowtide_core::analysis::{Analyses, Cost, Liveness, LowerBound, Timeline};
+use lowtide_core::ir::Graph;
 use lowtide_core::pass::Figures;
 use lowtide_formats::text::serialize_cost;
 use serde::{Deserialize, Serialize};
 
-use crate::Saving;
-use crate::words::type_text;
+use super::regions::Unlowered;
+use super::{layers, peak};
+use crate::{LayerSize, LiveValue, Region, Saving};
 
 const HOTSPOTS: usize = 10;
 
@@ -48,6 +49,13 @@ pub struct MemoryAnalysis {
     pub cost_is_estimated: bool,
     /// `total_memory_usage` by the op that first writes each buffer. Inputs are under `(input)`.
     pub memory_by_operation: BTreeMap<String, u64>,
+    /// The bytes live at the peak, by the scope of the node that first writes them, within regions too. Inputs are
+    /// under `(input)`, and nodes without a scope under `(no scope)`.
+    pub memory_by_scope: BTreeMap<String, u64>,
+    /// The size of each layer. The scopes within a numbered block, such as `layer1.0`, count as that block.
+    pub layers: BTreeMap<String, LayerSize>,
+    /// The chunked regions and other nodes with subgraphs in order, each followed by those within it.
+    pub regions: Vec<Region>,
     /// The names and sizes of the ten largest buffers that are live at the peak.
     pub memory_hotspots: Vec<(String, u64)>,
     /// The words of each of `savings`, and then any advice that was not measured.
@@ -62,71 +70,19 @@ pub struct MemoryAnalysis {
     pub timeline: Vec<u64>,
 }
 
-/// A buffer that is live at the peak.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct LiveValue {
-    /// The value that first writes the buffer, or whose workspace it is.
-    pub name: String,
-    /// The buffer's size.
-    pub bytes: u64,
-    /// The value's type; `None` for a workspace.
-    #[serde(rename = "type")]
-    pub ty: Option<String>,
-    /// The op that first writes it; `None` for an input.
-    pub op: Option<String>,
-    /// The last node that needs it; `None` if it outlasts the graph.
-    pub until: Option<String>,
-    /// Why it is live just then.
-    pub holder: Holder,
-}
-
-/// Why a buffer is live at the peak.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Holder {
-    /// The node at the peak reads or writes it.
-    PeakNode,
-    /// It is an input, which cannot be made again.
-    Input,
-    /// It is an output, waiting for the end.
-    Output,
-    /// It idles, and its node is not pure, so cannot be repeated.
-    Impure,
-    /// It idles, and its node's cost is not known, so it is not repeated.
-    UnknownCost,
-    /// It idles, and its node could be repeated.
-    Idle,
-}
-
-impl Holder {
-    pub(super) fn describe(self) -> &'static str {
-        match self {
-            Self::PeakNode => "in use by the node at the peak",
-            Self::Input => "in inputs that are needed later",
-            Self::Output => "in outputs that are already made",
-            Self::Impure => "from nodes that are not `pure`, and so cannot be repeated",
-            Self::UnknownCost => "from nodes without a `cost`, which are not repeated",
-            Self::Idle => "in values that wait for a later node",
-        }
-    }
-}
-
 impl MemoryAnalysis {
     /// Measures a graph. The suggestions take more time, and are left for [`Self::set_savings`].
-    pub(crate) fn measure(analyses: &Analyses) -> Self {
+    pub(crate) fn measure(analyses: &Analyses, unlowered: &Unlowered) -> Self {
         let graph = analyses.graph();
         let liveness = analyses.get::<Liveness>();
         let timeline = analyses.get::<Timeline>();
         let cost = analyses.get::<Cost>();
         let mut memory_by_operation = BTreeMap::new();
         for buffer in liveness.buffers() {
-            *memory_by_operation
-                .entry(op_of(graph, buffer).unwrap_or("(input)"))
-                .or_default() += buffer.bytes;
+            let op = peak::writer(graph, buffer).map_or(peak::INPUT, |id| &graph.node(id).op);
+            *memory_by_operation.entry(op).or_default() += buffer.bytes;
         }
-        let live_at_peak = live_at_peak(analyses);
+        let live_at_peak = peak::live_at_peak(analyses, unlowered);
         let arena_bytes = graph.arena().map(|arena| arena.bytes);
         let figures = Figures::of(analyses);
         Self {
@@ -149,6 +105,9 @@ impl MemoryAnalysis {
                 .into_iter()
                 .map(|(op, bytes)| (op.into(), bytes))
                 .collect(),
+            memory_by_scope: peak::by_scope(&live_at_peak),
+            layers: layers::measure(graph),
+            regions: unlowered.regions(analyses),
             memory_hotspots: live_at_peak
                 .iter()
                 .take(HOTSPOTS)
@@ -163,6 +122,11 @@ impl MemoryAnalysis {
             live_at_peak,
             timeline: stretches(timeline.live()),
         }
+    }
+
+    /// What a budget applies to: the arena if there is one, and otherwise the peak.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.arena_bytes.unwrap_or(self.peak_memory_usage)
     }
 
     pub(crate) fn set_savings(&mut self, savings: Vec<Saving>) {
@@ -192,57 +156,4 @@ fn weight_bytes(graph: &Graph) -> u64 {
         .chain(constants.map(|(_, value)| value))
         .map(|value| graph.bytes(value))
         .sum()
-}
-
-fn op_of<'a>(graph: &'a Graph, buffer: &LiveBuffer) -> Option<&'a str> {
-    let node = match buffer.owner {
-        Owner::Value(value) => graph.producer(value)?,
-        Owner::Workspace(node) => node,
-    };
-    Some(&graph.node(node).op)
-}
-
-fn live_at_peak(analyses: &Analyses) -> Vec<LiveValue> {
-    let graph = analyses.graph();
-    let aliasing = analyses.get::<Aliasing>();
-    let liveness = analyses.get::<Liveness>();
-    let step = analyses.get::<Timeline>().peak_step();
-    let mut is_in_use = aliasing.buffers().with_all(false);
-    if let Some(&id) = liveness.order().get(step) {
-        let node = graph.node(id);
-        for (_, value) in node.reads().chain(node.results()) {
-            is_in_use[aliasing.storage(value).buffer] = true;
-        }
-    }
-    let holder = |value: ValueId, is_kept| match graph.producer(value).map(|id| graph.site(id)) {
-        _ if is_in_use[aliasing.storage(value).buffer] => Holder::PeakNode,
-        None => Holder::Input,
-        Some(_) if is_kept => Holder::Output,
-        Some(site) if !site.is_pure() => Holder::Impure,
-        Some(site) if site.on(analyses.settings().target).cost().is_none() => Holder::UnknownCost,
-        Some(_) => Holder::Idle,
-    };
-    let describe = |buffer: &LiveBuffer| {
-        let value = if let Owner::Value(value) = buffer.owner {
-            Some(value)
-        } else {
-            None
-        };
-        LiveValue {
-            name: buffer.owner.name(graph),
-            bytes: buffer.bytes,
-            ty: value.map(|value| type_text(graph, value)),
-            op: op_of(graph, buffer).map(String::from),
-            until: liveness
-                .order()
-                .get(buffer.last)
-                .filter(|_| !buffer.is_kept)
-                .map(|&id| graph.label(id).into()),
-            holder: value.map_or(Holder::PeakNode, |value| holder(value, buffer.is_kept)),
-        }
-    };
-    let is_live = |buffer: &&LiveBuffer| buffer.bytes > 0 && (buffer.first..=buffer.last).contains(&step);
-    let mut live: Vec<_> = liveness.buffers().iter().filter(is_live).map(describe).collect();
-    live.sort_by(|a, b| b.bytes.cmp(&a.bytes).then_with(|| a.name.cmp(&b.name)));
-    live
 }

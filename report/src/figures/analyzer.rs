@@ -8,6 +8,7 @@ use lowtide_core::units::format_bytes;
 use serde::{Deserialize, Serialize};
 
 use super::advice;
+use super::regions::Unlowered;
 use crate::{Holder, LiveValue, MemoryAnalysis};
 
 /// Reports on the memory of graphs.
@@ -71,8 +72,8 @@ impl MemoryAnalyzer {
     /// Reports on a graph under these settings. It panics as [`Self::analyze_memory_usage`] does.
     pub fn analyze_with(graph: &Graph, settings: &Settings) -> MemoryUsageReport {
         let analyses = Analyses::new(graph, settings);
-        let mut analysis = MemoryAnalysis::measure(&analyses);
-        analysis.set_savings(advice::savings(&analyses, Registry::linked().ok().as_ref()));
+        let mut analysis = MemoryAnalysis::measure(&analyses, &Unlowered::default());
+        analysis.set_savings(advice::savings(&analyses, Registry::linked().ok().as_ref(), ""));
         let hotspot = |value: &LiveValue| MemoryHotspot {
             location: value.name.clone(),
             size_bytes: value.bytes,
@@ -87,7 +88,7 @@ impl MemoryAnalyzer {
                 .take(analysis.memory_hotspots.len())
                 .map(hotspot)
                 .collect(),
-            memory_efficiency: match analysis.arena_bytes.unwrap_or(analysis.peak_memory_usage) {
+            memory_efficiency: match analysis.bytes() {
                 0 => 1.0,
                 bytes => analysis.peak_lower_bound as f64 / bytes as f64,
             },

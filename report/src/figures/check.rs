@@ -16,6 +16,9 @@ pub struct Check {
     trusted: Vec<String>,
     /// Both verdicts in words, with the reasons.
     pub(crate) summary: Line,
+    /// The same for someone who has never written a compiler.
+    #[serde(skip)]
+    plain_summary: Option<Line>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -54,6 +57,7 @@ impl Check {
         let (storage, storage_words) = judge_storage(storage);
         let (results, results_words) = judge_results(results);
         Self {
+            plain_summary: matches!(storage, Storage::Sound).then(|| results_words.clone()),
             storage,
             results,
             trusted: Vec::new(),
@@ -65,16 +69,15 @@ impl Check {
     #[must_use]
     pub fn trusting(mut self, trusted: &[Trust]) -> Self {
         self.trusted = trusted.iter().map(Trust::to_string).collect();
-        let (claims, others): (Vec<_>, Vec<_>) =
-            trusted.iter().partition(|trust| matches!(trust, Trust::Claims { .. }));
-        let mut words: Vec<_> = others.iter().map(ToString::to_string).collect();
-        match claims[..] {
-            [] => {}
-            [only] => words.push(only.to_string()),
-            _ => words.push(format!("the claims of {} ops", claims.len())),
-        }
-        if !words.is_empty() && !matches!(self.results, Agreement::Different | Agreement::Unchecked) {
-            self.summary = self.summary.words(format!(", trusting {}", words.join(" and ")));
+        if !trusted.is_empty() && !matches!(self.results, Agreement::Different | Agreement::Unchecked) {
+            let exact = trust_words(trusted, Trust::to_string);
+            let plain = trust_words(trusted, |_| {
+                "the translation of the plan into the runtime's own ops".into()
+            });
+            self.summary = self.summary.words(format!(", trusting {exact}"));
+            self.plain_summary = self
+                .plain_summary
+                .map(|line| line.words(format!(". Taken on trust: {plain}")));
         }
         self
     }
@@ -87,11 +90,11 @@ impl Check {
         }
     }
 
-    /// The summary without the difference that a test found, whose digits depend on the machine.
-    pub(crate) fn stable_summary(&self) -> String {
-        match (self.storage, self.results) {
-            (Storage::Sound, Agreement::Tested) => "storage is sound; results are tested the same".into(),
-            _ => self.summary.to_string(),
+    /// The verdict on the results alone, unless the storage is at fault.
+    pub(crate) fn plain_assurance(&self, flag: &str) -> Assurance {
+        Assurance {
+            findings: self.plain_summary.as_ref().unwrap_or(&self.summary).clone(),
+            ..self.assurance(flag)
         }
     }
 
@@ -104,6 +107,19 @@ impl Check {
             hint,
         }
     }
+}
+
+/// `name` puts into words whatever is no claim of an op.
+fn trust_words(trusted: &[Trust], name: fn(&Trust) -> String) -> String {
+    let (claims, others): (Vec<_>, Vec<_>) = trusted.iter().partition(|trust| matches!(trust, Trust::Claims { .. }));
+    let mut words: Vec<_> = others.into_iter().map(name).collect();
+    words.dedup();
+    match claims[..] {
+        [] => {}
+        [only] => words.push(only.to_string()),
+        _ => words.push(format!("the claims of {} ops", claims.len())),
+    }
+    words.join(" and ")
 }
 
 fn judge_storage(storage: &Result<()>) -> (Storage, Line) {

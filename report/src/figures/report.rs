@@ -6,12 +6,13 @@ use std::sync::Arc;
 use lowtide_core::analysis::Analyses;
 use lowtide_core::ir::{Graph, Sizes};
 use lowtide_core::pass::{Outcome, Pipeline, Record, Registry};
-use lowtide_core::{Result, Settings};
+use lowtide_core::{Result, Settings, Target};
 use lowtide_formats::text::{VERSION, serialize_cost};
 use serde::{Deserialize, Serialize};
 
-use super::advice;
 use super::diff::difference;
+use super::regions::Unlowered;
+use super::{advice, obstacles};
 use crate::document::Graphs;
 use crate::words::title_of;
 use crate::{Check, MemoryAnalysis};
@@ -25,6 +26,9 @@ pub struct Report {
     /// The graph's name.
     #[serde(default)]
     name: String,
+    /// The name of its file, where that says more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    file: Option<String>,
     #[serde(default)]
     pub(crate) assumptions: Assumed,
     /// What else the reader should know.
@@ -44,12 +48,60 @@ pub struct Report {
     pub(crate) budget: Option<BudgetVerdict>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) check: Option<Check>,
+    /// What holds the peak, where little was saved or the budget is missed.
+    #[serde(default)]
+    pub(crate) obstacles: Vec<String>,
+    /// The outputs, inputs or weights, where they are the larger problem.
+    #[serde(default)]
+    pub(crate) model_limits: Vec<String>,
+    #[serde(default)]
+    pub(crate) next_steps: Vec<NextStep>,
     /// For advice and charts. A report that was read from JSON has none.
     #[serde(skip)]
     pub(crate) graphs: Option<Graphs>,
     /// Whether the forms for people show the remarks about single nodes too.
     #[serde(skip)]
     pub(crate) shows_all_remarks: bool,
+    /// Whether they show the lowering, the whole of the check and each buffer at the peak.
+    #[serde(skip)]
+    pub(crate) shows_details: bool,
+    /// The runtime that is to follow the advice, where that is not the target.
+    #[serde(skip)]
+    runtime: Option<&'static Target>,
+}
+
+/// Other settings, and the smaller plan that they gave when they were tried.
+#[derive(Serialize, Deserialize)]
+pub struct NextStep {
+    /// All the flags with which `opt` makes this plan.
+    pub(crate) flags: String,
+    /// Those that differ, in words.
+    pub(crate) change: String,
+    pub(crate) peak_memory_usage: u64,
+    pub(crate) arena_bytes: Option<u64>,
+    #[serde(serialize_with = "serialize_cost")]
+    pub(crate) cost: Option<f64>,
+}
+
+impl NextStep {
+    /// The plan that `opt` came to with these flags, of which `change` names the new ones.
+    pub fn of(outcome: &Outcome, flags: &[String], change: &str) -> Self {
+        Self {
+            flags: flags.join(" "),
+            change: change.into(),
+            peak_memory_usage: outcome.after.peak,
+            arena_bytes: outcome.after.arena,
+            cost: outcome.after.cost,
+        }
+    }
+
+    /// Whether a plan leaves reason to look for one: it misses its budget, or has none and saves less than half.
+    pub fn is_called_for(outcome: &Outcome) -> bool {
+        match outcome.goal.bytes {
+            Some(_) => !outcome.fits(),
+            None => outcome.after.peak > outcome.before.peak / 2,
+        }
+    }
 }
 
 /// What a report's memory was counted under.
@@ -81,6 +133,9 @@ pub struct PassRun {
     pub peak_before: u64,
     /// The peak after it.
     pub peak_after: u64,
+    /// What it saves once the later passes have run. Reports of the first release do not say.
+    #[serde(default)]
+    pub saved_bytes: Option<i64>,
     /// The arena after it, if there is one.
     pub arena_bytes: Option<u64>,
     /// The cost after it, if that is known.
@@ -91,7 +146,7 @@ pub struct PassRun {
     /// What it had to say.
     pub remarks: Vec<Remark>,
     /// Whether the target demands it, so that a rise is nobody's fault.
-    #[serde(skip)]
+    #[serde(default)]
     pub is_lowering: bool,
 }
 
@@ -119,19 +174,27 @@ impl Report {
     /// The report on one graph. It is an error if a dimension has no size.
     pub fn of_graph(graph: &Graph, settings: &Settings) -> Result<Self> {
         graph.require_sizes().map_err(|(_, error)| error)?;
+        let analyses = Analyses::new(graph, settings);
+        let before = MemoryAnalysis::measure(&analyses, &Unlowered::default());
         Ok(Self {
             version: VERSION,
             name: graph.name().into(),
+            file: None,
             assumptions: Assumed::of(graph, settings),
             notes: settings.target.notes().iter().map(|note| note.to_string()).collect(),
-            before: MemoryAnalysis::measure(&Analyses::new(graph, settings)),
+            model_limits: obstacles::of_the_model(&analyses, &before),
+            before,
             after: None,
             pipeline: None,
             passes: None,
             budget: None,
             check: None,
+            obstacles: Vec::new(),
+            next_steps: Vec::new(),
             graphs: Some(Graphs::of(graph, settings)),
             shows_all_remarks: false,
+            shows_details: false,
+            runtime: None,
         })
     }
 
@@ -139,29 +202,60 @@ impl Report {
     pub fn of_outcome(graph: &Graph, outcome: &Outcome, settings: &Settings) -> Result<Self> {
         let mut report = Self::of_graph(graph, settings)?;
         let analyses = Analyses::new(&outcome.graph, settings);
-        let after = MemoryAnalysis::measure(&analyses);
-        if let Some(bytes) = outcome.goal.bytes {
-            let met = outcome.fits();
-            let obstacles = if met {
-                Vec::new()
-            } else {
-                advice::obstacles(&analyses, &after, bytes)
-            };
-            report.budget = Some(BudgetVerdict { bytes, met, obstacles });
+        let unlowered = outcome.unlowered.as_ref().map(Unlowered::of).unwrap_or_default();
+        let after = MemoryAnalysis::measure(&analyses, &unlowered);
+        let passes: Vec<_> = outcome
+            .records
+            .iter()
+            .map(|record| PassRun::of(record, settings))
+            .collect();
+        let was_planned = outcome.goal.bytes.is_some() || passes.iter().any(|pass| !pass.is_lowering);
+        if was_planned && NextStep::is_called_for(outcome) {
+            report.obstacles = obstacles::at_peak(&analyses, &after, outcome.goal.bytes);
         }
+        report.model_limits = obstacles::of_the_model(&analyses, &after);
+        report.budget = outcome.goal.bytes.map(|bytes| BudgetVerdict {
+            bytes,
+            met: outcome.fits(),
+            obstacles: report.obstacles.clone(),
+        });
         report.after = Some(after);
-        report.passes = Some(
-            outcome
-                .records
-                .iter()
-                .map(|record| PassRun::of(record, settings))
-                .collect(),
-        );
+        report.passes = Some(passes);
         report.check = Some(Check::new(&Ok(()), &Ok(outcome.results.clone())).trusting(&outcome.trusted));
         if let Some(graphs) = &mut report.graphs {
             graphs.after = Some(Arc::new(outcome.graph.clone()));
+            graphs.unlowered = Arc::new(unlowered);
         }
         Ok(report)
+    }
+
+    /// Calls the graph by the name of its file, since exporters call every graph the same.
+    #[must_use]
+    pub fn with_file_name(mut self, name: &str) -> Self {
+        self.file = Some(name.into());
+        self
+    }
+
+    /// Keeps later advice to what this runtime can follow, whatever target the figures are counted for.
+    #[must_use]
+    pub fn with_runtime(mut self, runtime: &'static Target) -> Self {
+        self.runtime = Some(runtime);
+        self
+    }
+
+    /// Says whether to show all that `--details` does.
+    #[must_use]
+    pub fn with_details(mut self, are_shown: bool) -> Self {
+        self.shows_details = are_shown;
+        self.shows_all_remarks |= are_shown;
+        self
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_next_steps(mut self, steps: Vec<NextStep>) -> Self {
+        self.next_steps = steps;
+        self
     }
 
     /// Names the pipeline that ran, for JSON, snapshots and diffs.
@@ -192,32 +286,48 @@ impl Report {
     /// JSON has no graph to try them on, and stays as it is.
     #[must_use]
     pub fn with_advice(mut self, registry: &Registry) -> Self {
-        let Some(Graphs {
-            before,
-            after,
-            settings,
-        }) = self.graphs.clone()
-        else {
+        let Some(graphs) = self.graphs.clone() else {
             return self;
         };
-        let analyses = Analyses::new(after.as_ref().unwrap_or(&before), &settings);
-        let last = self.after.as_mut().unwrap_or(&mut self.before);
-        last.set_savings(advice::savings(&analyses, Some(registry)));
-        if after.is_none() {
-            last.optimization_suggestions.extend(advice::chunking(&analyses));
+        match &graphs.after {
+            None => self.advise_before(&graphs, registry, true),
+            // A plan for another target is none that the runtime could go on from.
+            Some(_) if self.runtime.is_some() => {}
+            Some(graph) => {
+                let savings = advice::savings(&Analyses::new(graph, &graphs.settings), Some(registry), "");
+                self.after.as_mut().unwrap_or(&mut self.before).set_savings(savings);
+            }
         }
-        self.notes.extend(advice::excuse(last.nodes));
+        self.notes.extend(advice::excuse(self.last().nodes));
         self
     }
 
     /// Likewise for the graph before the pipeline. Only JSON shows that advice.
     #[must_use]
     pub fn with_advice_before(mut self, registry: &Registry) -> Self {
-        if let Some(graphs) = &self.graphs {
-            let analyses = Analyses::new(&graphs.before, &graphs.settings);
-            self.before.set_savings(advice::savings(&analyses, Some(registry)));
+        if let Some(graphs) = self.graphs.clone() {
+            self.advise_before(&graphs, registry, false);
         }
         self
+    }
+
+    fn advise_before(&mut self, graphs: &Graphs, registry: &Registry, hints_at_chunks: bool) {
+        let mut graph = graphs.before.clone();
+        let mut settings = graphs.settings.clone();
+        let mut flags = String::new();
+        if let Some(runtime) = self.runtime {
+            settings.target = runtime;
+            runtime.settle(Arc::make_mut(&mut graph));
+            flags = format!("--target {runtime} ");
+        }
+        let analyses = Analyses::new(&graph, &settings);
+        self.before
+            .set_savings(advice::savings(&analyses, Some(registry), &flags));
+        if hints_at_chunks {
+            self.before
+                .optimization_suggestions
+                .extend(advice::chunking(&analyses, &flags));
+        }
     }
 
     /// The graph as it ends up.
@@ -236,9 +346,9 @@ impl Report {
             .filter(|pass| pass.changed || !pass.statistics.is_empty())
     }
 
-    /// The graph's name, or a stand-in.
+    /// The name of the file or the graph, or a stand-in.
     pub(crate) fn title(&self) -> &str {
-        title_of(&self.name)
+        title_of(self.file.as_ref().unwrap_or(&self.name))
     }
 }
 
@@ -283,6 +393,7 @@ impl PassRun {
             changed: record.changed.is_some(),
             peak_before: record.before.peak,
             peak_after: record.after.peak,
+            saved_bytes: Some(record.saved_bytes),
             arena_bytes: record.after.arena,
             cost: record.after.cost,
             statistics: record.statistics.clone(),
@@ -291,8 +402,13 @@ impl PassRun {
         }
     }
 
-    /// By how many bytes it raised the peak.
+    /// By how many bytes it raises the peak, once the later passes have run.
     pub fn change(&self) -> i64 {
+        self.saved_bytes.map_or(self.change_at_once(), i64::saturating_neg)
+    }
+
+    /// By how many bytes the peak was higher just after it.
+    pub fn change_at_once(&self) -> i64 {
         difference(self.peak_before, self.peak_after)
     }
 }

@@ -1,10 +1,13 @@
-//! A graph for Graphviz, in which values that share a buffer share a colour.
+//! A graph for Graphviz, in which values that share a buffer share a colour, and the nodes of a layer a frame.
+
+use std::collections::BTreeMap;
 
 use lowtide_core::analysis::{Aliasing, Analyses, Liveness, Timeline};
 use lowtide_core::ir::{Graph, Id, NodeId, Share, ValueId};
 use lowtide_core::units::format_bytes;
 
-use crate::words::{escape_xml, printable, title_of, type_text};
+use crate::figures::layers::block_of;
+use crate::words::{escape_xml, planned_type_text, printable, title_of};
 
 const APART: &str = "0.000 0.00 0.93";
 const PEAK: &str = "#d1242f";
@@ -35,9 +38,13 @@ pub fn to_dot(analyses: &Analyses) -> String {
                 .map(|&value| drawing.boxed(&drawing.source(value), kind, INK, [value])),
         );
     }
+    let mut layers = BTreeMap::<_, Vec<_>>::new();
     for (step, (id, node)) in graph.nodes().enumerate() {
         let peak = (step == timeline.peak_step()).then_some(timeline.peak());
         let name = format!("n{step}");
+        if let Some(scope) = &node.scope {
+            layers.entry(block_of(scope)).or_default().push(name.clone());
+        }
         let results = node.results().map(|(_, value)| value);
         lines.push(drawing.boxed(&name, &drawing.heading(id, peak), peak.map_or(INK, |_| PEAK), results));
         for (slot, value) in node.reads() {
@@ -56,6 +63,13 @@ pub fn to_dot(analyses: &Analyses) -> String {
             };
             lines.push(format!("{}{port} -> {name}{style}", drawing.source(value)));
         }
+    }
+    for (index, (layer, members)) in layers.into_iter().enumerate() {
+        lines.push(format!(
+            r#"subgraph cluster{index} {{ label=<{}>; labeljust=l; style=rounded; color="{INK}"; {} }}"#,
+            text(layer),
+            members.join("; ")
+        ));
     }
     format!(
         "digraph {{\n{}}}\n",
@@ -97,6 +111,7 @@ impl Drawing<'_> {
         let node = self.graph.node(id);
         let workspace = self.liveness.workspace(id);
         let mut notes = Vec::from_iter(node.label.clone());
+        notes.extend(node.scope.iter().chain(&node.location).map(ToString::to_string));
         for (name, body) in &node.bodies {
             let ops: Vec<_> = body.nodes().map(|(_, node)| node.op.as_str()).collect();
             notes.push(format!(
@@ -156,7 +171,7 @@ impl Drawing<'_> {
             value.index(),
             text(graph.name_of(value)),
             if graph.is_output(value) { " <b>(output)</b>" } else { "" },
-            small(&text(&type_text(graph, value))),
+            small(&text(&planned_type_text(graph, value))),
             small(&text(&storage))
         )
     }

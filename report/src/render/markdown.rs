@@ -15,6 +15,7 @@ impl Document {
         let mut parts = Vec::new();
         if let Some(heading) = &self.heading {
             parts.push(format!("### {}: {}", code(&heading.name), prose(&heading.gist)));
+            parts.extend(self.opening.iter().map(inline));
             if !heading.tags.is_empty() {
                 parts.push(prose(&format!("{}.", heading.tags.join(", "))));
             }

@@ -1,7 +1,8 @@
-//! The report as snapshots store it: exact integers, stable names, and no timings, paths or step numbers.
+//! The report as snapshots store it: exact integers, stable names, and no prose, timings, paths or step numbers.
 //!
 //! Nothing is lined up and each pass shows only its own change, so that a small change makes a small diff.
 
+use crate::figures::peak::innermost;
 use crate::words::printable;
 use crate::{MemoryAnalysis, Report};
 
@@ -10,15 +11,20 @@ const SHOWN_AT_PEAK: usize = 5;
 impl Report {
     /// The form that snapshots store: exact integers, and nothing that changes from run to run.
     pub fn to_snapshot(&self) -> String {
-        let mut lines = self.stored_facts();
-        for (title, entries) in self.stored_sections() {
-            if !entries.is_empty() {
-                lines.push(String::new());
-                lines.push(format!("{title}:"));
-                lines.extend(entries.iter().map(|entry| format!("  {}", entry.trim_end())));
-            }
-        }
-        lines.iter().map(|line| printable(line) + "\n").collect()
+        stored_text(self.stored_facts(), self.stored_sections())
+    }
+
+    /// The figures of the sections that only the first release stored, so that its snapshots can be held to them.
+    #[doc(hidden)]
+    pub fn to_former_snapshot(&self) -> String {
+        let passes = self.active_passes();
+        let passes = passes.map(|pass| format!("{} {:+}", pass.name, pass.change_at_once()));
+        let largest = self.last().live_at_peak.iter().take(SHOWN_AT_PEAK);
+        let largest = largest.map(|value| value.bytes.to_string());
+        stored_text(
+            Vec::new(),
+            [("passes", passes.collect()), ("largest at the peak", largest.collect())],
+        )
     }
 
     fn stored_facts(&self) -> Vec<String> {
@@ -47,7 +53,7 @@ impl Report {
             ));
         }
         if let Some(check) = &self.check {
-            lines.push(format!("checked: {}", check.stable_summary()));
+            lines.push(format!("results: {}", check.results.name()));
         }
         lines
     }
@@ -65,24 +71,32 @@ impl Report {
         Some(format!("{title}: {}", shown.join(" -> ")))
     }
 
-    fn stored_sections(&self) -> [(&'static str, Vec<String>); 4] {
-        let mut passes = Vec::new();
-        for pass in self.active_passes() {
-            passes.push(format!(
-                "{} {:+} {}",
-                pass.name,
-                pass.change(),
-                pass.summary(|count| count.to_string())
+    fn stored_sections(&self) -> [(&'static str, Vec<String>); 5] {
+        let mut layers = Vec::new();
+        for (name, size) in &self.before.layers {
+            layers.push(format!(
+                "{name} weights={} activations={}",
+                size.weight_bytes, size.activation_bytes
             ));
         }
+        let mut passes = Vec::new();
+        for pass in self.active_passes() {
+            let statistics = pass.summary(|count| count.to_string());
+            passes.push(format!("{} {:+} {statistics}", pass.name, pass.change()));
+        }
+        let mut regions = Vec::new();
+        for region in &self.last().regions {
+            if let (Some(pieces), Some(axis)) = (region.pieces, &region.axis) {
+                regions.push(format!("{pieces} along {axis}: {}", region.name));
+            }
+        }
         let mut largest = Vec::new();
-        for value in self.last().live_at_peak.iter().take(SHOWN_AT_PEAK) {
-            largest.push(format!(
-                "{} {} {}",
-                value.bytes,
-                value.name,
-                value.ty.as_deref().unwrap_or_default()
-            ));
+        for value in innermost(&self.last().live_at_peak).iter().take(SHOWN_AT_PEAK) {
+            let mut words = vec![value.bytes.to_string(), value.name.clone()];
+            words.extend(value.shown_type().map(String::from));
+            words.extend(value.scope.iter().map(|scope| format!("in {scope}")));
+            words.extend(value.location.iter().map(|location| format!("at {location}")));
+            largest.push(words.join(" "));
         }
         let remarks = if self.shows_all_remarks {
             self.remarks()
@@ -90,10 +104,22 @@ impl Report {
             Vec::new()
         };
         [
-            ("passes", passes),
-            ("largest at the peak", largest),
+            ("layers", layers),
+            ("change by pass", passes),
+            ("pieces", regions),
+            ("live at the peak", largest),
             ("remarks", remarks),
-            ("notes", self.caveats()),
         ]
     }
+}
+
+fn stored_text(mut lines: Vec<String>, sections: impl IntoIterator<Item = (&'static str, Vec<String>)>) -> String {
+    for (title, entries) in sections {
+        if !entries.is_empty() {
+            lines.push(String::new());
+            lines.push(format!("{title}:"));
+            lines.extend(entries.iter().map(|entry| format!("  {}", entry.trim_end())));
+        }
+    }
+    lines.iter().map(|line| printable(line) + "\n").collect()
 }

@@ -9,8 +9,10 @@ use lowtide_formats::text::VERSION;
 pub use peak::{Match, PeakChanges};
 use serde::Serialize;
 
-use crate::words::exact_bytes;
-use crate::{MemoryAnalysis, Report};
+use super::layers::block_of;
+use super::peak::{INPUT, NO_SCOPE, innermost};
+use crate::words::{exact_bytes, percent_change};
+use crate::{LayerChange, MemoryAnalysis, Report};
 
 /// Two reports compared, each by the graph that it ends with. Its JSON form is this structure.
 #[derive(Serialize)]
@@ -24,6 +26,8 @@ pub struct Diff {
     pub(crate) nodes: Change,
     pub(crate) cost: Pair<f64>,
     pub(crate) peak_node: Pair<String>,
+    /// The layers that differ in the graphs as they were given, and then those that only hold more or less at the peak.
+    pub(crate) layers: Vec<LayerChange>,
     pub(crate) at_peak: PeakChanges,
     /// The passes whose effect on the peak is not the same.
     pub(crate) passes: BTreeMap<String, Pair<i64>>,
@@ -66,7 +70,7 @@ pub fn difference(old: u64, new: u64) -> i64 {
 /// The verdict of `--fail-above`.
 #[derive(Serialize)]
 pub struct Gate {
-    /// A percentage, or a number of bytes.
+    /// Each limit as `--fail-above` takes it, with commas between them.
     limit: String,
     pub passed: bool,
     /// The verdict in words.
@@ -98,7 +102,8 @@ impl Diff {
                 old: old.peak_node.clone(),
                 new: new.peak_node.clone(),
             },
-            at_peak: PeakChanges::between(&old.live_at_peak, &new.live_at_peak),
+            at_peak: PeakChanges::between(&innermost(&old.live_at_peak), &innermost(&new.live_at_peak)),
+            layers: layer_changes(old_report, new_report),
             passes: unequal(&effects(old_report), &effects(new_report)).collect(),
             memory_by_operation: by_operation.filter(|(_, bytes)| bytes.change != Some(0)).collect(),
             notes: notes(old_report, new_report),
@@ -106,12 +111,23 @@ impl Diff {
         }
     }
 
+    /// Also holds the growth of the cost to this percentage. Under a fixed budget, that is where a regression shows.
+    #[must_use]
+    pub fn with_cost_limit(mut self, percent: f64) -> Self {
+        let gate = Gate::on_cost(percent, self.cost);
+        self.gate = Some(match self.gate {
+            Some(memory) => memory.and(gate),
+            None => gate,
+        });
+        self
+    }
+
     /// By how many bytes the peak grew. It is negative if the peak shrank.
     pub fn peak_change(&self) -> i64 {
         self.peak_memory_usage.change.unwrap_or(0)
     }
 
-    /// Whether memory grew by no more than the limit, if there is one.
+    /// Whether nothing grew by more than its limit.
     pub fn passed(&self) -> bool {
         self.gate.as_ref().is_none_or(|gate| gate.passed)
     }
@@ -145,6 +161,74 @@ impl Gate {
             summary,
         }
     }
+
+    fn on_cost(percent: f64, cost: Pair<f64>) -> Self {
+        // Sums of fractional costs differ in their last bits with the order of the steps.
+        let is_within = |old: f64, new: f64| new <= old * (1.0 + percent / 100.0) * (1.0 + 1e-12);
+        let (passed, summary) = match cost.old.zip(cost.new) {
+            None => (false, "FAILED: the cost is not known on both sides.".into()),
+            Some((old, new)) if is_within(old, new) => {
+                (true, format!("Passed: the cost grew by no more than {percent}%."))
+            }
+            Some((old, new)) => {
+                let growth = Some(percent_change(old, new)).filter(|growth| !growth.is_empty());
+                let growth = growth.unwrap_or("from 0".into());
+                (
+                    false,
+                    format!("FAILED: the cost grew by more than {percent}% ({growth})."),
+                )
+            }
+        };
+        Self {
+            limit: format!("cost={percent}%"),
+            passed,
+            summary,
+        }
+    }
+
+    /// Both gates, in the words of those that decide.
+    fn and(self, other: Self) -> Self {
+        let passed = self.passed && other.passed;
+        let deciding = [&self, &other].into_iter().filter(|gate| gate.passed == passed);
+        Self {
+            limit: format!("{},{}", self.limit, other.limit),
+            passed,
+            summary: Vec::from_iter(deciding.map(|gate| gate.summary.as_str())).join(" "),
+        }
+    }
+}
+
+/// A plan spreads a change to one layer over all those that are chunked with it, so sizes are taken before the plan.
+fn layer_changes(old: &Report, new: &Report) -> Vec<LayerChange> {
+    let mut changes = LayerChange::between(&old.before.layers, &new.before.layers);
+    if old.before.layers.is_empty() || new.before.layers.is_empty() {
+        return changes;
+    }
+    let held = |report: &Report| {
+        let mut blocks = BTreeMap::<String, u64>::new();
+        for (scope, &bytes) in &report.last().memory_by_scope {
+            if ![INPUT, NO_SCOPE].contains(&scope.as_str()) {
+                let held = blocks.entry(block_of(scope).into()).or_default();
+                *held = held.saturating_add(bytes);
+            }
+        }
+        blocks
+    };
+    let mut at_peak: BTreeMap<_, _> = unequal(&held(old), &held(new))
+        .map(|(layer, bytes)| (layer, difference(bytes.old.unwrap_or(0), bytes.new.unwrap_or(0))))
+        .collect();
+    for change in &mut changes {
+        change.peak_bytes = at_peak.remove(&change.layer).unwrap_or(0);
+    }
+    let mut rest = Vec::from_iter(at_peak);
+    rest.sort_by_key(|(_, bytes)| std::cmp::Reverse(bytes.unsigned_abs()));
+    changes.extend(rest.into_iter().map(|(layer, peak_bytes)| LayerChange {
+        layer,
+        weight_bytes: 0,
+        activation_bytes: 0,
+        peak_bytes,
+    }));
+    changes
 }
 
 /// The entries that are not the same in both maps.
@@ -172,13 +256,9 @@ fn unequal<T: Clone + PartialEq>(
 /// What each pass that moved the peak did to it, over all its runs.
 fn effects(report: &Report) -> BTreeMap<String, i64> {
     let mut effects = BTreeMap::<_, i64>::new();
-    for pass in report
-        .passes()
-        .iter()
-        .filter(|pass| pass.peak_before != pass.peak_after)
-    {
+    for pass in report.passes().iter().filter(|pass| pass.change() != 0) {
         let effect = effects.entry(pass.name.clone()).or_default();
-        *effect = effect.saturating_add(difference(pass.peak_before, pass.peak_after));
+        *effect = effect.saturating_add(pass.change());
     }
     effects
 }

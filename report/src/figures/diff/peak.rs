@@ -29,7 +29,7 @@ impl PeakChanges {
         let mut entered = new.to_vec();
         take_matches(&mut left, &mut entered, |value| (value.name.clone(), value.bytes));
         let renamed = take_matches(&mut left, &mut entered, |value| {
-            (value.op.clone(), value.ty.clone(), value.bytes)
+            (value.op.clone(), value.shown_type().map(String::from), value.bytes)
         });
         let mut resized = take_matches(&mut left, &mut entered, |value| value.name.clone());
         resized.sort_by_key(|pair| std::cmp::Reverse(pair.new.bytes.abs_diff(pair.old.bytes)));

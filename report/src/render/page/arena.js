@@ -42,11 +42,14 @@ function stripes(pen) {
 }
 
 function describeBuffer(buffer, { steps }) {
-  const { name, op, type, bytes, offset, first, last, tenants = [], isRecomputed } = buffer;
+  const { name, scope, location, op, type, manner, bytes, offset, first, last, tenants = [], isRecomputed } = buffer;
   const others = tenants.length > 3 ? ` and ${formatCount(tenants.length - 3)} more` : "";
   return [
     name,
     [
+      ["layer", scope],
+      ["written at", location],
+      ["runs", manner],
       ["op", op + (isRecomputed ? ", recomputed" : "")],
       ["type", type],
       ["size", formatBytes(bytes)],
@@ -64,7 +67,8 @@ function lastReader({ isKept, last }, steps) {
 
 function arenaPlot(view, { budget }) {
   function paintLabel(pen, { name, bytes, colour }, [left, top, width, height]) {
-    const lines = [name, formatBytes(bytes)].slice(0, Math.floor(height / 15) || 1);
+    const letters = Math.floor((width - 10) / 6.5);
+    const lines = [letters < 8 ? name : shorten(name, letters), formatBytes(bytes)].slice(0, Math.floor(height / 15) || 1);
     for (const [index, line] of lines.entries()) {
       const [room, middle] = [pen.measureText(line).width + 10, top + Math.min(height / 2, 10) + 14 * index];
       if (room > width) return;
@@ -120,7 +124,7 @@ function arenaPlot(view, { budget }) {
       shown.filter((buffer) => buffer.bytes >= speck),
     );
     plot.rule(pen, { x: view.plan.peakStep + 0.5 }, "ink", [2, 3]);
-    if (view.plan.arena !== null && budget !== null) plot.rule(pen, { y: budget }, "budget", [6, 4]);
+    if (view.plan.arena !== null && budget !== null && !view.isInRegion) plot.rule(pen, { y: budget }, "budget", [6, 4]);
   }
 
   function mark(pen, plot) {
@@ -165,16 +169,25 @@ function arenaPlot(view, { budget }) {
     view.table.reveal(view.selected, 1);
   }
 
-  const plot = new Plot({
-    label: "Buffers as boxes",
-    className: "arena",
-    x: view.x,
-    y: view.y,
-    zoomsY: true,
-    paint,
-    mark,
-    onHover,
-    onClick,
-  });
+  /** Sideways the keys move through the steps, and up and down through the buffers that are live there. */
+  function onKey(event) {
+    const now = view.hoveredStep ?? view.stepInFocus;
+    const rise = { ArrowUp: 1, ArrowDown: -1, Enter: 0, " ": 0 }[event.key];
+    const step = rise === undefined ? stepAfterKey(event, now, view.plan) : now;
+    if (step === undefined) return;
+    const live = view.plan.stack.filter((buffer) => isLiveAt(buffer, step));
+    const buffer = live[clamp(live.indexOf(view.hovered) + (rise ?? 0), 0, live.length - 1)] ?? null;
+    if (rise === 0) view.select(buffer);
+    view.x.reveal(step, step + 1);
+    view.hover(buffer, step);
+    const point = { x: step + 0.5, y: buffer ? buffer.floor + buffer.bytes / 2 : 0 };
+    if (buffer) tooltip.show(plot.placeOf(point), ...describeBuffer(buffer, view.plan));
+    else tooltip.hide();
+    return point;
+  }
+
+  const label = "Buffers as boxes. The arrows move among them, Enter selects one, + and - zoom.";
+  const { x, y } = view;
+  const plot = new Plot({ label, className: "arena", x, y, zoomsY: true, paint, mark, onHover, onClick, onKey });
   return plot;
 }

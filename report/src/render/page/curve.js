@@ -32,34 +32,82 @@ function curveSection({ measure, points, peakBefore, lowerBound }) {
 
   function hover(point) {
     hovered = point;
-    table.mark({ hovered });
+    table.mark({ ...table.marks, hovered });
     plot.remark();
   }
 
-  function onHover(at, event) {
-    const distance = (point) => Math.abs(point.bytes - at.x);
-    hover(at && points.reduce((a, b) => (distance(b) < distance(a) ? b : a)));
-    if (!hovered) return;
-    const extra = hovered.extra !== null && formatPercentChange(hovered.extra);
-    tooltip.show(event, hovered.flags, [[measure, formatBytes(hovered.bytes)], ["extra cost", extra]]);
+  function describe(place, point) {
+    hover(point);
+    tooltip.show(place, point.flags, [
+      [measure, `${formatBytes(point.bytes)}, ${formatShare(point.bytes, peakBefore)} of the peak before`],
+      ["extra cost", point.extra !== null && formatPercentChange(point.extra)],
+    ]);
   }
 
-  const mark = (pen, plot) => hovered && plot.dot(pen, hovered.bytes, heightOf(hovered), "ink");
-  const plot = new Plot({ label: "Extra cost against memory", className: "arena", x, y, paint, mark, onHover, onClick() {} });
+  function nearest(at) {
+    const distance = (point) => Math.abs(point.bytes - at.x);
+    return points.reduce((a, b) => (distance(b) < distance(a) ? b : a));
+  }
+
+  function select(point) {
+    table.mark({ hovered, selected: point });
+    table.reveal(point);
+  }
+
+  /** The plans are in order from right to left. */
+  function onKey({ key }) {
+    const at = points.indexOf(hovered);
+    const next = { ArrowLeft: at + 1, ArrowRight: at - 1, Home: points.length, End: 0, Enter: at }[key];
+    if (next === undefined) return;
+    const point = points[clamp(next, 0, points.length - 1)];
+    const place = { x: point.bytes, y: heightOf(point) };
+    x.reveal(place.x, place.x);
+    describe(plot.placeOf(place), point);
+    if (key === "Enter") select(point);
+    return place;
+  }
+
+  const plot = new Plot({
+    label: "Extra cost against memory. The arrows move among the plans, + and - zoom.",
+    className: "arena",
+    x,
+    y,
+    paint,
+    mark: (pen, plot) => hovered && plot.dot(pen, hovered.bytes, heightOf(hovered), "ink"),
+    onHover: (at, event) => (at ? describe(event, nearest(at)) : hover(null)),
+    onClick: (at) => select(nearest(at)),
+    onKey,
+  });
   const whole = Math.max(peakBefore, points[0].bytes);
+  const bytes = (point) => point.bytes;
+  const extra = (extra) => (extra === null ? "unknown" : formatPercentChange(extra));
   const columns = [
-    { ...CELLS.bytes, title: measure, value: (point) => point.bytes },
-    {
-      className: "figure",
-      title: "extra cost",
-      value: (point) => point.extra,
-      draw: (extra) => (extra === null ? "unknown" : formatPercentChange(extra)),
-    },
-    { className: "chart", title: "share of the peak before", value: (point) => point.bytes, draw: (bytes) => bar(0, bytes, whole, "after") },
+    { ...CELLS.bytes, title: measure, value: bytes },
+    { className: "figure", isMinor: true, title: "share", value: bytes, draw: (bytes) => formatShare(bytes, peakBefore) },
+    { className: "chart", isMinor: true, title: "of the peak before", value: bytes, draw: (bytes) => bar(0, bytes, whole, "after") },
+    { className: "figure", title: "extra cost", value: (point) => point.extra, draw: extra },
     { ...CELLS.name, title: "flags for opt", value: (point) => point.flags },
+    { className: "action", title: "", value: (point) => point.flags, draw: copyButton },
   ];
-  const table = new DataTable({ columns, onHover: hover });
+  const describeRow = (point) => [point.flags, [[measure, formatBytes(point.bytes)], ["extra cost", extra(point.extra)]]];
+  const table = new DataTable({ columns, onHover: hover, describe: describeRow });
   table.setRows(points);
-  const hint = el("span", { className: "aside" }, "Each dot is a checked plan. Drag to zoom.");
-  return [panel(`Extra cost against ${measure}`, [hint], plot.element), panel("Plans", [], table.element)];
+  const zoom = zoomControls([x], "Each dot is a checked plan. Drag to zoom. Keys: ← → + −");
+  return [panel(`Extra cost against ${measure}`, zoom, plot.element), panel("Plans", [], table.element)];
+}
+
+function copyButton(text) {
+  const button = el("button", { ariaLabel: `Copy ${text}`, onblur: () => (button.textContent = "Copy") }, "Copy");
+  button.onclick = (event) => {
+    event.stopPropagation();
+    // Unlike `navigator.clipboard`, this needs no permission, which a notebook's frame lacks.
+    const fill = (copy) => {
+      copy.clipboardData.setData("text/plain", text);
+      copy.preventDefault();
+    };
+    document.addEventListener("copy", fill);
+    button.textContent = document.execCommand("copy") ? "Copied" : "Failed";
+    document.removeEventListener("copy", fill);
+  };
+  return button;
 }

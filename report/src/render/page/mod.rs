@@ -13,12 +13,15 @@ use crate::document::{Document, Line, Prominence};
 use crate::words::{escape_xml, printable};
 
 /// In this order, each needs only those before it.
-const SCRIPTS: [&str; 8] = [
+const SCRIPTS: [&str; 11] = [
     include_str!("util.js"),
     include_str!("plot.js"),
+    include_str!("gestures.js"),
     include_str!("table.js"),
     include_str!("timeline.js"),
     include_str!("arena.js"),
+    include_str!("layers.js"),
+    include_str!("regions.js"),
     include_str!("memory.js"),
     include_str!("curve.js"),
     include_str!("page.js"),
@@ -47,7 +50,7 @@ impl Document {
     }
 
     fn panels(&self) -> Vec<Panel> {
-        let mut panels = Vec::new();
+        let mut panels = Vec::from_iter(self.opening.iter().map(Panel::opening));
         if let Some(verdict) = &self.verdict {
             panels.push(Panel::list(&"Verdict".into(), &[Line::from(&verdict.sentence)]));
         }

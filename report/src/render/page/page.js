@@ -18,11 +18,13 @@ function drawItem(text) {
 
 /** For each kind of section, a function from its data to its elements. */
 const SECTIONS = {
+  opening: ({ text }) => [el("p", { id: "verdict" }, text)],
   cards: ({ cards }) => [el("section", { className: "cards" }, ...cards.map(drawCard))],
   memory: (section) => new MemoryView(section).elements,
   curve: curveSection,
   table({ title, columns, rows }) {
-    const column = ({ title, cells }, index) => ({ ...CELLS[cells], title, value: (row) => row[index] });
+    // A narrow window has room for the first three.
+    const column = ({ title, cells }, at) => ({ ...CELLS[cells], title, isMinor: at > 2, value: (row) => row[at] });
     const table = new DataTable({ columns: columns.map(column) });
     table.setRows(rows);
     return [panel(title, [], table.element)];

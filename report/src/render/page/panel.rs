@@ -7,13 +7,16 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::plan::Plan;
-use crate::document::{Allowance, Block, Cell, Chart, CurvePoint, Figure, Headline, Line, Section, Table, Tone};
+use crate::document::{Allowance, Block, Cell, Chart, CurvePoint, Figure, Headline, Line, Section, Span, Table, Tone};
+use crate::figures::regions::Unlowered;
 use crate::words::printable;
 
 /// A part of the page. `SECTIONS` in `page.js` draws each kind.
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Panel {
+    /// The sentence that the page opens with.
+    Opening { text: String },
     /// The headline figures.
     Cards { cards: Vec<Card> },
     /// Memory over time, the arena and the buffers, linked to each other.
@@ -63,6 +66,10 @@ impl Panel {
         }
     }
 
+    pub fn opening(line: &Line) -> Self {
+        Self::Opening { text: text_of(line) }
+    }
+
     pub fn list(title: &Line, items: &[Line]) -> Self {
         Self::List {
             title: text_of(title),
@@ -71,28 +78,32 @@ impl Panel {
     }
 
     fn table(title: &Line, table: &Table) -> Self {
+        let is_filled = |index: usize| {
+            let mut cells = table.rows.iter().map(|row| &row[index]);
+            cells.any(|cell| !matches!(cell, Cell::Text(line) if line.is_empty()))
+        };
         let mut columns = Vec::new();
-        for (index, column) in table.columns.iter().enumerate() {
+        for (index, column) in table.columns.iter().enumerate().filter(|&(index, _)| is_filled(index)) {
             // One function draws a whole column, so a column of mixed cells is text.
             let mut kinds = table.rows.iter().map(|row| kind_of(&row[index]));
             let first = kinds.next().unwrap_or(TEXT);
             let kind = if kinds.all(|kind| kind == first) { first } else { TEXT };
-            columns.push((text_of(&column.head.line), kind));
+            columns.push((index, text_of(&column.head.line), kind));
         }
         let mut rows = Vec::new();
         for row in &table.rows {
-            let value = |(cell, &(_, kind))| {
+            let value = |&(index, _, kind): &(usize, String, &str)| {
                 if kind == TEXT {
-                    text_of(&Cell::line(cell)).into()
+                    text_of(&row[index].line()).into()
                 } else {
-                    value_of(cell)
+                    value_of(&row[index])
                 }
             };
-            rows.push(row.iter().zip(&columns).map(value).collect());
+            rows.push(columns.iter().map(value).collect());
         }
         let columns = columns
             .iter()
-            .map(|(title, kind)| json!({"title": title, "cells": kind}))
+            .map(|(_, title, kind)| json!({"title": title, "cells": kind}))
             .collect();
         Self::Table {
             title: text_of(title),
@@ -121,10 +132,13 @@ impl Panel {
                 budget,
                 lower_bound,
             } => {
-                let plan = |label, graph: &Graph| Plan::of(label, &Analyses::new(graph, &graphs.settings));
+                let plan = |label, graph: &Graph, unlowered: &Unlowered| {
+                    Plan::of(label, &Analyses::new(graph, &graphs.settings), unlowered)
+                };
+                let given = |label| plan(label, &graphs.before, &Unlowered::default());
                 let plans = match &graphs.after {
-                    Some(after) => vec![plan("before", &graphs.before), plan("after", after)],
-                    None => vec![plan("live", &graphs.before)],
+                    Some(after) => vec![given("before"), plan("after", after, &graphs.unlowered)],
+                    None => vec![given("live")],
                 };
                 Self::Memory {
                     plans,
@@ -184,6 +198,7 @@ const TEXT: &str = "text";
 /// The entry of `CELLS` in `table.js` that draws and sorts such a cell.
 fn kind_of(cell: &Cell) -> &'static str {
     match cell {
+        Cell::Text(line) if matches!(line.spans[..], [Span::LongName(_)]) => "name",
         Cell::Text(_) => TEXT,
         Cell::Name(_) => "name",
         Cell::Bytes(_) => "bytes",

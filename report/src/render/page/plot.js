@@ -1,4 +1,4 @@
-// A plot on a canvas: axes, zooming, and the pointer in the data's own units. What is drawn is up to its user.
+// A plot on a canvas: axes, zooming, and points in the data's own units. What is drawn is up to its user.
 
 /** The round numbers between `min` and `max` that are at least `gap` apart, where round is `factors` × baseⁿ. */
 function roundNumbers(min, max, gap, base, factors) {
@@ -53,6 +53,18 @@ class Axis {
     this.listeners.forEach((listener) => listener());
   }
 
+  /** Multiplies the span in view, and leaves the value `at` where it is. */
+  zoom(at, scale) {
+    this.show(at - (at - this.min) * scale, at + (this.max - at) * scale);
+  }
+
+  /** Takes another range, and keeps the same share of it in view. */
+  stretch(ticks, high) {
+    const [min, max] = [this.min, this.max].map((value) => (value / this.high) * high);
+    Object.assign(this, { ticks, high });
+    this.show(min, max);
+  }
+
   /** Moves the view, if need be, so that some of this range is in it. */
   reveal(min, max) {
     if (max <= this.min || min >= this.max) this.show(min - this.span / 4, min + (this.span * 3) / 4);
@@ -60,22 +72,22 @@ class Axis {
 }
 
 const MARGIN = { left: 68, right: 10, top: 6, bottom: 24 };
-const DRAG_PIXELS = 5;
 
 /**
  * Two layers: `paint(pen, plot)` draws the data, and `mark(pen, plot)` draws over it whatever follows the pointer.
- * `onHover(point, event)` and `onClick(point)` get `{x, y}` in the axes' units, or null when the pointer leaves.
+ * `Gestures` says what its other functions get.
  */
 class Plot {
   stale = new Set();
 
-  constructor({ label, className, x, y, zoomsY = false, paint, mark, onHover, onClick }) {
+  constructor({ label, className, x, y, zoomsY = false, paint, mark, ...handlers }) {
     Object.assign(this, { x, y, zoomsY, paint, mark });
     this.layers = [el("canvas"), el("canvas")];
-    this.element = el("div", { className: `plot ${className}`, role: "img", ariaLabel: label }, ...this.layers);
+    const properties = { className: `plot ${className}`, role: "application", ariaLabel: label, tabIndex: 0 };
+    this.element = el("div", properties, ...this.layers);
     [x, y, theme].forEach((source) => source.listeners.push(() => this.repaint()));
     new ResizeObserver(() => this.repaint()).observe(this.element);
-    this.follow(onHover, onClick);
+    this.gestures = new Gestures(this, handlers);
   }
 
   toX = (value) => this.left + ((value - this.x.min) / this.x.span) * this.width;
@@ -86,6 +98,12 @@ class Plot {
       x: this.x.min + clamp((offsetX - this.left) / this.width, 0, 1 - 1e-9) * this.x.span,
       y: this.y.min + clamp((this.bottom - offsetY) / this.height, 0, 1) * this.y.span,
     };
+  }
+
+  /** Where a point is in the window, as a pointer's event would say. */
+  placeOf({ x, y }) {
+    const { left, top } = this.element.getBoundingClientRect();
+    return { clientX: left + this.toX(x), clientY: top + clamp(this.toY(y), this.top, this.bottom) };
   }
 
   repaint() {
@@ -121,7 +139,7 @@ class Plot {
       pen.clip();
       pen.textAlign = "left";
       (layer === 0 ? this.paint : this.mark)(pen, this);
-      if (layer === 1 && this.drag?.to) this.drawDrag(pen);
+      if (layer === 1 && this.gestures.drag?.to) this.drawDrag(pen);
     }
     this.stale.clear();
   }
@@ -143,7 +161,7 @@ class Plot {
   }
 
   drawDrag(pen) {
-    const { from, to } = this.drag;
+    const { from, to } = this.gestures.drag;
     const [top, bottom] = this.zoomsY ? [this.toY(from.y), this.toY(to.y)] : [this.top, this.bottom];
     const box = [this.toX(from.x), top, this.toX(to.x) - this.toX(from.x), bottom - top];
     [pen.fillStyle, pen.strokeStyle] = [theme.colour("wash"), theme.colour("ink")];
@@ -190,58 +208,16 @@ class Plot {
     pen.fill();
     pen.stroke();
   }
+}
 
-  follow(onHover, onClick) {
-    const { element, x, y } = this;
-    const leave = () => {
-      this.drag = null;
-      tooltip.hide();
-      onHover(null);
-      this.remark();
-    };
-    element.onpointerdown = (event) => {
-      if (event.button !== 0) return;
-      element.setPointerCapture(event.pointerId);
-      this.drag = { from: this.pointAt(event), start: event };
-    };
-    element.onpointermove = (event) => {
-      const { drag } = this;
-      const distance = drag && Math.hypot(event.clientX - drag.start.clientX, event.clientY - drag.start.clientY);
-      if (!drag?.to && !(distance > DRAG_PIXELS)) return onHover(this.pointAt(event), event);
-      drag.to = this.pointAt(event);
-      tooltip.hide();
-      this.remark();
-    };
-    element.onpointerup = () => {
-      if (!this.drag) return;
-      const { from, to } = this.drag;
-      this.drag = null;
-      if (!to) return onClick(from);
-      // A flat drag zooms only across, and an upright one only up.
-      const [isWide, isTall] = [this.toX(from.x) - this.toX(to.x), this.toY(from.y) - this.toY(to.y)].map(
-        (pixels) => Math.abs(pixels) > DRAG_PIXELS,
-      );
-      if (isWide) x.show(Math.min(from.x, to.x), Math.max(from.x, to.x));
-      if (isTall && this.zoomsY) y.show(Math.min(from.y, to.y), Math.max(from.y, to.y));
-      leave();
-    };
-    element.onpointerleave = element.onpointercancel = leave;
-    element.ondblclick = () => [x, y].forEach((axis) => axis.reset());
-    element.addEventListener("wheel", (event) => this.turnWheel(event), { passive: false });
-  }
-
-  /** Pinching or Ctrl zooms, and sideways or Shift pans. The plain wheel is left to scroll the page. */
-  turnWheel(event) {
-    const { x } = this;
-    if (event.ctrlKey || event.metaKey) {
-      const [at, scale] = [this.pointAt(event).x, Math.exp(clamp(event.deltaY, -40, 40) / 150)];
-      x.show(at - (at - x.min) * scale, at + (x.max - at) * scale);
-    } else if (x.isZoomed && (event.shiftKey || Math.abs(event.deltaX) > Math.abs(event.deltaY))) {
-      const shift = ((event.deltaX || event.deltaY) / this.width) * x.span;
-      x.show(x.min + shift, x.max + shift);
-    } else {
-      return;
-    }
-    event.preventDefault();
-  }
+/** A hint on how to use some plots, and a button that takes its place while one of their axes is zoomed. */
+function zoomControls(axes, advice) {
+  const reset = el("button", { hidden: true, onclick: () => axes.forEach((axis) => axis.reset()) }, "Reset zoom");
+  const hint = el("span", { className: "aside" }, advice);
+  const update = () => {
+    hint.hidden = axes.some((axis) => axis.isZoomed);
+    reset.hidden = !hint.hidden;
+  };
+  axes.forEach((axis) => axis.listeners.push(update));
+  return [hint, reset];
 }

@@ -14,7 +14,7 @@ const trend = (change) => ["good", "muted", "bad"][Math.sign(change) + 1];
 
 /** The kinds of column. `draw` gets a value and the column's highest `extent`; `key` is what sorts. */
 const CELLS = {
-  name: { className: "name", draw: (name) => name, hint: (name) => name },
+  name: { className: "name", draw: nameElement, hint: (name) => name },
   text: { className: "text", draw: (text) => text, hint: (text) => text },
   bytes: { className: "figure", draw: formatBytes, hint: (bytes) => plural(bytes, "byte") },
   bytesChange: {
@@ -39,11 +39,14 @@ const CELLS = {
   },
 };
 
+const classOf = ({ className, isMinor }) => (isMinor ? `${className} minor` : className);
 const collator = new Intl.Collator("en", { numeric: true });
 
 /**
  * A column is a kind from `CELLS` with a `title` and `value(row)`; its `draw` gets the row as a third argument.
- * `onHover(row)` and `onClick(row)` are optional, and `mark` shows the rows that something else points at.
+ * A narrow window leaves out the columns that are `isMinor`. The row that is selected is spelled out under the table:
+ * by `describe(row)`, which gives a title and `terms`, or else column by column.
+ * `onHover(row)` and `onClick(row)` are optional. Whoever gives the latter tells `mark` what is selected.
  */
 class DataTable {
   rows = [];
@@ -52,16 +55,24 @@ class DataTable {
   filter = () => true;
   elements = new Map();
 
-  constructor({ columns, sortBy = null, onHover, onClick }) {
-    Object.assign(this, { columns, onHover, onClick, order: sortBy && { column: sortBy, sign: -1 } });
+  constructor({ columns, order = null, onHover, onClick, describe }) {
+    Object.assign(this, { columns, order, onHover });
+    this.onClick = onClick ?? ((row) => this.mark({ selected: row === this.marks.selected ? null : row }));
+    this.describe = describe ?? ((row) => ["", columns.map((column) => [column.title, this.textOf(column, row)])]);
     this.headers = columns.map((column) =>
-      el("th", { className: column.className }, el("button", { onclick: () => this.sort(column) }, column.title)),
+      el("th", { className: classOf(column) }, column.title && el("button", { onclick: () => this.sort(column) }, column.title)),
     );
     this.body = el("tbody", { onpointerleave: () => onHover?.(null) });
     const table = el("table", {}, el("thead", {}, el("tr", {}, ...this.headers)), this.body);
     const style = { "--row": `${ROW_PIXELS}px`, "max-height": `${(ROWS_IN_VIEW + 1) * ROW_PIXELS}px` };
-    this.element = el("div", { className: "table", style, onscroll: () => this.draw() }, table);
-    if (onClick) Object.assign(this.element, { tabIndex: 0, onkeydown: (event) => this.pressKey(event) });
+    const events = { onscroll: () => this.draw(), onkeydown: (event) => this.pressKey(event) };
+    this.scroller = el("div", { className: "table", style, tabIndex: 0, ...events }, table);
+    this.details = el("div", { className: "details", ariaLive: "polite", hidden: true });
+    this.element = el("div", {}, this.scroller, this.details);
+  }
+
+  textOf({ draw, value }, row) {
+    return el("span", {}, draw(value(row), 0, row)).textContent;
   }
 
   setRows(rows) {
@@ -73,20 +84,21 @@ class DataTable {
   setFilter(filter) {
     this.filter = filter;
     this.shown = this.sorted.filter(filter);
-    this.element.scrollTop = 0;
+    this.scroller.scrollTop = 0;
     this.draw();
   }
 
   /** Figures sort largest first and words from A; a second click turns that round, and a third undoes it. */
   sort(column) {
     const first = column.className === "figure" || column.className === "chart" ? -1 : 1;
-    const sign = this.order?.column !== column ? first : this.order.sign === first && -first;
-    this.order = sign ? { column, sign } : null;
+    const sign = this.order?.title !== column.title ? first : this.order.sign === first && -first;
+    this.order = sign ? { title: column.title, sign } : null;
     this.arrange();
   }
 
   arrange() {
-    const { column, sign } = this.order ?? {};
+    const { title, sign } = this.order ?? {};
+    const column = this.columns.find((column) => column.title === title);
     this.sorted = this.rows;
     if (column) {
       const { key = (value) => value, value } = column;
@@ -101,7 +113,7 @@ class DataTable {
   }
 
   draw() {
-    const first = Math.max(Math.floor(this.element.scrollTop / ROW_PIXELS) - ROWS_IN_VIEW / 2, 0);
+    const first = Math.max(Math.floor(this.scroller.scrollTop / ROW_PIXELS) - ROWS_IN_VIEW / 2, 0);
     const rows = this.shown.slice(first, first + 2 * ROWS_IN_VIEW);
     this.elements = new Map(rows.map((row) => [row, this.elements.get(row) ?? this.drawRow(row)]));
     const gap = (count) => el("tr", { className: "gap", style: { height: `${count * ROW_PIXELS}px` } });
@@ -116,13 +128,20 @@ class DataTable {
   }
 
   drawRow(row) {
-    const cells = this.columns.map(({ className, value, draw, hint }, index) =>
-      el("td", { className, title: hint?.(value(row)) ?? "" }, draw(value(row), this.extents[index], row)),
-    );
+    const cells = this.columns.map((column, index) => {
+      const value = column.value(row);
+      const properties = { className: classOf(column), title: column.hint?.(value) ?? "" };
+      return el("td", properties, column.draw(value, this.extents[index], row));
+    });
     return el("tr", { onpointerenter: () => this.onHover?.(row), onclick: () => this.onClick?.(row) }, ...cells);
   }
 
   mark({ hovered, selected }) {
+    if (selected !== this.marks.selected) {
+      const [title, pairs] = selected ? this.describe(selected) : ["", []];
+      this.details.replaceChildren(el("strong", {}, title), terms(pairs));
+      this.details.hidden = !selected;
+    }
     this.marks = { hovered, selected };
     for (const [row, element] of this.elements) {
       element.classList.toggle("hovered", row === hovered);
@@ -134,15 +153,18 @@ class DataTable {
   reveal(row, above = ROWS_IN_VIEW - 1) {
     const top = this.shown.indexOf(row) * ROW_PIXELS;
     if (top < 0) return;
-    this.element.scrollTop = clamp(this.element.scrollTop, top - above * ROW_PIXELS, top);
+    this.scroller.scrollTop = clamp(this.scroller.scrollTop, top - above * ROW_PIXELS, top);
     this.draw();
   }
 
   pressKey(event) {
-    const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    const row = move && this.shown[this.shown.indexOf(this.marks.selected) + move];
-    if (!row) return;
+    const at = this.shown.indexOf(this.marks.selected);
+    const moves = { ArrowDown: 1, ArrowUp: -1, PageDown: ROWS_IN_VIEW, PageUp: -ROWS_IN_VIEW };
+    const move = { ...moves, Home: -Infinity, End: Infinity }[event.key];
+    if (!move || this.shown.length === 0) return;
     event.preventDefault();
-    this.onClick(row);
+    const row = this.shown[clamp(at + move, 0, this.shown.length - 1)];
+    if (row !== this.marks.selected) this.onClick(row);
+    this.reveal(row);
   }
 }

@@ -26,7 +26,16 @@ const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const highest = (values) => values.reduce((a, b) => Math.max(a, b), 0);
 const formatCount = new Intl.NumberFormat("en-US").format;
 const plural = (count, noun) => `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
-const shorten = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
+const formatShare = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(1)}%`;
+
+/** Names are told apart by their ends, so it is their starts that are cut. */
+const shorten = (text, length) => (text.length > length ? `…${text.slice(text.length - length + 1)}` : text);
+const nameElement = (name) => el("span", { className: "cut" }, el("bdi", {}, name));
+
+/** Pairs of a term and its value. Those without a value are left out. */
+function terms(pairs) {
+  return el("dl", {}, ...pairs.flatMap(([term, value]) => (value ? [el("dt", {}, term), el("dd", {}, value)] : [])));
+}
 
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 const powerOf = (bytes) => Math.floor(Math.log2(Math.max(bytes, 1)) / 10);
@@ -74,11 +83,10 @@ const theme = {
 const tooltip = {
   element: document.getElementById("tooltip"),
 
-  /** Shows a title and pairs of a term and its value beside the pointer. Pairs without a value are left out. */
+  /** Shows a title and some `terms` beside the pointer. */
   show({ clientX, clientY }, title, pairs) {
     const { element } = this;
-    const entries = pairs.flatMap(([term, value]) => (value ? [el("dt", {}, term), el("dd", {}, value)] : []));
-    element.replaceChildren(el("strong", {}, shorten(title, 200)), el("dl", {}, ...entries));
+    element.replaceChildren(el("strong", {}, shorten(title, 200)), terms(pairs));
     element.hidden = false;
     const beside = (at, size, room) => Math.max(at + size + 24 > room ? at - size - 14 : at + 14, 4);
     const left = beside(clientX, element.offsetWidth, innerWidth);
@@ -89,3 +97,7 @@ const tooltip = {
     this.element.hidden = true;
   },
 };
+
+// What a tap has shown stays until the next tap, or until the page moves under it.
+addEventListener("pointerdown", () => tooltip.hide(), { capture: true });
+addEventListener("touchmove", () => tooltip.hide(), { passive: true });
