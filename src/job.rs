@@ -56,6 +56,7 @@ pub struct Aims {
     pub passes: Option<Pipeline>,
     pub skip: Vec<String>,
     pub budget: Option<Budget>,
+    pub process_budget: Option<u64>,
     pub max_overhead: Option<f64>,
     pub exact: bool,
     pub effort: Option<Effort>,
@@ -170,12 +171,24 @@ impl Aims {
             settings.budget = self.budget;
             settings.max_overhead = self.max_overhead;
         }
+        settings.process_budget = self.process_budget;
         settings.exact = self.exact;
         settings.effort = self.effort.unwrap_or_default();
         settings
     }
 
     pub fn pipeline(&self, registry: &Registry, target: &Target) -> Result<Pipeline> {
+        if self.process_budget.is_some()
+            && target
+                .process(&Graph::new("", Graph::DEFAULT_OPSET, Sizes::new()), 0)
+                .is_none()
+        {
+            let error = Error::new(format!(
+                "the target `{}` has no process for --process-budget to limit",
+                target.name()
+            ));
+            return Err(error.with_help("write an .onnx file, or give --target onnxruntime"));
+        }
         let mut pipeline = match &self.passes {
             Some(pipeline) => pipeline.clone(),
             None => default_pipeline(registry, target)?,

@@ -25,6 +25,7 @@ mod cli;
 #[doc(hidden)]
 pub mod fuzzing;
 mod job;
+mod meter;
 mod plugin;
 mod reduce;
 mod snapshot;

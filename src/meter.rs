@@ -25,7 +25,8 @@ pub struct Meter {
 
 impl Meter {
     pub fn new(inputs: &Arrays, runs: u32, threads: u32) -> Result<Self> {
-        let folder = tempfile::tempdir().map_err(|error| Error::from(error).within("cannot make a temporary folder"))?;
+        let folder =
+            tempfile::tempdir().map_err(|error| Error::from(error).within("cannot make a temporary folder"))?;
         write_npz(folder.path().join("inputs.npz"), inputs)?;
         Ok(Self { folder, runs, threads })
     }
@@ -56,8 +57,11 @@ fn python() -> OsString {
 fn run_session(arguments: &[OsString]) -> Result<Vec<u8>> {
     let python = python();
     let missing = |what: &str| {
-        Error::new(format!("measuring needs ONNX Runtime, and `{}` {what}", python.display()))
-            .with_help("run `pip install onnxruntime`, or set LOWTIDE_PYTHON to a Python that has it")
+        Error::new(format!(
+            "measuring needs ONNX Runtime, and `{}` {what}",
+            python.display()
+        ))
+        .with_help("run `pip install onnxruntime`, or set LOWTIDE_PYTHON to a Python that has it")
     };
     let mut command = Command::new(&python);
     command.args(["-c", SESSION]).args(arguments).stdin(Stdio::null());
@@ -72,5 +76,8 @@ fn run_session(arguments: &[OsString]) -> Result<Vec<u8>> {
     }
     let complaint = String::from_utf8_lossy(&done.stderr);
     let last_line = complaint.trim().lines().last();
-    Err(last_line.map_or(Error::new(format!("the runtime ended with {}", done.status)), Error::new))
+    Err(last_line.map_or(
+        Error::new(format!("the runtime ended with {}", done.status)),
+        Error::new,
+    ))
 }

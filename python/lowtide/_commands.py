@@ -75,6 +75,10 @@ def optimize(
         lowest = result["after"]["arena_bytes"] or result.peak_bytes
         summary = f"no plan was found within {budget['bytes']:,} bytes; the smallest needs {lowest:,}"
         raise BudgetError("\n  ".join([summary, *budget["obstacles"]]), lowest, result)
+    if (budget := result.data.get("process_budget")) and not budget["met"]:
+        lowest = result.data.get("measured", [result["after"]])[-1]["process_bytes"]
+        summary = f"no plan was found whose process takes {budget['bytes']:,} bytes; the smallest needs {lowest:,}"
+        raise BudgetError(summary, lowest, result)
     return result
 
 

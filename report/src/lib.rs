@@ -21,6 +21,7 @@ pub use figures::check::Check;
 pub use figures::curve::{Curve, Point};
 pub use figures::diff::Diff;
 pub use figures::layers::{LayerChange, LayerSize};
+pub use figures::measured::{Measured, Measurements};
 pub use figures::peak::{Holder, LiveValue};
 pub use figures::pool::Comparison;
 pub use figures::regions::Region;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use lowtide_core::pass::Pipeline;
-use lowtide_core::units::parse_percent;
+use lowtide_core::units::{parse_bytes, parse_percent};
 use lowtide_core::{Budget, Effort, Error, Result, Target};
 
 use crate::job::{Aims, Assumptions, parse_alignment};
@@ -44,6 +44,9 @@ struct AimFlags {
     /// Find the cheapest plan that fits: 512MiB, 1048576, or 60% of the peak before
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     budget: Option<Budget>,
+    /// Find the cheapest plan with which a whole process in the target's runtime fits, weights and loading included
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    process_budget: Option<u64>,
     /// Find the smallest plan within this much extra cost [default without a budget: 5%]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent, allow_hyphen_values = true)]
     max_overhead: Option<f64>,
@@ -91,7 +94,7 @@ macro_rules! parsed_from {
 }
 
 parsed_from!(AssumptionFlags => Assumptions { dims, freeze, target, keep_inputs, align });
-parsed_from!(AimFlags => Aims { passes, skip, budget, max_overhead, exact, effort });
+parsed_from!(AimFlags => Aims { passes, skip, budget, process_budget, max_overhead, exact, effort });
 parsed_from!(PluginFlags => Plugins { paths });
 
 impl Assumptions {
@@ -125,6 +128,7 @@ impl Aims {
         );
         flags.extend(self.skip.iter().map(|name| flag("--skip", name)));
         flags.extend(self.budget.map(|budget| flag("--budget", budget)));
+        flags.extend(self.process_budget.map(|bytes| flag("--process-budget", bytes)));
         flags.extend(self.max_overhead.map(|percent| format!("--max-overhead {percent}%")));
         if self.exact {
             flags.push("--exact".into());

@@ -88,7 +88,11 @@ impl Bench {
 
 pub fn require_onnx(path: &Path) -> Result<()> {
     let is_onnx = Format::of(path)? == Some(Format::Onnx);
-    ensure!(is_onnx, "{}: only an .onnx file can be measured in ONNX Runtime", path.display());
+    ensure!(
+        is_onnx,
+        "{}: only an .onnx file can be measured in ONNX Runtime",
+        path.display()
+    );
     Ok(())
 }
 
@@ -108,7 +112,10 @@ impl Measure {
         first.edit().set_sizes(&sizes);
         if let Some(path) = &self.save_inputs {
             self.values.require_spared(path)?;
-            write_npz(path, &complete_inputs(&first, &self.values.read_inputs(&first)?, self.values.seed)?.1)?;
+            write_npz(
+                path,
+                &complete_inputs(&first, &self.values.read_inputs(&first)?, self.values.seed)?.1,
+            )?;
             return Ok(Answer::Yes);
         }
 

@@ -4,6 +4,7 @@ mod completions;
 mod debug;
 mod diff;
 mod flags;
+mod measure;
 mod next_steps;
 mod ops;
 mod opt;
@@ -60,6 +61,8 @@ enum Command {
     Verify(verify::Verify),
     /// Run a graph on the CPU inside its planned arena, and measure its time and memory
     Run(run::Run),
+    /// Run ONNX files in your own ONNX Runtime, and show their real memory, time and difference
+    Measure(measure::Measure),
     /// Compare caching pools on a graph, beside its arena, and say which to use
     Pool(pool::Pool),
     /// Give offsets to bare buffers, listed in MiniMalloc's CSV format
@@ -129,6 +132,7 @@ pub fn main_with(args: impl IntoIterator<Item = impl Into<std::ffi::OsString> + 
         Command::Sweep(command) => command.run(),
         Command::Verify(command) => command.run(),
         Command::Run(command) => command.run(),
+        Command::Measure(command) => command.run(),
         Command::Pool(command) => command.run(),
         Command::Place(command) => command.run(),
         Command::Snapshot(command) => command.run(),

@@ -41,7 +41,7 @@ struct Attempt {
 impl Rerun<'_> {
     /// The settings that did better than `outcome`, if that left reason to look; and if none did, a note on why.
     pub fn next_steps(&self, outcome: &Outcome) -> (Vec<NextStep>, Option<String>) {
-        if !NextStep::is_called_for(outcome) || !self.trades_cost_for_memory() {
+        if !NextStep::is_called_for(outcome) || outcome.goal.process.is_some() || !self.trades_cost_for_memory() {
             return (Vec::new(), None);
         }
         if node_count(&self.file.graph) > MAX_NODES {

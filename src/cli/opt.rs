@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 use lowtide_core::analysis::Analyses;
 use lowtide_core::ir::Graph;
-use lowtide_core::pass::{Record, Registry};
+use lowtide_core::pass::{Outcome, Record, Registry};
 use lowtide_core::{Result, Target};
 use lowtide_cpu::profile::ExecutionProfile;
 use lowtide_formats::files::{read_bytes, require_distinct, require_writable};
 use lowtide_formats::{Format, GraphFile, to_text};
-use lowtide_report::Report;
 use lowtide_report::document::Document;
+use lowtide_report::{Measured, Report};
 
 use super::debug::Debugging;
 use super::flags::quoted;
+use super::measure::{Session, require_onnx};
 use super::next_steps::Rerun;
 use super::output::{GraphReport, ReportFile, ReportForm, note, print, tell};
 use super::report::{advised_for_format, named_after_file};
@@ -24,6 +25,9 @@ use super::watch::Patience;
 use super::{Answer, Stop};
 use crate::job::{Aims, Assumptions};
 use crate::plugin::Plugins;
+
+/// How many plans are measured at most, on the way to one that keeps to `--process-budget`.
+const MEASURED_ATTEMPTS: usize = 4;
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -59,6 +63,11 @@ pub struct Opt {
     /// How to check that the results stay the same
     #[arg(long, value_enum, default_value_t)]
     check: Checking,
+    /// Also run the model and the new file in your own ONNX Runtime. Where that misses --process-budget, plan again
+    #[arg(long, requires = "output")]
+    measure: bool,
+    #[command(flatten)]
+    session: Session,
     #[command(flatten)]
     aims: Aims,
     #[command(flatten)]
@@ -133,34 +142,61 @@ impl Opt {
         for text in &file.notes {
             note(text);
         }
-        let reference = self.test.reference(
-            &file.graph,
-            &self.file,
-            self.check == Checking::Numeric,
-            "--check numeric",
-        )?;
+        let is_numeric = self.check == Checking::Numeric;
+        let mut reference = None;
+        if is_numeric || !self.measure {
+            reference = self
+                .test
+                .reference(&file.graph, &self.file, is_numeric, "--check numeric or --measure")?;
+        }
+        let mut measured = Vec::new();
+        let mut bench = None;
+        if let Some(output) = self.output.as_deref().filter(|_| self.measure) {
+            require_onnx(&self.file).and(require_onnx(output))?;
+            let ready = self.session.bench(&file.graph, &self.test.values)?;
+            measured.push(ready.measure(&self.file, &file.graph)?);
+            bench = Some((ready, output));
+        }
 
         let observer = |record: &Record, graph: &Graph| {
             watch.wipe();
             self.debugging.show(record, graph);
         };
-        let manager = self.aims.manager(&registry, &settings).observed_by(&observer);
-        let manager = manager.with_rewrite_limit(self.debugging.rewrite_limit.unwrap_or(u64::MAX));
-        let mut outcome = manager
-            .run(&file.graph, &pipeline)
-            .map_err(|failure| Stop::PassFailed(reproduce(&failure, &registry, &settings, &self.plugins)))?;
+        let mut aims = settings.clone();
+        let mut attempts = 0;
+        let outcome = loop {
+            let manager = self.aims.manager(&registry, &aims).observed_by(&observer);
+            let manager = manager.with_rewrite_limit(self.debugging.rewrite_limit.unwrap_or(u64::MAX));
+            let mut outcome = manager
+                .run(&file.graph, &pipeline)
+                .map_err(|failure| Stop::PassFailed(reproduce(&failure, &registry, &aims, &self.plugins)))?;
+            watch.wipe();
+            if let Some(reference) = &reference {
+                let tested = reference
+                    .test(&outcome.graph)
+                    .map_err(|error| error.within("the new graph"))?;
+                outcome.results =
+                    tested.map_err(|error| Stop::PassFailed(error.within("the pipeline changed the results")))?;
+            }
+            self.write_plan(&outcome, &file, &bytes)?;
+            let Some((bench, output)) = &bench else { break outcome };
+            measured.truncate(1);
+            measured.push(bench.measure(output, &outcome.graph)?);
+            attempts += 1;
+            match tighter_limit(settings.process_budget, &outcome, &measured[1]) {
+                Some(limit) if attempts < MEASURED_ATTEMPTS => aims.process_budget = Some(limit),
+                _ => break outcome,
+            }
+        };
+        if attempts > 1 {
+            file.notes.push(format!(
+                "it took {attempts} plans, since a measurement missed the limit"
+            ));
+        }
         let cut_short = watch.finish();
         let may_rerun = !self.no_advice && cut_short.is_none() && self.debugging.rewrite_limit.is_none();
         file.notes.extend(cut_short);
         self.debugging.show_times(&outcome);
-        if let Some(reference) = reference {
-            let tested = reference
-                .test(&outcome.graph)
-                .map_err(|error| error.within("the new graph"))?;
-            outcome.results =
-                tested.map_err(|error| Stop::PassFailed(error.within("the pipeline changed the results")))?;
-        }
-        self.write(&outcome.graph, &file)?;
 
         let rerun = Rerun {
             registry: &registry,
@@ -190,6 +226,7 @@ impl Opt {
             .with_notes(file.notes)
             .with_remarks(self.remarks)
             .with_details(self.details)
+            .with_measured(measured, settings.process_budget)
             .with_next_steps(next_steps);
         let figures = self.advised(figures, &registry);
         let analyses = Analyses::new(&outcome.graph, &settings);
@@ -204,7 +241,7 @@ impl Opt {
         } else {
             report.print(self.format)?;
         }
-        Ok(outcome.fits().into())
+        Ok(figures.fits().into())
     }
 
     /// Makes a graph that was read ready to plan.
@@ -238,6 +275,24 @@ impl Opt {
         self.output.as_deref() == Some(Path::new("-"))
     }
 
+    /// Writes a model that its runtime gains nothing from changing just as it came.
+    fn write_plan(&self, outcome: &Outcome, read: &GraphFile, bytes: &[u8]) -> Result<()> {
+        let is_as_read = outcome.before.resident.is_some()
+            && outcome.records.iter().all(|record| record.changed.is_none())
+            && self.aims.passes.is_none()
+            && self.profile.is_none()
+            && !self.assumptions.freeze
+            && read.notes.is_empty();
+        match self
+            .output
+            .as_deref()
+            .filter(|_| is_as_read && !self.writes_to_stdout())
+        {
+            Some(path) if read.write_as_read(bytes, path)? => Ok(()),
+            _ => self.write(&outcome.graph, read),
+        }
+    }
+
     fn write(&self, graph: &Graph, read: &GraphFile) -> Result<()> {
         match &self.output {
             _ if self.writes_to_stdout() && read.format == Format::Json => print(&to_text(graph, Format::Json)?),
@@ -246,6 +301,15 @@ impl Opt {
             None => Ok(()),
         }
     }
+}
+
+/// The limit to plan for next, if a plan that should have kept to `budget` did not: its estimate, less the miss.
+fn tighter_limit(budget: Option<u64>, outcome: &Outcome, measured: &Measured) -> Option<u64> {
+    let miss = measured
+        .process_bytes?
+        .checked_sub(budget?)
+        .filter(|&miss| miss > 0 && outcome.fits())?;
+    Some(outcome.after.process?.saturating_sub(miss + miss / 2))
 }
 
 fn apply_profile(path: &Path, file: &mut GraphFile) -> Result<()> {

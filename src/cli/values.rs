@@ -41,6 +41,15 @@ impl Values {
         Ok(())
     }
 
+    /// The arrays for the graph's inputs, where its weights are to be those of its file.
+    pub fn read_inputs(&self, graph: &Graph) -> Result<Arrays> {
+        ensure!(
+            self.weights.is_empty(),
+            "a file is measured with its own weights, so leave out --weights"
+        );
+        self.read(graph)
+    }
+
     /// The arrays for the graph's inputs and weights.
     pub fn read(&self, graph: &Graph) -> Result<Arrays> {
         let mut all = Arrays::new();
@@ -83,7 +92,7 @@ impl Values {
 #[derive(Args)]
 pub struct Numeric {
     #[command(flatten)]
-    values: Values,
+    pub values: Values,
     /// The difference allowed where the arithmetic changed, as a share of an output's largest magnitude
     /// [default: 1e-4 for f32]
     #[arg(long, value_name = "X", value_parser = parse_tolerance)]

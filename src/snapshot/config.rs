@@ -142,6 +142,7 @@ impl Case {
         (
             assumptions,
             Aims {
+                process_budget: None,
                 passes,
                 skip: skip.unwrap_or_default(),
                 budget,

@@ -229,7 +229,11 @@ fn without_padding(graph: &Graph, trial: &Trial, halo: Halo, padding: Padding) -
     let fill = if dtype.is_float() {
         Tensor::from_floats(dtype, vec![], [padding.fill])
     } else {
-        let least = if dtype.name().starts_with('i') { -(1 << (dtype.bits() - 1)) } else { 0 };
+        let least = if dtype.name().starts_with('i') {
+            -(1 << (dtype.bits() - 1))
+        } else {
+            0
+        };
         Tensor::from_ints(dtype, vec![], [(padding.fill as i128).max(least)])
     };
     let fill = fill.unwrap();
@@ -251,7 +255,10 @@ fn without_padding(graph: &Graph, trial: &Trial, halo: Halo, padding: Padding) -
     let mut unpadded = graph.clone();
     let id = graph.order()[0];
     unpadded.edit().set_attr(id, UNPADDED, Some((along as i64).into()));
-    let results = unpadded.site(id).evaluate(&operands).map_err(|error| error.to_string())?;
+    let results = unpadded
+        .site(id)
+        .evaluate(&operands)
+        .map_err(|error| error.to_string())?;
     same(results[0].as_ref().unwrap(), &trial.results[0])
 }
 

@@ -360,5 +360,5 @@ fn a_size_that_only_a_whole_operand_has_is_read_off_that_operand() {
     )"#,
     );
     let lowered = optimize(&chunked, "unplan", &Settings::default()).graph;
-    assert!(lowered.nodes().any(|(_, node)| node.op == "Loop"));
+    assert!(lowered.nodes().any(|(_, node)| node.op == "Scan"));
 }

@@ -3,7 +3,7 @@
 use lowtide::check::{Proof, Results, numeric, prove};
 use lowtide::ir::Graph;
 use lowtide::op::OpDef;
-use lowtide::run::{Executor, Options};
+use lowtide::run::{Arrays, Executor, Options};
 use lowtide::{Format, Settings, Target, to_text};
 
 use crate::axis_cases::{Case, Dice};
@@ -20,7 +20,7 @@ const EXPANDING: [&str; 6] = [
 ];
 
 #[track_caller]
-fn assert_agree(original: &Graph, other: &Graph, given: &lowtide::arrays::Arrays) {
+fn assert_agree(original: &Graph, other: &Graph, given: &Arrays) {
     let run = |graph| Executor::new(graph, given, &Options::default()).and_then(|mut executor| executor.run());
     let text = to_text(other, Format::Ron).unwrap();
     let found = run(other).unwrap_or_else(|error| panic!("{error}\n{text}")).outputs;

@@ -12,7 +12,9 @@ use crate::common::{graph, optimize, seeds};
 fn weight(name: &str, shape: [usize; 4]) -> String {
     let count: usize = shape.iter().product();
     let scale = (shape[1] * shape[2] * shape[3]) as f64;
-    let data: Vec<_> = (0..count).map(|at| ((at * at + name.len()) as f64).sin() / scale.sqrt()).collect();
+    let data: Vec<_> = (0..count)
+        .map(|at| ((at * at + name.len()) as f64).sin() / scale.sqrt())
+        .collect();
     format!(r#"(name: "{name}", type: "f32{shape:?}", data: {data:?}),"#)
 }
 
@@ -24,8 +26,11 @@ fn stack(layers: usize, width: usize, mut kind: impl FnMut() -> u32) -> Graph {
     }
     let mut nodes = String::from(r#"(op: "Conv", in: ["x", "first"], out: ["v0"]),"#);
     for layer in 0..layers {
-        let conv = |taps, attrs: &str| format!(r#"(op: "Conv", in: ["FROM", "w{taps}"], out: ["TO"], attrs: {{{attrs}}}),"#);
-        let pool = |op, attrs: &str| format!(r#"(op: "{op}", in: ["FROM"], out: ["TO"], attrs: {{"kernel_shape": [3, 1], {attrs}}}),"#);
+        let conv =
+            |taps, attrs: &str| format!(r#"(op: "Conv", in: ["FROM", "w{taps}"], out: ["TO"], attrs: {{{attrs}}}),"#);
+        let pool = |op, attrs: &str| {
+            format!(r#"(op: "{op}", in: ["FROM"], out: ["TO"], attrs: {{"kernel_shape": [3, 1], {attrs}}}),"#)
+        };
         let then = |first: String, second: &str| first.replace("TO", "TO/a") + second;
         let same = conv(3, r#""pads": [1, 1, 1, 1]"#);
         let text = match kind() {
@@ -40,9 +45,12 @@ fn stack(layers: usize, width: usize, mut kind: impl FnMut() -> u32) -> Graph {
                 conv(1 + layer % 2 * 2, r#""pads": [1, 1, 1, 1], "strides": [2, 1]"#),
                 r#"(op: "ConvTranspose", in: ["TO/a", "up"], out: ["TO"], attrs: {"strides": [2, 1]}),"#,
             ),
-            _ => r#"(op: "Pad", in: ["FROM"], out: ["TO"], attrs: {"pads": [0, 0, 2, 0, 0, 0, 1, 0], "value": 0.5}),"#.into(),
+            _ => r#"(op: "Pad", in: ["FROM"], out: ["TO"], attrs: {"pads": [0, 0, 2, 0, 0, 0, 1, 0], "value": 0.5}),"#
+                .into(),
         };
-        nodes += &text.replace("FROM", &format!("v{layer}")).replace("TO", &format!("v{}", layer + 1));
+        nodes += &text
+            .replace("FROM", &format!("v{layer}"))
+            .replace("TO", &format!("v{}", layer + 1));
     }
     graph(&format!(
         r#"(dims: {{"h": 160}}, inputs: [(name: "x", type: "f32[1, 1, h, {width}]")], weights: [{weights}],
@@ -74,13 +82,21 @@ fn random_stacks_keep_their_numbers_at_every_height() {
         let planned = graph(&to_text(&optimize(&original, pipeline, &settings).graph, Format::Ron).unwrap());
         assert_eq!(prove(&original, &planned), Ok(Proof::Retiled), "seed {seed}");
         keeping += usize::from(tilings(&planned).iter().any(|tiling| tiling.kept.is_some()));
-        let lowered = optimize(&planned, "", &Settings::for_target(Target::named("onnxruntime").unwrap())).graph;
+        let lowered = optimize(
+            &planned,
+            "",
+            &Settings::for_target(Target::named("onnxruntime").unwrap()),
+        )
+        .graph;
         for rows in [160, 37, 15, 2] {
             assert_same_numbers(&original, &planned, &height(rows), &format!("seed {seed}"));
             assert_same_numbers(&original, &lowered, &height(rows), &format!("seed {seed}, as a loop"));
         }
     }
-    assert!(keeping >= seeds(24).count() / 2, "only {keeping} plans keep their halos");
+    assert!(
+        keeping >= seeds(24).count() / 2,
+        "only {keeping} plans keep their halos"
+    );
 }
 
 #[test]
@@ -91,7 +107,11 @@ fn a_kept_halo_that_is_spoiled_is_refused() {
         (r#""warm_up": 10"#, r#""warm_up": 9"#, "the warm-up is too short"),
         (r#""fill": 0.0"#, r#""fill": 1.0"#, "not filled with 0"),
         (r#""lead": 8"#, r#""lead": 7"#, "fills other elements"),
-        (r#""operand_leads": [10]"#, r#""operand_leads": [9]"#, "fills other elements"),
+        (
+            r#""operand_leads": [10]"#,
+            r#""operand_leads": [9]"#,
+            "fills other elements",
+        ),
         (r#""result_leads": [0]"#, r#""result_leads": [1]"#, "do not add up"),
         (r#"in: ["v1/kept", "v1""#, r#"in: ["v2/kept", "v1""#, "not what it kept"),
     ];
@@ -136,5 +156,8 @@ fn a_chunk_takes_the_same_bytes_at_other_sizes() {
 
     let mut frozen = read(2048);
     frozen.freeze().unwrap();
-    assert_eq!((size(&frozen), &tilings(&frozen.graph)[0].run_time_size), (planned / 4, &None));
+    assert_eq!(
+        (size(&frozen), &tilings(&frozen.graph)[0].run_time_size),
+        (planned / 4, &None)
+    );
 }

@@ -27,7 +27,8 @@ mod commands {
     use super::*;
 
     /// Parts of the commands that need more than Rust or would run this test again, and where those run instead.
-    const ELSEWHERE: [(&str, &str); 14] = [
+    const ELSEWHERE: [(&str, &str); 15] = [
+        ("measure", "tests/runtimes/test_target.py"),
         ("cd wren", "tests/runtimes/test_manual.py"),
         ("cat plan.h", "tests/runtimes/test_manual.py"),
         ("cargo test", ".ci/run"),

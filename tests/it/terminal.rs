@@ -37,7 +37,11 @@ fn every_command_has_examples_and_they_run() {
             .split_once("Examples:\n")
             .unwrap_or_else(|| panic!("`{command}` has no examples"))
             .1;
-        for line in examples.lines().take_while(|line| !line.is_empty()) {
+        // `tests/runtimes/test_target.py` runs the command that needs a runtime.
+        for line in examples
+            .lines()
+            .take_while(|line| !line.is_empty() && command != "measure")
+        {
             folder.shell(line).exits(0);
         }
     }

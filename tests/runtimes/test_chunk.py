@@ -221,13 +221,15 @@ def test_a_model_is_chunked_only_if_the_runtime_can_load_the_loop(save, lowtide,
     assert_same_outputs(source, result, x=floats(1, 1, 129, 65))
 
 
-def test_the_runtime_cannot_work_out_the_shape_of_a_joined_result(save, chunk, tmp_path):
+def test_the_runtime_cannot_work_out_the_number_of_trips(save, chunk, tmp_path):
     options = ort.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
-    ort.InferenceSession(chunk(save(CONVOLUTIONS.replace("rows", "200"), **FILTERS), "--budget=30%"), options)
+    source = save(CONVOLUTIONS.replace("rows", "200"), **FILTERS)
+    ort.InferenceSession(chunk(source, "--budget=30%", "--target=onnxruntime{wrap=false}"), options)
     graph = onnx.load(tmp_path / "optimized.onnx").graph
-    shapes = {node.input[1] for node in graph.node if node.op_type == "Reshape"}
-    assert shapes - {tensor.name for tensor in graph.initializer}
+    numbers = {node.input[-1] for node in graph.node if node.op_type == "Scan"}
+    assert numbers
+    assert not numbers & {tensor.name for tensor in graph.initializer}
 
 
 def test_a_stored_shape_that_the_chunks_replace_is_dropped(save, chunk):

@@ -51,7 +51,7 @@ LEAST_PER_SEED = {
     "changed by cse": 0.2,
     "changed by fold": 0.25,
     "changed by rewrite": 0.04,
-    "with a new Loop": 0.25,
+    "with a new loop": 0.25,
 }
 MOST_PER_SEED = {"too loose to count": 0.5, "models that do not run": 0.03}
 
@@ -272,7 +272,7 @@ def check_seed(verdict, folder):
         counts[f"topic {case.topic}"] += 1
         counts.update(f"changed by {name}" for name in changed)
         counts["changed"] += bool(changed)
-        counts["with a new Loop"] += "chunk" in changed and count_ops(onnx.load(once))["Loop"] > ops["Loop"]
+        counts["with a new loop"] += "chunk" in changed and count_ops(onnx.load(once))["Scan"] > ops["Scan"]
 
     opt(once, twice, [*dims * (not frozen), *draw_flags(choices, case)], verdict)
     check_outputs(original, twice, choices.random() < 0.5, counts)

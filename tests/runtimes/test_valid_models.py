@@ -196,7 +196,7 @@ def mlp_weights():
 
 
 def is_chunked(source):
-    return any(node.op_type == "Loop" for node in onnx.load(source.with_name("once.onnx")).graph.node)
+    return b"num_scan_inputs" in source.with_name("once.onnx").read_bytes()
 
 
 def test_a_weight_that_is_an_output_keeps_its_declared_type(save, same):

@@ -167,12 +167,22 @@ impl<'a> Manager<'a> {
             figures: before,
             records: Vec::new(),
         };
+        let given = (self.is_guarded && before.resident.is_some()).then(|| state.clone());
         if self.is_guarded {
             let mut attempt = state.clone();
             self.run_steps(&mut attempt, pipeline, goal, &[])?;
             self.keep_better(&mut state, attempt, pipeline, goal)?;
         } else {
             self.run_steps(&mut state, pipeline, goal, &[])?;
+        }
+        if let Some(given) = given
+            && self.saves_nothing(&state, before, goal)
+        {
+            state = given;
+            state.note(
+                "fit",
+                "the graph is kept as it came, since the runtime would gain too little".into(),
+            );
         }
         let results = verdict(graph, &state);
         let claims = trusted_claims(&state.graph);
@@ -209,6 +219,32 @@ impl<'a> Manager<'a> {
             trusted,
             times: self.times.take(),
         })
+    }
+
+    /// Whether passes that are there only to save have changed the graph for less than would show in the runtime.
+    fn saves_nothing(&self, state: &State, before: Figures, goal: Goal) -> bool {
+        let has_budget = goal.bytes.is_some() || goal.process.is_some();
+        let share = if has_budget {
+            0.0
+        } else {
+            self.settings.target.least_gain()
+        };
+        let falls = |old: u64, new: u64| old.saturating_sub(new) as f64 > share * old as f64;
+        let after = state.figures;
+        let mut changes = state
+            .records
+            .iter()
+            .filter(|record| record.changed.is_some())
+            .peekable();
+        let is_plugin = |record: &Record| self.registry.get(&record.name).is_ok_and(|def| def.position.is_some());
+        changes.peek().is_some()
+            && !changes.any(|record| record.insists || is_plugin(record))
+            && !falls(before.peak, after.peak)
+            && before
+                .resident
+                .zip(after.resident)
+                .is_some_and(|(old, new)| !falls(old, new))
+            && self.rewrites_left.get() > 0
     }
 
     /// The figures that a graph would have after some passes, or `None` if the first changes nothing or one fails.

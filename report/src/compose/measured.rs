@@ -8,7 +8,11 @@ use crate::{Measured, Measurements};
 impl Measurements {
     /// The document.
     pub fn to_document(&self) -> Document {
-        let mut document = Document::about("ONNX Runtime", "measured", vec!["each file in a process of its own".into()]);
+        let mut document = Document::about(
+            "ONNX Runtime",
+            "measured",
+            vec!["each file in a process of its own".into()],
+        );
         document.add(Section::table("", table(&self.measured)));
         document
     }
@@ -27,7 +31,14 @@ pub(super) fn table(measured: &[Measured]) -> Table {
             None => "not finite".into(),
         };
         let time = format!("{:.1} ms", 1000.0 * run.seconds);
-        table.row([run.file.clone(), bytes(run.peak_bytes), bytes(run.predicted_bytes), bytes(run.process_bytes), time, difference]);
+        table.row([
+            run.file.clone(),
+            bytes(run.peak_bytes),
+            bytes(run.predicted_bytes),
+            bytes(run.process_bytes),
+            time,
+            difference,
+        ]);
     }
     table
 }

@@ -2,6 +2,7 @@
 
 mod curve;
 mod diff;
+mod measured;
 mod peak;
 mod pool;
 mod report;

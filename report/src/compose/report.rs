@@ -4,7 +4,7 @@ use lowtide_core::Error;
 use lowtide_core::op::OpDef;
 use lowtide_core::units::{format_bytes, format_count};
 
-use super::peak;
+use super::{measured, peak};
 use crate::document::{
     Allowance, Block, Cell, Chart, Column, Document, Figure, Headline, Label, Line, Section, Sides, Table, Tone,
 };
@@ -18,6 +18,9 @@ impl From<&Report> for Document {
         let mut document = Self::about(report.title(), report.gist(), report.tags());
         document.opening = Some(report.verdict());
         document.add(Section::headline(report.headline()));
+        if !report.measured.is_empty() {
+            document.add(Section::table("Measured", measured::table(&report.measured)).lead());
+        }
         let steps = report.next_steps.iter().map(|step| report.next_step_words(step));
         document.add(Section::list("Next", steps).lead());
         document.add(Section::list("What stands in the way", &report.obstacles).lead());
@@ -111,7 +114,13 @@ impl Report {
             });
         }
 
-        let mut figures = vec![peak];
+        let mut figures = Vec::new();
+        if last.resident_bytes.is_some() {
+            let mut resident = size_figure("resident", before.resident_bytes, last.resident_bytes);
+            resident.comments.push("estimated, in the runtime".into());
+            figures.push(resident);
+        }
+        figures.push(peak);
         if before.arena_bytes.is_some() || last.arena_bytes.is_some() {
             figures.push(arena);
         }

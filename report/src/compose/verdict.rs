@@ -3,6 +3,7 @@
 use lowtide_core::units::format_bytes;
 
 use crate::document::{Line, Tone};
+use crate::figures::report::ProcessVerdict;
 use crate::words::exact_bytes;
 use crate::{NextStep, Report};
 
@@ -11,8 +12,14 @@ impl Report {
         let bytes = self.last().bytes();
         let mut needed = format_bytes(bytes);
         let subject = Line::default().name(self.title());
+        if let Some(budget) = &self.process_budget {
+            return self.process_verdict(subject, budget);
+        }
         let opening = match &self.budget {
-            None => subject.words(" needs "),
+            None => {
+                needed = self.amount(bytes, self.last().resident_bytes);
+                subject.words(" needs ")
+            }
             Some(budget) if budget.met => subject
                 .toned(Tone::Good, " fits")
                 .words(format!(" in {}: it needs ", format_bytes(budget.bytes))),
@@ -27,7 +34,50 @@ impl Report {
                     .words(format!(" in {limit}: the best plan found needs "))
             }
         };
-        opening.words(format!("{needed} while it runs{}.", self.outcome_words()))
+        let real = match (&self.budget, self.last().resident_bytes) {
+            (Some(_), Some(resident)) if resident != bytes => format!(
+                " Those are live bytes: the runtime takes about {} for them, which `--process-budget` limits.",
+                format_bytes(resident)
+            ),
+            _ => String::new(),
+        };
+        opening.words(format!("{needed} while it runs{}.{real}", self.outcome_words()))
+    }
+
+    fn process_verdict(&self, subject: Line, budget: &ProcessVerdict) -> Line {
+        let subject = if budget.met {
+            subject.toned(Tone::Good, " fits")
+        } else {
+            subject.toned(Tone::Bad, " does not fit")
+        };
+        let amount = match (
+            self.measured.last().and_then(|plan| plan.process_bytes),
+            self.last().process_bytes,
+        ) {
+            (Some(bytes), _) => format!("was measured at {}", format_bytes(bytes)),
+            (_, Some(bytes)) => format!("takes up to an estimated {}", format_bytes(bytes)),
+            _ => "has no estimate".into(),
+        };
+        let limit = format_bytes(budget.bytes);
+        let weights = format_bytes(self.last().weight_bytes);
+        let price = self.price(self.last().cost);
+        subject.words(format!(
+            " in {limit}: its whole process {amount}, with {weights} of weights{price}."
+        ))
+    }
+
+    /// The figure that counts: what the runtime is predicted to take, unless a budget is on the plan's own bytes.
+    fn leading(&self, bytes: u64, resident: Option<u64>) -> u64 {
+        resident.filter(|_| self.budget.is_none()).unwrap_or(bytes)
+    }
+
+    fn amount(&self, bytes: u64, resident: Option<u64>) -> String {
+        let about = if self.budget.is_none() && resident.is_some() {
+            "about "
+        } else {
+            ""
+        };
+        format!("{about}{}", format_bytes(self.leading(bytes, resident)))
     }
 
     /// What was saved and at what price; or of a graph alone, its weights.
@@ -39,8 +89,9 @@ impl Report {
                 bytes => format!(", besides {} of weights", format_bytes(bytes)),
             };
         };
-        let was = format_bytes(before.bytes());
-        if after.bytes() < before.bytes() {
+        let [old, new] = [before, after].map(|side| self.leading(side.bytes(), side.resident_bytes));
+        let was = format_bytes(old);
+        if new < old {
             format!(", down from {was}{}", self.price(after.cost))
         } else if after.peak_memory_usage > before.peak_memory_usage {
             format!(", up from {was}")
@@ -81,7 +132,7 @@ impl Report {
         format!(
             "{} would give {}{fit}{}.",
             step.change,
-            format_bytes(bytes),
+            self.amount(bytes, step.resident_bytes),
             self.price(step.cost)
         )
     }

@@ -7,6 +7,7 @@ pub mod check;
 pub mod curve;
 pub mod diff;
 pub mod layers;
+pub mod measured;
 pub mod obstacles;
 pub mod peak;
 pub mod pool;

@@ -100,7 +100,11 @@ impl Unlowered {
     pub fn region(&self, analyses: &Analyses, id: NodeId) -> Option<Region> {
         let graph = analyses.graph();
         let node = graph.node(id);
-        if node.bodies.is_empty() || graph.site(id).is_elementwise() {
+        let only_counts = node
+            .bodies
+            .values()
+            .all(|body| body.nodes().all(|(id, _)| body.site(id).is_copy()));
+        if only_counts || graph.site(id).is_elementwise() {
             return None;
         }
         let computes = |name: &str| {

@@ -15,7 +15,7 @@ use super::regions::Unlowered;
 use super::{advice, obstacles};
 use crate::document::Graphs;
 use crate::words::title_of;
-use crate::{Check, MemoryAnalysis};
+use crate::{Check, Measured, MemoryAnalysis};
 
 /// All that `lowtide report` and `lowtide opt` say. It serializes to their JSON, and deserializes from it.
 #[derive(Serialize, Deserialize)]
@@ -46,6 +46,11 @@ pub struct Report {
     passes: Option<Vec<PassRun>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) budget: Option<BudgetVerdict>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) process_budget: Option<ProcessVerdict>,
+    /// The graph and the plan in the real runtime, if they were measured.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) measured: Vec<Measured>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) check: Option<Check>,
     /// What holds the peak, where little was saved or the budget is missed.
@@ -79,6 +84,7 @@ pub struct NextStep {
     pub(crate) change: String,
     pub(crate) peak_memory_usage: u64,
     pub(crate) arena_bytes: Option<u64>,
+    pub(crate) resident_bytes: Option<u64>,
     #[serde(serialize_with = "serialize_cost")]
     pub(crate) cost: Option<f64>,
 }
@@ -91,6 +97,7 @@ impl NextStep {
             change: change.into(),
             peak_memory_usage: outcome.after.peak,
             arena_bytes: outcome.after.arena,
+            resident_bytes: outcome.after.resident,
             cost: outcome.after.cost,
         }
     }
@@ -99,6 +106,7 @@ impl NextStep {
     pub fn is_called_for(outcome: &Outcome) -> bool {
         match outcome.goal.bytes {
             Some(_) => !outcome.fits(),
+            None if outcome.goal.process.is_some() => !outcome.fits(),
             None => outcome.after.peak > outcome.before.peak / 2,
         }
     }
@@ -170,6 +178,14 @@ pub struct BudgetVerdict {
     pub obstacles: Vec<String>,
 }
 
+/// How a plan stands to the limit on a whole process.
+#[derive(Serialize, Deserialize)]
+pub struct ProcessVerdict {
+    pub bytes: u64,
+    /// By the measurement if there is one, and otherwise by the estimate.
+    pub met: bool,
+}
+
 impl Report {
     /// The report on one graph. It is an error if a dimension has no size.
     pub fn of_graph(graph: &Graph, settings: &Settings) -> Result<Self> {
@@ -188,6 +204,8 @@ impl Report {
             pipeline: None,
             passes: None,
             budget: None,
+            process_budget: None,
+            measured: Vec::new(),
             check: None,
             obstacles: Vec::new(),
             next_steps: Vec::new(),
@@ -216,8 +234,12 @@ impl Report {
         report.model_limits = obstacles::of_the_model(&analyses, &after);
         report.budget = outcome.goal.bytes.map(|bytes| BudgetVerdict {
             bytes,
-            met: outcome.fits(),
+            met: outcome.after.bytes() <= bytes,
             obstacles: report.obstacles.clone(),
+        });
+        report.process_budget = outcome.goal.process.map(|bytes| ProcessVerdict {
+            bytes,
+            met: outcome.goal.admits_process(&outcome.after),
         });
         report.after = Some(after);
         report.passes = Some(passes);
@@ -256,6 +278,25 @@ impl Report {
     pub fn with_next_steps(mut self, steps: Vec<NextStep>) -> Self {
         self.next_steps = steps;
         self
+    }
+
+    /// Adds what the graph and then the plan did in the real runtime, which has the last word on `process_budget`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_measured(mut self, measured: Vec<Measured>, process_budget: Option<u64>) -> Self {
+        if let Some((bytes, process)) = process_budget.zip(measured.last().and_then(|plan| plan.process_bytes)) {
+            let met = process <= bytes;
+            self.process_budget = Some(ProcessVerdict { bytes, met });
+        }
+        self.measured = measured;
+        self
+    }
+
+    /// Whether the budgets are met, or there are none.
+    #[doc(hidden)]
+    pub fn fits(&self) -> bool {
+        self.budget.as_ref().is_none_or(|budget| budget.met)
+            && self.process_budget.as_ref().is_none_or(|budget| budget.met)
     }
 
     /// Names the pipeline that ran, for JSON, snapshots and diffs.

@@ -15,8 +15,6 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 pub use compare::Reference;
-#[doc(hidden)]
-pub use supply::complete_inputs;
 use frame::Frame;
 pub use heap::CountingAllocator;
 use lowtide_core::check::check_storage;
@@ -27,6 +25,8 @@ use lowtide_formats::arrays::Arrays;
 use lowtide_formats::limits::require_available;
 use memory::{Block, Memory};
 use program::{Program, require_kernels};
+#[doc(hidden)]
+pub use supply::complete_inputs;
 use supply::{supply, supply_weights};
 
 use crate::pool::{MemoryPool, MemoryPoolStats, PoolConfig};

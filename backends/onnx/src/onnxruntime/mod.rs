@@ -43,7 +43,10 @@ struct OnnxRuntime {
 
 impl Default for OnnxRuntime {
     fn default() -> Self {
-        Self { wrap: true, loops: true }
+        Self {
+            wrap: true,
+            loops: true,
+        }
     }
 }
 
@@ -115,6 +118,10 @@ impl Runtime for OnnxRuntime {
     }
 
     fn lowering(&self) -> &'static str {
-        if self.loops { "unplan" } else { "unplan{loops=false},fold,dce" }
+        if self.loops {
+            "unplan"
+        } else {
+            "unplan{loops=false},fold,dce"
+        }
     }
 }

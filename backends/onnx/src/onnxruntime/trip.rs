@@ -360,4 +360,3 @@ fn spell_pads(node: &mut Node, pads: Vec<i64>) {
         }
     }
 }
-

@@ -33,7 +33,11 @@ register_pass!(
 impl Pass for Unplan {
     fn run(&self, cx: &mut Context) -> Result<()> {
         let mut lowered = cx.graph().clone();
-        let unrolled = if self.loops { 0 } else { unroll_all(&mut lowered.edit())? };
+        let unrolled = if self.loops {
+            0
+        } else {
+            unroll_all(&mut lowered.edit())?
+        };
         let count = unrolled + unplan(&mut lowered.edit())?;
         if count == 0 {
             return Ok(());

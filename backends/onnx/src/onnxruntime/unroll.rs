@@ -20,9 +20,17 @@ pub(super) fn unroll(edit: &mut Editor, id: NodeId) -> Result<()> {
     let Some(length) = chunking.length.fixed().and_then(|length| usize::try_from(length).ok()) else {
         bail!("only a fixed length can be unrolled, as `--freeze` gives")
     };
-    ensure!(chunking.kept.is_none(), "a region that keeps its halos cannot be unrolled");
-    let copies = chunking.trips(length as u64).saturating_mul(body.nodes().count() as u64);
-    ensure!(copies <= MAX_NODES, "a region would be unrolled into more than {MAX_NODES} nodes");
+    ensure!(
+        chunking.kept.is_none(),
+        "a region that keeps its halos cannot be unrolled"
+    );
+    let copies = chunking
+        .trips(length as u64)
+        .saturating_mul(body.nodes().count() as u64);
+    ensure!(
+        copies <= MAX_NODES,
+        "a region would be unrolled into more than {MAX_NODES} nodes"
+    );
     let stem = graph.label(id).to_owned();
     let builder = &mut Builder::new(edit, Some(id), &stem, Vec::new());
     let cut = |value| {
@@ -33,9 +41,16 @@ pub(super) fn unroll(edit: &mut Editor, id: NodeId) -> Result<()> {
     let mut pieces = vec![Vec::new(); chunking.parts.len()];
     for first in (0..length.max(1)).step_by(chunking.size as usize) {
         let window = chunking.window_at(first, length);
-        let mut values: ValueMap = body.captures().iter().copied().zip(node.captures.iter().copied()).collect();
+        let mut values: ValueMap = body
+            .captures()
+            .iter()
+            .copied()
+            .zip(node.captures.iter().copied())
+            .collect();
         for (&input, &whole) in body.inputs().iter().zip(node.inputs.iter().flatten()) {
-            let Some((axis, pace)) = cut(input) else { bail!("only a fixed pace can be unrolled, as `--freeze` gives") };
+            let Some((axis, pace)) = cut(input) else {
+                bail!("only a fixed pace can be unrolled, as `--freeze` gives")
+            };
             let spare = [window.start, length - window.end].map(|units| units as i64 * pace);
             let extent = builder.graph().type_of(whole).shape[axis].clone();
             values.insert(input, slice(builder, whole, axis, spare[0].into()..extent - spare[1])?);
