@@ -72,7 +72,12 @@ def with_weights(path: Path, folder: Path) -> Path:
             with (folder / place["location"]).open("r+b") as file:
                 file.seek(int(place.get("offset", 0)))
                 noise = rng.random(math.prod(tensor.dims), np.float32)
-                file.write((noise if len(tensor.dims) == 1 else (noise - 0.5) / math.prod(tensor.dims[1:]) ** 0.5).data)
+                dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+                if np.issubdtype(dtype, np.integer):
+                    noise = noise * 24 + (116 if dtype == np.uint8 else -12)
+                elif len(tensor.dims) > 1:
+                    noise = (noise - 0.5) / math.prod(tensor.dims[1:]) ** 0.5
+                file.write(noise.astype(dtype).data)
     return Path(shutil.copy(path, folder)) if any(folder.iterdir()) else path
 
 

@@ -51,11 +51,16 @@ impl Convolution {
 
     /// Declares the scratch for running in the lane of `dtype`.
     pub fn with_scratch(&self, kernel: Kernel, site: &Site, dtype: DType) -> Kernel {
-        let pieces = match self.method {
+        let mut pieces = match self.method {
             Method::Pointwise => Vec::new(),
             Method::Depthwise => stencil::scratch(&self.grid).into(),
             Method::Unfolded | Method::Transposed => vec![self.tile_size()],
         };
+        // A last chunk of the filters may be few enough for the other method.
+        let has_fixed_filters = site.inputs()[1..].iter().all(|ty| ty.fixed_shape().is_some());
+        if !has_fixed_filters && matches!(self.method, Method::Pointwise | Method::Unfolded) {
+            pieces.extend(stencil::scratch(&self.grid));
+        }
         pieces
             .into_iter()
             .fold(kernel, |kernel, count| kernel.with_scratch(site, &piece(dtype, count)))

@@ -48,10 +48,10 @@ class ResidentSet:
         self.restart()
 
     def restart(self) -> None:
-        # Mapped weights and code are paged in now, or the next run would be charged for them.
+        # Mapped weights and code are paged in now, or the next run would be charged for them. No run needs NumPy's.
         for line in Path("/proc/self/maps").read_text().splitlines():
             span, access, _, _, inode, *_ = line.split()
-            if inode != "0" and access.startswith("r"):
+            if inode != "0" and access.startswith("r") and "numpy" not in line:
                 start, end = (int(address, 16) for address in span.split("-"))
                 call_libc("madvise", ctypes.c_void_p(start), ctypes.c_size_t(end - start), MADV_POPULATE_READ)
         self.floor = self.heap + status_bytes("RssFile", "RssShmem")

@@ -127,7 +127,13 @@ fn a_kept_halo_that_is_spoiled_is_refused() {
 
 #[test]
 fn a_region_with_a_halo_is_cut_along_a_second_axis() {
-    let original = stack(1, 2048, || 0);
+    let weights = weight("w", [96, 1, 3, 3]) + &weight("v", [1, 96, 3, 3]);
+    let original = graph(&format!(
+        r#"(dims: {{"h": 96}}, inputs: [(name: "x", type: "f32[1, 1, h, 96]")], weights: [{weights}],
+            nodes: [(op: "Conv", in: ["x", "w"], out: ["a"], attrs: {{"pads": [1, 1, 1, 1]}}),
+                    (op: "Softmax", in: ["a"], out: ["b"], attrs: {{"axis": 1}}),
+                    (op: "Conv", in: ["b", "v"], out: ["y"], attrs: {{"pads": [1, 1, 1, 1]}})], outputs: ["y"])"#
+    ));
     let mut settings = within(0.0);
     settings.target = Target::named("onnxruntime").unwrap();
     let outcome = optimize(&original, "chunk", &settings);

@@ -126,7 +126,7 @@ def test_padded_bands_are_right_at_every_length(save, chunk, mode):
         assert_same_outputs(source, result, x=floats(1, 3, rows, 40))
 
 
-def test_a_group_norm_as_exported_is_cut_by_group(save, chunk):
+def test_a_group_norm_as_exported_takes_two_passes(save, chunk):
     graph = """g (float[1, 3, 40, 40] x) => (float[1, 3, 40, 40] y) {
         a = Conv<pads = [1, 1, 1, 1]>(x, wide, bias)
         grouped = Reshape(a, groups)

@@ -35,6 +35,7 @@ register_op!(
             ("result_leads", Ints)
         ])
         .tiled(|site| Ok(Chunking::of(site)?.0.0))
+        .body_inputs(|_, _| Ok(Vec::new()))
         .reads_strided()
         .body_cost(chunked_cost)
         .kernel(chunked_kernel),

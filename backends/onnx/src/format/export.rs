@@ -15,6 +15,7 @@ use super::proto::{self, Attribute, ValueInfo};
 use super::shorthand::{spell_constant, spell_out};
 use super::types::{write_type, write_weight};
 use super::{FIRST_IR_WITH_DEFAULTS, split_op};
+use crate::onnxruntime::overwritten_in_chunks;
 
 /// The first opset of each version of the IR, for a graph that does not come from ONNX.
 const IR_VERSIONS: [(u32, i64); 7] = [(0, 8), (19, 9), (21, 10), (23, 11), (24, 12), (25, 13), (28, 14)];
@@ -190,6 +191,7 @@ impl Exporter {
         }
 
         let attended = attended_values(graph);
+        let overwritten = overwritten_in_chunks(graph);
         for (mut entry, (id, node)) in document.nodes.into_iter().zip(graph.nodes()) {
             // Types that follow from the op are left for the runtime to infer, since it would trust ours at every size.
             for (index, value) in node.results().filter(|&(_, value)| !graph.is_output(value)) {
@@ -197,7 +199,10 @@ impl Exporter {
                 let ty = graph.type_of(value);
                 if let Some(declared) = declared(name)?.filter(|declared| allows(declared, ty)) {
                     out.value_info.push(info(name, &declared)?);
-                } else if ty.dtype != DType::Opaque && !graph.fact(value).is_provisional && !graph.infers_types(id) {
+                } else if ty.dtype != DType::Opaque
+                    && !graph.fact(value).is_provisional
+                    && (overwritten.contains(&value) || !graph.infers_types(id))
+                {
                     out.value_info.push(info(name, ty)?);
                 } else if attended.contains(&value) && ty.rank() == 3 && !graph.fact(value).is_provisional {
                     let fixed = ty.shape.iter().map(|dim| dim.fixed().map_or(Dim::UNKNOWN, Dim::from));

@@ -8,6 +8,7 @@
 //!   exact shapes for anyone who reads the file.
 //! - **The number of trips is hidden.** The runtime hands a buffer on to the next value of the same known shape,
 //!   and holds it all the while in between.
+//! - **The shape of what an activation overwrites is declared.** Otherwise the runtime gives it a buffer of its own.
 //! - **Weights stay outside the body.** The runtime keeps a second copy of a subgraph's own weights.
 //! - **But they are dequantized inside it.** The runtime finds an integer kernel only within one graph. For signed
 //!   levels it also needs scales of that graph's own, and a quantizer and a dequantizer on either side of the kernel.

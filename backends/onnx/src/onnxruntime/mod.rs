@@ -23,13 +23,14 @@ use lowtide_core::op::Site;
 use lowtide_core::pass::Decision;
 use lowtide_core::{Runtime, Target, register_target};
 use serde::{Deserialize, Serialize};
+pub(crate) use sharing::overwritten_in_chunks;
 pub use unplan::unplan;
 
 /// The bytes of a weight that takes no time to copy.
 const SMALL_WEIGHT: u64 = 256 << 10;
 
 /// What a process takes before it loads a model, with Python and NumPy, and what it takes for each node.
-const BARE_PROCESS: u64 = 64 << 20;
+const BARE_PROCESS: u64 = 80 << 20;
 const BYTES_PER_NODE: u64 = 8 << 10;
 
 #[derive(Serialize, Deserialize)]
@@ -88,10 +89,11 @@ impl Runtime for OnnxRuntime {
         false
     }
 
-    /// A window is a copy. That of a weight would cost a small input more than its work, and that of a dequantized value
-    /// would hide it from an integer kernel.
+    /// A window is a copy. That of a weight would cost a small input more than its work, that of a filter the blocked
+    /// layout, and that of a dequantized value its integer kernel.
     fn can_cut(&self, graph: &Graph, value: ValueId) -> bool {
         match graph.origin(value) {
+            Origin::Weight(_) if graph.type_of(value).rank() == 4 => false,
             Origin::Weight(_) => graph.bytes(value) <= SMALL_WEIGHT || graph.sizes().is_empty(),
             Origin::Result(id, _) => !graph.node(*id).op.ends_with("DequantizeLinear"),
             _ => true,

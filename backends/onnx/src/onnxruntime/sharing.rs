@@ -2,7 +2,10 @@
 //!
 //! An output of the graph always gets a buffer of its own, and the caller's inputs are never overwritten.
 
-use lowtide_core::ir::{Editor, Layout, Origin, Share, ValueId};
+use lowtide_core::ir::{Editor, Graph, Layout, Origin, Share, ValueId};
+use rustc_hash::FxHashSet;
+
+use super::trip::BODY_NAME;
 
 /// The ops whose CPU kernels are registered with `Alias(0, 0)`.
 const VIEWS: [&str; 5] = ["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"];
@@ -29,6 +32,13 @@ const IN_PLACE: [&str; 19] = [
     "ThresholdedRelu",
     "Trilu",
 ];
+
+/// The values that a chunk's kernels may overwrite. The runtime does so only where it knows their shapes ahead.
+pub(crate) fn overwritten_in_chunks(graph: &Graph) -> FxHashSet<ValueId> {
+    let nodes = graph.nodes().filter(|_| graph.name() == BODY_NAME);
+    let overwriting = nodes.filter(|(_, node)| IN_PLACE.contains(&node.op.as_str()));
+    overwriting.filter_map(|(_, node)| node.operand(0)).collect()
+}
 
 /// Replaces every decision on storage with the runtime's own, here and in every subgraph.
 pub(super) fn decide(edit: &mut Editor) {

@@ -10,6 +10,9 @@ use super::loops::{is_dequantized_weight, scalar};
 use super::retype::add_retyped;
 use super::walk::Walk;
 
+/// What the bodies of these loops are called.
+pub(crate) const BODY_NAME: &str = "chunk";
+
 /// The body of the loop that `node` becomes, and the values of `outer` that it captures.
 pub(super) fn body(
     walk: &Walk,
@@ -18,7 +21,7 @@ pub(super) fn body(
     joins: &Joins,
     stem: &str,
 ) -> Result<(Graph, Vec<ValueId>)> {
-    let mut body = outer.graph().empty_like("chunk");
+    let mut body = outer.graph().empty_like(BODY_NAME);
     let mut edit = body.edit();
     let mut trip = Trip {
         walk,
@@ -184,6 +187,8 @@ impl Trip<'_, '_> {
             return Ok(levels);
         }
         let numbers = self.inner.op("DequantizeLinear", [levels, scale, zero])?;
+        // The runtime would drop the two if they were neighbours.
+        let numbers = self.inner.op("Sum", [numbers])?;
         self.inner.op("QuantizeLinear", [numbers, scale, zero])
     }
 

@@ -1,6 +1,6 @@
 //! The lengths of the windows, the chunks and the loop that a chunked region becomes.
 
-use lowtide_core::ir::{Dim, Graph, Node, Type, ValueId};
+use lowtide_core::ir::{Dim, Graph, Type, ValueId};
 use lowtide_core::op::Part;
 use lowtide_core::{Error, Result};
 use lowtide_ops::{Builder, Chunking};
@@ -99,7 +99,9 @@ fn count_trips(outer: &mut Builder, length: &Dim, size: &Dim) -> Result<Dim> {
 /// The smaller of `number` and `bound`, as a dimension of its own. Its expression would be too long to compute with.
 fn bounded(outer: &mut Builder, number: ValueId, bound: &Dim) -> Result<Dim> {
     let number = outer.reshape(number, &[1.into()])?;
-    let end = outer.value(Node::new("ReduceSum", [number]))?;
+    // Inference does not follow a size through this op.
+    let axis = outer.size(&0.into())?;
+    let end = outer.op("CumSum", [number, axis])?;
     let start = outer.list(&[0.into()])?;
     let all = outer.range(bound)?;
     let range = outer.op("Slice", [all, start, end])?;
