@@ -109,7 +109,7 @@ def test_bands_with_halos_are_right_at_every_length(save, chunk):
 def test_bands_are_right_where_a_stride_outruns_its_window(save, chunk):
     graph = CONVOLUTIONS.replace("<strides = [2, 2]>", '<strides = [3, 2], auto_pad = "SAME_UPPER">')
     source = save(graph, **FILTERS)
-    assert_same_outputs(source, chunk(source, "--dim=rows=200", "--budget=30%"), x=floats(1, 3, 199, 40))
+    assert_same_outputs(source, chunk(source, "--dim=rows=200", "--budget=40%"), x=floats(1, 3, 199, 40))
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect"])

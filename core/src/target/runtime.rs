@@ -3,7 +3,7 @@
 use std::panic::RefUnwindSafe;
 
 use crate::analysis::Analyses;
-use crate::ir::{DType, Editor, Graph, ValueId};
+use crate::ir::{DType, Editor, Graph, NodeId};
 use crate::op::{Prices, Site};
 use crate::pass::Decision;
 
@@ -66,8 +66,8 @@ pub trait Runtime: Send + Sync + RefUnwindSafe + 'static {
         true
     }
 
-    /// Whether a region may take this value in pieces.
-    fn can_cut(&self, _graph: &Graph, _value: ValueId) -> bool {
+    /// Whether a region may take in pieces what a node reads in this slot.
+    fn can_cut(&self, _graph: &Graph, _reader: NodeId, _slot: usize) -> bool {
         true
     }
 

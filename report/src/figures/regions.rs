@@ -76,7 +76,8 @@ impl Unlowered {
                 };
                 let members = body.nodes().filter(|(_, member)| member.bodies.is_empty());
                 let results = members.flat_map(|(_, member)| member.results());
-                if let Some((_, largest)) = results.max_by_key(|&(_, value)| body.bytes(value)) {
+                let largest = results.map(|(_, value)| value).max_by_key(|&value| body.bytes(value));
+                if let Some(largest) = largest.or(body.outputs().first().copied()) {
                     regions.push((body.name_of(largest).into(), Region::of(graph, id)));
                 }
             }
@@ -111,7 +112,7 @@ impl Unlowered {
             let mut bodies = node.bodies.values();
             bodies.any(|body| body.find(name).is_some_and(|value| body.producer(value).is_some()))
         };
-        let planned = self.0.iter().find(|(name, _)| computes(name));
+        let planned = self.0.iter().rfind(|(name, _)| computes(name));
         Some(Region {
             op: node.op.clone(),
             bytes: analyses.get::<Liveness>().workspace(id),

@@ -18,7 +18,7 @@ mod unroll;
 mod walk;
 
 use lowtide_core::analysis::Analyses;
-use lowtide_core::ir::{DType, Editor, Graph, Origin, ValueId};
+use lowtide_core::ir::{DType, Editor, Graph, NodeId, ValueId};
 use lowtide_core::op::Site;
 use lowtide_core::pass::Decision;
 use lowtide_core::{Runtime, Target, register_target};
@@ -91,13 +91,15 @@ impl Runtime for OnnxRuntime {
 
     /// A window is a copy. That of a weight would cost a small input more than its work, that of a filter the blocked
     /// layout, and that of a dequantized value its integer kernel.
-    fn can_cut(&self, graph: &Graph, value: ValueId) -> bool {
-        match graph.origin(value) {
-            Origin::Weight(_) if graph.type_of(value).rank() == 4 => false,
-            Origin::Weight(_) => graph.bytes(value) <= SMALL_WEIGHT || graph.sizes().is_empty(),
-            Origin::Result(id, _) => !graph.node(*id).op.ends_with("DequantizeLinear"),
-            _ => true,
-        }
+    fn can_cut(&self, graph: &Graph, reader: NodeId, slot: usize) -> bool {
+        let node = graph.node(reader);
+        let Some(value) = node.operand(slot) else { return true };
+        let ty = graph.type_of(value);
+        let is_filter = node.op == "Conv" && slot == 1 && ty.rank() == 4;
+        let is_fixed_amid_dynamic = ty.fixed_shape().is_some() && !graph.sizes().is_empty();
+        let is_large_weight = is_fixed_amid_dynamic && ty.rank() == 2 && graph.bytes(value) > SMALL_WEIGHT;
+        let is_dequantized = graph.producer(value).is_some_and(|id| graph.node(id).op.ends_with("DequantizeLinear"));
+        !is_filter && !is_large_weight && !is_dequantized
     }
 
     fn resident(&self, analyses: &Analyses) -> Option<u64> {
