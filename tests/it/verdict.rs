@@ -19,20 +19,20 @@ fn words(run: &Run) -> String {
 #[test]
 fn the_first_sentence_says_whether_it_fits_what_was_saved_and_at_what_price() {
     let folder = with_blocks();
-    let opening = |flags: &[&str]| words(&folder.run(&[flags, &["m.onnx", "--target=onnxruntime"]].concat()));
+    let opening = |flags: &[&str]| words(&folder.run(&[flags, &["m.onnx"]].concat()));
     let given = opening(&["report"]);
     assert!(
-        given.starts_with("m.onnx needs 35 MiB while it runs, besides 384 KiB of weights."),
+        given.starts_with("m.onnx needs 33 MiB while it runs, besides 384 KiB of weights."),
         "{given}"
     );
-    assert!(opening(&["opt", "-p", "dce"]).starts_with("m.onnx needs 35 MiB while it runs. No memory was saved."));
-    let fits = opening(&["opt", "--budget", "10MiB"]);
-    assert!(fits.starts_with("m.onnx fits in 10 MiB: it needs "), "{fits}");
+    assert!(opening(&["opt", "-p", "dce"]).starts_with("m.onnx needs 33 MiB while it runs. No memory was saved."));
+    let fits = opening(&["opt", "--budget", "4MiB"]);
+    assert!(fits.starts_with("m.onnx fits in 4 MiB: it needs "), "{fits}");
     assert!(
-        fits.contains(" while it runs, down from 35 MiB, for an estimated "),
+        fits.contains(" while it runs, down from 33 MiB, for an estimated "),
         "{fits}"
     );
-    assert!(opening(&["opt", "--budget", "1.5MiB"]).starts_with("m.onnx does not fit in 1.50 MiB: the best plan"));
+    assert!(opening(&["opt", "--budget", "512KiB"]).starts_with("m.onnx does not fit in 512 KiB: the best plan"));
 }
 
 #[cfg(unix)]

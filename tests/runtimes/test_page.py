@@ -314,7 +314,9 @@ def test_the_keyboard_picks_steps_and_buffers_and_zooms(show, three_steps):
 
 def test_the_keyboard_walks_a_long_table_and_reads_whole_names(show, graph_file):
     stem = "a/very/long/path/" * 12
-    page = show("report", graph_file([node("Op", [f"{stem}{n}"], f"{stem}{n + 1}", 255 - n) for n in range(99)], f"{stem}0"))
+    page = show(
+        "report", graph_file([node("Op", [f"{stem}{n}"], f"{stem}{n + 1}", 255 - n) for n in range(99)], f"{stem}0")
+    )
     tab_to(page, "#buffers .table")
     for key, last in [("End", 99), ("ArrowDown", 99), ("ArrowUp", 98), ("Home", 0), ("PageDown", 12)]:
         page.keyboard.press(key)

@@ -100,7 +100,7 @@ fn contents(value: &LiveValue) -> Line {
     };
     match (&value.region, value.shown_type()) {
         (Some(region), _) => region.manner().into(),
-        (None, Some(ty)) => maker.words(" ").long_name(ty),
+        (None, Some(ty)) => maker.words(" ").name(ty),
         (None, None) => maker.words(" scratch"),
     }
 }

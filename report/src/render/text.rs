@@ -70,8 +70,9 @@ impl Line {
         line
     }
 
+    /// Whether it has words, between which it may be wrapped. A name alone, such as some flags, must stay whole.
     fn is_prose(&self) -> bool {
-        self.spans.iter().all(|span| matches!(span, Span::Words(..)))
+        self.spans.iter().any(|span| matches!(span, Span::Words(..)))
     }
 }
 
