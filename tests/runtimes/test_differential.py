@@ -52,6 +52,7 @@ LEAST_PER_SEED = {
     "changed by fold": 0.25,
     "changed by rewrite": 0.04,
     "with a new loop": 0.25,
+    "wrapped": 0.25,
 }
 MOST_PER_SEED = {"too loose to count": 0.5, "models that do not run": 0.03}
 
@@ -224,7 +225,7 @@ def opt(source, result, flags, verdict):
     """Runs `opt`, checks the file that it writes, and gives the names of the passes that changed the graph."""
     arguments = ["opt", source.name, "-o", result.name, *flags]
     verdict.commands.append(" ".join(["lowtide", *arguments]))
-    command = [os.environ["LOWTIDE_BIN"], *arguments, "--format=json"]
+    command = [os.environ["LOWTIDE_BIN"], *arguments, "--format=json", "--no-advice"]
     environment = os.environ | {"TMPDIR": str(source.parent), "RUST_BACKTRACE": "0"}
     try:
         done = subprocess.run(command, cwd=source.parent, env=environment, capture_output=True, text=True, timeout=300)
@@ -273,6 +274,13 @@ def check_seed(verdict, folder):
         counts.update(f"changed by {name}" for name in changed)
         counts["changed"] += bool(changed)
         counts["with a new loop"] += "chunk" in changed and count_ops(onnx.load(once))["Scan"] > ops["Scan"]
+
+    # These models are too small to be wrapped for their own sake.
+    if verdict.seed % 2:
+        wrapped = folder / "wrapped.onnx"
+        counts["wrapped"] += "unpattern" in opt(once, wrapped, [*dims * (not frozen), "--passes=unpattern{always=true}"], verdict)
+        check_outputs(original, wrapped, True, counts)
+        once = wrapped
 
     opt(once, twice, [*dims * (not frozen), *draw_flags(choices, case)], verdict)
     check_outputs(original, twice, choices.random() < 0.5, counts)

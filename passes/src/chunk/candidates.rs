@@ -206,7 +206,10 @@ impl Finder<'_> {
         let can_cut = |(slot, value): (usize, _), step: usize| {
             region[step].cut(slot).is_none()
                 || region.computes(self.survey, value)
-                || self.settings.target.can_cut(&self.survey.graph, self.survey.id(step), slot)
+                || self
+                    .settings
+                    .target
+                    .can_cut(&self.survey.graph, self.survey.id(step), slot)
         };
         if !region
             .steps()

@@ -194,7 +194,9 @@ impl<'a> Join<'a> {
     fn indices(&self, outer: &mut Builder) -> Result<ValueId> {
         let positions = self.positions(outer)?;
         let piece = outer.size(&self.piece)?;
-        let trips = outer.op("Div", [positions, piece])?;
+        // The runtime refuses to divide by 0, even where there is nothing to divide.
+        let divisor = outer.size(&self.piece.maximum(&1.into()))?;
+        let trips = outer.op("Div", [positions, divisor])?;
         let mut starts = outer.op("Mul", [trips, piece])?;
         if !self.walk.is_even && self.walk.chunking.halo == [0, 0] {
             let extent = outer.size(&self.whole.shape[self.axis])?;

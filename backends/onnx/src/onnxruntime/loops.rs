@@ -17,9 +17,9 @@
 //! - **A value that was dequantized and then moved is copied before the body reads it.** The runtime would put a
 //!   quantizer between the two, and aborts since a capture is no operand.
 
-use lowtide_core::Result;
 use lowtide_core::ir::{DType, Editor, Graph, Node, NodeId, Tensor, Type, ValueId};
 use lowtide_core::op::Part;
+use lowtide_core::{Result, ensure};
 use lowtide_ops::{Builder, Chunking};
 
 use super::join::Joins;
@@ -87,6 +87,15 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId, joins: &mut Joins) -> Result<
     let name = format!("{stem}/chunks");
     let results = outer.add(scan, vec![name.as_str(); carried + joined.len()])?;
     let scan = outer.graph().producer(results[0]).unwrap_or(id);
+    for &result in &results {
+        let graph = outer.graph();
+        let dtype = graph.type_of(result).dtype;
+        let is_served = graph
+            .node(scan)
+            .def()
+            .is_some_and(|def| def.operand_types(0).has(dtype, graph.opset()));
+        ensure!(is_served, "a loop cannot give {dtype} at opset {}", graph.opset());
+    }
 
     let mut replacements = Vec::new();
     for ((index, part, _), &total) in totals.into_iter().zip(&results) {
@@ -181,4 +190,23 @@ pub(super) fn is_dequantized_weight(graph: &Graph, id: NodeId) -> bool {
         None => !graph.inputs().contains(&value),
     };
     node.op.ends_with("DequantizeLinear") && node.reads().all(|(_, value)| is_stored(value))
+}
+
+/// Whether a product of floats reads a value. The runtime packs such a weight anew, and aborts unless its own graph holds it.
+pub(super) fn meets_floats(graph: &Graph, value: ValueId) -> bool {
+    let is_dequantized = |value| {
+        graph
+            .producer(value)
+            .is_some_and(|id| graph.node(id).op.ends_with("DequantizeLinear"))
+    };
+    graph.nodes().any(|(_, node)| {
+        let is_product = matches!(node.op.as_str(), "MatMul" | "Gemm") && node.operand(1) == Some(value);
+        let mut captures = node.captures.iter().enumerate().filter(|&(_, &outer)| outer == value);
+        (is_product && !node.operand(0).is_some_and(is_dequantized))
+            || captures.any(|(slot, _)| {
+                node.bodies
+                    .values()
+                    .any(|body| meets_floats(body, body.captures()[slot]))
+            })
+    })
 }

@@ -98,7 +98,9 @@ impl Runtime for OnnxRuntime {
         let is_filter = node.op == "Conv" && slot == 1 && ty.rank() == 4;
         let is_fixed_amid_dynamic = ty.fixed_shape().is_some() && !graph.sizes().is_empty();
         let is_large_weight = is_fixed_amid_dynamic && ty.rank() == 2 && graph.bytes(value) > SMALL_WEIGHT;
-        let is_dequantized = graph.producer(value).is_some_and(|id| graph.node(id).op.ends_with("DequantizeLinear"));
+        let is_dequantized = graph
+            .producer(value)
+            .is_some_and(|id| graph.node(id).op.ends_with("DequantizeLinear"));
         !is_filter && !is_large_weight && !is_dequantized
     }
 
@@ -108,12 +110,13 @@ impl Runtime for OnnxRuntime {
 
     /// It errs on the high side. While a model loads, its weights are there as read and as packed, and some a third time.
     fn process(&self, graph: &Graph, resident: u64) -> Option<u64> {
-        let bytes = |values: &[ValueId]| values.iter().map(|&value| graph.bytes(value) as f64).sum::<f64>();
+        let bytes =
+            |graph: &Graph, values: &[ValueId]| values.iter().map(|&value| graph.bytes(value) as f64).sum::<f64>();
         let graphs = graph.with_bodies();
-        let weights: f64 = graphs.iter().map(|graph| bytes(graph.weights())).sum();
+        let weights: f64 = graphs.iter().map(|graph| bytes(graph, graph.weights())).sum();
         let nodes: u64 = graphs.iter().map(|graph| graph.nodes().count() as u64).sum();
         let loading = 2.3 * weights;
-        let running = 1.3 * weights + bytes(graph.inputs()) + 1.3 * resident as f64;
+        let running = 1.3 * weights + bytes(graph, graph.inputs()) + 1.3 * resident as f64;
         Some((loading.max(running) as u64).saturating_add(BARE_PROCESS + BYTES_PER_NODE * nodes))
     }
 

@@ -1,12 +1,12 @@
 //! One trip of the `Scan` that a chunked region becomes. [`loops`](super::loops) says why it has this form.
 
-use lowtide_core::ir::{DType, Dim, Graph, Node, Type, ValueId, ValueMap};
+use lowtide_core::ir::{DType, Dim, Graph, Node, NodeId, Type, ValueId, ValueMap};
 use lowtide_core::op::{Keep, Part, UNPADDED};
 use lowtide_core::{Result, bail, ensure};
 use lowtide_ops::{Builder, remaining_pads};
 
 use super::join::{Joins, takes_whole_windows};
-use super::loops::{is_dequantized_weight, scalar};
+use super::loops::{is_dequantized_weight, meets_floats, scalar};
 use super::retype::add_retyped;
 use super::walk::Walk;
 
@@ -66,7 +66,7 @@ impl Trip<'_, '_> {
         let (start, offset) = self.position(trip)?;
 
         for (&inner, &outer) in region.captures().iter().zip(&node.captures) {
-            values.insert(inner, self.captured(outer)?);
+            values.insert(inner, self.captured(outer, inner)?);
         }
         let windows = chunking.windows(region);
         if let Some(&first) = region.inputs().get(windows.len()) {
@@ -224,10 +224,12 @@ impl Trip<'_, '_> {
         Ok([next, window])
     }
 
-    /// What stands for a value that the region reads whole.
-    fn captured(&mut self, value: ValueId) -> Result<ValueId> {
+    /// What stands for a value that the region reads whole, as `capture`.
+    fn captured(&mut self, value: ValueId, capture: ValueId) -> Result<ValueId> {
         let graph = self.outer.graph();
-        let Some(id) = graph.producer(value).filter(|&id| is_dequantized_weight(graph, id)) else {
+        let is_for_integer_kernel =
+            |&id: &NodeId| is_dequantized_weight(graph, id) && !meets_floats(&self.walk.region, capture);
+        let Some(id) = graph.producer(value).filter(is_for_integer_kernel) else {
             return Ok(self.outside(value));
         };
         let mut copy = graph.node(id).clone();

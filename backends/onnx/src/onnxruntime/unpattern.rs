@@ -2,12 +2,13 @@
 //!
 //! It only sets an entry of the graph's metadata. The [format](crate::format) then writes the wrapper that does it.
 
-use lowtide_core::ir::{DType, Graph};
+use lowtide_core::ir::{DType, Graph, Node, NodeId};
 use lowtide_core::pass::{Context, Pass};
 use lowtide_core::{Result, register_pass};
 use lowtide_ops::{Builder, CHUNKED};
 use serde::{Deserialize, Serialize};
 
+use super::loops::{is_dequantized_weight, meets_floats};
 use super::resident::predict;
 
 /// The key of the entry, and its text.
@@ -18,7 +19,11 @@ const LEAST_BYTES: u64 = 8 << 20;
 const LEAST_SHARE: u64 = 8;
 
 #[derive(Default, Serialize, Deserialize)]
-struct Unpattern;
+#[serde(default)]
+struct Unpattern {
+    /// Whether to wrap a graph even where that saves nothing.
+    always: bool,
+}
 
 register_pass!(
     "unpattern",
@@ -31,16 +36,20 @@ pub(crate) fn is_wrapped(graph: &Graph) -> bool {
     graph.metadata().get(ENTRY.0).is_some_and(|text| text == ENTRY.1) && can_be_wrapped(graph)
 }
 
-/// Whether the opset has sequences, and an `If` of that opset can give every output.
+/// Whether the opset has sequences, an `If` of that opset can give every output, and every weight can stay outside.
 fn can_be_wrapped(graph: &Graph) -> bool {
     let is_plain = |dtype: DType| {
         matches!(dtype, DType::F16 | DType::F32 | DType::F64 | DType::Bool) || (dtype.is_integer() && dtype.bits() >= 8)
+    };
+    let must_be_inside = |(id, node): (NodeId, &Node)| {
+        is_dequantized_weight(graph, id) && node.output(0).is_some_and(|weight| meets_floats(graph, weight))
     };
     graph.opset() >= Builder::FIRST_OPSET
         && graph
             .outputs()
             .iter()
             .all(|&output| is_plain(graph.type_of(output).dtype))
+        && !graph.nodes().any(must_be_inside)
 }
 
 impl Pass for Unpattern {
@@ -56,7 +65,8 @@ impl Pass for Unpattern {
         let mut wrapped = graph.clone();
         wrapped.edit().set_metadata(metadata.clone());
         let before = predict(graph);
-        if before.saturating_sub(predict(&wrapped)) >= LEAST_BYTES.max(before / LEAST_SHARE) {
+        let pays = before.saturating_sub(predict(&wrapped)) >= LEAST_BYTES.max(before / LEAST_SHARE);
+        if is_wrapped(&wrapped) && (pays || self.always) {
             cx.rewrite("graphs wrapped", |edit| {
                 edit.set_metadata(metadata);
                 Ok(())
