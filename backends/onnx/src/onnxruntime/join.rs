@@ -169,15 +169,15 @@ impl<'a> Join<'a> {
     }
 
     fn rows(&self, outer: &mut Builder, stack: ValueId) -> Result<ValueId> {
-        let mut shape = vec![&self.walk.trips * self.planes() * &self.piece];
         let spare = if self.keeps_rank { self.axis + 1 } else { 0 };
-        shape.resize(1 + spare, 1.into());
+        let mut shape = vec![1.into(); spare];
+        shape.push(&self.walk.trips * self.planes() * &self.piece);
         shape.extend_from_slice(&self.whole.shape[self.axis + 1..]);
         let rows = outer.reshape(stack, &shape)?;
         if spare == 0 {
             return Ok(rows);
         }
-        outer.value(Node::new("Squeeze", [rows]).with_attr("axes", Vec::from_iter(1..=spare as i64)))
+        outer.value(Node::new("Squeeze", [rows]).with_attr("axes", Vec::from_iter(0..spare as i64)))
     }
 
     /// The positions along the axis, counted from the first that the loop gives.

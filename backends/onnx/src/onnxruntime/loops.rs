@@ -17,10 +17,11 @@
 //! - **A value that was dequantized and then moved is copied before the body reads it.** The runtime would put a
 //!   quantizer between the two, and aborts since a capture is no operand.
 
-use lowtide_core::ir::{DType, Editor, Graph, Node, NodeId, Tensor, Type, ValueId};
+use lowtide_core::ir::{DType, Editor, Graph, Node, NodeId, Origin, Tensor, Type, ValueId};
 use lowtide_core::op::Part;
 use lowtide_core::{Result, ensure};
 use lowtide_ops::{Builder, Chunking};
+use rustc_hash::FxHashSet;
 
 use super::join::Joins;
 use super::walk::Walk;
@@ -164,23 +165,32 @@ fn mean(outer: &mut Builder, walk: &Walk, sum: ValueId) -> Result<ValueId> {
     outer.op("Mul", [sum, share])
 }
 
-/// Removes the constants and dequantized weights among `values` that nothing reads now that the loops have their own.
-pub(super) fn remove_unread_copies(edit: &mut Editor, values: &[ValueId]) {
-    let graph = edit.graph();
-    let mut is_read = graph.value_map(false);
-    for (_, value) in graph.nodes().flat_map(|(_, node)| node.reads()) {
-        is_read[value] = true;
+/// Removes those of `values` that nothing reads now that the loops have their own. The runtime warns of an unread weight.
+pub(super) fn remove_unread_copies(edit: &mut Editor, mut values: Vec<ValueId>) {
+    let mut reads = edit.graph().value_map(0_usize);
+    for (_, value) in edit.graph().nodes().flat_map(|(_, node)| node.reads()) {
+        reads[value] += 1;
     }
-    let unread = values
-        .iter()
-        .filter(|&&value| !is_read[value] && !graph.is_output(value));
-    let originals: Vec<_> = unread
-        .filter_map(|&value| graph.producer(value))
-        .filter(|&id| graph.site(id).is_constant() || is_dequantized_weight(graph, id))
-        .collect();
-    for id in originals {
-        edit.remove(id);
+    let mut removed = FxHashSet::default();
+    while let Some(value) = values.pop() {
+        let graph = edit.graph();
+        if reads[value] > 0 || graph.is_output(value) || graph.is_state(value) || removed.contains(&value) {
+            continue;
+        }
+        match *graph.origin(value) {
+            Origin::Weight(ref weight) if !weight.overridable => {}
+            Origin::Result(id, _) if graph.site(id).is_constant() || is_dequantized_weight(graph, id) => {
+                for (_, operand) in graph.node(id).reads() {
+                    reads[operand] -= 1;
+                    values.push(operand);
+                }
+                edit.remove(id);
+            }
+            _ => continue,
+        }
+        removed.insert(value);
     }
+    edit.retain_weights(|weight| !removed.contains(&weight));
 }
 
 pub(super) fn is_dequantized_weight(graph: &Graph, id: NodeId) -> bool {

@@ -83,7 +83,7 @@ pub fn unplan(edit: &mut Editor) -> Result<usize> {
         count += edit.edit_bodies(id, unplan).into_iter().sum::<Result<usize>>()?;
     }
     joins.finish(edit);
-    loops::remove_unread_copies(edit, &captured);
+    loops::remove_unread_copies(edit, captured);
     Ok(count)
 }
 
