@@ -10,7 +10,9 @@ class RegionList {
   }
 
   show(plan) {
-    const regions = plan.buffers.filter(({ inner }) => inner).sort((a, b) => b.bytes - a.bytes);
+    // A lowering adds tiny loops that only count.
+    const matters = ({ inner, bytes }) => inner && bytes > peakOf(plan) / 10_000;
+    const regions = plan.buffers.filter(matters).sort((a, b) => b.bytes - a.bytes);
     this.folders = new Map(regions.map((region) => [region, this.drawRegion(region, peakOf(plan))]));
     this.list.replaceChildren(...this.folders.values());
     this.element.hidden = regions.length === 0;
