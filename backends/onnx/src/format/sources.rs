@@ -96,7 +96,7 @@ fn around(scope: &str) -> &str {
 /// `: Net/block: Block/block.conv: Conv2d/conv2d: aten.conv2d`.
 fn scope_in_metadata(node: &NodeEntry) -> Option<String> {
     let metadata = &node.metadata.0;
-    let listed = || Some(metadata.get("pkg.torch.onnx.name_scopes")?.rsplit(", ").nth(1)?);
+    let listed = || metadata.get("pkg.torch.onnx.name_scopes")?.rsplit(", ").nth(1);
     let nested = || Some(metadata.get("namespace")?.rsplit('/').nth(1)?.split_once(": ")?.0);
     let module = listed().or_else(nested)?;
     Some(module.trim_matches(['[', '\'', '"']).into())
