@@ -38,7 +38,9 @@ def ratio(before: lowtide.Measurement, after: lowtide.Measurement) -> float:
 
 
 def plan(source: Path, result: Path, entry: Entry, *flags: str) -> Entry:
-    return run_lowtide("opt", source, "-o", result, "--format=json", "--no-advice", *dim_flags(entry["dims"]), *flags).json()
+    return run_lowtide(
+        "opt", source, "-o", result, "--format=json", "--no-advice", *dim_flags(entry["dims"]), *flags
+    ).json()
 
 
 def savings(source: Path, result: Path, entry: Entry, args: argparse.Namespace) -> tuple[float, list[str]]:

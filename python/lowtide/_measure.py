@@ -68,7 +68,7 @@ def measure(
 
 
 def _seeded(path: StrPath, dims: Mapping[str, int], folder: Path) -> dict[str, Any]:
-    """Inputs within the ranges that the graph needs. Where the binary cannot tell those, the session makes up its own."""
+    """Inputs in the ranges that the graph needs. Where the binary cannot tell those, the session makes some up."""
     file = folder / "seeded.npz"
     with suppress(LowtideError):
         run("measure", path, {"dims": dims, "save_inputs": file}, None)

@@ -1,6 +1,7 @@
-"""The process in which one file is measured. It stands alone, since the binary holds a copy of it for `lowtide measure`.
+"""The process in which one file is measured. It stands alone, since the binary holds a copy of it.
 
-Given a folder, it reads `request` there and writes `reply`. The binary also gives the file and its settings, and reads JSON.
+Given a folder, it reads `request` there and writes `reply`. The binary also gives the file and its settings, and
+reads JSON.
 """
 
 import ctypes
@@ -173,7 +174,9 @@ def answer_binary(folder: Path, path: str, settings: dict[str, int]) -> None:
     with np.load(folder / "inputs.npz") as arrays:
         inputs = dict(arrays)
     reply = measure(folder, path, {}, inputs, settings["runs"], options)
-    finite = {key: None if isinstance(value, float) and not math.isfinite(value) else value for key, value in reply.items()}
+    finite = {
+        key: None if isinstance(value, float) and not math.isfinite(value) else value for key, value in reply.items()
+    }
     print(json.dumps(finite))
 
 

@@ -1,5 +1,6 @@
 //! What a report opens with, and what it advises.
 
+use lowtide::units::format_bytes;
 use serde_json::{Value, json};
 
 use crate::common::{Folder, Run, repo};
@@ -166,4 +167,24 @@ fn a_pass_is_credited_with_what_it_saves_once_the_later_ones_have_run() {
     let lowered = ["-p", "chunk", "--target=onnxruntime", "--max-overhead=30%"];
     let (saved, at_once) = passes("examples/unet.onnx", &lowered);
     assert_eq!(saved, [at_once[0] + at_once[1], 0]);
+}
+
+#[test]
+fn the_verdict_for_a_runtime_leads_with_what_that_takes() {
+    let folder = with_blocks();
+    let opt = |flags: &[&str]| folder.run(&[&["opt", "m.onnx", "--target=onnxruntime"], flags].concat());
+    let report = opt(&["--format=json"]).json();
+    let [before, after] =
+        ["before", "after"].map(|side| format_bytes(report[side]["resident_bytes"].as_u64().unwrap()));
+    let opening = format!("m.onnx needs about {after} while it runs, down from {before}, ");
+    assert!(words(&opt(&[])).starts_with(&opening), "{opening}");
+    assert!(words(&opt(&["--budget=10MiB"])).contains("Those are live bytes: the runtime takes about "));
+    assert!(
+        words(&opt(&["--process-budget=100MiB"]).exits(0)).starts_with("m.onnx fits in 100 MiB: its whole process")
+    );
+    assert!(words(&opt(&["--process-budget=10MiB"]).exits(1)).starts_with("m.onnx does not fit in 10 MiB: its whole"));
+    folder
+        .run(&["opt", "m.onnx", "--process-budget=1GB"])
+        .exits(2)
+        .says("--target onnxruntime");
 }

@@ -278,7 +278,9 @@ def check_seed(verdict, folder):
     # These models are too small to be wrapped for their own sake.
     if verdict.seed % 2:
         wrapped = folder / "wrapped.onnx"
-        counts["wrapped"] += "unpattern" in opt(once, wrapped, [*dims * (not frozen), "--passes=unpattern{always=true}"], verdict)
+        counts["wrapped"] += "unpattern" in opt(
+            once, wrapped, [*dims * (not frozen), "--passes=unpattern{always=true}"], verdict
+        )
         check_outputs(original, wrapped, True, counts)
         once = wrapped
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -96,7 +97,7 @@ def test_a_small_input_takes_one_trip(save, opt):
     for tokens in [256, 8]:
         session = ort.InferenceSession(result, options)
         session.run(None, {"x": floats(16, tokens, 32)})
-        with open(session.end_profiling()) as file:
+        with Path(session.end_profiling()).open() as file:
             trips.append(sum(event.get("args", {}).get("op_name") == "Softmax" for event in json.load(file)))
     assert trips[0] >= 8
     assert trips[1] == 1
@@ -120,7 +121,9 @@ def test_integer_kernels_stay_integer(save, opt):
 
 def test_kept_halos_become_the_states_of_a_loop(save, opt, lowtide):
     layers = " ".join(f"c{at + 1} = Conv<pads = [1, 1, 1, 1]>(c{at}, w)" for at in range(10))
-    graph = f"g (float[1, 1, rows, 64] x) => (float[1, 1, rows, 64] y) {{ c0 = Conv(x, first)  {layers}  y = Conv(c10, last) }}"
+    graph = f"""g (float[1, 1, rows, 64] x) => (float[1, 1, rows, 64] y) {{
+        c0 = Conv(x, first)  {layers}  y = Conv(c10, last)
+    }}"""
     source = save(graph, first=floats(16, 1, 1, 1), w=floats(16, 16, 3, 3) / 12, last=floats(1, 16, 1, 1))
     planned = source.with_name("planned.ron")
     lowtide("opt", source, "--dim=rows=200", "--budget=20%", "-o", planned)

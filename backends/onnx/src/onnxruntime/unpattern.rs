@@ -71,6 +71,7 @@ impl Pass for Unpattern {
                 edit.set_metadata(metadata);
                 Ok(())
             })?;
+            cx.note("the file switches off the runtime's memory patterns; `--target 'onnxruntime{wrap=false}'` leaves that out");
         }
         Ok(())
     }
