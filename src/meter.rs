@@ -64,7 +64,9 @@ fn run_session(arguments: &[OsString]) -> Result<Vec<u8>> {
         .with_help("run `pip install onnxruntime`, or set LOWTIDE_PYTHON to a Python that has it")
     };
     let mut command = Command::new(&python);
-    command.args(["-c", SESSION]).args(arguments).stdin(Stdio::null());
+    // Python would otherwise import from the working directory first.
+    let script = format!("import sys; sys.path[:] = filter(None, sys.path)\n{SESSION}");
+    command.args(["-c", &script]).args(arguments).stdin(Stdio::null());
     let done = command.output().map_err(|error| match error.kind() {
         ErrorKind::NotFound => missing("was not found"),
         _ => missing(&format!("cannot run: {error}")),

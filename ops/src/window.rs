@@ -153,7 +153,10 @@ impl Slide {
             let Some(axis) = slide.forward_axis(site, along) else {
                 continue;
             };
-            let is_never_filled = axis.halo.is_some_and(|halo| halo.reach == [0, 0]);
+            // A pool gives one window even on an input that is shorter. No fill stands for that in a mean.
+            let has_whole_windows = slide.output == slide.room() / slide.stride + 1;
+            let is_never_filled = has_whole_windows && axis.halo.is_some_and(|halo| halo.reach == [0, 0]);
+            let fill = fill.filter(|_| has_whole_windows || site.node().op != "AveragePool");
             let fill = fill.or(is_never_filled.then_some(0.0));
             axes.push(match (fill, slide.span().fixed()) {
                 (Some(fill), Some(span)) if has_fixed_padding => axis.with_padding(fill, span as u64),

@@ -45,6 +45,10 @@ fn stack(layers: usize, width: usize, mut kind: impl FnMut() -> u32) -> Graph {
                 conv(1 + layer % 2 * 2, r#""pads": [1, 1, 1, 1], "strides": [2, 1]"#),
                 r#"(op: "ConvTranspose", in: ["TO/a", "up"], out: ["TO"], attrs: {"strides": [2, 1]}),"#,
             ),
+            8 => then(
+                pool("MaxPool", r#""strides": [2, 1]"#),
+                r#"(op: "ConvTranspose", in: ["TO/a", "up"], out: ["TO"], attrs: {"strides": [2, 1]}),"#,
+            ),
             _ => r#"(op: "Pad", in: ["FROM"], out: ["TO"], attrs: {"pads": [0, 0, 2, 0, 0, 0, 1, 0], "value": 0.5}),"#
                 .into(),
         };
@@ -75,7 +79,7 @@ fn random_stacks_keep_their_numbers_at_every_height() {
     let mut keeping = 0;
     for seed in seeds(24) {
         let mut dice = Rand32::new(seed);
-        let original = stack(7, 4, || dice.rand_range(0..9));
+        let original = stack(7, 4, || dice.rand_range(0..10));
         let mut settings = within(0.0);
         settings.effort = Effort::Low;
         let pipeline = ["chunk", "chunk,fuse,in-place,place"][seed as usize % 2];
@@ -123,6 +127,30 @@ fn a_kept_halo_that_is_spoiled_is_refused() {
     }
     let padded = text.replace(r#", "unpadded": 2"#, "");
     assert!(GraphFile::parse("padded", &padded, &Sizes::new()).is_err());
+}
+
+#[test]
+fn a_pool_on_less_than_its_window_meets_no_junk() {
+    let mut kinds = [1, 1, 1, 1, 1, 1, 1, 8].into_iter();
+    let original = stack(8, 64, || kinds.next().unwrap());
+    let planned = optimize(&original, "chunk", &within(0.0)).graph;
+    assert!(tilings(&planned).iter().any(|tiling| tiling.kept.is_some()));
+    assert!(assert_same_numbers(&original, &planned, &height(2), "short"));
+}
+
+#[test]
+fn a_body_s_own_weights_are_lowered_with_it() {
+    let chunked = graph(
+        r#"(inputs: [(name: "x", type: "f32[10]")], outputs: ["y"], nodes: [
+            (op: "lowtide.Chunked", in: ["x"], out: ["y"], attrs: {"dim": "n", "length": 10, "size": 4, "combine": ["concat"]},
+             bodies: {"body": (inputs: [(name: "a", type: "f32[(n<=4)]")], weights: [(name: "w", type: "f32[]", data: [2.0])],
+                               nodes: [(op: "Mul", in: ["a", "w"], out: ["b"])], outputs: ["b"])})])"#,
+    );
+    for pipeline in ["unplan", "unplan{loops=false}"] {
+        let lowered = optimize(&chunked, pipeline, &Settings::default()).graph;
+        assert!(tilings(&lowered).is_empty());
+        assert_same_numbers(&chunked, &lowered, &Sizes::new(), pipeline);
+    }
 }
 
 #[test]

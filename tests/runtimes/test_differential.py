@@ -279,7 +279,7 @@ def check_seed(verdict, folder):
     if verdict.seed % 2:
         wrapped = folder / "wrapped.onnx"
         counts["wrapped"] += "unpattern" in opt(
-            once, wrapped, [*dims * (not frozen), "--passes=unpattern{always=true}"], verdict
+            once, wrapped, [*dims * (not frozen), "--passes=unpattern{when=always}"], verdict
         )
         check_outputs(original, wrapped, True, counts)
         once = wrapped

@@ -58,9 +58,18 @@ def test_the_wrapper_is_not_doubled_and_can_be_left_out(save, opt):
     source = save(WIDE, **WIDE_FILTERS)
     once = opt(source, "--dim=rows=512")[0].rename(source.with_name("once.onnx"))
     assert ops_of(onnx.load(opt(once)[0]).graph).count("If") == 1
-    bare = ops_of(onnx.load(opt(source, "--dim=rows=512", "--target=onnxruntime{wrap=false}")[0]).graph)
-    assert "If" not in bare
-    assert "SequenceLength" not in bare
+    for given in [source, once]:
+        bare = ops_of(onnx.load(opt(given, "--dim=rows=512", "--target=onnxruntime{wrap=false}")[0]).graph)
+        assert not {"If", "SequenceLength"} & {*bare}
+
+
+def test_a_wrapped_model_that_was_added_to_still_loads(save, opt):
+    source = save(WIDE, **WIDE_FILTERS)
+    model = onnx.load(opt(source, "--dim=rows=512", "--skip=chunk")[0])
+    model.graph.node.append(onnx.helper.make_node("Abs", ["y"], ["z"]))
+    model.graph.output[0].name = "z"
+    onnx.save(model, source)
+    assert_same_outputs(source, opt(source)[0], x=floats(1, 3, 9, 256))
 
 
 def test_a_wrapper_that_was_tampered_with_is_read_as_it_stands(save, opt, lowtide):
@@ -145,7 +154,9 @@ def test_chunks_of_a_fixed_size_can_be_unrolled(save, opt):
 
 def test_measure_draws_inputs_that_are_in_range(save, lowtide):
     source = save("g (int64[n] ids) => (float[n, 4] y) { y = Gather(table, ids) }", table=floats(3, 4))
-    [first, second] = json.loads(lowtide("measure", source, source, "--dim=n=50", "--format=json").stdout)["measured"]
+    source.with_name("json.py").write_text("raise SystemExit('imported from the working directory')")
+    done = lowtide("measure", source, source, "--dim=n=50", "--format=json", cwd=source.parent)
+    [first, second] = json.loads(done.stdout)["measured"]
     assert first["finite"]
     assert second["max_rel_diff"] == 0
     assert measure(source, dims={"n": 50})[0].finite

@@ -9,7 +9,7 @@
 
 use super::untile::copy_weights;
 use super::windows::{Cut, require_proportion};
-use crate::ir::{Dim, Editor, Graph, IdMap, NodeId, Output, Type, ValueId, ValueMap};
+use crate::ir::{Dim, Editor, Graph, IdMap, NodeId, Output, Sizes, Type, ValueId, ValueMap};
 use crate::op::{Axis, Halo, Keep, Kept, Part, Site, Tiling, UNPADDED};
 use crate::{Result, bail, ensure};
 
@@ -209,7 +209,7 @@ impl Streams<'_> {
             bail!("it is not cut along an axis that {} has", node.op)
         };
         match axis.halo {
-            Some(halo) => slide(&operands, &mut results, &axis, halo, unpadded)?,
+            Some(halo) => slide(&operands, &mut results, &axis, halo, unpadded, self.body.least_sizes())?,
             None if unpadded.is_some() => bail!("it has no padding to leave out"),
             None => self.keep_in_step(&operands, &mut results)?,
         }
@@ -265,23 +265,35 @@ impl Streams<'_> {
 }
 
 /// Gives their leads to the results of a node whose window slides over its operand.
-fn slide(operands: &[Stream], results: &mut [Stream], axis: &Axis, halo: Halo, unpadded: Option<i64>) -> Result<()> {
+fn slide(
+    operands: &[Stream],
+    results: &mut [Stream],
+    axis: &Axis,
+    halo: Halo,
+    unpadded: Option<i64>,
+    least: &Sizes,
+) -> Result<()> {
     let [operand] = operands else {
         bail!("a window slides over one operand")
     };
     let [stride, growth, before] = [halo.stride, halo.growth, halo.reach[0]].map(i128::from);
-    match (axis.padding, unpadded) {
-        (_, None) => {
-            ensure!(halo.reach == [0, 0], "it pads a window as if that were the whole");
-        }
-        (Some(padding), Some(along)) if along == operand.cut.axis as i64 => {
-            let is_filled = halo.reach == [0, 0] || operand.fill == Some(padding.fill);
-            ensure!(is_filled, "its operand is not filled with {}", padding.fill);
-        }
-        _ => bail!("it has no such padding to leave out"),
-    }
+    let is_unpadded = axis.padding.is_some() && unpadded == Some(operand.cut.axis as i64);
+    ensure!(is_unpadded || unpadded.is_none(), "it has no such padding to leave out");
     let lead = operand.lead + before;
     for result in results {
+        let [from, to] = [&operand.cut.extent, &result.cut.extent];
+        let length_within = match axis.padding {
+            Some(padding) => ((from - padding.span as i64) / halo.stride as i64 + 1) * halo.stride as i64,
+            None => from * halo.growth as i64,
+        };
+        let stays_within =
+            halo.reach == [0, 0] && length_within.assuming(least) == (to * halo.stride as i64).assuming(least);
+        match axis.padding.filter(|_| is_unpadded) {
+            _ if stays_within => {}
+            Some(padding) if operand.fill == Some(padding.fill) => {}
+            Some(padding) => bail!("its operand is not filled with {}", padding.fill),
+            None => bail!("its windows reach beyond the ends of the whole, where a piece has junk"),
+        }
         let is_in_step = stride > 0 && lead % stride == 0 && operand.pace * growth == result.pace * stride;
         ensure!(is_in_step, "its operand is not in step with its stride");
         let needed = axis

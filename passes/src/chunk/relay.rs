@@ -120,20 +120,20 @@ impl Relay {
                 overlap: 0,
                 fill: None,
             };
+            let from = &graph.type_of(value).shape[cut.axis];
+            let to = &graph.type_of(results[0].0).shape[member.outputs[0].as_ref()?.axis];
             match (axis.halo, axis.padding) {
                 (Some(halo), Some(padding)) => {
+                    let stays_within =
+                        halo.reach == [0, 0] && *to == (from - padding.span as i64) / halo.stride as i64 + 1;
                     need.lead -= halo.reach[0] as i64;
                     need.overlap = padding.span.saturating_sub(halo.stride) as i64;
-                    need.fill = (halo.reach != [0, 0]).then_some(padding.fill);
+                    need.fill = (!stays_within).then_some(padding.fill);
                 }
-                (Some(halo), None) => {
-                    let from = &graph.type_of(value).shape[cut.axis];
-                    let to = &graph.type_of(results[0].0).shape[member.outputs[0].as_ref()?.axis];
-                    if halo.reach != [0, 0] || from * halo.growth as i64 != to * halo.stride as i64 {
-                        return None;
-                    }
+                (Some(halo), None) if halo.reach != [0, 0] || from * halo.growth as i64 != to * halo.stride as i64 => {
+                    return None;
                 }
-                (None, _) => {}
+                _ => {}
             }
             needs.push((slot, need));
         }

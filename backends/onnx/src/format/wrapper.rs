@@ -11,9 +11,8 @@ use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::proto::{Attribute, Graph, Node, Tensor, TensorType, Type, ValueInfo};
+use crate::onnxruntime::unpattern::MARK;
 
-/// What the names of the wrapper's values start with.
-const MARK: &str = "lowtide.wrapper/";
 /// ONNX's numbers for element types.
 const INT64: i32 = 7;
 const BOOL: i32 = 9;

@@ -125,10 +125,10 @@ impl Runtime for OnnxRuntime {
     }
 
     fn lowering(&self) -> &'static str {
-        if self.loops {
-            "unplan"
-        } else {
-            "unplan{loops=false},fold,dce"
+        match (self.loops, self.wrap) {
+            (true, true) => "unplan",
+            (true, false) => "unplan,unpattern{when=never}",
+            (false, _) => "unplan{loops=false},fold,dce,unpattern{when=never}",
         }
     }
 }

@@ -9,6 +9,9 @@ use super::allocator::{Arena, Chunk, Pattern};
 use super::tracer::Tracer;
 use super::unpattern;
 
+/// What the replay does not see, such as most kernels' scratch, was measured to add about one part in this many.
+const UNSEEN_SHARE: u64 = 8;
+
 /// Subgraphs deeper than this are replayed once, since each level doubles the work.
 const DEEPEST_RERUN: usize = 3;
 
@@ -41,7 +44,8 @@ pub(super) struct Trace {
 pub(super) fn predict(graph: &Graph) -> u64 {
     let mut arena = Arena::default();
     Tracer::trace(graph, &[], true).replay(&mut arena, !unpattern::is_wrapped(graph), 0, &mut |_| {});
-    arena.resident_bytes()
+    let replayed = arena.resident_bytes();
+    replayed + replayed / UNSEEN_SHARE
 }
 
 /// `chunks` are those that the buffers of one run have.

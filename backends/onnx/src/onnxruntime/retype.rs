@@ -1,7 +1,7 @@
 //! Copies the nodes of a region's body for windows of another length.
 
 use lowtide_core::Result;
-use lowtide_core::ir::{Dim, Editor, Graph, Node, NodeId, Type, ValueMap};
+use lowtide_core::ir::{Dim, Editor, Graph, Node, NodeId, Origin, Type, ValueMap, Weight};
 
 /// Adds `copy`, which is made of a node of `from`, with every dimension changed, in its subgraphs too.
 pub(super) fn add_retyped(
@@ -34,6 +34,7 @@ pub(super) fn add_retyped(
                 body_edit.add_capture(old.name_of(capture), edit.graph().fact(source).clone()),
             );
         }
+        copy_weights(&mut body_edit, old, &mut inner);
         for (member, _) in old.nodes() {
             add_retyped(
                 old.mapped_node(member, &inner)?,
@@ -65,4 +66,13 @@ pub(super) fn add_retyped(
     let added = edit.add(before, copy, outputs)?;
     values.insert_results(original, edit.graph().node(added));
     Ok(())
+}
+
+pub(super) fn copy_weights(edit: &mut Editor, from: &Graph, values: &mut ValueMap) {
+    for &value in from.weights() {
+        if let Origin::Weight(weight) = from.origin(value) {
+            let copy = edit.add_weight(from.name_of(value), from.type_of(value).clone(), Weight::clone(weight));
+            values.insert(value, copy);
+        }
+    }
 }

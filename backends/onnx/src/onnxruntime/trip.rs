@@ -7,7 +7,7 @@ use lowtide_ops::{Builder, remaining_pads};
 
 use super::join::{Joins, takes_whole_windows};
 use super::loops::{is_dequantized_weight, meets_floats, scalar};
-use super::retype::add_retyped;
+use super::retype::{add_retyped, copy_weights};
 use super::walk::Walk;
 
 /// What the bodies of these loops are called.
@@ -59,6 +59,7 @@ impl Trip<'_, '_> {
             .map(|(_, _, ty)| self.inner.edit.add_input(&name, ty.clone()))
             .collect();
         let mut values = ValueMap::default();
+        copy_weights(&mut self.inner.edit, region, &mut values);
         for &state in self.walk.states() {
             values.insert(state, self.inner.edit.add_input(&name, region.type_of(state).clone()));
         }

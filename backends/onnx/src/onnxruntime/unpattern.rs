@@ -14,6 +14,9 @@ use super::resident::predict;
 /// The key of the entry, and its text.
 pub(crate) const ENTRY: (&str, &str) = ("lowtide.memory_pattern", "off");
 
+/// What the names of the wrapper's values start with.
+pub(crate) const MARK: &str = "lowtide.wrapper/";
+
 /// It must save this many bytes, and one part in this many.
 const LEAST_BYTES: u64 = 8 << 20;
 const LEAST_SHARE: u64 = 8;
@@ -21,8 +24,17 @@ const LEAST_SHARE: u64 = 8;
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Unpattern {
-    /// Whether to wrap a graph even where that saves nothing.
-    always: bool,
+    when: When,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum When {
+    #[default]
+    Pays,
+    Always,
+    /// Takes a wrapper off, too.
+    Never,
 }
 
 register_pass!(
@@ -44,29 +56,40 @@ fn can_be_wrapped(graph: &Graph) -> bool {
     let must_be_inside = |(id, node): (NodeId, &Node)| {
         is_dequantized_weight(graph, id) && node.output(0).is_some_and(|weight| meets_floats(graph, weight))
     };
+    // One that was edited is read as it stands, and a second would take its names.
+    let has_old_wrapper = |graph: &Graph| graph.values().any(|value| graph.name_of(value).starts_with(MARK));
     graph.opset() >= Builder::FIRST_OPSET
         && graph
             .outputs()
             .iter()
             .all(|&output| is_plain(graph.type_of(output).dtype))
         && !graph.nodes().any(must_be_inside)
+        && !graph.with_bodies().into_iter().any(has_old_wrapper)
 }
 
 impl Pass for Unpattern {
     fn run(&self, cx: &mut Context) -> Result<()> {
         let graph = cx.graph();
+        let mut metadata = graph.metadata().clone();
+        if self.when == When::Never {
+            metadata.remove(ENTRY.0);
+            cx.rewrite("wrappers removed", |edit| {
+                edit.set_metadata(metadata);
+                Ok(())
+            })?;
+            return Ok(());
+        }
         // A budget on live bytes that needs no chunks needs no change at all.
         let is_chunked = graph.nodes().any(|(_, node)| node.op == CHUNKED);
         if cx.goal().bytes.is_some() && cx.goal().process.is_none() && !is_chunked {
             return Ok(());
         }
-        let mut metadata = graph.metadata().clone();
         metadata.insert(ENTRY.0.into(), ENTRY.1.into());
         let mut wrapped = graph.clone();
         wrapped.edit().set_metadata(metadata.clone());
         let before = predict(graph);
         let pays = before.saturating_sub(predict(&wrapped)) >= LEAST_BYTES.max(before / LEAST_SHARE);
-        if is_wrapped(&wrapped) && (pays || self.always) {
+        if is_wrapped(&wrapped) && (pays || self.when == When::Always) {
             cx.rewrite("graphs wrapped", |edit| {
                 edit.set_metadata(metadata);
                 Ok(())

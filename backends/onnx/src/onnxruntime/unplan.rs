@@ -36,7 +36,7 @@ impl Pass for Unplan {
         let unrolled = if self.loops {
             0
         } else {
-            unroll_all(&mut lowered.edit())?
+            unroll_all(&mut lowered.edit(), &mut 0)?
         };
         let count = unrolled + unplan(&mut lowered.edit())?;
         if count == 0 {
@@ -88,7 +88,7 @@ pub fn unplan(edit: &mut Editor) -> Result<usize> {
 }
 
 /// Unrolls every region, the outer ones first, and counts them.
-fn unroll_all(edit: &mut Editor) -> Result<usize> {
+fn unroll_all(edit: &mut Editor, added: &mut u64) -> Result<usize> {
     let mut count = 0;
     loop {
         let mut regions = edit.graph().order();
@@ -98,11 +98,14 @@ fn unroll_all(edit: &mut Editor) -> Result<usize> {
         }
         count += regions.len();
         for id in regions {
-            unroll(edit, id)?;
+            unroll(edit, id, added)?;
         }
     }
     for id in edit.graph().order() {
-        count += edit.edit_bodies(id, unroll_all).into_iter().sum::<Result<usize>>()?;
+        count += edit
+            .edit_bodies(id, |body| unroll_all(body, added))
+            .into_iter()
+            .sum::<Result<usize>>()?;
     }
     Ok(count)
 }

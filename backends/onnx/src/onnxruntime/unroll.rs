@@ -8,12 +8,13 @@ use lowtide_core::{Result, bail, ensure};
 use lowtide_ops::{Builder, Chunking};
 
 use super::loops::scalar;
-use super::retype::add_retyped;
+use super::retype::{add_retyped, copy_weights};
 
-/// The most nodes that one region may become.
-const MAX_NODES: u64 = 20_000;
+/// The most nodes that all regions may become.
+const MAX_NODES: u64 = 100_000;
 
-pub(super) fn unroll(edit: &mut Editor, id: NodeId) -> Result<()> {
+/// `added` counts the nodes that have come of unrolling.
+pub(super) fn unroll(edit: &mut Editor, id: NodeId, added: &mut u64) -> Result<()> {
     let graph = edit.graph();
     let node = graph.node(id).clone();
     let (chunking, body) = Chunking::of(&graph.site(id)).map(|(chunking, body)| (chunking, body.clone()))?;
@@ -24,12 +25,11 @@ pub(super) fn unroll(edit: &mut Editor, id: NodeId) -> Result<()> {
         chunking.kept.is_none(),
         "a region that keeps its halos cannot be unrolled"
     );
-    let copies = chunking
-        .trips(length as u64)
-        .saturating_mul(body.nodes().count() as u64);
+    let per_trip = body.nodes().count() + body.inputs().len() + body.outputs().len();
+    *added = added.saturating_add(chunking.trips(length as u64).saturating_mul(per_trip as u64));
     ensure!(
-        copies <= MAX_NODES,
-        "a region would be unrolled into more than {MAX_NODES} nodes"
+        *added <= MAX_NODES,
+        "its regions would be unrolled into more than {MAX_NODES} nodes"
     );
     let stem = graph.label(id).to_owned();
     let builder = &mut Builder::new(edit, Some(id), &stem, Vec::new());
@@ -38,15 +38,16 @@ pub(super) fn unroll(edit: &mut Editor, id: NodeId) -> Result<()> {
         Some((axis, pace.fixed()?))
     };
 
+    let mut values: ValueMap = body
+        .captures()
+        .iter()
+        .copied()
+        .zip(node.captures.iter().copied())
+        .collect();
+    copy_weights(&mut builder.edit, &body, &mut values);
     let mut pieces = vec![Vec::new(); chunking.parts.len()];
     for first in (0..length.max(1)).step_by(chunking.size as usize) {
         let window = chunking.window_at(first, length);
-        let mut values: ValueMap = body
-            .captures()
-            .iter()
-            .copied()
-            .zip(node.captures.iter().copied())
-            .collect();
         for (&input, &whole) in body.inputs().iter().zip(node.inputs.iter().flatten()) {
             let Some((axis, pace)) = cut(input) else {
                 bail!("only a fixed pace can be unrolled, as `--freeze` gives")
