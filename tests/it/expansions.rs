@@ -72,7 +72,7 @@ fn assert_fits(text: &str, percent: f64, target: &str) {
 fn a_group_norm_as_exported_takes_two_passes() {
     let text = r#"(opset: 17, dims: {"h": 96}, inputs: [(name: "x", type: "f32[1, 1, h, 32]")],
         weights: [(name: "w", type: "f32[32, 1, 3, 3]"), (name: "b", type: "f32[32]"), (name: "v", type: "f32[1, 32, 3, 3]"),
-                  (name: "scale", type: "f32[2]"), (name: "bias", type: "f32[2]")],
+                  (name: "scale", type: "f32[2]", data: [0.9, 1.2]), (name: "bias", type: "f32[2]", data: [0.3, -0.1])],
         nodes: [(op: "Conv", in: ["x", "w", "b"], out: ["a"], attrs: {"pads": [1, 1, 1, 1]}),
                 (op: "Reshape", in: ["a"], out: ["g"], attrs: {"shape": [0, 2, -1]}),
                 (op: "InstanceNormalization", in: ["g", "scale", "bias"], out: ["n"]),

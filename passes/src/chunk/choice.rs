@@ -21,6 +21,9 @@ const NEGLIGIBLE: f64 = 0.003;
 const AS_SMALL: u64 = 100;
 /// Where the target predicts its memory, this many more affordable plans are tried: the smallest may not take the least.
 const RIVALS: usize = 4;
+/// In a runtime, a hundredth of the given peak is not worth this share of the cost. The last bytes take the thinnest
+/// chunks, whose time is underestimated most.
+const DEAR: f64 = 0.05;
 /// The work of trying a plan, for each node of the graph.
 const WORK_PER_NODE: u64 = 60_000;
 
@@ -163,6 +166,9 @@ impl<'a, 'c> Chooser<'a, 'c> {
         let Some(limit) = self.goal.cost else { return };
         let allowance = limit - self.given.cost.min(frontier.given_cost);
         let mut end = frontier.plans.partition_point(|plan| plan.extra_cost <= allowance);
+        while end > 0 && self.is_too_dear(frontier, end - 1) {
+            end -= 1;
+        }
         let mut rivals = if self.has_prediction { RIVALS } else { 0 };
         while end > 0 {
             let figures = self.figures(frontier, end - 1, tried);
@@ -176,6 +182,17 @@ impl<'a, 'c> Chooser<'a, 'c> {
             }
             end = if self.work.is_spent() { end / 2 } else { end - 1 };
         }
+    }
+
+    /// Whether no budget asks for a plan, and a far cheaper one would look the same in the runtime.
+    fn is_too_dear(&self, frontier: &Frontier, position: usize) -> bool {
+        if !self.has_prediction || self.goal.bytes.is_some() || self.goal.process.is_some() {
+            return false;
+        }
+        let plans = &frontier.plans;
+        let as_small = plans[position].level + self.given.peak / AS_SMALL;
+        let cheapest = plans.partition_point(|plan| plan.level > as_small);
+        plans[position].extra_cost - plans[cheapest].extra_cost > DEAR * self.given.cost
     }
 
     fn is_affordable(&self, cost: f64) -> bool {

@@ -2,12 +2,15 @@
 //!
 //! It only sets an entry of the graph's metadata. The [format](crate::format) then writes the wrapper that does it.
 
+use std::collections::BTreeSet;
+
 use lowtide_core::ir::{DType, Graph, Node, NodeId};
 use lowtide_core::pass::{Context, Pass};
 use lowtide_core::{Result, register_pass};
 use lowtide_ops::{Builder, CHUNKED};
 use serde::{Deserialize, Serialize};
 
+use super::fusion::Fusion;
 use super::loops::{is_dequantized_weight, meets_floats};
 use super::resident::predict;
 
@@ -67,6 +70,24 @@ fn can_be_wrapped(graph: &Graph) -> bool {
         && !graph.with_bodies().into_iter().any(has_old_wrapper)
 }
 
+/// The bytes that the runtime folds from weights while loading. In a branch, it keeps them beside their packed copies.
+fn folded_bytes(graph: &Graph) -> u64 {
+    let fusion = Fusion::of(graph, &[]);
+    let mut folded = BTreeSet::new();
+    for (_, node) in graph.nodes() {
+        if node.results().all(|(_, value)| fusion.is_constant(value)) {
+            continue;
+        }
+        for (_, value) in node.reads() {
+            let is_computed = graph.producer(value).is_some_and(|id| graph.node(id).op != "Constant");
+            if is_computed && fusion.is_constant(value) && ["MatMul", "Gemm"].contains(&&*node.op) {
+                folded.insert(value);
+            }
+        }
+    }
+    folded.into_iter().map(|value| graph.bytes(value)).sum()
+}
+
 impl Pass for Unpattern {
     fn run(&self, cx: &mut Context) -> Result<()> {
         let graph = cx.graph();
@@ -88,7 +109,8 @@ impl Pass for Unpattern {
         let mut wrapped = graph.clone();
         wrapped.edit().set_metadata(metadata.clone());
         let before = predict(graph);
-        let pays = before.saturating_sub(predict(&wrapped)) >= LEAST_BYTES.max(before / LEAST_SHARE);
+        let after = predict(&wrapped).saturating_add(folded_bytes(graph));
+        let pays = before.saturating_sub(after) >= LEAST_BYTES.max(before / LEAST_SHARE);
         if is_wrapped(&wrapped) && (pays || self.when == When::Always) {
             cx.rewrite("graphs wrapped", |edit| {
                 edit.set_metadata(metadata);
