@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use bytes::Bytes;
-use lowtide_core::check::check_storage;
-use lowtide_core::ir::{Graph, Sizes};
-use lowtide_core::pass::{Manager, Outcome, Pipeline, Registry};
+use lowtide_core::check::{check_pins, check_storage};
+use lowtide_core::ir::{Graph, Sizes, Space};
+use lowtide_core::pass::{Decision, Manager, Outcome, Pipeline, Registry};
 use lowtide_core::units::parse_bytes;
 use lowtide_core::{Budget, Effort, Error, Result, Settings, Target, bail, ensure};
 use lowtide_formats::files::read_bytes;
@@ -48,6 +48,7 @@ pub struct Assumptions {
     pub target: Option<&'static Target>,
     pub keep_inputs: bool,
     pub align: Option<u64>,
+    pub spaces: Vec<Space>,
 }
 
 /// What to run, and to what end.
@@ -90,6 +91,7 @@ impl Assumptions {
         let mut settings = Settings::for_target(self.target.unwrap_or(Target::arena()));
         settings.alignment = self.align.unwrap_or(settings.alignment);
         settings.keep_inputs = self.keep_inputs;
+        settings.spaces.clone_from(&self.spaces);
         settings
     }
 
@@ -130,10 +132,23 @@ impl Assumptions {
             }
             names.extend(own);
         }
+        self.declare_spaces(&mut file.graph)
+            .map_err(|error| error.within(path.display()))?;
         if self.freeze {
             file.freeze().map_err(|error| error.within(path.display()))?;
         }
         Ok(file)
+    }
+
+    fn declare_spaces(&self, graph: &mut Graph) -> Result<()> {
+        let settings = self.settings();
+        settings.declare_spaces(graph);
+        ensure!(
+            !graph.has_several_spaces() || settings.target.honours(Decision::Spilling),
+            "the target `{}` has one memory, but there are further spaces",
+            settings.target.name()
+        );
+        Ok(())
     }
 
     /// Checks that each size is for a dimension that some graph has.
@@ -149,6 +164,9 @@ impl Assumptions {
     pub fn admit(&self, file: &mut GraphFile, path: &Path) -> Result<()> {
         file.require_sizes()?;
         self.settings().target.settle(&mut file.graph);
+        if file.graph.arena().is_none() {
+            check_pins(&file.graph, &self.settings()).map_err(|error| error.within(path.display()))?;
+        }
         let Err(error) = check_storage(&file.graph, &self.settings()) else {
             return Ok(());
         };

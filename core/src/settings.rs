@@ -2,7 +2,9 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
+use crate::ir::{Graph, Space};
 use crate::pass::Figures;
 use crate::units::{parse_bytes, parse_percent};
 use crate::{Error, Result, Target, Watcher, Work};
@@ -32,6 +34,10 @@ pub struct Settings {
     pub effort: Effort,
     /// Follows searches, and may cut them short.
     pub watcher: Option<Watcher>,
+    /// The spaces that the user declares. They go before the target's, and those before a graph's own.
+    pub spaces: Vec<Space>,
+    /// The space that analyses count, unless it is the main one.
+    space: Option<Arc<str>>,
     is_for_body: bool,
 }
 
@@ -47,6 +53,8 @@ impl Default for Settings {
             exact: false,
             effort: Effort::Default,
             watcher: None,
+            spaces: Vec::new(),
+            space: None,
             is_for_body: false,
         }
     }
@@ -72,6 +80,43 @@ impl Settings {
             cost: overhead.map(|percent| cost + cost * percent / 100.0),
             process: self.process_budget,
         }
+    }
+
+    /// Likewise, but within the capacity that the graph declares for its main space.
+    pub(crate) fn goal_for(&self, graph: &Graph, peak: u64, cost: f64) -> Goal {
+        let mut settings = self.clone();
+        if let Some(capacity) = graph.space(Space::MAIN).and_then(|main| main.capacity) {
+            let budget = self.budget.map_or(capacity, |budget| budget.bytes(peak));
+            settings.budget = Some(Budget::Bytes(budget.min(capacity)));
+        }
+        settings.goal(peak, cost)
+    }
+
+    /// Declares the target's spaces and the user's in a graph. All else reads them from there.
+    pub fn declare_spaces(&self, graph: &mut Graph) {
+        let mut of_target = self.target.spaces();
+        of_target.retain(|space| self.spaces.iter().all(|other| other.name != space.name));
+        for space in of_target.into_iter().chain(self.spaces.iter().cloned()) {
+            graph.edit().declare_space(space);
+        }
+    }
+
+    /// The settings under which analyses count another space. Whatever lies elsewhere is then apart.
+    pub fn in_space(&self, space: &str) -> Self {
+        Self {
+            space: Some(space.into()),
+            ..self.clone()
+        }
+    }
+
+    /// The space that analyses count.
+    pub fn space(&self) -> &str {
+        self.space.as_deref().unwrap_or(Space::MAIN)
+    }
+
+    /// Whether these are the settings [within a subgraph](Self::for_body).
+    pub fn is_for_body(&self) -> bool {
+        self.is_for_body
     }
 
     /// The settings within a subgraph, whose inputs belong to its node.

@@ -1,10 +1,10 @@
 //! Builds a graph from a document.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use lowtide_core::ir::{
-    Arena, Fact, FileRange, Graph, Node, NodeId, Origin, Output, Share, Sizes, Type, ValueId, Weight,
+    Arena, Fact, FileRange, Graph, Node, NodeId, Origin, Output, Share, Sizes, Space, Type, ValueId, Weight,
 };
 use lowtide_core::op::OpDef;
 use lowtide_core::{Error, Result, ensure};
@@ -16,6 +16,7 @@ use super::cuts;
 use super::document::{ArenaEntry, At, Document, Fault, MAX_FAULTS, NodeEntry, TypeText, WeightEntry, route};
 use super::hints;
 use super::op_entry::Declarations;
+use super::spaces::declare_spaces;
 
 /// The graph of a document, planned at its `dims` except where `sizes` says otherwise.
 pub fn build(document: &Document, sizes: &Sizes, notes: &mut Vec<String>) -> Result<Graph, Fault> {
@@ -31,6 +32,7 @@ pub fn build(document: &Document, sizes: &Sizes, notes: &mut Vec<String>) -> Res
             sizes.clone(),
         );
         graph.edit().set_least_sizes(least_sizes);
+        declare_spaces(document, &mut graph.edit())?;
         let progress = hints::Progress::default();
         Builder {
             document,
@@ -111,6 +113,12 @@ impl<'a> Builder<'a, '_> {
             let (output, state) = pair.at(route!["updates", output.as_str()])?;
             self.graph.edit().add_update(output, state);
         }
+        for (name, entry) in &document.pins.0 {
+            let value = self.value(name).at(route!["pins", name.as_str()])?;
+            self.graph
+                .edit()
+                .set_pin(value, entry.pin().at(route!["pins", name.as_str()])?);
+        }
         for (index, id) in ids {
             self.add_decisions(id, &document.nodes[index])
                 .at(route!["nodes", index])?;
@@ -119,8 +127,17 @@ impl<'a> Builder<'a, '_> {
             self.add_value_metadata(name)
                 .at(route!["value_metadata", name.as_str()])?;
         }
+        self.add_slices().at(route!["slices"])?;
         if let Some(arena) = &document.arena {
-            self.add_arena(arena).at(route!["arena"])?;
+            self.add_arena(Space::MAIN, arena).at(route!["arena"])?;
+        }
+        for (space, arena) in &document.arenas.0 {
+            let backing = self.graph.arena_spaces().split_off(1);
+            if !backing.contains(&space.as_str().into()) {
+                let error = Error::unknown("further space", space, backing.iter().map(AsRef::as_ref));
+                return Err(error).at(route!["arenas", space.as_str()]);
+            }
+            self.add_arena(space, arena).at(route!["arenas", space.as_str()])?;
         }
         self.graph.edit().set_metadata(document.metadata.0.clone());
         // All else that the verifier could object to has been refused above, in its place.
@@ -207,6 +224,37 @@ impl<'a> Builder<'a, '_> {
         })
     }
 
+    fn add_slices(&mut self) -> Result<()> {
+        let mut slices = Vec::new();
+        for name in &self.document.slices {
+            ensure!(self.document.outputs.contains(name), "`{name}` is not an output");
+            slices.push(self.value(name)?);
+        }
+        self.graph.edit().set_slices(slices);
+        Ok(())
+    }
+
+    /// The name of a space, if there is one of that name.
+    fn space<'s>(&self, name: &'s Option<String>) -> Result<Option<&'s str>> {
+        let Some(name) = name else { return Ok(None) };
+        Space::new(name).verify()?;
+        let declared = self.graph.spaces().iter().map(|space| &*space.name);
+        let known: BTreeSet<_> = declared.chain([Space::MAIN, Space::WEIGHTS]).collect();
+        if !known.contains(name.as_str()) {
+            return Err(Error::unknown("space", name, known));
+        }
+        Ok(Some(name))
+    }
+
+    /// Puts an input or a weight in the space that it names.
+    fn place_source(&mut self, name: &str, space: &Option<String>) -> Result<()> {
+        if let Some(space) = self.space(space)? {
+            let value = self.value(name)?;
+            self.graph.edit().set_space(value, space);
+        }
+        Ok(())
+    }
+
     fn add_value_metadata(&mut self, name: &str) -> Result<()> {
         let value = self.value(name).and_then(|value| {
             ensure!(
@@ -232,6 +280,8 @@ impl<'a> Builder<'a, '_> {
             if let Some(ty) = self.note(ty.at(route!["inputs", index, "type"])) {
                 self.values
                     .insert(&input.name, self.graph.edit().add_input(&input.name, ty));
+                let placed = self.place_source(&input.name, &input.space);
+                self.note(placed.at(route!["inputs", index, "space"]));
             } else {
                 self.lost.insert(&input.name);
             }
@@ -240,6 +290,8 @@ impl<'a> Builder<'a, '_> {
             if let Some((ty, weight)) = self.note(weight(entry).at(route!["weights", index])) {
                 self.values
                     .insert(&entry.name, self.graph.edit().add_weight(&entry.name, ty, weight));
+                let placed = self.place_source(&entry.name, &entry.space);
+                self.note(placed.at(route!["weights", index, "space"]));
             } else {
                 self.lost.insert(&entry.name);
             }
@@ -282,6 +334,7 @@ impl<'a> Builder<'a, '_> {
         node.label.clone_from(&entry.name);
         node.scope = entry.scope.as_deref().map(Arc::from);
         node.location = entry.location.as_deref().map(Arc::from);
+        node.space = self.space(&entry.space).at(route!["space"])?.map(Arc::from);
         node.recomputed = entry.recomputed;
         node.metadata.clone_from(&entry.metadata.0);
         self.add_bodies(entry, &mut node)?;
@@ -341,12 +394,21 @@ impl<'a> Builder<'a, '_> {
         let captures: Vec<_> = names.into_iter().map(capture).collect();
         let ops = self.ops;
         for (name, document) in &entry.bodies.0 {
-            if document.ops.is_some() {
-                let error = Error::new("a subgraph cannot declare ops").with_help("move them to the top of the file");
-                return Err(error).at(route!["bodies", name.as_str(), "ops"]);
+            for (field, is_there) in [("ops", document.ops.is_some()), ("spaces", document.spaces.is_some())] {
+                if is_there {
+                    let error = Error::new(format!("a subgraph cannot declare {field}"));
+                    return Err(error.with_help("move them to the top of the file")).at(route![
+                        "bodies",
+                        name.as_str(),
+                        field
+                    ]);
+                }
             }
             let mut build = |input_types: &[Option<Type>]| {
-                let graph = Graph::new(&document.name, self.graph.opset(), self.graph.sizes().clone());
+                let mut graph = Graph::new(&document.name, self.graph.opset(), self.graph.sizes().clone());
+                for space in self.graph.empty_like("").spaces() {
+                    graph.edit().declare_space(space.clone());
+                }
                 let values = FxHashMap::default();
                 let notes = &mut *self.notes;
                 let written_sizes = self.written_sizes;
@@ -413,7 +475,7 @@ impl<'a> Builder<'a, '_> {
         Ok(())
     }
 
-    fn add_arena(&mut self, entry: &ArenaEntry) -> Result<(), Fault> {
+    fn add_arena(&mut self, space: &str, entry: &ArenaEntry) -> Result<(), Fault> {
         let planned_at = entry.dims.as_ref().map_or(self.written_sizes, |dims| &dims.0);
         let differs = |name| planned_at.get(name).or(self.written_sizes.get(name)) != self.graph.sizes().get(name);
         if let Some(name) = planned_at
@@ -444,7 +506,7 @@ impl<'a> Builder<'a, '_> {
                 .workspaces
                 .insert(node.at(route!["workspaces", name.as_str()])?, offset);
         }
-        self.graph.edit().set_arena(Some(arena));
+        self.graph.edit().set_arena_in(space, Some(arena));
         Ok(())
     }
 }

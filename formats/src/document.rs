@@ -18,9 +18,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::attr::serialize_data;
 pub use super::attr::{AttrValue, decode_tensor};
 use super::op_entry::OpEntry;
+pub use super::spaces::{PinEntry, SpaceEntry};
 use super::text::{Segment, serde_error, serialize_cost};
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -44,6 +45,8 @@ pub struct Document {
     pub metadata: Map<String>,
     /// What the nodes of each custom op claim. With this, every op must be either here or registered.
     pub(crate) ops: Option<Map<OpEntry>>,
+    /// The memories besides the main one. With this, every space that is named must be here.
+    pub spaces: Option<Map<SpaceEntry>>,
     /// What the caller gives.
     #[serde(default)]
     pub inputs: Vec<InputEntry>,
@@ -63,6 +66,15 @@ pub struct Document {
     pub value_metadata: Map<Map<String>>,
     /// The offsets, if they are decided.
     pub arena: Option<ArenaEntry>,
+    /// Likewise for each further space.
+    #[serde(default)]
+    pub arenas: Map<ArenaEntry>,
+    /// What is demanded of the places of values, by their names.
+    #[serde(default)]
+    pub pins: Map<PinEntry>,
+    /// In the body of a chunked region, the outputs that are written straight into their slices of the results.
+    #[serde(default)]
+    pub slices: Vec<String>,
     /// Whether the nodes' types count only where none can be inferred, as [`super::hints`] describes.
     #[serde(skip)]
     pub types_are_hints: bool,
@@ -84,6 +96,9 @@ pub struct InputEntry {
     /// Its type.
     #[serde(rename = "type")]
     pub ty: TypeText,
+    /// The space that it lies in, unless that is the usual one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub space: Option<String>,
 }
 
 impl InputEntry {
@@ -92,6 +107,7 @@ impl InputEntry {
         Self {
             name: name.into(),
             ty: TypeText(Some(ty)),
+            space: None,
         }
     }
 }
@@ -106,6 +122,9 @@ pub struct WeightEntry {
     /// Its type.
     #[serde(rename = "type")]
     pub ty: TypeText,
+    /// The space that it lies in, unless that is the usual one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub space: Option<String>,
     /// Whether a caller may give other data.
     #[serde(default, skip_serializing_if = "is_default")]
     pub overridable: bool,
@@ -153,6 +172,9 @@ pub struct NodeEntry {
     /// The types of its results, where they are declared.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub types: Option<Vec<TypeText>>,
+    /// The space that its results lie in, unless that is the usual one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub space: Option<String>,
     /// Its attributes.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub attrs: Map<AttrValue>,

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use lowtide_core::ir::{Graph, IdMap, Node, NodeId, Origin, Share, Sizes, ValueId};
+use lowtide_core::ir::{Graph, IdMap, Node, NodeId, Origin, Share, Sizes, Space, ValueId};
 use rustc_hash::FxHashSet;
 
 use super::attr::AttrValue;
@@ -17,6 +17,14 @@ pub fn dump(graph: &Graph) -> Document {
         version: Some(VERSION),
         opset: Some(graph.opset()).filter(|&opset| opset != Graph::DEFAULT_OPSET),
         dims: Map(sizes.clone()),
+        spaces: Some(
+            graph
+                .spaces()
+                .iter()
+                .map(|space| (&*space.name, space.into()))
+                .collect(),
+        )
+        .filter(|_| !graph.spaces().is_empty()),
         ..Scope::new(graph, None, &[], sizes).document()
     }
 }
@@ -83,6 +91,7 @@ impl<'a> Scope<'a> {
         let input = |&value: &ValueId| InputEntry {
             name: self.name(value),
             ty: self.type_text(Some(value)),
+            space: graph.stated_space(value).map(String::from),
         };
         Document {
             name: graph.name().into(),
@@ -97,7 +106,15 @@ impl<'a> Scope<'a> {
                 .map(|(&output, &state)| (self.name(output), self.name(state)))
                 .collect(),
             value_metadata: self.value_metadata(),
-            arena: self.arena(),
+            arena: self.arena(Space::MAIN),
+            arenas: (graph.arena_spaces()[1..].iter())
+                .filter_map(|space| Some((&**space, self.arena(space)?)))
+                .collect(),
+            pins: graph
+                .pins()
+                .map(|(value, pin)| (self.name(value), pin.into()))
+                .collect(),
+            slices: graph.slices().iter().map(|&output| self.name(output)).collect(),
             ..Document::default()
         }
     }
@@ -123,6 +140,7 @@ impl<'a> Scope<'a> {
         WeightEntry {
             name: self.name(value),
             ty: self.type_text(Some(value)),
+            space: self.graph.stated_space(value).map(String::from),
             overridable: weight.overridable,
             data: weight
                 .data
@@ -173,6 +191,7 @@ impl<'a> Scope<'a> {
             axes: node.claims.axes.clone(),
             overwrites,
             assembles: node.assembled().iter().map(|&slot| operand(slot)).collect(),
+            space: node.space.as_deref().map(String::from),
             recomputed: node.recomputed,
             scope: node.scope.as_deref().map(String::from),
             location: node.location.as_deref().map(String::from),
@@ -201,8 +220,8 @@ impl<'a> Scope<'a> {
         names
     }
 
-    fn arena(&self) -> Option<ArenaEntry> {
-        let arena = self.graph.arena()?;
+    fn arena(&self, space: &str) -> Option<ArenaEntry> {
+        let arena = self.graph.arena_in(space)?;
         let first_output =
             |id: NodeId| self.optional_name(self.graph.node(id).results().next().map(|(_, value)| value));
         Some(ArenaEntry {

@@ -29,7 +29,11 @@ pub fn would_settle_sizes(graph: &Graph) -> bool {
 fn pin(document: &mut Document, pinned: &Sizes) {
     // More can be inferred now, and goes before the old types.
     document.types_are_hints = true;
-    let planned_at = document.arena.iter_mut().flat_map(|arena| &mut arena.dims);
+    let planned_at = document
+        .arena
+        .iter_mut()
+        .chain(document.arenas.0.values_mut())
+        .flat_map(|arena| &mut arena.dims);
     for dims in planned_at.chain([&mut document.dims]) {
         dims.0.retain(|name, _| !pinned.contains_key(name));
     }

@@ -35,6 +35,7 @@ impl Printer {
             outputs,
             updates,
             arena,
+            slices,
             ..
         } = document;
         let nodes = nodes.iter().map(|node| self.node(node)).collect::<Result<_>>()?;
@@ -44,6 +45,7 @@ impl Printer {
             ("opset", opset.map(|opset| opset.to_string())),
             ("dims", (!dims.is_empty()).then(|| self.inline(dims)).transpose()?),
             ("metadata", self.map(metadata)?),
+            ("spaces", self.map(&document.spaces.clone().unwrap_or_default())?),
             ("inputs", Some(self.list(inputs)?)),
             (
                 "weights",
@@ -52,8 +54,11 @@ impl Printer {
             ("nodes", Some(self.block("[", nodes, "]"))),
             ("outputs", Some(self.inline(outputs)?)),
             ("updates", self.map(updates)?),
+            ("slices", (!slices.is_empty()).then(|| self.inline(slices)).transpose()?),
+            ("pins", self.map(&document.pins)?),
             ("value_metadata", self.map(&document.value_metadata)?),
             ("arena", arena.as_ref().map(|arena| self.arena(arena)).transpose()?),
+            ("arenas", self.arenas(&document.arenas)?),
         ];
         Ok(self.record("Graph", fields))
     }
@@ -66,6 +71,14 @@ impl Printer {
             line.insert_str(line.len() - 1, &format!(", {}", self.field("bodies", &bodies)));
         }
         Ok(line)
+    }
+
+    fn arenas(&self, arenas: &Map<ArenaEntry>) -> Result<Option<String>> {
+        let mut entries = Vec::new();
+        for (space, arena) in &arenas.0 {
+            entries.push(format!("{}: {}", self.inline(space)?, self.arena(arena)?));
+        }
+        Ok(Some(self.block("{", entries, "}")).filter(|_| !arenas.is_empty()))
     }
 
     fn arena(&self, arena: &ArenaEntry) -> Result<String> {

@@ -50,6 +50,7 @@ mod slice;
 mod softmax;
 mod spectral;
 mod stencil;
+mod transfer;
 mod view;
 mod warp;
 mod window;
@@ -59,6 +60,7 @@ pub use chunked::{CHUNKED, Chunking};
 pub use element_type::{dtype_from_onnx, dtype_to_onnx};
 pub use fused::FUSED;
 pub use keep::{keep_node, remaining_pads};
+pub use transfer::MOVE;
 
 /// What nearly every definition needs.
 mod prelude {

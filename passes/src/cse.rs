@@ -4,7 +4,7 @@
 //! by the value at its end, which is all that has to be held, and the rest of the chain goes for free.
 
 use lowtide_core::analysis::{Aliasing, Analyses, Levels, Liveness, Timeline};
-use lowtide_core::ir::{Graph, Layout, NodeId, ValueId};
+use lowtide_core::ir::{Graph, Layout, NodeId, Space, ValueId};
 use lowtide_core::pass::{Context, Decision, Pass};
 use lowtide_core::units::format_bytes;
 use lowtide_core::{Result, register_pass};
@@ -42,7 +42,7 @@ fn drop_copies(cx: &mut Context) -> Result<()> {
         let graph = cx.graph();
         let site = cx.graph().site(id);
         let node = site.node();
-        if !site.is_copy() || !site.is_pure() || node.results().count() > 1 {
+        if !site.is_copy() || site.spans_spaces() || !site.is_pure() || node.results().count() > 1 {
             continue;
         }
         let (Some(source), Some(copy)) = (node.operand(0), node.output(0)) else {
@@ -51,21 +51,22 @@ fn drop_copies(cx: &mut Context) -> Result<()> {
         let buffer = aliasing.buffer_of(source);
         let fills_buffer = aliasing.storage(source).layout == Layout::Dense && buffer.bytes == graph.bytes(source);
         // A copy of state keeps the old contents, and a copy out of a larger buffer lets that one go.
-        if fills_buffer && !graph.is_state(buffer.opener) && graph.can_replace(copy, source) {
+        let stays_put = [Space::MAIN, Space::WEIGHTS].contains(&graph.space_of(source)) && graph.pin_of(copy).is_none();
+        if fills_buffer && stays_put && !graph.is_state(buffer.opener) && graph.can_replace(copy, source) {
             cx.rewrite("copies dropped", |edit| edit.replace_nodes(&[id], &[(copy, source)]))?;
         }
     }
     Ok(())
 }
 
-/// Each node that repeats an earlier one, with that one. Recomputed nodes repeat on purpose, and take no part.
+/// Each node that repeats an earlier one, with that one. Recomputed nodes and moves repeat on purpose, and take no part.
 fn find_twins(graph: &Graph) -> FxHashMap<NodeId, NodeId> {
     let mut first_of = graph.value_map(None::<ValueId>);
     let mut seen = FxHashMap::<_, Vec<NodeId>>::default();
     let mut twins = FxHashMap::default();
     for (id, node) in graph
         .nodes()
-        .filter(|&(id, node)| !node.recomputed && graph.site(id).is_pure())
+        .filter(|&(id, node)| !node.recomputed && graph.site(id).is_pure() && !graph.site(id).spans_spaces())
     {
         let operands: Vec<_> = node
             .reads()

@@ -134,7 +134,8 @@ impl Fold {
                 let can_run = node.bodies.is_empty() && !site.is_random() && Kernel::of(&site).is_ok();
                 (cost <= MAX_COST && is_fixed && can_run).then_some(cost)
             };
-            let cost = if is_known { Some(0.0) } else { computed() }.filter(|_| site.is_pure() && !rounds_early(&site));
+            let can_go = site.is_pure() && !rounds_early(&site) && !site.spans_spaces();
+            let cost = if is_known { Some(0.0) } else { computed() }.filter(|_| can_go);
             // New state must be written by a node.
             is_foldable[id] = cost.is_some() && node.results().all(|(_, value)| !graph.updates().contains_key(&value));
             for (_, value) in node.results() {

@@ -50,10 +50,14 @@ impl Pass for Fuse {
             &Analyses::new(&graph, cx.settings()),
             cx.will_decide(Decision::Sharing),
         );
+        // Spilling can make room for a step, but cannot make the step itself smaller.
+        let room = cx.goal().bytes.filter(|_| cx.will_spill());
         for anchor in (0..regions.liveness.order().len()).rev() {
             let mut members = regions.grow(anchor, self.max_nodes);
             let grown = members.len();
-            while members.len() > 1 && !regions.pays(&members) {
+            while members.len() > 1
+                && (!regions.pays(&members) || room.is_some_and(|room| regions.need(&members) > room))
+            {
                 // Long regions shrink by halves, which keeps the pass near linear.
                 let kept = if members.len() > 16 {
                     members.len() / 2
@@ -99,6 +103,7 @@ fn is_fusable(graph: &Graph, id: NodeId) -> bool {
         && site.is_pure()
         && !has_claims
         && !node.recomputed
+        && !site.spans_spaces()
         && matches!(node.outputs(), &[Some(value)] if is_plain(value))
 }
 
@@ -262,6 +267,16 @@ impl<'a> Regions<'a> {
             }
         }
         taken as i64
+    }
+
+    /// The bytes of the operands and outputs of these members, run as one node.
+    fn need(&self, members: &Members) -> u64 {
+        let results: BTreeSet<_> = self.results(members).collect();
+        let mut values: BTreeSet<_> = members.iter().flat_map(|&step| self.operands(step)).collect();
+        values.retain(|value| !results.contains(value));
+        values.extend(results.into_iter().filter(|&value| self.escapes(value, members)));
+        let bytes: u64 = values.into_iter().map(|value| self.graph.bytes(value)).sum();
+        bytes.saturating_sub(members.last().map_or(0, |&anchor| self.reuse(members, anchor) as u64))
     }
 
     fn pays(&self, members: &Members) -> bool {

@@ -11,6 +11,7 @@ mod in_place;
 mod place;
 mod rewrite;
 mod schedule;
+mod spill;
 
 // Tests plan for their targets, too.
 pub use place::pack::{Block, PackError, Packing, pack};
@@ -21,4 +22,4 @@ use {lowtide_cpu as _, lowtide_onnx as _};
 /// The pipeline that runs when the user names none, before plugins take their places in it.
 ///
 /// `schedule` goes before `fuse`, because a fused node holds all its operands at once and so ties the scheduler's hands.
-pub const DEFAULT_PIPELINE: &str = "dce,cse,fold,rewrite,fit(schedule,chunk,fuse,recompute,in-place,place)";
+pub const DEFAULT_PIPELINE: &str = "dce,cse,fold,rewrite,fit(schedule,chunk,fuse,recompute,spill,in-place,place)";

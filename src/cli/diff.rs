@@ -83,9 +83,15 @@ impl Diff {
             target,
             keep_inputs,
             align,
+            spaces,
         } = &self.assumptions;
         if let (Side::Report(_), Side::Report(_)) = (&old, &new)
-            && (!dims.is_empty() || *freeze || target.is_some() || *keep_inputs || align.is_some())
+            && (!dims.is_empty()
+                || *freeze
+                || target.is_some()
+                || *keep_inputs
+                || align.is_some()
+                || !spaces.is_empty())
         {
             let error = Error::new("assumptions cannot change reports that are already made");
             return Err(error

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{ArgMatches, Args, Command, FromArgMatches};
+use lowtide_core::ir::Space;
 use lowtide_core::pass::Pipeline;
 use lowtide_core::units::{parse_bytes, parse_percent};
 use lowtide_core::{Budget, Effort, Error, Result, Target};
@@ -29,6 +30,9 @@ struct AssumptionFlags {
     /// What offsets are multiples of [default: 64, or the target's]
     #[arg(long, value_name = "N", value_parser = parse_alignment)]
     align: Option<u64>,
+    /// A further, slower memory, which `spill` may use; repeat it for others. Properties may follow, as in dram=64MiB,cost=40,latency=500,align=128,inputs,outputs,direct. `--space weights` has the weights staged
+    #[arg(long = "space", value_name = "NAME[=SIZE]")]
+    spaces: Vec<Space>,
 }
 
 /// What to run, and to what end.
@@ -93,7 +97,7 @@ macro_rules! parsed_from {
     };
 }
 
-parsed_from!(AssumptionFlags => Assumptions { dims, freeze, target, keep_inputs, align });
+parsed_from!(AssumptionFlags => Assumptions { dims, freeze, target, keep_inputs, align, spaces });
 parsed_from!(AimFlags => Aims { passes, skip, budget, process_budget, max_overhead, exact, effort });
 parsed_from!(PluginFlags => Plugins { paths });
 
@@ -113,6 +117,7 @@ impl Assumptions {
             flags.push("--keep-inputs".into());
         }
         flags.extend(self.align.map(|alignment| flag("--align", alignment)));
+        flags.extend(self.spaces.iter().map(|space| flag("--space", space)));
         flags
     }
 }

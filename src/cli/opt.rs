@@ -241,7 +241,10 @@ impl Opt {
         } else {
             report.print(self.format)?;
         }
-        Ok(figures.fits().into())
+        if let Some(misfit) = &outcome.misfit {
+            tell(&format!("error: {misfit}"));
+        }
+        Ok((figures.fits() && outcome.misfit.is_none()).into())
     }
 
     /// Makes a graph that was read ready to plan.

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use lowtide_core::analysis::Analyses;
+use lowtide_core::check::check_access;
 use lowtide_core::ir::Graph;
 use lowtide_core::units::{format_bytes, parse_bytes};
-use lowtide_core::{Result, ensure};
+use lowtide_core::{Error, Result, ensure};
 use lowtide_cpu::pool::{AdaptiveStrategy, MemoryEvictionPolicy, PoolConfig};
 use lowtide_cpu::profile::{ExecutionProfile, Measurement, ModelProfile, to_trace};
 use lowtide_cpu::run::{Executor, Options};
@@ -186,6 +187,12 @@ impl Run {
                 .is_none_or(|extension| extension.eq_ignore_ascii_case("npz"));
             ensure!(is_npz, "cannot write {}: --outputs writes an .npz file", path.display());
         }
+        let unplanned = |error: Error| {
+            error
+                .with_help("`lowtide opt` adds the moves")
+                .within(self.file.display())
+        };
+        check_access(&file.graph).map_err(unplanned)?;
         let given = self.values.read(&file.graph)?;
         let executor =
             Executor::new(&file.graph, &given, &options).map_err(|error| error.within(self.file.display()))?;

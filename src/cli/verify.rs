@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use lowtide_core::check::{Results, check_storage, prove, same_interface, trusted_claims};
+use lowtide_core::check::{
+    Results, check_access, check_capacities, check_storage, prove, same_interface, trusted_claims,
+};
 use lowtide_core::ir::Graph;
 use lowtide_core::{Error, ErrorKind};
 use lowtide_formats::text::VERSION;
@@ -58,7 +60,10 @@ impl Verify {
         for text in &after.notes {
             note(text);
         }
-        let storage = check_storage(&after.graph, &self.assumptions.settings());
+        let settings = self.assumptions.settings();
+        let storage = check_storage(&after.graph, &settings)
+            .and_then(|()| check_access(&after.graph))
+            .and_then(|()| check_capacities(&after.graph, &settings));
         let reference = self
             .test
             .reference(&before.graph, &self.before, self.numeric, "--numeric")?;

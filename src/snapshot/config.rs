@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use lowtide_core::ir::Sizes;
+use lowtide_core::ir::{Sizes, Space};
 use lowtide_core::pass::Pipeline;
 use lowtide_core::units::parse_percent;
 use lowtide_core::{Budget, Effort, Error, Result, Target};
@@ -48,6 +48,8 @@ pub struct Case {
     freeze: Option<bool>,
     #[serde(deserialize_with = "alignment")]
     align: Option<u64>,
+    #[serde(deserialize_with = "spaces")]
+    spaces: Option<Vec<Space>>,
     /// Whether to store the remarks and the new graph too.
     pub details: Option<bool>,
     pub expect: Expect,
@@ -89,6 +91,14 @@ fn alignment<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error
     through(from, parse_alignment)
 }
 
+fn spaces<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<Space>>, D::Error> {
+    let spaces: Result<_> = Vec::<String>::deserialize(from)?
+        .iter()
+        .map(|text| text.parse())
+        .collect();
+    spaces.map(Some).map_err(serde_error)
+}
+
 impl Case {
     /// This case, with whatever it leaves open taken from `outer`.
     fn over(self, outer: Self) -> Self {
@@ -105,6 +115,7 @@ impl Case {
             keep_inputs: self.keep_inputs.or(outer.keep_inputs),
             freeze: self.freeze.or(outer.freeze),
             align: self.align.or(outer.align),
+            spaces: self.spaces.or(outer.spaces),
             details: self.details.or(outer.details),
             expect: self.expect.over(outer.expect),
             ..Self::default()
@@ -137,6 +148,7 @@ impl Case {
             target,
             keep_inputs: keep_inputs.unwrap_or(false),
             align,
+            spaces: self.spaces.clone().unwrap_or_default(),
         };
         let exact = self.exact.unwrap_or(false);
         (

@@ -16,6 +16,9 @@ impl Runtime for Torch {
     /// It has no kernel for a fused node, and its allocator chooses every address. Merged nodes could leave two
     /// gradients in one storage, and autograd updates each in place.
     fn honours(&self, decision: Decision) -> bool {
-        !matches!(decision, Decision::Merging | Decision::Fusion | Decision::Offsets)
+        !matches!(
+            decision,
+            Decision::Merging | Decision::Fusion | Decision::Offsets | Decision::Spilling
+        )
     }
 }

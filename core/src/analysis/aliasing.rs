@@ -1,5 +1,7 @@
 //! Which values share a buffer, and where in it each lies.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::{Analyses, Analysis};
@@ -22,7 +24,10 @@ pub struct Buffer {
     pub opener: ValueId,
     /// Its size.
     pub bytes: u64,
-    /// Whether it lies outside the graph's own memory, as weights, constants and captures do.
+    /// The space that it lies in.
+    pub space: Arc<str>,
+    /// Whether it lies outside the memory that is counted: in another space, as weights do, or in what is lent to a
+    /// subgraph, as captures do.
     pub is_apart: bool,
 }
 
@@ -42,6 +47,8 @@ pub struct Storage {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Address {
+    /// The space whose arena that is.
+    pub space: Arc<str>,
     /// The position of its first element, in bytes.
     pub offset: u64,
     /// How its elements lie from there on.
@@ -51,12 +58,14 @@ pub struct Address {
 impl Analyses<'_> {
     /// Where any value of a placed graph lies, also one that is a view or has taken another's bytes.
     ///
-    /// There is none before placement, for a value that is counted apart, or behind a view that does not say where it is.
+    /// There is none before placement, for what lies in no arena of this graph, or behind a view that does not say where it is.
     pub fn address(&self, value: ValueId) -> Option<Address> {
         let aliasing = self.get::<Aliasing>();
         let storage = aliasing.storage(value);
-        let base = self.graph().arena()?.offsets.get(&aliasing.buffer_of(value).opener)?;
+        let Buffer { opener, space, .. } = aliasing.buffer_of(value);
+        let base = self.graph().arena_in(space)?.offsets.get(opener)?;
         Some(Address {
+            space: space.clone(),
             offset: base + storage.offset?,
             layout: storage.layout.clone(),
         })
@@ -79,16 +88,21 @@ impl Aliasing {
         &self.buffers
     }
 
-    fn open(&mut self, graph: &Graph, opener: ValueId, is_apart: bool) -> Storage {
+    fn open(&mut self, analyses: &Analyses, opener: ValueId) -> Storage {
+        let graph = analyses.graph();
+        let space = graph.space_of(opener);
+        let is_window = analyses.settings().is_for_body() && graph.is_window_on_operand(opener);
+        let is_lent = is_window || *graph.origin(opener) == Origin::Capture;
         let buffer = self.buffers.push(Buffer {
             opener,
             bytes: graph.bytes(opener),
-            is_apart,
+            space: space.into(),
+            is_apart: is_lent || space != analyses.settings().space(),
         });
         Storage {
             buffer,
             offset: Some(0),
-            layout: Layout::Dense,
+            layout: if is_window { Layout::Unknown } else { Layout::Dense },
         }
     }
 
@@ -182,14 +196,14 @@ impl Analysis for Aliasing {
             storage: graph.value_map(nowhere),
         };
         for &value in graph.inputs().iter().chain(graph.weights()).chain(graph.captures()) {
-            this.storage[value] = this.open(graph, value, *graph.origin(value) != Origin::Input);
+            this.storage[value] = this.open(analyses, value);
         }
         let mut wholes = Vec::new();
         for (id, node) in graph.nodes() {
             let site = graph.site(id);
             for (index, value) in node.results() {
                 let shared = this.shared(graph, &site, index);
-                this.storage[value] = shared.unwrap_or_else(|| this.open(graph, value, site.is_constant()));
+                this.storage[value] = shared.unwrap_or_else(|| this.open(analyses, value));
             }
             let Some(whole) = node.output(0).filter(|_| !node.assembled().is_empty()) else {
                 continue;
@@ -204,7 +218,11 @@ impl Analysis for Aliasing {
                 ))
             }));
         }
-        this.merge(graph, wholes)
+        let mut this = this.merge(graph, wholes);
+        for &output in graph.slices() {
+            this.buffers[this.storage[output].buffer].is_apart = true;
+        }
+        this
     }
 
     fn describe(&self, graph: &Graph) -> String {
@@ -238,6 +256,7 @@ impl Analysis for Aliasing {
                 "offset": offset,
                 "is_dense": *layout == Layout::Dense,
                 "strides": strides,
+                "space": &*buffer.space,
                 "is_apart": buffer.is_apart,
             })
         };

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Aliasing, Analyses, Analysis, Timeline};
-use crate::ir::{BufferId, Graph, IdMap, Layer, NodeId, ValueId};
+use super::{Aliasing, Analyses, Analysis, Flights, Timeline};
+use crate::ir::{Arena, BufferId, Graph, IdMap, Layer, NodeId, Space, ValueId};
 
 /// The steps, and the lifetime of every buffer that counts towards the peak.
 pub struct Liveness {
@@ -89,12 +89,16 @@ impl Liveness {
     }
 }
 
-impl Analyses<'_> {
+impl<'a> Analyses<'a> {
+    /// The placement in the space that is counted, if there is one.
+    pub fn arena(&self) -> Option<&'a Arena> {
+        self.graph().arena_in(self.settings().space())
+    }
+
     /// The bytes to set aside in an arena for a node's workspace. A placed subgraph needs its whole arena.
     pub fn workspace_room(&self, id: NodeId) -> u64 {
         self.workspace(id, |body| {
-            body.graph()
-                .arena()
+            body.arena()
                 .map_or_else(|| body.get::<Timeline>().peak(), |arena| arena.bytes)
         })
     }
@@ -106,6 +110,9 @@ impl Analyses<'_> {
         let inner = bodies
             .map(|body| measure(&Analyses::new(body, &self.settings().for_body())))
             .max();
+        if self.settings().space() != Space::MAIN {
+            return inner.unwrap_or(0);
+        }
         // Without an output, no kernel runs.
         let scratch = site
             .node()
@@ -132,11 +139,17 @@ impl Analysis for Liveness {
                 last_uses[value] = step;
             }
         }
+        for flight in analyses.get::<Flights>().all() {
+            last_uses[flight.source] = last_uses[flight.source].max(flight.due - 1);
+        }
+        let placed_weights = graph.weights().iter();
+        let placed_weights = placed_weights.filter(|&&weight| graph.space_of(weight) != Space::WEIGHTS);
         let kept_inputs = graph.inputs().iter().filter(|_| analyses.settings().keep_inputs);
         let kept = graph
             .outputs()
             .iter()
             .chain(graph.updates().values())
+            .chain(placed_weights)
             .chain(kept_inputs);
         for &value in kept {
             last_uses[value] = end;

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 
 use super::{Analyses, Analysis};
-use crate::ir::{Graph, Id, IdMap, Layer, Layout, NodeId, Origin, ValueId};
+use crate::ir::{Graph, Id, IdMap, Layer, Layout, NodeId, Origin, Space, ValueId};
 use crate::numbering::number_values;
 
 /// A peak that no plan of these nodes goes below.
@@ -84,6 +84,7 @@ impl Families {
             } else {
                 is_free |= *graph.origin(value) != Origin::Input || is_permanent(value);
             }
+            is_free |= graph.space_of(value) != Space::MAIN;
             let twin = *twins.entry(numbers[value]).or_insert(value);
             this.join(value, twin);
             this.floors[value] = if is_free { 0 } else { floor };
@@ -132,12 +133,17 @@ impl Analysis for LowerBound {
             graph
                 .inputs()
                 .iter()
-                .filter(|&&input| is_permanent(input) == wanted)
+                .filter(|&&input| is_permanent(input) == wanted && graph.space_of(input) == Space::MAIN)
                 .map(|&input| graph.bytes(input))
                 .sum()
         };
         let mut families = Families::find(graph, is_permanent);
         let mut bytes = input_bytes(false).max(families.room(graph.outputs().iter().copied()));
+        // Inputs and outputs, and what a tiled node cuts or joins, can lie in another space if there is one.
+        let can_spill = graph.spaces().iter().any(Space::is_backing);
+        if can_spill {
+            bytes = 0;
+        }
         let mut bottleneck = None;
 
         let mut is_needed = graph.value_map(false);
@@ -157,7 +163,7 @@ impl Analysis for LowerBound {
             for (_, value) in node.reads() {
                 is_needed[value] = true;
             }
-            if site.is_elementwise() {
+            if site.is_elementwise() || (can_spill && site.tiling().is_some()) {
                 continue;
             }
             let may_share = node
@@ -171,7 +177,7 @@ impl Analysis for LowerBound {
             }
         }
         Self {
-            bytes: bytes + input_bytes(true),
+            bytes: bytes + if can_spill { 0 } else { input_bytes(true) },
             bottleneck,
         }
     }

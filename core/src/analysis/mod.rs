@@ -3,11 +3,13 @@
 mod aliasing;
 mod cost;
 mod dependencies;
+mod flights;
 mod levels;
 mod liveness;
 mod lower_bound;
 mod needed;
 mod timeline;
+mod traffic;
 mod uses;
 
 use std::any::{Any, TypeId};
@@ -17,6 +19,7 @@ use std::rc::Rc;
 pub use aliasing::{Address, Aliasing, Buffer, Storage};
 pub use cost::Cost;
 pub use dependencies::{Dependencies, Dependency, Vertex};
+pub use flights::{Flight, Flights};
 pub use levels::Levels;
 pub use liveness::{LiveBuffer, Liveness, Owner};
 pub use lower_bound::LowerBound;
@@ -24,6 +27,7 @@ pub use needed::Needed;
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 pub use timeline::Timeline;
+pub use traffic::{SpaceFigures, Traffic};
 pub use uses::Uses;
 
 use crate::ir::{Graph, Layer, NodeId, Revisions};

@@ -39,6 +39,8 @@ pub enum FindingId {
     EffectsChanged,
     /// The chunks of a tiled node are not shown to add up to the whole.
     BadTiling,
+    /// A value lies in a space that its reader or its writer cannot reach, or in another than is demanded.
+    WrongSpace,
 }
 
 impl FindingId {
@@ -68,6 +70,7 @@ impl Display for FindingId {
             Self::ResultsChanged => "results-changed",
             Self::EffectsChanged => "effects-changed",
             Self::BadTiling => "bad-tiling",
+            Self::WrongSpace => "wrong-space",
         })
     }
 }

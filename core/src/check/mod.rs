@@ -6,6 +6,8 @@ mod memory;
 pub mod numeric;
 mod places;
 mod results;
+mod slices;
+mod spaces;
 mod spot;
 mod storage;
 mod streams;
@@ -15,6 +17,7 @@ mod windows;
 
 pub use finding::{Finding, FindingId};
 pub use results::{Proof, prove, prove_same, same_interface};
+pub use spaces::{check_access, check_capacities, check_pins};
 pub(crate) use spot::test_changes;
 pub use storage::check_storage;
 pub use trust::{Trust, trusted_claims};

@@ -2,7 +2,7 @@
 
 use super::FindingId::IllegalSharing;
 use super::memory::Bytes;
-use crate::ir::{Dim, Graph, Id, IdMap, Layout, Share, ValueId};
+use crate::ir::{Dim, Graph, Id, IdMap, Layout, Share, Space, ValueId};
 use crate::op::Site;
 use crate::{Error, Result, bail, ensure};
 
@@ -47,6 +47,7 @@ pub(super) fn locate(graph: &Graph) -> Result<IdMap<ValueId, Place>> {
                     ..places[graph.updates()[&value]].clone()
                 }),
             };
+            let place = place.and_then(|place| require_space(graph, value, place));
             places[value] = place.map_err(|error| {
                 IllegalSharing
                     .at(id, [value])
@@ -62,6 +63,17 @@ pub(super) fn locate(graph: &Graph) -> Result<IdMap<ValueId, Place>> {
         })?;
     }
     Ok(places)
+}
+
+/// A value that shares bytes must lie where its node says. One that says nothing may be wherever nodes can reach.
+fn require_space(graph: &Graph, value: ValueId, place: Place) -> Result<Place> {
+    let [own, found] = [value, place.home].map(|value| graph.space_of(value));
+    let is_view = place.writer != value;
+    ensure!(
+        own == found || (own == Space::MAIN && (is_view || found == Space::WEIGHTS)),
+        "it lies in `{own}`, and cannot share bytes in `{found}`"
+    );
+    Ok(place)
 }
 
 fn view(site: &Site, output: usize, slot: usize, source: &Place) -> Result<Place> {
@@ -149,6 +161,7 @@ fn assemble(graph: &Graph, site: &Site, places: &mut IdMap<ValueId, Place>) -> R
         } = places[part].clone();
         let is_movable =
             graph.producer(home).is_some_and(|id| !graph.site(id).is_constant()) && places[home].whole.is_none();
+        let is_movable = is_movable && graph.space_of(home) == graph.space_of(whole);
         let fills_home = layout == Layout::Dense && bytes == places[home].bytes;
         let offset = offsets
             .get(slot)

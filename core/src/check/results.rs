@@ -9,7 +9,7 @@ use super::FindingId::{ClaimsChanged, EffectsChanged, InterfaceChanged, ResultsC
 use super::Results;
 use super::finding::demand;
 use super::untile::{Untiler, has_tilings};
-use crate::ir::{Attrs, Graph, Node, ValueId};
+use crate::ir::{Attrs, Graph, Node, Space, ValueId};
 use crate::numbering::{Instance, Number, Numbering};
 use crate::{ErrorKind, Result};
 
@@ -36,6 +36,23 @@ pub fn same_interface(before: &Graph, after: &Graph) -> Result<()> {
                 "the {kind} {} became {}",
                 describe(before, old),
                 describe(after, new)
+            );
+            let [old_space, new_space] = [before.space_of(old), after.space_of(new)];
+            // Where a graph says nothing, the space is the plan's to choose, as the offset is.
+            let is_free = old_space == Space::WEIGHTS
+                || (old_space == Space::MAIN && before.stated_space(old).is_none())
+                || before.updates().contains_key(&old);
+            demand!(
+                old_space == new_space || is_free || (kind == "output" && after.output_space() == Some(new_space)),
+                InterfaceChanged.at(None, [new]),
+                "the {kind} `{}` went from `{old_space}` to `{new_space}`",
+                before.name_of(old)
+            );
+            demand!(
+                before.pin_of(old).is_none_or(|pin| after.pin_of(new) == Some(pin)),
+                InterfaceChanged.at(None, [new]),
+                "the {kind} `{}` lost its pin",
+                before.name_of(old)
             );
         }
     }

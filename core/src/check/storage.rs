@@ -1,23 +1,32 @@
 //! Replays a plan and demands the right value at every read, as regalloc2's checker does for registers.
 //!
-//! First every value gets an address: in the arena if there is one, and otherwise in a space that only its buffer
-//! uses. Then the steps run on a [`Memory`] that tracks who wrote each byte. No lifetime is ever computed.
+//! First every value gets an address: in the arena of its space if there is one, and otherwise in a range that only its
+//! buffer uses. Then the steps run on a [`Memory`] that tracks who wrote each byte. No lifetime is ever computed.
+
+use std::sync::Arc;
 
 use super::FindingId::{Clobbered, IllegalSharing, Misplaced};
 use super::finding::demand;
 use super::memory::{Bytes, Memory, overlap};
 use super::places::{Place, locate};
+use super::slices::check_loans;
 use crate::analysis::Analyses;
-use crate::ir::{Graph, Id, IdMap, Layout, NodeId, Origin, Share, ValueId};
+use crate::ir::{Graph, Id, IdMap, Layout, NodeId, Origin, Share, Space, ValueId};
 use crate::{Result, Settings};
 
 /// Checks that every read finds the value it wants, in this graph and in its subgraphs.
 pub fn check_storage(graph: &Graph, settings: &Settings) -> Result<()> {
-    let analyses = Analyses::new(graph, settings);
+    demand!(
+        settings.is_for_body() || graph.slices().is_empty(),
+        IllegalSharing.at(None, graph.slices().first().copied()),
+        "only the body of a chunked region has slices to write into"
+    );
     let mut replay = Replay {
         graph,
-        analyses,
+        settings,
+        spaces: graph.arena_spaces(),
         places: locate(graph)?,
+        loads: Vec::new(),
         bases: graph.value_map(0),
         memory: Memory::new(),
     };
@@ -27,7 +36,8 @@ pub fn check_storage(graph: &Graph, settings: &Settings) -> Result<()> {
         .nodes()
         .flat_map(|(id, node)| node.bodies.iter().map(move |(name, body)| (id, name, body)));
     for (id, name, body) in bodies {
-        check_storage(body, &settings.for_body())
+        check_loans(graph, id, body)
+            .and_then(|()| check_storage(body, &settings.for_body()))
             .map_err(|e| e.within(format!("in `{name}` of `{}`", graph.label(id))))?;
     }
     Ok(())
@@ -66,8 +76,11 @@ enum Reader {
 
 struct Replay<'a> {
     graph: &'a Graph,
-    /// Asked only for the sizes of workspaces.
-    analyses: Analyses<'a>,
+    settings: &'a Settings,
+    /// Those that can have arenas. Each gets a range of addresses of its own.
+    spaces: Vec<Arc<str>>,
+    /// The loads that are under way, each with its source and its result.
+    loads: Vec<(NodeId, ValueId, ValueId)>,
     places: IdMap<ValueId, Place>,
     /// The address of each home.
     bases: IdMap<ValueId, i128>,
@@ -75,12 +88,32 @@ struct Replay<'a> {
 }
 
 impl Replay<'_> {
-    fn is_apart(&self, home: ValueId) -> bool {
+    fn is_read_only(&self, home: ValueId) -> bool {
         match self.graph.origin(home) {
-            Origin::Input => false,
+            Origin::Input => self.is_window(home),
             Origin::Result(id, _) => self.graph.site(*id).is_constant(),
             _ => true,
         }
+    }
+
+    fn is_window(&self, home: ValueId) -> bool {
+        self.settings.is_for_body() && self.graph.is_window_on_operand(home)
+    }
+
+    /// The space in whose arena a home belongs, unless it is stored with the graph or lent to it.
+    fn arena_space(&self, home: ValueId) -> Option<&str> {
+        let is_slice = self
+            .graph
+            .slices()
+            .iter()
+            .any(|&output| self.places[output].home == home);
+        let is_lent = is_slice || self.is_window(home) || *self.graph.origin(home) == Origin::Capture;
+        Some(self.graph.space_of(home)).filter(|&space| space != Space::WEIGHTS && !is_lent)
+    }
+
+    /// The address at which the arena of a space starts.
+    fn base_of(&self, space: &str) -> i128 {
+        -(self.spaces.iter().position(|name| **name == *space).unwrap_or(0) as i128) << 66
     }
 
     fn assign_addresses(&mut self) -> Result<()> {
@@ -99,35 +132,62 @@ impl Replay<'_> {
             });
         }
         let mut starts = self.graph.value_map(None);
-        let mut offsets = self.graph.arena().map(|arena| arena.offsets.clone());
+        let mut is_opener = self.graph.value_map(false);
         for &home in &homes {
             let (whole, offset) = outermost[home].unwrap_or((home, 0));
-            let start = match (starts[whole], offsets.as_mut().filter(|_| !self.is_apart(home))) {
-                (Some(start), _) => start,
-                (None, Some(offsets)) => {
-                    self.in_arena(Writer::Value(home), offsets.remove(&home), self.graph.bytes(whole))?
+            let space = self.arena_space(home);
+            let start = match (starts[whole], space.and_then(|space| self.graph.arena_in(space)), space) {
+                (Some(start), ..) => start,
+                (None, Some(arena), Some(space)) => {
+                    is_opener[home] = true;
+                    let offset = arena.offsets.get(&home).copied();
+                    self.in_arena(space, Writer::Value(home), offset, self.graph.bytes(whole))?
                         .start
                 }
-                (None, None) => (whole.index() as i128 + 1) << 66,
+                _ => (whole.index() as i128 + 1) << 66,
             };
             starts[whole] = Some(start);
             self.bases[home] = start + offset;
         }
-        // An offset for any other value is only a remark, but it must be a true one.
-        for (value, offset) in offsets.into_iter().flatten() {
-            let is_true = self.address(value).start == i128::from(offset) || self.address(value).is_empty();
-            demand!(
-                is_true,
-                Misplaced.at(None, [value]),
-                "{} has no buffer of its own, and is not at the offset {offset}",
-                self.name(value)
-            );
+        self.check_offsets(&is_opener)
+    }
+
+    fn check_offsets(&self, is_opener: &IdMap<ValueId, bool>) -> Result<()> {
+        for space in &self.spaces {
+            let Some(arena) = self.graph.arena_in(space) else {
+                continue;
+            };
+            let base = self.base_of(space);
+            // An offset for a value without a buffer is only a remark, but it must be a true one.
+            for (&value, &offset) in &arena.offsets {
+                if is_opener[value] && self.graph.space_of(value) == &**space {
+                    continue;
+                }
+                demand!(
+                    self.address(value).start == base + i128::from(offset) || self.address(value).is_empty(),
+                    Misplaced.at(None, [value]),
+                    "{} has no buffer of its own, and is not at the offset {offset}",
+                    self.name(value)
+                );
+            }
+            for (value, pin) in self.graph.pins() {
+                if self.arena_space(self.places[value].home) != Some(space) || self.address(value).is_empty() {
+                    continue;
+                }
+                let offset = self.address(value).start - base;
+                demand!(
+                    u64::try_from(offset).is_ok_and(|offset| pin.allows(offset)),
+                    Misplaced.at(None, [value]),
+                    "{} is at {offset}, which its pin does not allow",
+                    self.name(value)
+                );
+            }
         }
         Ok(())
     }
 
-    fn in_arena(&self, owner: Writer, offset: Option<u64>, size: u64) -> Result<Bytes> {
-        let (Some(arena), 1..) = (self.graph.arena(), size) else {
+    fn in_arena(&self, space: &str, owner: Writer, offset: Option<u64>, size: u64) -> Result<Bytes> {
+        let (Some(arena), 1..) = (self.graph.arena_in(space), size) else {
             return Ok(0..0);
         };
         let misplaced = |fault: String| {
@@ -138,14 +198,18 @@ impl Replay<'_> {
         let Some(offset) = offset else {
             return misplaced("has no offset in the arena".into());
         };
-        if !offset.is_multiple_of(arena.alignment) {
-            return misplaced(format!("is at {offset}, not a multiple of {}", arena.alignment));
+        let declared = self.graph.space(space).and_then(|space| space.alignment);
+        for alignment in [arena.alignment, declared.unwrap_or(1)] {
+            if !offset.is_multiple_of(alignment) {
+                return misplaced(format!("is at {offset}, not a multiple of {alignment}"));
+            }
         }
         let end = i128::from(offset) + i128::from(size);
         if end > arena.bytes.into() {
             return misplaced(format!("ends at {end}, past the arena's {} bytes", arena.bytes));
         }
-        Ok(offset.into()..end)
+        let base = self.base_of(space);
+        Ok(base + i128::from(offset)..base + end)
     }
 
     fn address(&self, value: ValueId) -> Bytes {
@@ -218,8 +282,13 @@ impl Replay<'_> {
         for (id, _) in graph.nodes() {
             self.step(id)?;
         }
-        for &output in graph.outputs() {
-            self.read(output, Reader::Caller)?;
+        self.await_loads(|result| graph.is_output(result))?;
+        let placed_weights = graph
+            .weights()
+            .iter()
+            .filter(|&&weight| self.arena_space(weight).is_some());
+        for &value in graph.outputs().iter().chain(placed_weights) {
+            self.read(value, Reader::Caller)?;
         }
         self.update_state()
     }
@@ -232,7 +301,7 @@ impl Replay<'_> {
                 self.memory.write(&self.address(state), Writer::Value(output));
             }
         }
-        let is_kept = |&&input: &&ValueId| self.analyses.settings().keep_inputs && !graph.is_state(input);
+        let is_kept = |&&input: &&ValueId| self.settings.keep_inputs && !graph.is_state(input);
         for &value in graph.outputs().iter().chain(graph.inputs().iter().filter(is_kept)) {
             self.read(value, Reader::Caller)?;
         }
@@ -254,9 +323,11 @@ impl Replay<'_> {
     fn step(&mut self, id: NodeId) -> Result<()> {
         let graph = self.graph;
         let node = graph.node(id);
-        let offset = graph.arena().and_then(|arena| arena.workspaces.get(&id).copied());
-        let workspace = self.in_arena(Writer::Workspace(id), offset, self.analyses.workspace_room(id))?;
-        self.memory.write(&workspace, Writer::Workspace(id));
+        self.await_loads(|result| node.reads().any(|(_, value)| value == result))?;
+        let workspaces = self.workspaces(id)?;
+        for workspace in &workspaces {
+            self.memory.write(workspace, Writer::Workspace(id));
+        }
         for part in node.assembled().iter().filter_map(|&slot| node.operand(slot)) {
             self.read(part, Reader::Step(id))?;
         }
@@ -278,16 +349,44 @@ impl Replay<'_> {
         for (_, value) in writes() {
             self.read(value, Reader::Step(id))?;
         }
-        let is_intact = self
-            .memory
-            .runs(&workspace)
-            .all(|(_, found)| found == Writer::Workspace(id));
+        let mut runs = workspaces.iter().flat_map(|workspace| self.memory.runs(workspace));
+        let is_intact = runs.all(|(_, found)| found == Writer::Workspace(id));
         demand!(
             is_intact,
             Clobbered.at(id, []),
             "an output of `{}` overlaps its workspace",
             graph.label(id)
         );
+        drop(runs);
+        if let (true, Some(source), Some(result)) = (graph.site(id).is_move(), node.operand(0), node.output(0))
+            && node.space.is_none()
+            && graph.space_of(source) != Space::MAIN
+            && !graph.is_state(source)
+        {
+            self.loads.push((id, source, result));
+        }
+        Ok(())
+    }
+
+    /// The bytes of a node's workspace in each arena.
+    fn workspaces(&self, id: NodeId) -> Result<Vec<Bytes>> {
+        let mut workspaces = Vec::new();
+        for space in &self.spaces {
+            let Some(arena) = self.graph.arena_in(space) else {
+                continue;
+            };
+            let room = Analyses::new(self.graph, &self.settings.in_space(space)).workspace_room(id);
+            workspaces.push(self.in_arena(space, Writer::Workspace(id), arena.workspaces.get(&id).copied(), room)?);
+        }
+        Ok(workspaces)
+    }
+
+    /// Completes the loads whose results are needed now. They may have been reading their sources all the while.
+    fn await_loads(&mut self, is_needed: impl Fn(ValueId) -> bool) -> Result<()> {
+        let due: Vec<_> = self.loads.extract_if(.., |(_, _, result)| is_needed(*result)).collect();
+        for (id, source, _) in due {
+            self.read(source, Reader::Step(id))?;
+        }
         Ok(())
     }
 
@@ -297,8 +396,9 @@ impl Replay<'_> {
             if !site.node().assembled().contains(&slot) {
                 self.read(value, Reader::Step(id))?;
             }
+            let is_strided = matches!(self.places[value].layout, Layout::Strided(_)) || self.is_window(value);
             demand!(
-                !matches!(self.places[value].layout, Layout::Strided(_)) || site.reads_strided_at(slot),
+                !is_strided || site.reads_strided_at(slot),
                 IllegalSharing.at(id, [value]),
                 "`{}` needs dense operands, but {} is a strided view",
                 self.graph.label(id),
@@ -313,7 +413,7 @@ impl Replay<'_> {
         let node = site.node();
         let home = self.places[value].home;
         demand!(
-            !self.is_apart(home) || self.graph.is_state(home),
+            !self.is_read_only(home) || self.graph.is_state(home),
             IllegalSharing.at(id, [home, value]),
             "{} overwrites {}, which is read-only",
             self.name(value),

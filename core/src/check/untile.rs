@@ -93,7 +93,9 @@ impl Untiler {
     ) -> Result<Vec<Option<ValueId>>> {
         let site = graph.site(id);
         let mut node = graph.mapped_node(id, values)?;
-        if let Some((tiling, body)) = site.tiling() {
+        if site.is_move() && site.is_copy() {
+            return Ok(vec![node.operand(0)]);
+        } else if let Some((tiling, body)) = site.tiling() {
             let body = self.rebuild(body, edit.graph().least_sizes(), true)?;
             let operands = node.inputs.iter().flatten().take(body.inputs().len());
             let operands: Vec<_> = operands.chain(&node.captures).copied().collect();

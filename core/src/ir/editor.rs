@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::graph::{Step, Value};
 use super::{
-    Arena, Attr, Dim, Fact, Graph, Known, Layer, Metadata, Node, NodeId, Origin, Share, Sizes, Tensor, Type, ValueId,
-    Weight,
+    Arena, Attr, Dim, Fact, Graph, Known, Layer, Metadata, Node, NodeId, Origin, Share, Sizes, Space, Tensor, Type,
+    ValueId, Weight,
 };
 use crate::op::{OpDef, infer};
 use crate::{Error, Result, ensure};
@@ -122,9 +122,16 @@ impl Editor<'_> {
 
     /// Removes the weights for which `is_needed` says no.
     pub fn retain_weights(&mut self, is_needed: impl Fn(ValueId) -> bool) {
+        let mut emptied = Vec::new();
         for weight in self.graph.weights.extract_if(.., |weight| !is_needed(*weight)) {
             self.graph.names.remove(&self.graph.values[weight].name);
+            if let Some(space) = self.graph.spaces.sources.remove(&weight) {
+                emptied.push(space);
+            }
             self.graph.revisions.bump(Layer::Dataflow);
+        }
+        for space in emptied {
+            self.set_arena_in(&space, None);
         }
     }
 
@@ -281,6 +288,7 @@ impl Editor<'_> {
         node.outputs = vec![None; outputs.len()];
         node.shares.clear();
         node.assembled.clear();
+        node.space.take_if(|space| &**space == Space::MAIN);
         let facts = infer(self.graph.site_of(&node), &outputs)?;
         self.touch(Layer::Dataflow);
         let id = self.graph.steps.push(Step {
@@ -305,6 +313,7 @@ impl Editor<'_> {
         self.link(previous, Some(id));
         self.link(Some(id), before);
         self.graph.raise_least_sizes(id);
+        self.graph.share_spaces(id);
         Ok(id)
     }
 
@@ -491,6 +500,7 @@ impl Editor<'_> {
         if let Some(layer) = old.map_or(Some(Layer::Dataflow), |old| body.revisions.lowest_change(old.revisions)) {
             self.touch_keeping_sharing(layer);
             self.node_mut(id).bodies.insert(name.into(), body.into());
+            self.graph.share_spaces(id);
         }
     }
 
@@ -519,7 +529,7 @@ impl Editor<'_> {
         self.graph.infer_again()
     }
 
-    fn node_mut(&mut self, id: NodeId) -> &mut Node {
+    pub(super) fn node_mut(&mut self, id: NodeId) -> &mut Node {
         Arc::make_mut(&mut self.graph.steps[id].node)
     }
 
@@ -560,6 +570,7 @@ impl Editor<'_> {
         let assembled = assembled.into_iter().collect();
         if (&node.shares, &node.assembled) != (&shares, &assembled) {
             self.touch(Layer::Sharing);
+            self.graph.slices.clear();
             self.graph.sharing_nodes.insert(id);
             let node = self.node_mut(id);
             node.shares = shares;
@@ -567,8 +578,18 @@ impl Editor<'_> {
         }
     }
 
+    /// In the body of a tiled node, decides which outputs are written into their [slices](Graph::slices).
+    pub fn set_slices(&mut self, outputs: impl IntoIterator<Item = ValueId>) {
+        let slices = outputs.into_iter().collect();
+        if self.graph.slices != slices {
+            self.touch(Layer::Sharing);
+            self.graph.slices = slices;
+        }
+    }
+
     /// Drops every decision on sharing, and with it the placement.
     pub fn clear_sharing(&mut self) {
+        self.set_slices([]);
         for id in std::mem::take(&mut self.graph.sharing_nodes) {
             self.touch(Layer::Sharing);
             let node = self.node_mut(id);
@@ -586,22 +607,23 @@ impl Editor<'_> {
         }
     }
 
-    /// Sets or drops the placement.
+    /// Sets the placement in the main space, or drops that in every space.
     pub fn set_arena(&mut self, arena: Option<Arena>) {
-        if self.graph.arena != arena {
+        if arena.is_none() && !self.graph.spaces.arenas.is_empty() {
             self.graph.revisions.bump(Layer::Offsets);
-            self.graph.arena = arena;
+            self.graph.spaces.arenas.clear();
         }
+        self.set_arena_in(Space::MAIN, arena);
     }
 
-    fn touch(&mut self, layer: Layer) {
+    pub(super) fn touch(&mut self, layer: Layer) {
         self.touch_keeping_sharing(layer);
         if layer < Layer::Sharing {
             self.clear_sharing();
         }
     }
 
-    fn touch_keeping_sharing(&mut self, layer: Layer) {
+    pub(super) fn touch_keeping_sharing(&mut self, layer: Layer) {
         self.graph.revisions.bump(layer);
         self.set_arena(None);
     }

@@ -114,6 +114,9 @@ pub struct Graph {
     /// The nodes with decisions on sharing, so that dropping those does not take a walk over the graph.
     pub(super) sharing_nodes: BTreeSet<NodeId>,
     pub(super) arena: Option<Arena>,
+    pub(super) spaces: super::space::Spaces,
+    /// In the body of a tiled node, the outputs that are written straight into their slices of its results.
+    pub(super) slices: BTreeSet<ValueId>,
     pub(super) revisions: Revisions,
     pub(super) scratchpad: super::editor::Scratchpad,
 }
@@ -146,6 +149,8 @@ impl Graph {
             last: None,
             sharing_nodes: BTreeSet::new(),
             arena: None,
+            spaces: Default::default(),
+            slices: BTreeSet::new(),
             revisions: Revisions::default(),
             scratchpad: Default::default(),
         }
@@ -196,7 +201,14 @@ impl Graph {
         &self.updates
     }
 
-    /// The placement, if there is one.
+    /// In the body of a tiled node, the outputs whose buffers are their slices of the node's results.
+    ///
+    /// Those take no room in the body, and need no copying. It is a decision on sharing.
+    pub fn slices(&self) -> &BTreeSet<ValueId> {
+        &self.slices
+    }
+
+    /// The placement in the main space, if there is one.
     pub fn arena(&self) -> Option<&Arena> {
         self.arena.as_ref()
     }
@@ -250,7 +262,9 @@ impl Graph {
     }
 
     pub(crate) fn site_of<'a>(&'a self, node: &'a Node) -> Site<'a> {
-        Site::new(node, &self.facts, self.opset, &self.sizes).with_least_sizes(&self.least_sizes)
+        let mut site = Site::new(node, &self.facts, self.opset, &self.sizes).with_least_sizes(&self.least_sizes);
+        site.graph = Some(self);
+        site
     }
 
     /// What reports call a node: its label, its first output or its op.
@@ -363,6 +377,7 @@ impl PartialEq for Graph {
         };
         (self.opset, &self.outputs, &self.updates, &self.arena)
             == (other.opset, &other.outputs, &other.updates, &other.arena)
+            && (&self.spaces, &self.slices) == (&other.spaces, &other.slices)
             && self.nodes().eq(other.nodes())
             && values(self) == values(other)
     }

@@ -69,10 +69,11 @@ pub struct Inlined {
 }
 
 impl Graph {
-    /// A graph with nothing in it, but with this one's opset and all that it knows of the sizes.
+    /// A graph with nothing in it, but with this one's opset and all that it knows of the sizes and spaces.
     pub fn empty_like(&self, name: &str) -> Self {
         let mut graph = Self::new(name, self.opset, self.sizes.clone());
         graph.least_sizes = self.least_sizes.clone();
+        graph.spaces.declared = self.spaces.for_body();
         graph
     }
 

@@ -28,6 +28,8 @@ pub struct Node {
     pub scope: Option<Arc<str>>,
     /// Where it was written: `model.py:15`.
     pub location: Option<Arc<str>>,
+    /// The [space](super::Space) that its outputs lie in, unless that is the main one.
+    pub space: Option<Arc<str>>,
     /// Whether it repeats an earlier node in order to save memory, so that it must not be merged back.
     pub recomputed: bool,
     /// Text that lowtide carries along and never reads.
@@ -83,6 +85,7 @@ impl Node {
             label: None,
             scope: None,
             location: None,
+            space: None,
             recomputed: false,
             metadata: Metadata::new(),
             def: None,

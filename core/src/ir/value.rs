@@ -11,7 +11,7 @@ use super::{DType, Dim, NodeId, Tensor, Type};
 pub enum Origin {
     /// The caller supplies it.
     Input,
-    /// It is stored with the graph, and counted apart.
+    /// It is stored with the graph, and lies in the space of the weights unless it names another.
     Weight(Arc<Weight>),
     /// It belongs to the graph around this subgraph.
     Capture,

@@ -4,6 +4,7 @@
 //! - claims and decisions name operands and outputs that exist;
 //! - every subgraph is valid, and has one capture of the right type for each of its node's;
 //! - every node's output types are those that its op infers;
+//! - every space that is named is declared;
 //! - each state is updated by one output of its own type.
 //!
 //! Whether the decisions on storage are *sound* is for the [checker](crate::check) to say.
@@ -44,6 +45,11 @@ impl Graph {
         if let Some(&output) = self.outputs.iter().find(|&&output| !is_defined[output]) {
             bail!("the output `{}` was removed", self.name_of(output));
         }
+        self.verify_spaces()?;
+        ensure!(
+            self.slices.iter().all(|&value| self.is_output(value)),
+            "only an output can be written into a slice"
+        );
         let mut updated = BTreeSet::new();
         for (&output, &state) in &self.updates {
             let new = self.name_of(output);
@@ -125,6 +131,7 @@ impl Graph {
     /// Holds each node's types to its op's rule, and renews the known contents, which an edit may have outdated.
     pub(super) fn infer_again(&mut self) -> Result<()> {
         for id in self.order() {
+            self.share_spaces(id);
             self.renew_bodies(id).map_err(|error| self.blame(id, error))?;
             let node = self.steps[id].node.clone();
             if node.def.is_none() {

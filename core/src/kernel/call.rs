@@ -14,6 +14,26 @@ pub trait RunBody {
     ///
     /// The inputs may be strided, at any alignment, and smaller than planned for. The outputs may be strided too.
     fn run(&mut self, name: &str, inputs: &[Operand]) -> Result<Vec<Operand<'_>>>;
+
+    /// Likewise for a tiled node, whose body may use its windows where they lie, and leaves each output that is given a
+    /// [slice](crate::ir::Graph::slices) at the start of that.
+    fn run_into<'s>(
+        &'s mut self,
+        name: &str,
+        windows: &[Operand<'s>],
+        slices: Vec<Option<&'s mut [u8]>>,
+    ) -> Result<Vec<Operand<'s>>> {
+        let outputs = self.run(name, windows)?;
+        for (output, slice) in outputs.iter().zip(slices) {
+            if let Some(slice) = slice {
+                let Some(start) = slice.get_mut(..byte_count(output.dtype(), output.shape())) else {
+                    bail!("a chunk does not fit in its slice")
+                };
+                output.copy_to(start);
+            }
+        }
+        Ok(outputs)
+    }
 }
 
 /// Runs subgraphs through a function that takes their inputs, and gives their outputs, as tensors of their own.

@@ -88,7 +88,7 @@ impl Site<'_> {
         prices.in_unit_of(cost, members().filter_map(|member| member.nominal_cost()).sum())
     }
 
-    fn target_prices(&self) -> Prices {
+    pub(super) fn target_prices(&self) -> Prices {
         self.target.map_or(Prices::FLOPS, |target| target.prices())
     }
 
@@ -112,8 +112,12 @@ impl Site<'_> {
             .or_else(|| self.estimated_cost())
     }
 
-    /// The price of its arithmetic, its memory traffic and its launch.
+    /// The price of its arithmetic, its memory traffic, its launch and its transfers.
     pub(crate) fn estimated_cost(&self) -> Option<f64> {
+        let transfers = self.transfer_cost();
+        if self.is_move() && !self.transfers().is_empty() {
+            return Some(transfers);
+        }
         let prices = self.prices();
         let traffic = self.traffic()?;
         let launch = if traffic > 0 { prices.launch } else { 0.0 };
@@ -121,7 +125,7 @@ impl Site<'_> {
             Some(def) if def.is_priced => (def.flops)(self)?,
             _ => prices.flop * self.flops()?,
         };
-        Some(work + prices.byte * traffic as f64 + launch)
+        Some(work + prices.byte * traffic as f64 + launch + transfers)
     }
 
     /// The arithmetic that it does besides moving bytes, where its op says.

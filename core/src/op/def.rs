@@ -69,6 +69,7 @@ pub(crate) enum Role {
     Elementwise,
     Constant,
     Group,
+    Move,
     View(ViewRule),
     Assembly(fn(&Site) -> Option<Vec<Dim>>),
 }
@@ -252,6 +253,16 @@ impl OpDef {
     pub const fn group(self) -> Self {
         Self {
             role: Role::Group,
+            ..self
+        }
+    }
+
+    /// Says that it copies its one operand, from any space, into its node's own.
+    pub const fn move_between_spaces(self) -> Self {
+        Self {
+            role: Role::Move,
+            is_copy: |_| true,
+            reads_strided: true,
             ..self
         }
     }

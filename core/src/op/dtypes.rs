@@ -187,6 +187,10 @@ impl<'a> Repertoire<'a> {
 
     fn require_existing(&self, site: &Site) -> Result<()> {
         site.require_declared_types()?;
+        // Moving data takes no kernel.
+        if site.is_move() {
+            return Ok(());
+        }
         let op = &site.node().op;
         for slot in 0..site.node().inputs.len() {
             if let Ok(Type { dtype, .. }) = site.input(slot) {

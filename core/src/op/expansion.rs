@@ -16,7 +16,7 @@ impl Editor<'_> {
     pub fn expand(&mut self, id: NodeId) -> bool {
         let site = self.graph().site(id);
         match site.def().and_then(|def| def.expansion) {
-            Some(expand) if site.may_expand() => expand(self, id).unwrap_or(false),
+            Some(expand) if site.may_expand() && !site.spans_spaces() => expand(self, id).unwrap_or(false),
             _ => false,
         }
     }

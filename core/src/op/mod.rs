@@ -17,6 +17,7 @@ mod infer;
 mod site;
 mod tiling;
 mod traits;
+mod transfer;
 
 pub use axes::{Axis, Halo, Padding, Part, UNPADDED};
 pub use cost::Prices;
@@ -25,6 +26,7 @@ pub use dtypes::{DTypes, Repertoire};
 pub(crate) use infer::infer;
 pub use site::Site;
 pub use tiling::{Keep, Kept, Tiling};
+pub use transfer::Transfer;
 
 pub use crate::kernel::{
     Call, Formula, Instance, Kernel, Lane, Offsets, OnTensors, Operand, Reader, RunBody, convert, count, vectorized,

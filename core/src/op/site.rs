@@ -25,6 +25,8 @@ pub struct Site<'a> {
     actual: Option<&'a Actual>,
     /// Whose prices its cost is in.
     pub(super) target: Option<&'a Target>,
+    /// What knows the spaces of its operands.
+    pub(crate) graph: Option<&'a Graph>,
 }
 
 impl<'a> Site<'a> {
@@ -39,6 +41,7 @@ impl<'a> Site<'a> {
             declared: &[],
             actual: None,
             target: None,
+            graph: None,
         }
     }
 

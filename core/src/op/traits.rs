@@ -54,6 +54,16 @@ impl<'a> Site<'a> {
             && !self.is_provisional()
     }
 
+    /// Whether it is a [copy](Self::is_copy) whose purpose is to put its operand into another space.
+    pub fn is_move(&self) -> bool {
+        matches!(self.role(), Role::Move)
+    }
+
+    /// Whether it moves data or writes another space than the main one. Passes that change the arithmetic leave it be.
+    pub fn spans_spaces(&self) -> bool {
+        self.is_move() || self.node().space.is_some()
+    }
+
     /// The subgraph that it stands for, if it is only a group of other nodes.
     pub fn group(&self) -> Option<&'a Graph> {
         self.node()
@@ -101,7 +111,7 @@ impl<'a> Site<'a> {
 
     /// Whether a pass may decide to make its outputs views of its first operand.
     pub fn may_view(&self) -> bool {
-        matches!(self.role(), Role::View(_))
+        matches!(self.role(), Role::View(_)) && self.node().space.is_none()
     }
 
     /// An output as a view of a first operand with this layout: its offset in elements, and its own layout.

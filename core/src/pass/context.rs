@@ -55,6 +55,11 @@ impl Context<'_> {
         self.later_pass(decision).is_some()
     }
 
+    /// Whether a later pass is going to move values to another space, so that this one need not meet the budget alone.
+    pub fn will_spill(&self) -> bool {
+        self.graph.has_several_spaces() && self.will_decide(Decision::Spilling)
+    }
+
     /// The later pass that decides on sharing, if there is one. Planning with its sharing makes a planner accurate.
     pub fn sharing_to_come(&self) -> Option<SharingToCome> {
         let (def, options) = self.later_pass(Decision::Sharing)?;

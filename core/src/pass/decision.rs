@@ -26,6 +26,8 @@ pub enum Decision {
     Sharing,
     /// Where the buffers lie in the arena.
     Offsets,
+    /// Which values are moved to another space, and when they come back.
+    Spilling,
 }
 
 /// How much a planner is going to change a graph, which limits the sharing that it can count on.

@@ -7,9 +7,10 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::credit::{Ledger, charge_lowering};
+use super::misfit::misfit;
 use super::pipeline::{Invocation, passes};
 use super::trial::Trial;
-use super::{Context, Figures, Options, PassDef, Pipeline, Record, Registry, Remark, Step};
+use super::{Context, Decision, Figures, Options, PassDef, Pipeline, Record, Registry, Remark, Step};
 use crate::analysis::{Analyses, Cache};
 use crate::check::{Proof, Results, Trust, check_storage, prove, same_interface, test_changes, trusted_claims};
 use crate::ir::{Graph, Layer};
@@ -52,14 +53,18 @@ pub struct Outcome {
     pub results: Results,
     /// What that verdict takes on trust.
     pub trusted: Vec<Trust>,
+    /// Why the new graph cannot run in its spaces, if it has several and cannot.
+    pub misfit: Option<Error>,
     /// The time in each pass, over all attempts and with the checks after it.
     pub times: BTreeMap<String, Duration>,
 }
 
 impl Outcome {
-    /// Whether the budgets are met, or there are none.
+    /// Whether the budgets are met, or there are none, and the graph can run in its spaces.
     pub fn fits(&self) -> bool {
-        self.goal.bytes.is_none_or(|budget| self.after.bytes() <= budget) && self.goal.admits_process(&self.after)
+        self.misfit.is_none()
+            && self.goal.bytes.is_none_or(|budget| self.after.bytes() <= budget)
+            && self.goal.admits_process(&self.after)
     }
 }
 
@@ -149,9 +154,12 @@ impl<'a> Manager<'a> {
     pub fn run(&self, graph: &Graph, pipeline: &Pipeline) -> Result<Outcome, Box<Failure>> {
         let mut settled = graph.clone();
         let cache = Rc::<Cache>::default();
+        self.settings.declare_spaces(&mut settled);
         self.settings.target.settle(&mut settled);
         let before = Figures::of(&Analyses::with_cache(&settled, self.settings, cache.clone()));
-        let goal = self.settings.goal(before.peak, before.cost.unwrap_or(0.0));
+        let goal = self
+            .settings
+            .goal_for(&settled, before.peak, before.cost.unwrap_or(0.0));
         let failure = |error| {
             Box::new(Failure {
                 error,
@@ -208,7 +216,9 @@ impl<'a> Manager<'a> {
             records,
             ..
         } = state;
+        let misfit = misfit(&graph, self.settings, after, goal).err();
         Ok(Outcome {
+            misfit,
             graph,
             unlowered,
             before,
@@ -252,7 +262,7 @@ impl<'a> Manager<'a> {
     /// This is for advice. They run at low effort and nothing is checked, which makes it quick, and so no graph comes of it.
     pub fn estimate(&self, graph: &Graph, pipeline: &Pipeline) -> Option<Figures> {
         let before = Figures::of(&Analyses::new(graph, self.settings));
-        let goal = self.settings.goal(before.peak, before.cost.unwrap_or(0.0));
+        let goal = self.settings.goal_for(graph, before.peak, before.cost.unwrap_or(0.0));
         let mut trial = Trial::new(graph.clone(), self.registry, self.settings, goal);
         let passes = passes(pipeline);
         for (index, &pass) in passes.iter().enumerate() {
@@ -267,12 +277,19 @@ impl<'a> Manager<'a> {
             let mut later = passes(&steps[index + 1..]);
             later.extend(outer_later);
             match step {
+                Step::Pass(name, _) if self.is_idle(name, &state.graph) => {}
                 Step::Pass(name, options) => self.run_pass(state, name, options, goal, &later)?,
                 Step::Fixpoint(inner) => self.run_fixpoint(state, inner, goal, &later)?,
                 Step::Fit(inner) => self.run_fit(state, inner, goal, &later)?,
             }
         }
         Ok(())
+    }
+
+    /// Whether a pass of the default pipeline is there only for graphs with several spaces, and this one has not.
+    fn is_idle(&self, name: &str, graph: &Graph) -> bool {
+        let decision = self.registry.get(name).ok().and_then(|def| def.decision);
+        self.is_guarded && decision == Some(Decision::Spilling) && !graph.has_several_spaces()
     }
 
     fn run_fixpoint(&self, state: &mut State, steps: &[Step], goal: Goal, later: &[Invocation]) -> Run {

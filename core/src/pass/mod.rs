@@ -5,6 +5,7 @@ mod credit;
 mod decision;
 mod fit;
 mod manager;
+mod misfit;
 pub(crate) mod options;
 mod pipeline;
 mod record;

@@ -3,7 +3,7 @@
 use std::panic::RefUnwindSafe;
 
 use crate::analysis::Analyses;
-use crate::ir::{DType, Editor, Graph, NodeId};
+use crate::ir::{DType, Editor, Graph, NodeId, Space};
 use crate::op::{Prices, Site};
 use crate::pass::Decision;
 
@@ -44,6 +44,11 @@ pub trait Runtime: Send + Sync + RefUnwindSafe + 'static {
     /// The memory to fit into, where the user names neither a budget nor an overhead.
     fn budget(&self) -> Option<u64> {
         None
+    }
+
+    /// Its memories besides the main one. One called [`Space::WEIGHTS`] demands that weights are staged.
+    fn spaces(&self) -> Vec<Space> {
+        Vec::new()
     }
 
     /// Where it decides on storage by itself, puts what it would decide in the place of the graph's own decisions.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use lowtide_core::ir::ValueId;
 use lowtide_core::op::Kept;
 
 use super::Chunking;
@@ -30,7 +31,11 @@ pub(super) fn chunked_kernel(site: &Site) -> Result<Kernel> {
             .into_iter()
             .fold(kernel, |kernel, ty| kernel.with_scratch(site, ty)));
     }
-    Ok(Kernel::new(move |call| run_chunks(call, &chunking, &inputs, &outputs)))
+    let slice_bytes = |output: &ValueId| body.slices().contains(output).then(|| body.bytes(*output) as usize);
+    let slices: Vec<_> = body.outputs().iter().map(slice_bytes).collect();
+    Ok(Kernel::new(move |call| {
+        run_chunks(call, &chunking, &inputs, &outputs, &slices)
+    }))
 }
 
 /// The units of the axis, which the operand in `slot` gives unless they are fixed.
@@ -39,11 +44,23 @@ fn length(call: &Call, chunking: &Chunking, slot: usize) -> Result<usize> {
     Ok(chunking.length.fixed().map_or_else(given, Ok)?.max(0) as usize)
 }
 
-fn run_chunks(call: &mut Call, chunking: &Chunking, inputs: &[Cut], outputs: &[Cut]) -> Result<()> {
+/// `slices` has the most bytes of a chunk, for each output that the body writes straight into its slice.
+fn run_chunks(
+    call: &mut Call,
+    chunking: &Chunking,
+    inputs: &[Cut],
+    outputs: &[Cut],
+    slices: &[Option<usize>],
+) -> Result<()> {
     let length = length(call, chunking, inputs.len())?;
     let size = chunking.size as usize;
     let bodies = call.bodies()?;
     let mut targets = Vec::new();
+    // For each of those outputs, its room, and how much of that is filled.
+    let mut rooms: Vec<_> = (0..slices.len())
+        .map(|index| slices[index].map(|_| call.room(index)))
+        .collect();
+    let mut filled = vec![0; slices.len()];
     for first in (0..length.max(1)).step_by(size) {
         let Range { start, end } = chunking.window_at(first, length);
         let window = |(slot, cut): (usize, &Cut)| {
@@ -56,7 +73,15 @@ fn run_chunks(call: &mut Call, chunking: &Chunking, inputs: &[Cut], outputs: &[C
             Ok(whole.window((start * pace) as isize * strides[axis], shape, strides))
         };
         let windows = inputs.iter().enumerate().map(window).collect::<Result<Vec<_>>>()?;
-        for (index, result) in bodies.run("body", &windows)?.iter().enumerate() {
+        let mut lent = Vec::new();
+        for ((room, &filled), most) in rooms.iter_mut().zip(&filled).zip(slices) {
+            let rest = room.as_deref_mut().map(|room| &mut room[filled..]);
+            lent.push(
+                rest.zip(*most)
+                    .map(|(rest, most)| rest.split_at_mut(most.min(rest.len())).0),
+            );
+        }
+        for (index, result) in bodies.run_into("body", &windows, lent)?.iter().enumerate() {
             let cut =
                 outputs[index].map(|(axis, pace)| (axis, pace.unwrap_or(result.shape()[axis] / (end - start).max(1))));
             let mut shape = result.shape().to_vec();
@@ -65,9 +90,14 @@ fn run_chunks(call: &mut Call, chunking: &Chunking, inputs: &[Cut], outputs: &[C
             }
             if first == 0 {
                 call.set_shape(index, shape.clone());
-                targets.push(call.output::<u8>(index)?);
+                targets.push(if slices[index].is_some() {
+                    &mut [][..]
+                } else {
+                    call.output::<u8>(index)?
+                });
             }
             ensure!(call.shape(index) == shape, "its chunks do not add up to one shape");
+            filled[index] += result.count() * width(result);
             let target = &mut *targets[index];
             let share = (end - start) as f64 / length as f64;
             match (cut, result.dtype()) {

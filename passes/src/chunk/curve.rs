@@ -156,6 +156,16 @@ impl Curve {
         Some(self.length.div_ceil(even.unwrap_or(fewest)))
     }
 
+    /// The [size](Self::size_for) at which the body alone takes no more than this.
+    pub fn size_within(&self, body_bytes: u64) -> Option<u64> {
+        let alone = Self {
+            base: 0,
+            neighbours: 0,
+            ..self.clone()
+        };
+        alone.size_for(body_bytes)
+    }
+
     pub fn extra_cost(&self, size: u64) -> f64 {
         let mut length = self.length;
         let mut work = self.work;

@@ -90,6 +90,14 @@ impl<'a> Emitter<'a> {
         if chunking.length.fixed().is_none() {
             node.inputs.push(Some(outer.size(&chunking.length)?));
         }
+        for &(value, _) in &outline.outputs {
+            let space = graph.producer(value).and_then(|id| graph.node(id).space.clone());
+            ensure!(
+                node.space.is_none() || space.is_none() || space == node.space,
+                "its results lie in two spaces"
+            );
+            node.space = node.space.or(space);
+        }
         let mut body = graph.empty_like("");
         node.captures = self.fill(&mut body.edit(), &mut outer)?;
         body.edit().finish()?;
@@ -152,6 +160,7 @@ impl<'a> Emitter<'a> {
             let mut node = original.clone();
             // Its twin lies outside the body, where nothing can merge the two.
             node.recomputed = false;
+            node.space = None;
             for (slot, value) in original.reads().filter(|&(slot, _)| !member.replaces(slot)) {
                 let operand = match member.cut(slot) {
                     _ if region.computes(survey, value) => results[value],

@@ -19,6 +19,7 @@ mod region;
 mod relay;
 mod shapes;
 mod sizing;
+mod staging;
 mod survey;
 mod variant;
 
@@ -64,7 +65,11 @@ impl Pass for Chunk {
             ));
             return Ok(());
         }
-        let Some(mut plan) = choose(cx)? else { return Ok(()) };
+        let mut plan = choose(cx)?;
+        if cx.will_spill() {
+            plan = staging::better_plan(cx, plan)?;
+        }
+        let Some(mut plan) = plan else { return Ok(()) };
         // A runtime warns of each stored shape that the chunks no longer read.
         plan.edit().remove_dead_code();
         let added = count_regions(&plan).saturating_sub(count_regions(cx.graph()));
@@ -120,7 +125,7 @@ fn choose(cx: &Context) -> Result<Option<Graph>> {
     }
     let interface = cx.graph().inputs().iter().chain(cx.graph().outputs());
     let floor = interface.map(|&value| cx.graph().bytes(value)).sum();
-    if best.peak > budget.unwrap_or(0).max(floor) {
+    if best.peak > budget.unwrap_or(0).max(floor) && !cx.will_spill() {
         explain(cx, &frontier, &chooser, best);
     }
     Ok(best.graph.clone())

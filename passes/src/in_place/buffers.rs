@@ -23,6 +23,8 @@ pub(super) struct MergedBuffer {
     pub is_state: bool,
     /// Whether it holds an input, whose place is not ours to choose.
     pub is_fixed: bool,
+    /// Whether it holds a value with a pin, and so can be a host but no guest.
+    is_pinned: bool,
 }
 
 pub(super) struct MergedBuffers {
@@ -54,6 +56,7 @@ impl MergedBuffers {
                 is_apart: buffer.is_apart,
                 is_state: graph.is_state(buffer.opener),
                 is_fixed: producer.is_none(),
+                is_pinned: false,
             };
         }
         for value in graph.values() {
@@ -65,6 +68,7 @@ impl MergedBuffers {
             };
             let buffer = &mut buffers[aliasing.storage(value).buffer];
             buffer.last = buffer.last.max(last);
+            buffer.is_pinned |= graph.pin_of(value).is_some();
         }
         let sets = UnionFind::new(buffers.iter().len());
         let levels = Levels::new(analyses.get::<Timeline>().live());
@@ -104,6 +108,9 @@ impl MergedBuffers {
             members.push(guest);
         }
 
+        if members[1..].iter().any(|guest| guest.is_pinned) {
+            return false;
+        }
         // No step gets higher if the host lives no longer than it did, or takes over from guests of its own size.
         let host_lives_no_longer = self.steps(&merged) == self.steps(&members[0]);
         let are_of_one_size = members.iter().all(|member| member.bytes == merged.bytes);

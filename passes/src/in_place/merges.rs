@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use lowtide_core::analysis::{Aliasing, Analyses, Liveness, Uses};
-use lowtide_core::ir::{Graph, IdMap, Layout, Node, NodeId, Share, ValueId};
+use lowtide_core::ir::{Graph, IdMap, Layout, Node, NodeId, Share, Space, ValueId};
 use lowtide_core::pass::Change;
 
 use super::buffers::MergedBuffers;
@@ -148,6 +148,10 @@ impl<'a> Merges<'a> {
     /// How an output that updates state can be written there at once: directly, or over one of these operands.
     fn way_into_state(&self, id: NodeId, output: ValueId, operands: &[(usize, ValueId)]) -> Option<(Share, ValueId)> {
         let state = *self.graph.updates().get(&output)?;
+        let space = self.graph.space_of(state);
+        if space != Space::MAIN && (space != Space::WEIGHTS || !self.graph.is_direct(space)) {
+            return None;
+        }
         let is_in_state = |value| self.buffers.root(value) == self.buffers.root(state);
         let is_read = self.graph.node(id).reads().any(|(_, operand)| is_in_state(operand));
         if !is_read && self.buffers.of(state).last <= self.liveness.step(id) {

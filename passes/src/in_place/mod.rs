@@ -8,6 +8,7 @@
 
 mod buffers;
 mod merges;
+mod slices;
 mod views;
 
 use lowtide_core::analysis::Analyses;
@@ -16,6 +17,7 @@ use lowtide_core::pass::{Change, Context, Decision, Pass};
 use lowtide_core::{Result, Settings, register_pass};
 use merges::{Merges, Sharing};
 use serde::{Deserialize, Serialize};
+use slices::bodies_with_slices;
 use views::with_safe_views;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -33,6 +35,14 @@ register_pass!(
 impl Pass for InPlace {
     fn run(&self, cx: &mut Context) -> Result<()> {
         cx.run_on_bodies(self)?;
+        for id in cx.graph().order() {
+            for (name, body) in bodies_with_slices(cx.graph(), id, cx.settings()) {
+                cx.rewrite_many("results chunked in place", body.slices().len(), |edit| {
+                    edit.set_body(id, &name, body);
+                    Ok(())
+                })?;
+            }
+        }
         let graph = with_safe_views(cx.graph(), cx.settings());
         let settings = cx.settings().clone();
         let merges = Merges::decide(&Analyses::new(&graph, &settings), Change::Nothing);
@@ -87,6 +97,9 @@ fn with_sharing(graph: &Graph, settings: &Settings, change: Change) -> Graph {
         if graph.site(id).group().is_none() {
             for (name, body) in graph.node(id).bodies.clone() {
                 let body = with_sharing(&body, &settings.for_body(), change_within);
+                graph.edit().set_body(id, &name, body);
+            }
+            for (name, body) in bodies_with_slices(&graph, id, settings) {
                 graph.edit().set_body(id, &name, body);
             }
         }

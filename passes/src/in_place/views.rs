@@ -48,6 +48,9 @@ fn is_apart(graph: &Graph, value: ValueId) -> bool {
 /// Whether everyone who uses `value` can take it as a view with this layout.
 pub(super) fn can_be_view(graph: &Graph, uses: &Uses, value: ValueId, layout: &Layout, is_of_state: bool) -> bool {
     let is_dense = *layout == Layout::Dense;
+    if graph.pin_of(value).is_some() {
+        return false;
+    }
     if is_dense && !is_of_state {
         return !graph.updates().contains_key(&value);
     }

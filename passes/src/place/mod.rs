@@ -1,13 +1,16 @@
-//! `place`: gives every buffer an offset in one arena, by asking [`pack`](pack::pack).
+//! `place`: gives every buffer an offset in the arena of its space, by asking [`pack`](pack::pack).
 //! `docs/design/place.md` works through an example.
 
 pub mod pack;
+mod pinned;
+
+use std::collections::BTreeMap;
 
 use lowtide_core::analysis::{Analyses, LiveBuffer, Liveness, Owner, Timeline};
-use lowtide_core::ir::Arena;
+use lowtide_core::ir::{Arena, Pin, Space, ValueId};
 use lowtide_core::pass::{Context, Decision, Pass};
 use lowtide_core::units::format_bytes;
-use lowtide_core::{Error, Result, register_pass};
+use lowtide_core::{Result, register_pass};
 use serde::{Deserialize, Serialize};
 
 use pack::{Block, pack};
@@ -32,48 +35,70 @@ register_pass!(
 impl Pass for Place {
     fn run(&self, cx: &mut Context) -> Result<()> {
         cx.run_on_bodies(self)?;
-        let liveness = cx.analysis::<Liveness>();
-        let buffers = liveness.buffers();
-        let alignment = cx.settings().alignment;
-        let blocks: Vec<_> = buffers.iter().map(|buffer| block_for(&cx.analyses(), buffer)).collect();
-
-        let peak = cx.analysis::<Timeline>().peak();
-        let capacity = cx.goal().bytes.map(|budget| budget.min(peak + peak / CLOSE_ENOUGH));
-        let mut work = cx.work(BASE_WORK + WORK_PER_BUFFER * blocks.len() as u64);
-        let packing = pack(&blocks, capacity, &mut work).map_err(Error::new)?;
-        let is_as_good = |old: &Arena| old.alignment == alignment && old.bytes <= packing.height;
-        if cx.graph().arena().is_some_and(is_as_good) {
-            return Ok(());
-        }
-
-        let mut arena = Arena::new(packing.height, alignment);
-        for (buffer, &offset) in buffers.iter().zip(&packing.offsets) {
-            match buffer.owner {
-                Owner::Value(value) => arena.offsets.insert(value, offset),
-                Owner::Workspace(id) => arena.workspaces.insert(id, offset),
-            };
-        }
-        cx.rewrite_many("buffers placed", blocks.len(), |edit| {
-            edit.set_arena(Some(arena));
-            Ok(())
-        })?;
-        if packing.height > packing.lower_bound {
-            let gap = format_bytes(packing.height - packing.lower_bound);
-            cx.note(format!("the arena may be up to {gap} above the smallest"));
+        for space in cx.graph().arena_spaces() {
+            place_space(cx, &space)?;
         }
         Ok(())
     }
 }
 
-fn block_for(analyses: &Analyses, buffer: &LiveBuffer) -> Block {
-    let size = match buffer.owner {
-        Owner::Value(_) => buffer.bytes,
-        // A subgraph needs its whole arena, which may be more than its peak.
-        Owner::Workspace(id) => analyses.workspace_room(id),
+fn place_space(cx: &mut Context, space: &str) -> Result<()> {
+    let is_main = space == Space::MAIN;
+    let declared = cx.graph().space(space);
+    let settings = cx.settings().in_space(space);
+    let analyses = if is_main {
+        cx.analyses()
+    } else {
+        Analyses::new(cx.graph(), &settings)
     };
-    Block::new(
-        buffer.first as u64..buffer.last as u64 + 1,
-        size,
-        analyses.settings().alignment,
-    )
+    let liveness = analyses.get::<Liveness>();
+    let buffers = liveness.buffers();
+    if buffers.is_empty() && settings.is_for_body() && !is_main {
+        return Ok(());
+    }
+    let alignment = declared.and_then(|space| space.alignment).unwrap_or(settings.alignment);
+    let pins = pinned::buffer_pins(&analyses, alignment)?;
+    let block = |buffer| block_for(&analyses, buffer, alignment, &pins);
+    let blocks: Vec<_> = buffers.iter().map(block).collect();
+    let peak = analyses.get::<Timeline>().peak();
+    let budget = if is_main {
+        cx.goal().bytes
+    } else {
+        Some(declared.and_then(|space| space.capacity).unwrap_or(u64::MAX))
+    };
+    let capacity = budget.map(|budget| budget.min(peak + peak / CLOSE_ENOUGH));
+    let mut work = cx.work(BASE_WORK + WORK_PER_BUFFER * blocks.len() as u64);
+    let packing = pack(&blocks, capacity, &mut work).map_err(|error| pinned::explain(&analyses, error))?;
+    let is_as_good = |old: &Arena| old.alignment == alignment && old.bytes <= packing.height;
+    if analyses.arena().is_some_and(is_as_good) {
+        return Ok(());
+    }
+    let mut arena = Arena::new(packing.height, alignment);
+    for (buffer, &offset) in buffers.iter().zip(&packing.offsets) {
+        match buffer.owner {
+            Owner::Value(value) => arena.offsets.insert(value, offset),
+            Owner::Workspace(id) => arena.workspaces.insert(id, offset),
+        };
+    }
+    cx.rewrite_many("buffers placed", blocks.len(), |edit| {
+        edit.set_arena_in(space, Some(arena));
+        Ok(())
+    })?;
+    if packing.height > packing.lower_bound && is_main {
+        let gap = format_bytes(packing.height - packing.lower_bound);
+        cx.note(format!("the arena may be up to {gap} above the smallest"));
+    }
+    Ok(())
+}
+
+fn block_for(analyses: &Analyses, buffer: &LiveBuffer, alignment: u64, pins: &BTreeMap<ValueId, Pin>) -> Block {
+    let steps = buffer.first as u64..buffer.last as u64 + 1;
+    match buffer.owner {
+        Owner::Value(value) => {
+            let pin = pins.get(&value).copied().unwrap_or_default();
+            Block::new(steps, buffer.bytes, pin.alignment.unwrap_or(alignment)).pinned_to(pin.offset)
+        }
+        // A subgraph needs its whole arena, which may be more than its peak.
+        Owner::Workspace(id) => Block::new(steps, analyses.workspace_room(id), alignment),
+    }
 }

@@ -39,6 +39,8 @@ const WORK_PER_TASK: u64 = 10_000;
 const MANY_TASKS: usize = 5_000;
 /// So they leave one part in this many of the budget for fragmentation.
 const HEADROOM: u64 = 200;
+/// Where spilling competes, recomputation is tried for each multiple of one part in this many of what it can save.
+const SHARES: u64 = 4;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Schedule;
@@ -61,7 +63,7 @@ impl Pass for Schedule {
         } else {
             Views::Floating
         };
-        let translation = Translation::new(&cx.analyses(), cx.sharing_to_come().as_ref(), views);
+        let translation = translate(cx, views);
         let problem = &translation.problem;
 
         let plan = find_order(problem, &mut allowance(cx, problem, SCHEDULE_CAP));
@@ -89,15 +91,17 @@ register_pass!(
 
 impl Pass for Recompute {
     fn run(&self, cx: &mut Context) -> Result<()> {
-        let translation = Translation::new(&cx.analyses(), cx.sharing_to_come().as_ref(), Views::Floating);
+        let translation = translate(cx, Views::Floating);
         let budget = cx.goal().bytes;
         let meets_budget = |peak| budget.is_some_and(|budget| peak <= budget);
         if meets_budget(translation.given_peak) {
             return Ok(());
         }
 
-        let plan = plan_for_goal(cx, &translation);
-        if !meets_budget(plan.peak) {
+        let mut plan = plan_for_goal(cx, &translation);
+        if cx.will_spill() {
+            plan = share_with_spilling(cx, &translation, plan)?;
+        } else if !meets_budget(plan.peak) {
             explain_peak(cx, &translation, &plan);
         }
         if plan.peak < translation.given_peak {
@@ -106,6 +110,49 @@ impl Pass for Recompute {
         }
         Ok(())
     }
+}
+
+/// The problem of a graph. Its prefetches stay, unless the budget leaves no room for them.
+fn translate(cx: &Context, views: Views) -> Translation {
+    let mut translation = Translation::new(&cx.analyses(), cx.sharing_to_come().as_ref(), views);
+    if cx.goal().bytes.is_none_or(|budget| translation.given_peak <= budget) {
+        translation.keep_prefetches(&cx.analyses());
+    }
+    translation
+}
+
+/// The plan that comes out best once a later pass has spilled the rest: the `lowest`, none at all, or one in between.
+fn share_with_spilling(cx: &Context, translation: &Translation, lowest: Plan) -> Result<Plan> {
+    let problem = &translation.problem;
+    let mut plans = vec![Plan::given(problem)];
+    let saving = translation.given_peak.saturating_sub(lowest.peak);
+    if saving == 0 {
+        return Ok(lowest);
+    }
+    for part in 1..SHARES {
+        let tradeoff = Tradeoff::Budget(translation.given_peak - saving / SHARES * part);
+        plans.push(rematerialize(
+            problem,
+            tradeoff,
+            &mut allowance(cx, problem, RECOMPUTE_CAP / SHARES),
+        ));
+    }
+    plans.push(lowest);
+    let mut best = None;
+    for mut plan in plans {
+        let mut graph = cx.graph().clone();
+        if plan.extra_cost > 0.0 || plan.peak < translation.given_peak {
+            emit(&mut graph.edit(), translation, &plan.steps)?;
+        } else {
+            plan.peak = translation.given_peak;
+        }
+        let figures = cx.outlook(graph)?;
+        let rank = cx.goal().rank(figures.peak, figures.cost.unwrap_or(0.0));
+        if best.as_ref().is_none_or(|(best, _)| rank < *best) {
+            best = Some((rank, plan));
+        }
+    }
+    Ok(best.map_or_else(|| Plan::given(problem), |(_, plan)| plan))
 }
 
 fn allowance(cx: &Context, problem: &Problem, cap: u64) -> Work {

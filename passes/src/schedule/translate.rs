@@ -8,7 +8,7 @@
 use std::rc::Rc;
 
 use lowtide_core::Target;
-use lowtide_core::analysis::{Aliasing, Analyses, Cost, Liveness, Timeline, Uses};
+use lowtide_core::analysis::{Aliasing, Analyses, Cost, Flights, Liveness, Timeline, Uses};
 use lowtide_core::ir::{BufferId, Graph, IdMap, NodeId, Share, ValueId};
 use lowtide_core::pass::SharingToCome;
 
@@ -17,6 +17,8 @@ use super::sharing::{may_share_in_part, overwritable_operands, with_certain_shar
 
 /// The most variables behind a floating node. Past that, a chain of views would make the lists grow with its length.
 const MAX_SOURCES: usize = 8;
+/// The most steps that are kept between a load and its reader.
+const MAX_COVER: usize = 64;
 
 /// What becomes of views and constants.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,6 +47,38 @@ pub struct Translation {
 }
 
 impl Translation {
+    /// Keeps each load that starts early ahead of the steps that hide it, and those ahead of the step that waits for it.
+    pub fn keep_prefetches(&mut self, analyses: &Analyses) {
+        let graph = analyses.graph();
+        let flights = analyses.get::<Flights>();
+        let mut tasks = graph.node_map(None);
+        for (task, &id) in self.nodes.iter() {
+            tasks[id] = Some(task);
+        }
+        let order = graph.order();
+        for load in flights.all().iter().filter(|flight| flight.is_load) {
+            let cover = order[load.start + 1..load.due]
+                .iter()
+                .filter(|&&id| !graph.site(id).is_move());
+            for &id in cover.take(MAX_COVER) {
+                self.sequence(tasks[load.id], tasks[id]);
+                self.sequence(tasks[id], order.get(load.due).and_then(|&reader| tasks[reader]));
+            }
+        }
+    }
+
+    fn sequence(&mut self, earlier: Option<TaskId>, later: Option<TaskId>) {
+        if let (Some(earlier), Some(later)) = (earlier, later) {
+            let token = self.problem.variables.push(Variable {
+                bytes: 0,
+                is_kept: false,
+            });
+            self.problem.tasks[earlier].writes.push(token);
+            self.problem.tasks[later].reads.push(token);
+            self.is_exact = false;
+        }
+    }
+
     /// The problem counts on the sharing that is still to come, if any is.
     pub fn new(given: &Analyses, sharing: Option<&SharingToCome>, views: Views) -> Self {
         let settings = given.settings();
@@ -112,8 +146,10 @@ impl<'a> Translator<'a> {
     }
 
     fn translate(mut self) -> Translation {
-        for &input in self.graph.inputs() {
-            self.add_input(input);
+        for &value in self.graph.inputs().iter().chain(self.graph.weights()) {
+            if !self.aliasing.buffer_of(value).is_apart {
+                self.add_input(value);
+            }
         }
         for (id, _) in self.graph.nodes() {
             self.add_node(id);

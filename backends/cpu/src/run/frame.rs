@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::Range;
 
-use lowtide_core::ir::{Graph, Node, Share, Tensor, ValueId};
+use lowtide_core::ir::{Graph, Node, Share, Space, Tensor, ValueId};
 use lowtide_core::op::{Instance, Operand, RunBody};
 use lowtide_core::{Error, Result, ensure};
 use rustc_hash::FxHashMap;
@@ -48,7 +48,16 @@ impl<'a> Frame<'a> {
         };
         this.memory.prepare();
         this.open(&program.traffic.whole)?;
-        for (&value, input) in graph.inputs().iter().zip(inputs) {
+        let placed_weights = graph
+            .weights()
+            .iter()
+            .filter(|&&weight| graph.space_of(weight) != Space::WEIGHTS);
+        let placed_weights = placed_weights.filter_map(|weight| Some((weight, program.stored.get(weight)?.into())));
+        for (&value, input) in graph.inputs().iter().zip(inputs.iter().cloned()).chain(placed_weights) {
+            // A window on an operand has no buffer here.
+            if program.starts[value].is_none() {
+                continue;
+            }
             let slot = this.values.claim(value, input.dtype(), input.shape().to_vec())?;
             input.copy_to(this.memory.bytes_mut(slot.extent())?);
         }
@@ -107,6 +116,9 @@ impl<'a> Frame<'a> {
         for value in &step.dying {
             self.values.slots.remove(value);
         }
+        for buffer in &step.freed {
+            self.memory.poison(buffer.clone())?;
+        }
         Ok(())
     }
 
@@ -135,7 +147,12 @@ impl<'a> Frame<'a> {
                     overwritten.insert(source(slot)?, index);
                     rooms[index] = Some(self.values.slot(source(slot)?)?.extent());
                 }
-                _ => rooms[index] = Some(self.values.program.room(value)),
+                _ => {
+                    rooms[index] = Some(
+                        self.memory
+                            .clip(self.values.program.room(value), &self.values.program.slices),
+                    )
+                }
             }
         }
         match node.output(0) {
@@ -155,9 +172,11 @@ impl<'a> Frame<'a> {
     ) -> Result<()> {
         let ranges = rooms.iter().map(|room| room.clone().unwrap_or_default());
         let poisons = self.memory.poisons;
-        let ranges = ranges.chain([step.workspace.clone()]).collect::<Vec<_>>();
+        let ranges = ranges.chain(step.workspaces.iter().cloned()).collect::<Vec<_>>();
         let (mut written, memory) = self.memory.carve(&ranges)?;
-        let (arena, scratch) = written.pop().unwrap_or_default().split_at_mut(step.body_bytes());
+        let mut arenas = written.split_off(rooms.len());
+        let (arena, scratch) = std::mem::take(&mut arenas[0]).split_at_mut(step.body_bytes());
+        arenas[0] = arena;
         let outputs = written
             .into_iter()
             .zip(rooms)
@@ -168,7 +187,7 @@ impl<'a> Frame<'a> {
         let mut bodies = Bodies {
             step,
             captures,
-            arena,
+            arenas,
             blocks: BTreeMap::new(),
             poisons,
             seed: self.seed,
@@ -222,38 +241,73 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// The subgraphs of a node that is running, and the part of its workspace that is their arena.
+/// The subgraphs of a node that is running, and the parts of its workspaces that are their arenas.
 struct Bodies<'a> {
     step: &'a Step,
     captures: Vec<Operand<'a>>,
-    arena: &'a mut [u8],
+    arenas: Vec<&'a mut [u8]>,
     blocks: BTreeMap<usize, Block>,
     poisons: bool,
     seed: &'a mut u64,
 }
 
-impl RunBody for Bodies<'_> {
-    fn run(&mut self, name: &str, inputs: &[Operand]) -> Result<Vec<Operand<'_>>> {
-        let program = self
-            .step
-            .bodies
-            .get(name)
-            .ok_or_else(|| Error::new(format!("there is no subgraph `{name}`")))?;
+impl Bodies<'_> {
+    /// Runs a subgraph. `windows` are its inputs again, if they can be lent to it for as long as its outputs are used.
+    fn run_lending<'s>(
+        &'s mut self,
+        name: &str,
+        inputs: &[Operand],
+        windows: &[Operand<'s>],
+        mut slices: Vec<Option<&'s mut [u8]>>,
+    ) -> Result<Vec<Operand<'s>>> {
+        let program = self.step.bodies.get(name);
+        let program = program.ok_or_else(|| Error::new(format!("there is no subgraph `{name}`")))?;
+        let mut segments = Vec::new();
+        for (addresses, workspace) in program.arenas.iter().zip(&mut self.arenas) {
+            let length = addresses.len().min(workspace.len());
+            segments.push((addresses.start, &mut workspace[..length]));
+        }
+        for &(position, start) in &program.slices {
+            let slice = slices.get_mut(position).and_then(Option::take);
+            segments.push((
+                start,
+                slice.ok_or_else(|| Error::new("an output has no slice to go into"))?,
+            ));
+        }
         let memory = Memory {
-            arena: self.arena,
+            segments,
             blocks: &mut self.blocks,
             pool: None,
             poisons: self.poisons,
         };
         let ran = Frame::enter(program, memory, inputs, &self.captures, self.seed).and_then(|mut frame| {
+            for (&input, window) in program.graph.inputs().iter().zip(windows) {
+                if program.starts[input].is_none() {
+                    frame.values.slots.insert(input, Slot::stored(window));
+                }
+            }
             for (step, turn) in program.steps.iter().zip(&program.traffic.steps) {
                 frame.step(step)?;
                 frame.close(turn)?;
             }
-            frame
-                .values
-                .outputs(&Readable::of(frame.memory.arena, frame.memory.blocks))
+            let segments = frame.memory.segments.into_iter().map(|(start, bytes)| (start, &*bytes));
+            frame.values.outputs(&Readable::of(segments, frame.memory.blocks))
         });
         ran.map_err(|error| error.within(name))
+    }
+}
+
+impl RunBody for Bodies<'_> {
+    fn run(&mut self, name: &str, inputs: &[Operand]) -> Result<Vec<Operand<'_>>> {
+        self.run_lending(name, inputs, &[], Vec::new())
+    }
+
+    fn run_into<'s>(
+        &'s mut self,
+        name: &str,
+        windows: &[Operand<'s>],
+        slices: Vec<Option<&'s mut [u8]>>,
+    ) -> Result<Vec<Operand<'s>>> {
+        self.run_lending(name, windows, windows, slices)
     }
 }

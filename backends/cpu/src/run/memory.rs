@@ -1,6 +1,7 @@
 //! The bytes that a run works in.
 //!
-//! They form one space of addresses, made of segments: an arena, a pool's blocks, and weights that are state. A step
+//! They form one space of addresses, made of segments: an arena for each memory, the slices that a body is lent, a
+//! pool's blocks, and weights that are state. A step
 //! [carves](Memory::carve) out what it writes and can only read the rest, so even a wrong plan is memory-safe.
 
 use std::collections::BTreeMap;
@@ -45,9 +46,9 @@ impl Block {
 
 /// The segments of one run of one graph.
 pub(super) struct Memory<'a> {
-    /// The segment at address 0.
-    pub arena: &'a mut [u8],
-    /// The other segments, by address.
+    /// The arenas and slices, by rising address.
+    pub segments: Vec<(usize, &'a mut [u8])>,
+    /// The segments above those, by address.
     pub blocks: &'a mut BTreeMap<usize, Block>,
     /// Where buffers come from, if they are not in the arena.
     pub pool: Option<&'a mut MemoryPool<Block>>,
@@ -58,7 +59,9 @@ impl Memory<'_> {
     /// Poisons all that is not in use yet.
     pub fn prepare(&mut self) {
         if self.poisons {
-            self.arena.fill(POISON);
+            for (_, bytes) in &mut self.segments {
+                bytes.fill(POISON);
+            }
         }
     }
 
@@ -79,7 +82,7 @@ impl Memory<'_> {
         Ok(())
     }
 
-    fn poison(&mut self, buffer: Range<usize>) -> Result<()> {
+    pub fn poison(&mut self, buffer: Range<usize>) -> Result<()> {
         if self.poisons {
             self.bytes_mut(buffer)?.fill(POISON);
         }
@@ -87,7 +90,23 @@ impl Memory<'_> {
     }
 
     pub fn readable(&self) -> Readable<'_> {
-        Readable::of(self.arena, self.blocks)
+        Readable::of(
+            self.segments.iter().map(|(start, bytes)| (*start, &**bytes)),
+            self.blocks,
+        )
+    }
+
+    /// A planned range, without what reaches past the slice of a shorter chunk.
+    pub fn clip(&self, range: Range<usize>, slices: &[(usize, usize)]) -> Range<usize> {
+        let is_slice = slices.iter().any(|&(_, start)| start == range.start);
+        match self
+            .segments
+            .iter()
+            .find(|(start, _)| is_slice && *start == range.start)
+        {
+            Some((start, bytes)) => range.start..range.end.min(start + bytes.len()),
+            None => range,
+        }
     }
 
     pub fn bytes_mut(&mut self, range: Range<usize>) -> Result<&mut [u8]> {
@@ -102,7 +121,8 @@ impl Memory<'_> {
         let (mut written, mut rest): (Vec<&mut [u8]>, _) =
             (writes.iter().map(|_| Default::default()).collect(), Vec::new());
         let blocks = self.blocks.iter_mut().map(|(&start, block)| (start, block.bytes()));
-        for (mut start, mut bytes) in [(0, &mut *self.arena)].into_iter().chain(blocks) {
+        let segments = self.segments.iter_mut().map(|(start, bytes)| (*start, &mut **bytes));
+        for (mut start, mut bytes) in segments.chain(blocks) {
             while let Some(index) = order.next_if(|&i| start <= writes[i].start && writes[i].end <= start + bytes.len())
             {
                 let (before, after) = bytes.split_at_mut(writes[index].start - start);
@@ -124,11 +144,11 @@ impl Memory<'_> {
 pub(super) struct Readable<'a>(Vec<(usize, &'a [u8])>);
 
 impl<'a> Readable<'a> {
-    pub fn of(arena: &'a [u8], blocks: &'a BTreeMap<usize, Block>) -> Self {
+    pub fn of(segments: impl Iterator<Item = (usize, &'a [u8])>, blocks: &'a BTreeMap<usize, Block>) -> Self {
         let blocks = blocks
             .iter()
             .map(|(&start, block)| (start, &block.bytes[block.usable.clone()]));
-        Self([(0, arena)].into_iter().chain(blocks).collect())
+        Self(segments.chain(blocks).collect())
     }
 
     pub fn get(&self, range: Range<usize>) -> Option<&'a [u8]> {

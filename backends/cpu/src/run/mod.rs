@@ -1,5 +1,6 @@
 //! Runs a graph on the CPU, inside the memory that was planned for it.
 
+mod addresses;
 mod compare;
 mod frame;
 mod heap;
@@ -54,8 +55,8 @@ pub struct Executor {
     seeded: Vec<String>,
     poisons: bool,
     seed: u64,
-    /// Made by the first run, which is measured with it.
-    arena: Option<Block>,
+    /// One for each space. They are made by the first run, which is measured with them.
+    arenas: Vec<Block>,
     blocks: BTreeMap<usize, Block>,
     pool: Option<MemoryPool<Block>>,
     /// The bytes that earlier runs left on the heap for later ones.
@@ -94,9 +95,15 @@ impl Executor {
         settings.target = Target::arena();
         check_storage(&graph, &settings).map_err(|fault| fault.within("the storage is not sound"))?;
         settings.target = Target::named("cpu")?;
+        // The graph runs in the spaces that it declares itself.
+        settings.spaces.clear();
         let graph = plan::complete(&graph, &settings)?;
         let outputs: u64 = graph.outputs().iter().map(|&output| graph.bytes(output)).sum();
-        let arena = graph.arena().map_or(0, |arena| arena.bytes);
+        let arenas = graph
+            .arena_spaces()
+            .into_iter()
+            .filter_map(|space| graph.arena_in(&space));
+        let arena = arenas.map(|arena| arena.bytes).fold(0, u64::saturating_add);
         require_available(arena.saturating_add(outputs), "the arena and the outputs")?;
         check_storage(&graph, &settings)?;
         let program = Program::new(graph.into(), &settings, options.pool.is_none())?;
@@ -116,7 +123,7 @@ impl Executor {
             seeded,
             poisons,
             seed,
-            arena: None,
+            arenas: Vec::new(),
             blocks: BTreeMap::new(),
             pool,
             retained: 0,
@@ -168,7 +175,7 @@ impl Executor {
             inputs,
             poisons,
             seed,
-            arena,
+            arenas,
             blocks,
             pool,
             retained,
@@ -182,12 +189,12 @@ impl Executor {
         heap::take_peak();
         let zero = heap::level() - *retained;
         let started = Instant::now();
-        let arena = match arena {
-            Some(arena) => arena,
-            None => arena.insert(Block::new(if pool.is_some() { 0 } else { program.arena_bytes() })?),
-        };
+        for addresses in &program.arenas[arenas.len()..] {
+            arenas.push(Block::new(addresses.len())?);
+        }
+        let starts = program.arenas.iter().map(|addresses| addresses.start);
         let memory = Memory {
-            arena: arena.bytes(),
+            segments: starts.zip(arenas.iter_mut().map(Block::bytes)).collect(),
             blocks,
             pool: pool.as_mut(),
             poisons: *poisons,

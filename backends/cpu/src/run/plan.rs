@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use lowtide_core::analysis::{Analyses, Liveness, Owner};
-use lowtide_core::ir::{Arena, Graph};
+use lowtide_core::ir::{Arena, Graph, Space};
 use lowtide_core::pass::{Decision, Manager, Registry};
 use lowtide_core::{Result, Settings, bail};
 
@@ -13,19 +13,23 @@ const WORD: u64 = 8;
 /// The graph with an arena, in it and in every subgraph that runs step by step.
 pub fn complete(graph: &Graph, settings: &Settings) -> Result<Graph> {
     let mut planned = graph.clone();
-    let mut inner = settings.clone();
-    inner.keep_inputs = false;
+    let inner = settings.for_body();
     for (id, node) in graph.nodes().filter(|&(id, _)| !graph.site(id).is_elementwise()) {
         for (name, body) in &node.bodies {
             planned.edit().set_body(id, name, complete(body, &inner)?);
         }
     }
     planned.edit().set_arena(None);
-    let arena = match graph.arena().filter(|arena| suits_kernels(graph, arena)) {
-        Some(arena) => with_workspaces(arena, &Analyses::new(&planned, settings)),
-        None => return place(&planned, settings),
-    };
-    planned.edit().set_arena(Some(arena));
+    for space in graph.arena_spaces() {
+        let settings_there = settings.in_space(&space);
+        let analyses = Analyses::new(&planned, &settings_there);
+        let arena = match graph.arena_in(&space).filter(|arena| suits_kernels(graph, arena)) {
+            Some(arena) => with_workspaces(arena, &analyses),
+            None if &*space != Space::MAIN && analyses.get::<Liveness>().buffers().is_empty() => continue,
+            None => return place(&planned, settings),
+        };
+        planned.edit().set_arena_in(&space, Some(arena));
+    }
     Ok(planned)
 }
 
@@ -41,11 +45,16 @@ fn suits_kernels(graph: &Graph, arena: &Arena) -> bool {
 fn place(graph: &Graph, settings: &Settings) -> Result<Graph> {
     let mut settings = settings.clone();
     settings.alignment = word_aligned(settings.alignment);
+    let mut graph = graph.clone();
+    for mut space in graph.spaces().to_vec() {
+        space.alignment = space.alignment.map(word_aligned);
+        graph.edit().declare_space(space);
+    }
     let registry = Registry::linked()?;
     let Some(placer) = registry.decider(Decision::Offsets) else {
         bail!("the graph has no arena to run in, and no pass that decides offsets is linked")
     };
-    let outcome = Manager::new(&registry, &settings).run(graph, &placer.name.parse()?);
+    let outcome = Manager::new(&registry, &settings).run(&graph, &placer.name.parse()?);
     let placed = outcome.map_err(|failure| failure.error)?.graph;
     // A target with a planner of its own drops the arena, and a pool can do without one.
     if placed.arena().is_none() && !settings.target.has_planner() {

@@ -4,17 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use lowtide_core::analysis::{Aliasing, Analyses, LiveBuffer, Liveness, Owner};
-use lowtide_core::ir::{Graph, IdMap, NodeId, Origin, Tensor, ValueId};
+use lowtide_core::analysis::{Aliasing, Analyses, Liveness};
+use lowtide_core::ir::{Graph, IdMap, NodeId, Origin, Space, Tensor, ValueId};
 use lowtide_core::op::{Kernel, OpDef};
 use lowtide_core::{Error, Result, Settings};
 use lowtide_formats::hints::UNREAD;
 
+use super::addresses::AddressMap;
 use crate::pool::Traffic;
 
 pub(super) struct Program {
     pub graph: Arc<Graph>,
     pub traffic: Traffic,
+    /// The addresses of the arena of each space, the main one first.
+    pub arenas: Vec<Range<usize>>,
+    /// The position of each output that is written into a slice, and the address of that.
+    pub slices: Vec<(usize, usize)>,
     /// The addresses of each buffer of `traffic`.
     pub buffers: Vec<Range<usize>>,
     /// Where each value starts at the sizes planned for, unless it is read-only.
@@ -29,8 +34,10 @@ pub(super) struct Step {
     pub kernel: Kernel,
     pub is_pure: bool,
     pub bodies: BTreeMap<String, Program>,
-    /// It holds the arena of whichever body runs, and then the kernel's scratch.
-    pub workspace: Range<usize>,
+    /// One in each space. It holds the arena of whichever body runs and then, in the main space, the kernel's scratch.
+    pub workspaces: Vec<Range<usize>>,
+    /// The buffers of the other spaces that are dead afterwards.
+    pub freed: Vec<Range<usize>>,
     /// The values that nothing needs afterwards.
     pub dying: Vec<ValueId>,
 }
@@ -93,48 +100,46 @@ impl Program {
         let aliasing = analyses.get::<Aliasing>();
         let liveness = analyses.get::<Liveness>();
         let traffic = Traffic::of(&analyses);
-        let arena = graph.arena().filter(|_| in_arena);
-        let mut top = arena.map_or(0, |arena| arena.bytes as usize);
-        let mut claim = |bytes: usize| {
-            top += bytes;
-            top - bytes
-        };
-        let mut locate = |(buffer, &bytes): (&LiveBuffer, &usize)| {
-            let offset = arena.and_then(|arena| match buffer.owner {
-                Owner::Value(value) => arena.offsets.get(&value),
-                Owner::Workspace(id) => arena.workspaces.get(&id),
-            });
-            let start = offset.map_or_else(|| claim(bytes), |&offset| offset as usize);
-            start..start + bytes
-        };
-        let buffers: Vec<_> = liveness.buffers().iter().zip(&traffic.sizes).map(&mut locate).collect();
-
-        let mut bases = graph.value_map(None);
-        let mut workspaces = graph.node_map(0..0);
-        for (buffer, range) in liveness.buffers().iter().zip(&buffers) {
-            match buffer.owner {
-                Owner::Value(value) => bases[value] = Some(range.start),
-                Owner::Workspace(id) => workspaces[id] = range.clone(),
+        let mut map = AddressMap::new(&graph, liveness.step_count());
+        let spaces = graph.arena_spaces();
+        let arena_of = |space: &str| graph.arena_in(space).filter(|_| in_arena || space != Space::MAIN);
+        let arenas: Vec<_> = (spaces.iter())
+            .map(|space| map.claim(arena_of(space).map_or(0, |arena| arena.bytes as usize)))
+            .collect();
+        let mut slices = Vec::new();
+        for (position, &output) in graph.outputs().iter().enumerate() {
+            if graph.slices().contains(&output) {
+                let start = map.claim(graph.bytes(output) as usize).start;
+                map.bases[aliasing.buffer_of(output).opener] = Some(start);
+                slices.push((position, start));
             }
         }
+        let buffers = map.add_space(&analyses, arena_of(Space::MAIN), 0);
+        for (space, range) in spaces.iter().zip(&arenas).skip(1) {
+            let settings = settings.in_space(space);
+            map.add_space(&Analyses::new(&graph, &settings), arena_of(space), range.start);
+        }
         for &state in graph.weights().iter().filter(|&&weight| graph.is_state(weight)) {
-            bases[state] = Some(claim(graph.bytes(state) as usize + 1));
+            map.bases[state] = Some(map.claim(graph.bytes(state) as usize).start);
         }
         let mut starts = graph.value_map(None);
         let mut dying = vec![Vec::new(); liveness.step_count() + 1];
         for value in graph.values() {
             let offset = aliasing.storage(value).offset.unwrap_or(0) as usize;
-            starts[value] = bases[aliasing.buffer_of(value).opener].map(|base| base + offset);
+            starts[value] = map.bases[aliasing.buffer_of(value).opener].map(|base| base + offset);
             dying[liveness.last_use(value)].push(value);
         }
-
-        let step =
-            |(&id, dying)| Step::new(&graph, id, settings, workspaces[id].clone(), dying).map_err(blame(&graph, id));
-        let steps = liveness.order().iter().zip(dying).map(step).collect::<Result<_>>()?;
+        let mut steps = Vec::new();
+        for ((&id, dying), freed) in liveness.order().iter().zip(dying).zip(map.freed) {
+            let workspaces = map.workspaces[id].clone();
+            steps.push(Step::new(&graph, id, settings, workspaces, freed, dying).map_err(blame(&graph, id))?);
+        }
         Ok(Self {
             stored: stored(&graph)?,
             graph,
             traffic,
+            arenas,
+            slices,
             buffers,
             starts,
             steps,
@@ -156,12 +161,12 @@ impl Step {
         graph: &Graph,
         id: NodeId,
         settings: &Settings,
-        workspace: Range<usize>,
+        workspaces: Vec<Range<usize>>,
+        freed: Vec<Range<usize>>,
         dying: Vec<ValueId>,
     ) -> Result<Self> {
         let site = graph.site(id);
-        let mut inner = settings.clone();
-        inner.keep_inputs = false;
+        let inner = settings.for_body();
         let bodies = site.node().bodies.iter().filter(|_| !site.is_elementwise());
         let bodies = bodies.map(|(name, body)| Ok((name.clone(), Program::new(body.clone(), &inner, true)?)));
         let bodies = bodies.collect::<Result<_>>()?;
@@ -170,7 +175,8 @@ impl Step {
             kernel: Kernel::of(&site)?,
             is_pure: site.is_pure(),
             bodies,
-            workspace,
+            workspaces,
+            freed,
             dying,
         })
     }

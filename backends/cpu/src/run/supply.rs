@@ -1,5 +1,7 @@
 //! Gives a graph's inputs and weights their data, and notes the names of those that are seeded.
 
+use std::sync::Arc;
+
 use lowtide_core::Result;
 use lowtide_core::ir::{Editor, Graph, Tensor, ValueId};
 
@@ -47,7 +49,8 @@ pub fn complete_inputs(graph: &Graph, given: &Arrays, seed: u64) -> Result<(Grap
 /// Gives every weight data, in subgraphs too, and keeps the plan.
 pub(super) fn supply_weights(edit: &mut Editor, given: &Arrays, seed: u64, seeded: &mut Vec<String>) -> Result<()> {
     let graph = edit.graph();
-    let arena = graph.arena().cloned();
+    let with_arena = |space: Arc<str>| Some((graph.arena_in(&space)?.clone(), space));
+    let arenas: Vec<_> = graph.arena_spaces().into_iter().filter_map(with_arena).collect();
     let is_open = |&weight: &ValueId| data_of(graph, weight).is_none() || given.contains_key(graph.name_of(weight));
     let open: Vec<_> = graph.weights().iter().copied().filter(is_open).collect();
     for (&weight, data) in open.iter().zip(supply(graph, &open, given, seed, seeded)?) {
@@ -57,6 +60,8 @@ pub(super) fn supply_weights(edit: &mut Editor, given: &Arrays, seed: u64, seede
         let supplied = edit.edit_bodies(id, |body| supply_weights(body, &Arrays::new(), seed, seeded));
         supplied.into_iter().collect::<Result<()>>()?;
     }
-    edit.set_arena(arena);
+    for (arena, space) in arenas {
+        edit.set_arena_in(&space, Some(arena));
+    }
     Ok(())
 }

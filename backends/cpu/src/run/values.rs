@@ -60,7 +60,7 @@ impl<'a> Slot<'a> {
         }
     }
 
-    fn stored(operand: &Operand<'a>) -> Self {
+    pub fn stored(operand: &Operand<'a>) -> Self {
         Self::of(operand, Some(operand.storage()), 0)
     }
 

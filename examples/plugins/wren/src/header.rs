@@ -8,13 +8,15 @@ lowtide::register_format!(
 );
 
 fn write(graph: &Graph, writing: &mut Writing) -> Result<()> {
-    let Some(arena) = graph.arena() else {
-        bail!("the graph is not placed")
-    };
     let settings = Default::default();
     let analyses = Analyses::new(graph, &settings);
-    writing.push(format!("#define WREN_ARENA_BYTES {}\n", arena.bytes));
-    writing.push("static const struct { const char *name; unsigned offset, may_preempt; } wren_values[] = {\n");
+    for space in graph.arena_spaces() {
+        let Some(arena) = graph.arena_in(&space) else {
+            bail!("the graph is not placed")
+        };
+        writing.push(format!("#define WREN_{}_BYTES {}\n", space.to_uppercase(), arena.bytes));
+    }
+    writing.push("static const struct { const char *name, *space; unsigned offset, may_preempt; } wren_values[] = {\n");
     for value in graph.values() {
         let Some(address) = analyses.address(value) else {
             continue;
@@ -23,8 +25,9 @@ fn write(graph: &Graph, writing: &mut Writing) -> Result<()> {
             .producer(value)
             .is_some_and(|id| graph.node(id).metadata.contains_key("wren.preempt"));
         writing.push(format!(
-            "    {{{:?}, {}, {}}},\n",
+            "    {{{:?}, {:?}, {}, {}}},\n",
             graph.name_of(value),
+            address.space,
             address.offset,
             u8::from(may_preempt)
         ));

@@ -1,5 +1,6 @@
 //! What Wren can do, and at what price.
 
+use lowtide::ir::Space;
 use lowtide::op::Prices;
 use lowtide::pass::Decision;
 use lowtide::prelude::*;
@@ -10,6 +11,8 @@ use lowtide::{Runtime, Target, register_target};
 struct Wren {
     sram: u64,
     lanes: u32,
+    /// Cycles for each byte to or from DRAM.
+    dma: f64,
 }
 
 impl Default for Wren {
@@ -17,6 +20,7 @@ impl Default for Wren {
         Self {
             sram: 256 << 10,
             lanes: 64,
+            dma: 1.0 / 16.0,
         }
     }
 }
@@ -42,5 +46,16 @@ impl Runtime for Wren {
 
     fn budget(&self) -> Option<u64> {
         Some(self.sram)
+    }
+
+    /// The main space is the SRAM. Only the DMA engine reaches the DRAM, and the flash in which the weights lie.
+    fn spaces(&self) -> Vec<Space> {
+        let mut dram = Space::new("dram");
+        dram.capacity = Some(16 << 20);
+        dram.cost = Some(self.dma);
+        dram.latency = 300.0;
+        let mut flash = Space::new(Space::WEIGHTS);
+        flash.cost = Some(1.0);
+        vec![dram, flash]
     }
 }

@@ -69,6 +69,8 @@ pub fn obstacle(graph: &Graph, id: NodeId) -> Option<&'static str> {
         Some("it has subgraphs")
     } else if site.is_constant() {
         Some("it is a constant")
+    } else if site.spans_spaces() {
+        Some("it moves data between spaces")
     } else if node.recomputed {
         Some("it repeats another node on purpose")
     } else if node.def().is_some() && !are_plain(&node.claims) {

@@ -1,0 +1,227 @@
+//! Makes a graph follow a choice of gaps.
+//!
+//! A value is stored just after it is made, and loaded just before each of its later *stays* in the main space.
+
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+
+use lowtide_core::Result;
+use lowtide_core::analysis::{Analyses, Levels, Timeline};
+use lowtide_core::ir::{Editor, IdMap, Node, NodeId, Space, ValueId};
+use lowtide_ops::MOVE;
+
+use super::job::Job;
+use super::problem::{Choice, Problem, VariableId};
+use super::survey::{Need, Survey};
+
+pub fn emit(edit: &mut Editor, job: &Job, survey: &Survey, problem: &Problem, choice: &Choice) -> Result<()> {
+    let mut emitter = Emitter {
+        survey,
+        copies: survey
+            .variables
+            .values()
+            .map(|variable| Copies::of(variable.stay(), variable.home))
+            .collect(),
+        rooms: Room::all(job, survey),
+    };
+    for (_, gap) in problem.gaps.iter().filter(|&(id, _)| choice[id]) {
+        emitter.copies[gap.variable].leave(&gap.times);
+    }
+    let graph = survey.graph;
+    let order = survey.liveness.order();
+    for &value in graph.inputs().iter().chain(graph.weights()) {
+        emitter.define(edit, value, order.first().copied())?;
+    }
+    for (step, &id) in order.iter().enumerate() {
+        for (slot, value) in graph.node(id).reads() {
+            let copy = emitter.copy_for(edit, value, step + 1, survey.needs[id][slot], Some(id))?;
+            edit.set_operand(id, slot, copy);
+        }
+        for (_, value) in graph.node(id).results() {
+            emitter.define(edit, value, order.get(step + 1).copied())?;
+        }
+    }
+    let mut outputs = graph.outputs().to_vec();
+    outputs.sort_unstable();
+    outputs.dedup();
+    for output in outputs.into_iter().filter(|&output| graph.producer(output).is_some()) {
+        emitter.finish_output(edit, output)?;
+    }
+    Ok(())
+}
+
+/// Adds a move of `source` into a space, named after `original`.
+pub fn add_move(
+    edit: &mut Editor,
+    original: ValueId,
+    source: ValueId,
+    space: &str,
+    before: Option<NodeId>,
+) -> Result<ValueId> {
+    let graph = edit.graph();
+    let mut node = Node::new(MOVE, [source]).standing_for(graph.producer(original).map(|id| graph.node(id)));
+    node.space = Some(space.into());
+    let name = format!("{}@{space}", graph.name_of(original));
+    let id = edit.add(before, node, [name.as_str()])?;
+    let copy = edit.graph().node(id).output(0).unwrap_or(source);
+    for (key, text) in &edit.graph().metadata_of(original).clone() {
+        edit.set_value_metadata(copy, key, text);
+    }
+    Ok(copy)
+}
+
+/// Where one variable is.
+struct Copies {
+    /// In order, each with its value once that exists.
+    stays: Vec<(Range<usize>, Option<ValueId>)>,
+    has_left: bool,
+    stored: Option<ValueId>,
+}
+
+impl Copies {
+    fn of(stay: Option<RangeInclusive<usize>>, stored: Option<ValueId>) -> Self {
+        let stays = stay.map(|stay| (*stay.start()..*stay.end() + 1, None));
+        Self {
+            stays: Vec::from_iter(stays),
+            has_left: false,
+            stored,
+        }
+    }
+
+    /// Takes a gap out of the last stay.
+    fn leave(&mut self, gap: &Range<usize>) {
+        self.has_left = true;
+        let Some((stay, _)) = self.stays.pop() else { return };
+        for rest in [stay.start..gap.start, gap.end..stay.end] {
+            if !rest.is_empty() {
+                self.stays.push((rest, None));
+            }
+        }
+    }
+
+    fn stay_at(&mut self, time: usize) -> Option<&mut Option<ValueId>> {
+        let position = self.stays.partition_point(|(stay, _)| stay.end <= time);
+        let (stay, copy) = self.stays.get_mut(position)?;
+        stay.contains(&time).then_some(copy)
+    }
+}
+
+/// A space that values can be stored in, and its live bytes at each time.
+struct Room {
+    space: Arc<str>,
+    capacity: i64,
+    alignment: u64,
+    levels: Levels,
+}
+
+impl Room {
+    /// The cheapest first.
+    fn all(job: &Job, survey: &Survey) -> Vec<Self> {
+        let room = |space: &Space| {
+            let settings = job.settings.in_space(&space.name);
+            let timeline = Analyses::new(survey.graph, &settings).get::<Timeline>();
+            let live = timeline.live();
+            Self {
+                space: space.name.clone(),
+                capacity: space
+                    .capacity
+                    .map_or(i64::MAX, |bytes| bytes.try_into().unwrap_or(i64::MAX)),
+                alignment: space.alignment.unwrap_or(settings.alignment),
+                levels: Levels::new(&[&live[..1], live, &live[live.len() - 1..]].concat()),
+            }
+        };
+        job.backing_spaces(survey.graph).into_iter().map(room).collect()
+    }
+
+    fn spare(&self, times: &Range<usize>) -> i64 {
+        self.capacity - self.levels.highest(times.clone()).unwrap_or(0)
+    }
+}
+
+struct Emitter<'a> {
+    survey: &'a Survey<'a>,
+    copies: IdMap<VariableId, Copies>,
+    rooms: Vec<Room>,
+}
+
+impl Emitter<'_> {
+    /// The space to store a variable in: the outputs' if it is one, or the cheapest with room, or else the emptiest.
+    fn space_for(&mut self, id: VariableId) -> Arc<str> {
+        let graph = self.survey.graph;
+        let variable = &self.survey.variables[id];
+        let times = variable.uses[0].0..variable.uses[variable.uses.len() - 1].0 + 1;
+        let bytes = |room: &Room| graph.bytes(variable.value).next_multiple_of(room.alignment) as i64;
+        let demanded = graph.output_space().filter(|_| graph.is_output(variable.value));
+        let rooms = &self.rooms;
+        let chosen = (rooms.iter().position(|room| Some(&*room.space) == demanded))
+            .or_else(|| rooms.iter().position(|room| room.spare(&times) >= bytes(room)))
+            .or_else(|| (0..rooms.len()).max_by_key(|&position| rooms[position].spare(&times)));
+        let Some(room) = chosen.map(|position| &mut self.rooms[position]) else {
+            return Space::MAIN.into();
+        };
+        let bytes = bytes(room);
+        room.levels.add(times, bytes);
+        room.space.clone()
+    }
+
+    /// Puts a new value where it first lies, and stores it before `next` if it is going to be needed elsewhere.
+    fn define(&mut self, edit: &mut Editor, value: ValueId, next: Option<NodeId>) -> Result<()> {
+        let Some(id) = self.survey.variable_of[value] else {
+            return Ok(());
+        };
+        let variable = &self.survey.variables[id];
+        if variable.home == Some(value) {
+            return Ok(());
+        }
+        let Some(copy) = self.copies[id].stay_at(variable.uses[0].0) else {
+            // An earlier result of its node may have chosen for both.
+            if edit.graph().space_of(value) == Space::MAIN {
+                edit.set_space(value, &self.space_for(id));
+            }
+            self.copies[id].stored = Some(value);
+            return Ok(());
+        };
+        *copy = Some(value);
+        if variable.home.is_none() && (self.copies[id].has_left || variable.is_needed_elsewhere()) {
+            let space = self.space_for(id);
+            self.copies[id].stored = Some(add_move(edit, value, value, &space, next)?);
+        }
+        Ok(())
+    }
+
+    /// The copy of a value that serves a use, which is loaded before `reader` if need be.
+    fn copy_for(
+        &mut self,
+        edit: &mut Editor,
+        value: ValueId,
+        time: usize,
+        need: Need,
+        reader: Option<NodeId>,
+    ) -> Result<ValueId> {
+        let Some(id) = self.survey.variable_of[value] else {
+            return Ok(value);
+        };
+        let stored = self.copies[id].stored.unwrap_or(value);
+        match self.copies[id].stay_at(time).filter(|_| need != Need::Elsewhere) {
+            Some(Some(copy)) => Ok(*copy),
+            Some(copy) => Ok(*copy.insert(add_move(edit, value, stored, Space::MAIN, reader)?)),
+            None => Ok(stored),
+        }
+    }
+
+    fn finish_output(&mut self, edit: &mut Editor, output: ValueId) -> Result<()> {
+        let graph = self.survey.graph;
+        let mut copy = self.copy_for(edit, output, self.survey.end(), Need::Main, None)?;
+        let demanded = graph.output_space().filter(|_| !graph.updates().contains_key(&output));
+        let space = edit.graph().space_of(copy);
+        if let Some(demanded) = demanded.filter(|&demanded| space != demanded && space != Space::WEIGHTS) {
+            copy = add_move(edit, output, copy, demanded, None)?;
+        }
+        if copy != output {
+            let name = format!("{}@{}", graph.name_of(output), edit.graph().space_of(output));
+            edit.replace_output(output, copy)?;
+            edit.rename(output, &name);
+        }
+        Ok(())
+    }
+}
