@@ -37,6 +37,7 @@ pub use lowtide_core::*;
 pub use lowtide_formats::{Format, GraphFile, to_text, write_graph};
 pub use lowtide_report::{
     Holder, LayerSize, LiveValue, MemoryAnalysis, MemoryAnalyzer, MemoryHotspot, MemoryUsageReport, Region, Saving,
+    SpaceUsage,
 };
 pub use plugin::load_plugin;
 pub use snapshot::{Snapshot, snapshots_of};

@@ -27,6 +27,7 @@ pub use figures::pool::Comparison;
 pub use figures::regions::Region;
 pub use figures::report::{NextStep, Report};
 pub use figures::run::RunReport;
+pub use figures::spaces::SpaceUsage;
 pub use render::dot::to_dot;
 pub use render::text::{DEFAULT_WIDTH, Ink};
 pub use render::to_json;

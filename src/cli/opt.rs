@@ -244,7 +244,7 @@ impl Opt {
         if let Some(misfit) = &outcome.misfit {
             tell(&format!("error: {misfit}"));
         }
-        Ok((figures.fits() && outcome.misfit.is_none()).into())
+        Ok(figures.fits().into())
     }
 
     /// Makes a graph that was read ready to plan.

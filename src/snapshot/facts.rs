@@ -13,10 +13,15 @@ use crate::{Format, GraphFile, to_text};
 /// The keys that say how a graph was run.
 const SETTINGS: [&str; 3] = ["pipeline", "target", "dim"];
 /// The keys of the figures before and after, as `1024 -> 512`.
-const FIGURES: [&str; 5] = ["nodes", "weights", "peak", "arena", "cost"];
+const FIGURES: [&str; 6] = ["nodes", "weights", "peak", "arena", "cost", "stall"];
 
 /// The sections that have facts, each with the number of words that its rows begin with which are such.
-const SECTIONS: [(&str, usize); 3] = [("change by pass", 2), ("pieces", 1), ("live at the peak", 1)];
+const SECTIONS: [(&str, usize); 4] = [
+    ("spaces", 4),
+    ("change by pass", 2),
+    ("pieces", 1),
+    ("live at the peak", 1),
+];
 /// Those of the first release, which has no `results`.
 const FORMER_SECTIONS: [(&str, usize); 2] = [("passes", 2), ("largest at the peak", 1)];
 
@@ -139,11 +144,17 @@ impl<'a> Facts<'a> {
 }
 
 fn forget_sources(edit: &mut Editor) {
-    let arena = edit.graph().arena().cloned();
+    let spaces = edit.graph().arena_spaces();
+    let arenas: Vec<_> = spaces
+        .iter()
+        .map(|space| edit.graph().arena_in(space).cloned())
+        .collect();
     for id in edit.graph().order() {
         edit.set_source(id, None, None);
         edit.edit_bodies(id, forget_sources);
     }
     // Editing a subgraph drops the offsets, though no size has changed.
-    edit.set_arena(arena);
+    for (space, arena) in spaces.iter().zip(arenas) {
+        edit.set_arena_in(space, arena);
+    }
 }

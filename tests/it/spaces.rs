@@ -381,6 +381,25 @@ fn a_chunk_is_written_into_its_slice_only_where_that_is_one_run_of_bytes() {
 }
 
 #[test]
+fn each_space_has_its_figures_in_every_form() {
+    let folder = Folder::new();
+    let idle = repo("tests/graphs/spill/within_budget.ron");
+    let opt = |form| {
+        folder
+            .run(&["opt", &idle, "--space", "dram", "--budget", "75%", "--format", form])
+            .exits(0)
+    };
+    let report = opt("json").json();
+    let dram = &report["after"]["spaces"]["dram"];
+    let figures = ["peak_bytes", "arena_bytes", "traffic_bytes"].map(|key| dram[key].as_u64());
+    assert_eq!(figures, [8192, 8192, 2 * 8192].map(Some));
+    // The load hides behind `f`. The store must be complete before `b`, the last reader of its source.
+    assert_eq!(report["after"]["stall"].as_f64(), Some(8192.0 * 40.0));
+    opt("text").says("traffic, estimated").says("16 KiB");
+    opt("html").says(r#""space":"dram""#).says("a@dram");
+}
+
+#[test]
 fn what_cannot_run_in_its_spaces_is_named() {
     let folder = Folder::new();
     let idle = repo("tests/graphs/spill/within_budget.ron");

@@ -7,4 +7,5 @@ mod peak;
 mod pool;
 mod report;
 mod run;
+mod spaces;
 mod verdict;

@@ -34,6 +34,10 @@ impl From<&Report> for Document {
                 lower_bound,
             }));
         }
+        document.add(report.space_table());
+        for chart in report.graphs.iter().flat_map(|graphs| report.space_charts(graphs)) {
+            document.add(chart);
+        }
         document.add(Section::new("", Block::Sketch(report.sparklines())).charted());
         document.add(peak::layers_at_peak(last).charted());
         if report.shows_details {
@@ -125,6 +129,7 @@ impl Report {
             figures.push(arena);
         }
         figures.push(self.cost_figure());
+        figures.extend(self.stall_figure());
         let mut extras = Vec::new();
         if self.budget.is_none() && last.weight_bytes > 0 {
             extras.push(Figure::new(

@@ -15,6 +15,11 @@ impl Report {
         if let Some(budget) = &self.process_budget {
             return self.process_verdict(subject, budget);
         }
+        if self.misfit.is_some() && self.budget.as_ref().is_none_or(|budget| budget.met) {
+            return subject
+                .toned(Tone::Bad, " cannot run")
+                .words(" in its memories as it is planned.");
+        }
         let opening = match &self.budget {
             None => {
                 needed = self.amount(bytes, self.last().resident_bytes);

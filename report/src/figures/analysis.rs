@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use lowtide_core::analysis::{Analyses, Cost, Liveness, LowerBound, Timeline};
+use lowtide_core::analysis::{Analyses, Cost, Liveness, LowerBound, Timeline, Traffic};
 use lowtide_core::ir::Graph;
 use lowtide_core::pass::Figures;
 use lowtide_formats::text::serialize_cost;
 use serde::{Deserialize, Serialize};
 
 use super::regions::Unlowered;
-use super::{layers, peak};
-use crate::{LayerSize, LiveValue, Region, Saving};
+use super::{layers, peak, spaces};
+use crate::{LayerSize, LiveValue, Region, Saving, SpaceUsage};
 
 const HOTSPOTS: usize = 10;
 
@@ -40,6 +40,11 @@ pub struct MemoryAnalysis {
     pub fragmentation_ratio: Option<f64>,
     /// The weights and constants, which are counted apart.
     pub weight_bytes: u64,
+    /// The memories besides the main one, by name.
+    pub spaces: BTreeMap<String, SpaceUsage>,
+    /// If there are any, an estimate of how long the steps wait for transfers, in the unit of cost.
+    #[serde(serialize_with = "serialize_cost")]
+    pub stall: Option<f64>,
     /// The sum of the costs that are known; `None` if none is.
     #[serde(serialize_with = "serialize_cost")]
     pub cost: Option<f64>,
@@ -96,6 +101,8 @@ impl MemoryAnalysis {
             fragmentation_ratio: arena_bytes
                 .map(|arena| arena.saturating_sub(timeline.peak()) as f64 / arena.max(1) as f64),
             weight_bytes: graph.with_bodies().into_iter().map(weight_bytes).sum(),
+            spaces: spaces::measure(analyses),
+            stall: graph.has_several_spaces().then(|| analyses.get::<Traffic>().stall()),
             cost: cost.total(),
             nodes_of_unknown_cost: cost.unknown_nodes(),
             cost_is_estimated: graph

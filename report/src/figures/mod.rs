@@ -14,3 +14,4 @@ pub mod pool;
 pub mod regions;
 pub mod report;
 pub mod run;
+pub mod spaces;

@@ -48,6 +48,9 @@ pub struct Report {
     pub(crate) budget: Option<BudgetVerdict>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) process_budget: Option<ProcessVerdict>,
+    /// Why the plan cannot run in its spaces, if it has several and cannot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) misfit: Option<String>,
     /// The graph and the plan in the real runtime, if they were measured.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) measured: Vec<Measured>,
@@ -190,6 +193,9 @@ impl Report {
     /// The report on one graph. It is an error if a dimension has no size.
     pub fn of_graph(graph: &Graph, settings: &Settings) -> Result<Self> {
         graph.require_sizes().map_err(|(_, error)| error)?;
+        let mut graph = graph.clone();
+        settings.declare_spaces(&mut graph);
+        let graph = &graph;
         let analyses = Analyses::new(graph, settings);
         let before = MemoryAnalysis::measure(&analyses, &Unlowered::default());
         Ok(Self {
@@ -205,6 +211,7 @@ impl Report {
             passes: None,
             budget: None,
             process_budget: None,
+            misfit: None,
             measured: Vec::new(),
             check: None,
             obstacles: Vec::new(),
@@ -230,6 +237,10 @@ impl Report {
         let was_planned = outcome.goal.bytes.is_some() || passes.iter().any(|pass| !pass.is_lowering);
         if was_planned && NextStep::is_called_for(outcome) {
             report.obstacles = obstacles::at_peak(&analyses, &after, outcome.goal.bytes);
+        }
+        report.misfit = outcome.misfit.as_ref().map(|error| error.lines().join("; "));
+        if let Some(misfit) = &report.misfit {
+            report.obstacles = vec![format!("{misfit}.")];
         }
         report.model_limits = obstacles::of_the_model(&analyses, &after);
         report.budget = outcome.goal.bytes.map(|bytes| BudgetVerdict {
@@ -295,7 +306,8 @@ impl Report {
     /// Whether the budgets are met, or there are none.
     #[doc(hidden)]
     pub fn fits(&self) -> bool {
-        self.budget.as_ref().is_none_or(|budget| budget.met)
+        self.misfit.is_none()
+            && self.budget.as_ref().is_none_or(|budget| budget.met)
             && self.process_budget.as_ref().is_none_or(|budget| budget.met)
     }
 

@@ -151,7 +151,9 @@ impl Drawing<'_> {
             format!("0.{hue:03} 0.30 0.98")
         };
         let storage = if buffer.opener == value {
-            let offset = graph.arena().and_then(|arena| arena.offsets.get(&value));
+            let offset = graph
+                .arena_in(graph.space_of(value))
+                .and_then(|arena| arena.offsets.get(&value));
             format_bytes(buffer.bytes) + &offset.map(|offset| format!(" at offset {offset}")).unwrap_or_default()
         } else {
             let share = graph.producer(value).map(|id| graph.node(id)).and_then(|node| {

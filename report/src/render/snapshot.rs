@@ -44,6 +44,7 @@ impl Report {
         lines.extend(self.stored_figure("peak", |analysis| Some(analysis.peak_memory_usage)));
         lines.extend(self.stored_figure("arena", |analysis| analysis.arena_bytes));
         lines.extend(self.stored_figure("cost", |analysis| analysis.cost));
+        lines.extend(self.stored_figure("stall", |analysis| analysis.stall));
         lines.push(format!("lower bound: {}", self.last().peak_lower_bound));
         if let Some(budget) = &self.budget {
             lines.push(format!(
@@ -71,12 +72,20 @@ impl Report {
         Some(format!("{title}: {}", shown.join(" -> ")))
     }
 
-    fn stored_sections(&self) -> [(&'static str, Vec<String>); 5] {
+    fn stored_sections(&self) -> [(&'static str, Vec<String>); 6] {
         let mut layers = Vec::new();
         for (name, size) in &self.before.layers {
             layers.push(format!(
                 "{name} weights={} activations={}",
                 size.weight_bytes, size.activation_bytes
+            ));
+        }
+        let mut spaces = Vec::new();
+        for (name, usage) in &self.last().spaces {
+            let arena = usage.arena_bytes.map_or("-".into(), |bytes| bytes.to_string());
+            spaces.push(format!(
+                "{name} peak={} arena={arena} traffic={}",
+                usage.peak_bytes, usage.traffic_bytes
             ));
         }
         let mut passes = Vec::new();
@@ -104,6 +113,7 @@ impl Report {
             Vec::new()
         };
         [
+            ("spaces", spaces),
             ("layers", layers),
             ("change by pass", passes),
             ("pieces", regions),

@@ -63,7 +63,8 @@ class MemoryView {
   around = [];
 
   constructor(section) {
-    const { plans } = section;
+    const { plans, space } = section;
+    const titled = (title) => (space === null ? title : `${title} in ${space}`);
     this.colours = colourByOp(plans);
     this.plots = [timelinePlot(this, section), arenaPlot(this, section)];
     this.layers = new LayerTree();
@@ -78,16 +79,17 @@ class MemoryView {
     [this.arenaHeading, this.legend] = [el("div"), el("ul", { className: "legend" })];
     const [timeline, arena] = this.plots.map((plot) => plot.element);
     const controls = [...zoom, this.backButton, switcher];
-    this.plotPanel = panel("Memory over time", controls, timeline, this.arenaHeading, arena, this.legend);
+    this.plotPanel = panel(titled("Memory over time"), controls, timeline, this.arenaHeading, arena, this.legend);
 
     const placeholder = "Search names, layers, ops and types";
     this.search = el("input", { type: "search", placeholder, ariaLabel: placeholder, oninput: () => this.filter() });
     this.pinButton = el("button", { onclick: () => this.pin(this.pinnedStep === null ? this.plan.peakStep : null) });
     [this.count, this.tableSlot] = [el("span", { className: "aside count", role: "status" }), el("div")];
-    const buffers = panel("Buffers", [this.count, this.pinButton, this.search], this.tableSlot);
-    buffers.id = "buffers";
+    const buffers = panel(titled("Buffers"), [this.count, this.pinButton, this.search], this.tableSlot);
+    buffers.id = space === null ? "buffers" : `buffers-${space}`;
 
-    this.elements = [this.plotPanel, this.layers.element, this.regions.element, buffers];
+    const outlines = space === null ? [this.layers.element, this.regions.element] : [];
+    this.elements = [this.plotPanel, ...outlines, buffers];
     addEventListener("keydown", ({ key }) => {
       if (key !== "Escape") return;
       tooltip.hide();

@@ -1,7 +1,7 @@
 //! The blocks of a document as the page's scripts take them. All of it reaches the page as text, never as markup.
 
 use lowtide_core::analysis::Analyses;
-use lowtide_core::ir::Graph;
+use lowtide_core::ir::{Graph, Space};
 use lowtide_core::units::format_bytes;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -21,6 +21,8 @@ pub enum Panel {
     Cards { cards: Vec<Card> },
     /// Memory over time, the arena and the buffers, linked to each other.
     Memory {
+        /// Unless it is the main one.
+        space: Option<String>,
         plans: Vec<Plan>,
         budget: Option<u64>,
         lower_bound: u64,
@@ -141,6 +143,9 @@ impl Panel {
                     None => vec![given("live")],
                 };
                 Self::Memory {
+                    space: Some(graphs.settings.space())
+                        .filter(|&space| space != Space::MAIN)
+                        .map(printable),
                     plans,
                     budget,
                     lower_bound,

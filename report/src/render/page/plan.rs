@@ -87,7 +87,7 @@ impl Plan {
             steps: graph.nodes().map(step).collect(),
             live: timeline.live().into(),
             peak_step: timeline.peak_step(),
-            arena: graph.arena().map(|arena| arena.bytes),
+            arena: analyses.arena().map(|arena| arena.bytes),
             buffers,
         }
     }
@@ -117,7 +117,8 @@ impl Buffer {
     /// Makes it the buffer that `opener` first writes.
     fn hold(&mut self, graph: &Graph, opener: ValueId, tenants: &[ValueId]) {
         self.ty = printable(&planned_type_text(graph, opener));
-        self.offset = graph.arena().and_then(|arena| arena.offsets.get(&opener).copied());
+        let arena = graph.arena_in(graph.space_of(opener));
+        self.offset = arena.and_then(|arena| arena.offsets.get(&opener).copied());
         for &tenant in tenants {
             self.tenants.push(printable(graph.name_of(tenant)));
             self.is_recomputed |= graph.producer(tenant).is_some_and(|id| graph.node(id).recomputed);
@@ -126,7 +127,7 @@ impl Buffer {
 
     /// Makes it the workspace of a node.
     fn serve(&mut self, analyses: &Analyses, id: NodeId, unlowered: &Unlowered) {
-        let arena = analyses.graph().arena();
+        let arena = analyses.arena();
         self.offset = arena.and_then(|arena| arena.workspaces.get(&id).copied());
         if let Some(region) = unlowered.region(analyses, id) {
             self.name = printable(&region.name);
