@@ -203,18 +203,7 @@ impl Finder<'_> {
         if !helps || !due.all(|step| region.member(step).is_some()) {
             return;
         }
-        let can_cut = |(slot, value): (usize, _), step: usize| {
-            region[step].cut(slot).is_none()
-                || region.computes(self.survey, value)
-                || self
-                    .settings
-                    .target
-                    .can_cut(&self.survey.graph, self.survey.id(step), slot)
-        };
-        if !region
-            .steps()
-            .all(|step| self.survey.node(step).reads().all(|read| can_cut(read, step)))
-        {
+        if !region.suits(self.survey, self.settings.target) {
             return;
         }
         let first_cuts = region[region.span().start].axis.operands.clone();

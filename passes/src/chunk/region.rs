@@ -9,6 +9,7 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::ops::{Index, Range};
 use std::rc::Rc;
 
+use lowtide_core::Target;
 use lowtide_core::ir::{Dim, Origin, ValueId};
 
 use super::member::{Cut, Member, exact_quotient};
@@ -76,6 +77,19 @@ impl Region {
     /// Whether a member computes this value.
     pub fn computes(&self, survey: &Survey, value: ValueId) -> bool {
         survey.step_of(value).is_some_and(|step| self.member(step).is_some())
+    }
+
+    /// Whether the target lets it take in pieces all the operands that it cuts.
+    pub fn suits(&self, survey: &Survey, target: &Target) -> bool {
+        self.steps().all(|step| {
+            let mut cut = survey
+                .node(step)
+                .reads()
+                .filter(|&(slot, _)| self[step].cut(slot).is_some());
+            cut.all(|(slot, value)| {
+                self.computes(survey, value) || target.can_cut(&survey.graph, survey.id(step), slot)
+            })
+        })
     }
 
     /// Adds a member, after making the units this many times as long.

@@ -208,6 +208,9 @@ impl Stager<'_> {
         if (search.settings.exact && outline.sums()) || others.clone().any(|&step| self.needs[step] > self.room) {
             return None;
         }
+        if !region.suits(self.survey, search.settings.target) {
+            return None;
+        }
         // Cutting a window again is no better than a shorter window.
         let shortened = |name: &str| search.dim.starts_with(name).then(|| 0.into());
         if outline.length.substitute(&shortened) != outline.length {
