@@ -29,7 +29,8 @@ def optima(folder: Path) -> Iterator[list[object]]:
             planned = Path(scratch, "planned.json")
             run = run_lowtide("opt", folder / f"{point['graph']}.json", *flags, "-o", planned)
             moved = run_lowtide("report", planned, "--analysis", "traffic", "--format", "json").json()["traffic"]
-        excess = [f"{100 * (other / point['traffic'] - 1):.2f}%" for other in (moved["bytes"]["dram"], point["furthest_first"])]
+        others = moved["bytes"]["dram"], point["furthest_first"]
+        excess = [f"{100 * (other / point['traffic'] - 1):.2f}%" for other in others]
         yield [point["graph"], point["budget"], "met" if run.status == 0 else "MISSED", *excess, f"{run.seconds:.2f}"]
 
 

@@ -104,6 +104,9 @@ pub(super) fn of_the_model(analyses: &Analyses, analysis: &MemoryAnalysis) -> Ve
     outputs.sort_by_key(|&output| (aliasing.storage(output).buffer, std::cmp::Reverse(graph.bytes(output))));
     outputs.dedup_by_key(|output| aliasing.storage(*output).buffer);
 
+    let mut inputs = graph.inputs().to_vec();
+    inputs.retain(|&input| !aliasing.buffer_of(input).is_apart);
+
     let mut sentences = Vec::new();
     let logits = outputs.iter().find_map(|&output| {
         let positions = positions_of_logits(graph, output)?;
@@ -118,8 +121,8 @@ pub(super) fn of_the_model(analyses: &Analyses, analysis: &MemoryAnalysis) -> Ve
         ));
     } else if total_bytes(graph, &outputs) > peak / 2 {
         sentences.push(share_words(graph, "output", &outputs, peak) + " Return less, or plan for a smaller size.");
-    } else if total_bytes(graph, graph.inputs()) > peak / 2 {
-        sentences.push(share_words(graph, "input", graph.inputs(), peak) + " Plan for a smaller size.");
+    } else if total_bytes(graph, &inputs) > peak / 2 {
+        sentences.push(share_words(graph, "input", &inputs, peak) + " Plan for a smaller size.");
     }
     if analysis.weight_bytes > analysis.bytes() {
         sentences.push(format!(
