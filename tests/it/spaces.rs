@@ -395,7 +395,7 @@ fn each_space_has_its_figures_in_every_form() {
     assert_eq!(figures, [8192, 8192, 2 * 8192].map(Some));
     // The load hides behind `f`. The store must be complete before `b`, the last reader of its source.
     assert_eq!(report["after"]["stall"].as_f64(), Some(8192.0 * 40.0));
-    opt("text").says("traffic, estimated").says("16 KiB");
+    opt("text").says("with estimated traffic").says("16 KiB");
     opt("html").says(r#""space":"dram""#).says("a@dram");
 }
 

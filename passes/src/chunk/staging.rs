@@ -270,11 +270,32 @@ impl Stager<'_> {
         Some(())
     }
 
+    /// The bytes of a region's operands that a small step makes, and of its results that one reads.
+    ///
+    /// Such a step works in the main space, so streaming these takes a store or a load besides.
+    fn bytes_for_small_steps(&self, region: &Region, outline: &Outline) -> [u64; 2] {
+        let survey = self.survey;
+        let is_small = |step: usize| region.member(step).is_none() && self.needs[step] <= self.room;
+        let made = outline
+            .inputs
+            .iter()
+            .filter(|(value, _)| survey.step_of(*value).is_some_and(is_small));
+        let read = outline
+            .outputs
+            .iter()
+            .filter(|(value, _)| survey.readers(*value).any(is_small));
+        [
+            made.map(|&(value, _)| survey.bytes[value]).sum(),
+            read.map(|&(value, _)| survey.bytes[value]).sum(),
+        ]
+    }
+
     /// The cheapest size for a region, with its operands and its results in the main space or streamed.
     fn flat_stage(&self, region: &Region, outline: &Outline, curve: &Curve, kept_bytes: u64) -> Option<Stage> {
         let Border { cut, joined, held } = self.border(outline);
         let length = outline.length.at(self.survey.graph.sizes())? as u64;
         let captured = self.captured_bytes(region);
+        let [stored, loaded] = self.bytes_for_small_steps(region, outline);
         let mut best = None::<Stage>;
         for (read, written) in [(cut, joined), (cut, 0), (0, joined), (0, 0)] {
             let room = self
@@ -289,6 +310,7 @@ impl Stager<'_> {
                 [before, after] => trips * length.min(before + size + after),
             };
             let bytes = (read as f64 * windows as f64 / length as f64) as u64 + written;
+            let bytes = bytes + stored.min(read) + loaded.min(written);
             let streams = u64::from(read > 0) + u64::from(written > 0);
             let traffic = self.space.transfer_cost(bytes, trips * streams, self.prices);
             let cost = penalized(outline, curve.extra_cost(size) + traffic);

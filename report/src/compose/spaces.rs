@@ -13,7 +13,7 @@ impl Report {
             Column::figures("peak"),
             Column::figures("arena"),
             Column::figures("capacity"),
-            Column::figures("traffic, estimated"),
+            Column::figures("traffic"),
         ]);
         let if_any = |bytes: Option<u64>| Cell::Text(bytes.map_or("-".into(), format_bytes).into());
         for (name, usage) in &self.last().spaces {
@@ -25,7 +25,7 @@ impl Report {
                 Cell::Bytes(usage.traffic_bytes),
             ]);
         }
-        Section::table("Further memories", table)
+        Section::table("Further memories, with estimated traffic", table)
     }
 
     /// A chart for each further space that has buffers.

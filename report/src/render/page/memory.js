@@ -65,6 +65,7 @@ class MemoryView {
   constructor(section) {
     const { plans, space } = section;
     const titled = (title) => (space === null ? title : `${title} in ${space}`);
+    this.title = titled("Memory over time");
     this.colours = colourByOp(plans);
     this.plots = [timelinePlot(this, section), arenaPlot(this, section)];
     this.layers = new LayerTree();
@@ -79,7 +80,7 @@ class MemoryView {
     [this.arenaHeading, this.legend] = [el("div"), el("ul", { className: "legend" })];
     const [timeline, arena] = this.plots.map((plot) => plot.element);
     const controls = [...zoom, this.backButton, switcher];
-    this.plotPanel = panel(titled("Memory over time"), controls, timeline, this.arenaHeading, arena, this.legend);
+    this.plotPanel = panel(this.title, controls, timeline, this.arenaHeading, arena, this.legend);
 
     const placeholder = "Search names, layers, ops and types";
     this.search = el("input", { type: "search", placeholder, ariaLabel: placeholder, oninput: () => this.filter() });
@@ -126,7 +127,7 @@ class MemoryView {
     Object.assign(this, { plan, around, hovered: null, selected: null, hoveredStep: null });
     this.planButtons.forEach((button, other) => (button.ariaPressed = other === (around[0] ?? plan)));
     this.backButton.hidden = !this.isInRegion;
-    this.plotPanel.querySelector("h2").textContent = this.isInRegion ? `Inside ${plan.label}` : "Memory over time";
+    this.plotPanel.querySelector("h2").textContent = this.isInRegion ? `Inside ${plan.label}` : this.title;
 
     const isPlaced = plan.arena !== null;
     plan.height ??= layOut(plan);
