@@ -242,7 +242,7 @@ impl Opt {
             report.print(self.format)?;
         }
         if let Some(misfit) = &outcome.misfit {
-            tell(&format!("error: {misfit}"));
+            tell(format!("error: {misfit}"));
         }
         Ok(figures.fits().into())
     }
