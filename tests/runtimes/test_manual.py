@@ -34,7 +34,7 @@ def test_the_commands_of_the_guide_to_back_ends(tmp_path):
     for claim in ["288 KiB", "in cycles", "5 moves added", "1 node repeated", "results are proved the same"]:
         assert claim in output
     assert int(re.search(r"WREN_MAIN_BYTES (\d+)", output)[1]) <= 256 * 1024
-    assert re.findall(r'{"(\w+)", "main", \d+, 1}', output) == ["sum", "y"]
+    assert re.findall(r'{"(\w+)", "main", \d+, 1}', output) == ["skip", "sum", "y"]
     subprocess.run(["cc", "-fsyntax-only", tmp_path / "wren" / "plan.h"], check=True)
 
 
