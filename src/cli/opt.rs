@@ -241,6 +241,9 @@ impl Opt {
         } else {
             report.print(self.format)?;
         }
+        if let Some(misfit) = &outcome.misfit {
+            tell(format!("error: {misfit}"));
+        }
         Ok(figures.fits().into())
     }
 
