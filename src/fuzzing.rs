@@ -4,6 +4,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use lowtide_core::check::{Results, check_storage};
+use lowtide_core::format::{FormatDef, Writing};
 use lowtide_core::ir::{DType, Graph, Sizes};
 use lowtide_core::pass::{Manager, Pipeline, Registry};
 use lowtide_core::{Budget, Effort, Error, ErrorKind, Result, Settings, Target};
@@ -22,10 +23,11 @@ use crate::plugin::RuleFile;
 pub type Check = fn(&[u8]) -> Result<()>;
 
 /// The checks by name.
-pub const CHECKS: [(&str, Check); 10] = [
+pub const CHECKS: [(&str, Check); 11] = [
     ("ron", |bytes| graph("ron", bytes)),
     ("json", |bytes| graph("json", bytes)),
     ("onnx", |bytes| graph("onnx", bytes)),
+    ("tflite", tflite),
     ("rules", rules),
     ("pipeline", pipeline),
     ("budget", budget),
@@ -86,6 +88,23 @@ fn graph(extension: &str, bytes: &[u8]) -> Result<()> {
     Report::of_graph(&file.graph, &quick())?
         .with_notes(file.notes)
         .to_text();
+    Ok(())
+}
+
+/// A model that is taken can also be planned for its interpreter, and the plan written and read back.
+fn tflite(bytes: &[u8]) -> Result<()> {
+    graph("tflite", bytes)?;
+    let mut settings = Settings::for_target(Target::named("tflite-micro")?);
+    settings.effort = Effort::Low;
+    let graph = read("tflite", bytes)?.graph;
+    let outcome = crate::optimize(&graph, &settings).unwrap_or_else(|error| panic!("not planned: {error}"));
+    Report::of_outcome(&graph, &outcome, &settings)?.to_text();
+    let mut writing = Writing::new(Path::new("planned.tflite"), &[]);
+    if let Err(error) = FormatDef::named("tflite")?.write(&outcome.graph, &mut writing) {
+        assert!(!error.message().contains("not sound"), "{error}");
+        return Err(error);
+    }
+    read("tflite", &writing.pieces.concat()).unwrap_or_else(|error| panic!("not read back: {error}"));
     Ok(())
 }
 

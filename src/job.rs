@@ -93,6 +93,16 @@ impl Assumptions {
         settings
     }
 
+    /// Takes the target that the file at `path` is made for, unless one is named.
+    pub fn adopt_target_of(&mut self, path: &Path) -> Result<()> {
+        if let Ok(Some(format)) = Format::of(path)
+            && let Some(name) = format.def()?.own_target()
+        {
+            self.target.get_or_insert(Target::named(name)?);
+        }
+        Ok(())
+    }
+
     /// Reads a graph at these sizes. It is not yet known to have sizes, or to be sound.
     pub fn read(&self, path: &Path) -> Result<GraphFile> {
         Format::of(path)?;
@@ -152,7 +162,7 @@ impl Assumptions {
         let Err(error) = check_storage(&file.graph, &self.settings()) else {
             return Ok(());
         };
-        if let Err(fault) = check_storage(&file.graph, &Settings::default()) {
+        if let Err(fault) = check_storage(&file.graph, &Settings::for_target(Target::named("arena-by-range")?)) {
             return Err(fault.within("the storage is not sound").within(path.display()));
         }
         file.notes.push(format!(

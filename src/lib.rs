@@ -42,4 +42,4 @@ pub use plugin::load_plugin;
 pub use snapshot::{Snapshot, snapshots_of};
 
 // Rust links only the crates that are named, and these are here for what they register.
-use {lowtide_onnx as _, lowtide_passes as _, lowtide_torch as _};
+use {lowtide_onnx as _, lowtide_passes as _, lowtide_tflite as _, lowtide_torch as _};

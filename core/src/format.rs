@@ -19,6 +19,7 @@ pub struct FormatDef {
     write: fn(&Graph, &mut Writing) -> Result<()>,
     recognizes: fn(&[u8]) -> bool,
     default_target: Option<&'static str>,
+    reads_for_target: bool,
     names_file: bool,
 }
 
@@ -55,6 +56,7 @@ impl FormatDef {
             write,
             recognizes: |_| false,
             default_target: None,
+            reads_for_target: false,
             names_file: false,
         }
     }
@@ -69,6 +71,14 @@ impl FormatDef {
         Self {
             default_target: Some(target),
             ..self
+        }
+    }
+
+    /// Names the target that its files are made for. That is the [default](Self::with_default_target) when one is read too.
+    pub const fn with_own_target(self, target: &'static str) -> Self {
+        Self {
+            reads_for_target: true,
+            ..self.with_default_target(target)
         }
     }
 
@@ -129,6 +139,11 @@ impl FormatDef {
     /// See [`Self::with_default_target`].
     pub fn default_target(&self) -> Option<&'static str> {
         self.default_target
+    }
+
+    /// See [`Self::with_own_target`].
+    pub fn own_target(&self) -> Option<&'static str> {
+        self.default_target.filter(|_| self.reads_for_target)
     }
 
     /// See [`Self::recognized_by`].

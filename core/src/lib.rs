@@ -23,5 +23,5 @@ pub use inventory;
 pub use petgraph;
 pub use serde_json;
 pub use settings::{Budget, Effort, Goal, Settings};
-pub use target::{Runtime, Target};
+pub use target::{Runtime, Target, Upkeep};
 pub use work::{Watcher, Work};

@@ -72,7 +72,8 @@ enum Side {
 }
 
 impl Diff {
-    pub(super) fn run(self) -> Result<Answer, Stop> {
+    pub(super) fn run(mut self) -> Result<Answer, Stop> {
+        self.assumptions.adopt_target_of(&self.old)?;
         let (memory_limit, cost_limit) = self.limits()?;
         let mut names = Names::new();
         let old = self.read(&self.old, &mut names)?;

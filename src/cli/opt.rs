@@ -98,6 +98,7 @@ impl Opt {
         {
             self.assumptions.target.get_or_insert(Target::named(target)?);
         }
+        self.assumptions.adopt_target_of(&self.file)?;
         let registry = self.plugins.registry()?;
         let mut settings = self.aims.settings(&self.assumptions);
         let watch = self.patience.watch(&mut settings);

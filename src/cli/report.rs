@@ -45,10 +45,11 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn run(self) -> Result<Answer, Stop> {
+    pub(super) fn run(mut self) -> Result<Answer, Stop> {
         let has_form = self.analysis.is_empty() || matches!(self.format, ReportForm::Text | ReportForm::Json);
         ensure!(has_form, "with --analysis, the --format is text or json");
         let registry = self.plugins.registry()?;
+        self.assumptions.adopt_target_of(&self.file)?;
         let mut file = self.assumptions.read(&self.file)?;
         for report in &self.save_report {
             file.require_spared(&report.path)?;

@@ -62,7 +62,8 @@ enum CurveForm {
 }
 
 impl Sweep {
-    pub(super) fn run(self) -> Result<Answer, Stop> {
+    pub(super) fn run(mut self) -> Result<Answer, Stop> {
+        self.assumptions.adopt_target_of(&self.file)?;
         let registry = self.plugins.registry()?;
         let mut settings = self.aims.settings(&self.assumptions);
         let watch = self.patience.watch(&mut settings);

@@ -37,7 +37,8 @@ pub struct Verify {
 }
 
 impl Verify {
-    pub(super) fn run(self) -> Result<Answer, Stop> {
+    pub(super) fn run(mut self) -> Result<Answer, Stop> {
+        self.assumptions.adopt_target_of(&self.before)?;
         let mut names = Names::new();
         let mut before = self.assumptions.read_among(&self.before, &mut names)?;
         let after = self.assumptions.read_among(&self.after, &mut names)?;

@@ -13,7 +13,7 @@ use crate::{Format, GraphFile, to_text};
 /// The keys that say how a graph was run.
 const SETTINGS: [&str; 3] = ["pipeline", "target", "dim"];
 /// The keys of the figures before and after, as `1024 -> 512`.
-const FIGURES: [&str; 5] = ["nodes", "weights", "peak", "arena", "cost"];
+const FIGURES: [&str; 6] = ["nodes", "weights", "peak", "arena", "resident", "cost"];
 
 /// The sections that have facts, each with the number of words that its rows begin with which are such.
 const SECTIONS: [(&str, usize); 3] = [("change by pass", 2), ("pieces", 1), ("live at the peak", 1)];
@@ -113,7 +113,7 @@ impl<'a> Facts<'a> {
     /// Better plans sort first: within a budget the cheaper, and otherwise the smaller.
     fn standing(&self) -> Option<(f64, Option<f64>, f64, Option<f64>)> {
         let peak = self.sides("peak").1;
-        let bytes = self.sides("arena").1.or(peak)?;
+        let bytes = self.sides("resident").1.or(self.sides("arena").1).or(peak)?;
         let over = (bytes - self.budget().unwrap_or(0.0)).max(0.0);
         Some((over, self.sides("cost").1, bytes, peak))
     }

@@ -212,7 +212,8 @@ pub(crate) struct Job<'a> {
 
 impl Subject {
     pub fn prepare<'a>(&'a self, registry: &'a Registry) -> Result<Job<'a>> {
-        let (assumptions, aims) = self.case.job();
+        let (mut assumptions, aims) = self.case.job();
+        assumptions.adopt_target_of(&self.path)?;
         let settings = aims.settings(&assumptions);
         let pipeline = aims
             .pipeline(registry, settings.target)

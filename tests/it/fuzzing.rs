@@ -159,6 +159,27 @@ fn onnx() {
     fuzz("onnx", graphs().iter().filter_map(model));
 }
 
+/// A flatbuffer does not survive a change of length, so most of its mutants here have a number replaced.
+#[test]
+fn tflite() {
+    let folder = Folder::new();
+    let given = repo("examples/camera.tflite");
+    folder.run(&["opt", &given, "-o", "loops.tflite"]).exits(0);
+    let samples = [given.into(), folder.path("loops.tflite")].map(|path: PathBuf| std::fs::read(path).unwrap());
+    fuzz("tflite", samples.clone());
+    for seed in seeds(300) {
+        let mut dice = oorandom::Rand32::new(seed);
+        let mut bytes = samples[seed as usize % 2].clone();
+        // Small numbers are sizes, indices and options, and seldom weights.
+        let mut words: Vec<_> = bytes.as_chunks_mut().0.iter_mut().collect();
+        words.retain(|word| u32::from_le_bytes(**word) < 100);
+        let at = dice.rand_range(0..words.len() as u32) as usize;
+        let numbers = [0, 1, 2, 3, 5, 9, 40, -1, 1 << 15, 1 << 24, i32::MAX];
+        *words[at] = numbers[dice.rand_range(0..numbers.len() as u32) as usize].to_le_bytes();
+        is_taken("tflite", &bytes);
+    }
+}
+
 #[test]
 fn plans() {
     let job = |(text, seed): (String, u64)| {

@@ -3,6 +3,7 @@
 mod axes;
 mod axis_cases;
 mod bad_input;
+mod by_range;
 mod chunk;
 mod commands;
 mod common;
@@ -40,4 +41,5 @@ mod snapshots;
 mod spot;
 mod sweep;
 mod terminal;
+mod tflite;
 mod verdict;

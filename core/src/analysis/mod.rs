@@ -7,6 +7,7 @@ mod levels;
 mod liveness;
 mod lower_bound;
 mod needed;
+mod spans;
 mod timeline;
 mod uses;
 
@@ -23,6 +24,7 @@ pub use lower_bound::LowerBound;
 pub use needed::Needed;
 use rustc_hash::FxHashMap;
 use serde_json::Value;
+pub use spans::{Span, Spans};
 pub use timeline::Timeline;
 pub use uses::Uses;
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Analyses, Analysis, Liveness};
+use super::{Analyses, Analysis, Liveness, Spans};
 use crate::ir::{Graph, Layer};
 
 /// The sum of the live buffers at each step, without padding.
@@ -43,6 +43,9 @@ impl Analysis for Timeline {
         }
         for step in 1..live.len() {
             live[step] += live[step - 1] - freed[step - 1];
+        }
+        if analyses.settings().target.frees_by_range() {
+            live = analyses.get::<Spans>().levels();
         }
         let peak_step = (0..live.len()).rev().max_by_key(|&step| live[step]).unwrap_or(0);
         Self { live, peak_step }

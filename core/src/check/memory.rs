@@ -9,14 +9,23 @@ pub(super) fn overlap(a: &Bytes, b: &Bytes) -> bool {
     a.start.max(b.start) < a.end.min(b.end)
 }
 
-/// Disjoint runs of bytes by their start, each with its end and its writer.
-pub(super) struct Memory<W>(BTreeMap<i128, (i128, W)>);
+/// Simulated memory for a replay: disjoint runs of bytes, each with whatever last wrote it.
+#[derive(Clone, Debug)]
+pub struct Memory<W>(BTreeMap<i128, (i128, W)>);
 
-impl<W: Copy> Memory<W> {
-    pub fn new() -> Self {
+impl<W> Default for Memory<W> {
+    fn default() -> Self {
         Self(BTreeMap::new())
     }
+}
 
+impl<W: Copy> Memory<W> {
+    /// Memory that nothing has written.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Notes who has now written these bytes.
     pub fn write(&mut self, bytes: &Bytes, writer: W) {
         if bytes.is_empty() {
             return;

@@ -14,6 +14,7 @@ mod untile;
 mod windows;
 
 pub use finding::{Finding, FindingId};
+pub use memory::Memory;
 pub use results::{Proof, prove, prove_same, same_interface};
 pub(crate) use spot::test_changes;
 pub use storage::check_storage;

@@ -3,12 +3,15 @@
 //! First every value gets an address: in the arena if there is one, and otherwise in a space that only its buffer
 //! uses. Then the steps run on a [`Memory`] that tracks who wrote each byte. No lifetime is ever computed.
 
+use std::ops::Range;
+
 use super::FindingId::{Clobbered, IllegalSharing, Misplaced};
 use super::finding::demand;
 use super::memory::{Bytes, Memory, overlap};
 use super::places::{Place, locate};
 use crate::analysis::Analyses;
 use crate::ir::{Graph, Id, IdMap, Layout, NodeId, Origin, Share, ValueId};
+use crate::op::Progress;
 use crate::{Result, Settings};
 
 /// Checks that every read finds the value it wants, in this graph and in its subgraphs.
@@ -163,11 +166,14 @@ impl Replay<'_> {
 
     /// Demands that `value` is intact.
     fn read(&self, value: ValueId, reader: Reader) -> Result<()> {
-        let bytes = self.address(value);
+        self.read_part(value, &self.address(value), reader)
+    }
+
+    fn read_part(&self, value: ValueId, bytes: &Bytes, reader: Reader) -> Result<()> {
         let wanted = self.places[value].writer;
         let Some((_, found)) = self
             .memory
-            .runs(&bytes)
+            .runs(bytes)
             .find(|&(_, found)| !self.stands_for(found, wanted))
         else {
             return Ok(());
@@ -266,10 +272,12 @@ impl Replay<'_> {
                 .filter(|&(index, _)| !matches!(node.share(index), Some(Share::View(_))))
         };
         let is_overwrite = |index| matches!(node.share(index), Some(Share::Overwrite(_)));
-        for (_, value) in writes().filter(|&(index, _)| !is_overwrite(index)) {
+        let progress = self.progress(id);
+        for (_, value) in writes().filter(|&(index, _)| !is_overwrite(index) && !progress.writes.contains_key(&index)) {
             self.write(value);
         }
-        self.read_operands(id)?;
+        self.run_stages(id, &progress)?;
+        self.read_operands(id, &progress)?;
         for (index, value) in writes().filter(|&(index, _)| is_overwrite(index)) {
             self.check_overwrite(id, index, value)?;
             self.write(value);
@@ -291,10 +299,51 @@ impl Replay<'_> {
         Ok(())
     }
 
-    fn read_operands(&self, id: NodeId) -> Result<()> {
+    /// The node's progress through those of its values whose bytes can be told apart, if the target does that.
+    fn progress(&self, id: NodeId) -> Progress {
+        if !self.analyses.settings().target.frees_by_range() {
+            return Progress::default();
+        }
+        let node = self.graph.node(id);
+        let is_dense = |value: Option<ValueId>| value.is_some_and(|value| self.places[value].layout == Layout::Dense);
+        let mut progress = self.graph.site(id).progress();
+        progress.reads.retain(|&slot, _| is_dense(node.operand(slot)));
+        progress
+            .writes
+            .retain(|&index, _| is_dense(node.output(index)) && node.share(index).is_none());
+        progress
+    }
+
+    fn run_stages(&mut self, id: NodeId, progress: &Progress) -> Result<()> {
+        let node = self.graph.node(id);
+        let part = |whole: Bytes, stages: Option<&Vec<Range<u64>>>, stage: usize| {
+            let bytes = stages?.get(stage)?;
+            let [start, end] = [bytes.start, bytes.end].map(|byte| whole.end.min(whole.start + i128::from(byte)));
+            Some(start..end)
+        };
+        for stage in 0..progress.stages() {
+            for (index, value) in node.results() {
+                if let Some(bytes) = part(self.address(value), progress.writes.get(&index), stage) {
+                    self.memory.write(&bytes, Writer::Value(value));
+                }
+            }
+            for (slot, value) in node.reads() {
+                if let Some(bytes) = part(self.address(value), progress.reads.get(&slot), stage) {
+                    self.read_part(value, &bytes, Reader::Step(id))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn read_operands(&self, id: NodeId, progress: &Progress) -> Result<()> {
         let site = self.graph.site(id);
         for (slot, value) in site.node().reads() {
-            if !site.node().assembled().contains(&slot) {
+            if site.node().only_views(slot) && self.analyses.settings().target.frees_by_range() {
+                for (_, view) in site.node().results() {
+                    self.read(view, Reader::Step(id))?;
+                }
+            } else if !site.node().assembled().contains(&slot) && !progress.reads.contains_key(&slot) {
                 self.read(value, Reader::Step(id))?;
             }
             demand!(

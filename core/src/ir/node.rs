@@ -176,6 +176,12 @@ impl Node {
             .filter(|_| !self.claims.views.contains_key(&output))
     }
 
+    /// Whether a pass has made all its outputs views of the operand in this slot, so that it needs no more of that.
+    pub(crate) fn only_views(&self, slot: usize) -> bool {
+        let is_view = |(index, _)| self.decided_share(index) == Some(Share::View(slot));
+        self.results().next().is_some() && self.results().all(is_view)
+    }
+
     /// The slots of the operands that are written where they belong in the first output, and so need no copying.
     pub fn assembled(&self) -> &BTreeSet<usize> {
         &self.assembled

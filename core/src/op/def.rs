@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Axis, DTypes, Formula, Keep, Kernel, Site, Tiling};
+use super::{Axis, DTypes, Formula, Keep, Kernel, Progress, Site, Tiling};
 use crate::Result;
 use crate::ir::{Attr, Dim, Editor, Fact, NodeId, Type, Window};
 use crate::registry::{Registered, Table};
@@ -39,6 +39,7 @@ pub struct OpDef {
     pub(crate) tiling: Option<TilingRule>,
     pub(crate) keep: Option<KeepRule>,
     pub(crate) expansion: Option<Expansion>,
+    pub(crate) progress: Option<fn(&Site) -> Option<Progress>>,
     pub(crate) on_dims: Option<DimRule>,
     pub(crate) body_inputs: BodyRule,
     pub(crate) runs_body: fn(&Site, &str) -> bool,
@@ -165,6 +166,7 @@ impl OpDef {
             tiling: None,
             keep: None,
             expansion: None,
+            progress: None,
             on_dims: None,
             body_inputs: |site, _| {
                 (0..site.node().inputs.len())
@@ -279,6 +281,14 @@ impl OpDef {
     pub const fn expands(self, rule: fn(&mut Editor, NodeId) -> Result<bool>) -> Self {
         Self {
             expansion: Some(rule),
+            ..self
+        }
+    }
+
+    /// Says which bytes of its operands and outputs it touches in each stage of its work.
+    pub const fn progresses(self, rule: fn(&Site) -> Option<Progress>) -> Self {
+        Self {
+            progress: Some(rule),
             ..self
         }
     }

@@ -14,6 +14,7 @@ mod dtypes;
 mod expansion;
 mod follow;
 mod infer;
+mod progress;
 mod site;
 mod tiling;
 mod traits;
@@ -23,6 +24,7 @@ pub use cost::Prices;
 pub use def::{AttrKind, OpDef};
 pub use dtypes::{DTypes, Repertoire};
 pub(crate) use infer::infer;
+pub use progress::Progress;
 pub use site::Site;
 pub use tiling::{Keep, Kept, Tiling};
 

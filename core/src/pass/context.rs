@@ -164,6 +164,16 @@ impl Context<'_> {
         });
     }
 
+    /// Runs the pass that [makes a kind of decision](Registry::decider), if there is one, as a part of this pass.
+    ///
+    /// A lowering needs that, since its edits drop the decisions on storage.
+    pub fn decide(&mut self, decision: Decision) -> Result<()> {
+        match self.registry.decider(decision) {
+            Some(def) => def.build(&Options::new())?.run(self),
+            None => Ok(()),
+        }
+    }
+
     /// Runs `pass` on each subgraph of this graph, except those of groups, which run as one sweep.
     ///
     /// A pass calls this with itself in order to work at every depth. Subgraphs have no budget of their own.

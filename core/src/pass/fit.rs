@@ -48,7 +48,13 @@ impl Manager<'_> {
         let mut best = attempt_with(goal, self.retries.get())?;
         let mut aim = goal;
         let mut last = best.figures;
-        for retry in 1..MAX_ATTEMPTS {
+        // What a runtime really takes is known only after the lowering, which the passes try out for themselves.
+        let attempts = if self.settings.target.budgets_resident() {
+            1
+        } else {
+            MAX_ATTEMPTS
+        };
+        for retry in 1..attempts {
             // Aiming lower helps only if the passes met their last aim and the arena spoiled it.
             let Some(budget) = goal
                 .bytes

@@ -151,7 +151,9 @@ impl<'a> Manager<'a> {
         let cache = Rc::<Cache>::default();
         self.settings.target.settle(&mut settled);
         let before = Figures::of(&Analyses::with_cache(&settled, self.settings, cache.clone()));
-        let goal = self.settings.goal(before.peak, before.cost.unwrap_or(0.0));
+        let goal = self
+            .settings
+            .goal(before.budgeted.unwrap_or(before.peak), before.cost.unwrap_or(0.0));
         let failure = |error| {
             Box::new(Failure {
                 error,
@@ -167,6 +169,20 @@ impl<'a> Manager<'a> {
             figures: before,
             records: Vec::new(),
         };
+        let preparation = if pipeline.is_empty() {
+            ""
+        } else {
+            self.settings.target.preparation()
+        };
+        self.run_steps(
+            &mut state,
+            &preparation.parse::<Pipeline>().map_err(failure)?,
+            goal,
+            &[],
+        )?;
+        let mut preparation = std::mem::take(&mut state.records);
+        preparation.retain(|record| record.changed.is_some());
+        let prepared = (!preparation.is_empty()).then(|| state.graph.clone());
         let given = (self.is_guarded && before.resident.is_some()).then(|| state.clone());
         if self.is_guarded {
             let mut attempt = state.clone();
@@ -184,7 +200,7 @@ impl<'a> Manager<'a> {
                 "the graph is kept as it came, since the runtime would gain too little".into(),
             );
         }
-        let results = verdict(graph, &state);
+        let results = verdict(prepared.as_ref().unwrap_or(graph), &state);
         let claims = trusted_claims(&state.graph);
 
         let planned = state.records.len();
@@ -196,7 +212,10 @@ impl<'a> Manager<'a> {
         if lowering.iter().all(|record| record.changed.is_none()) {
             unlowered = None;
         }
-        let unproved = lowering.iter().filter(|record| record.results != Results::Proved);
+        let unproved = preparation
+            .iter()
+            .chain(&*lowering)
+            .filter(|record| record.results != Results::Proved);
         let trusted = unproved
             .map(|record| Trust::Lowering(record.name.clone()))
             .chain(claims)
@@ -214,7 +233,7 @@ impl<'a> Manager<'a> {
             before,
             after,
             goal,
-            records,
+            records: [preparation, records].concat(),
             results,
             trusted,
             times: self.times.take(),
@@ -252,7 +271,9 @@ impl<'a> Manager<'a> {
     /// This is for advice. They run at low effort and nothing is checked, which makes it quick, and so no graph comes of it.
     pub fn estimate(&self, graph: &Graph, pipeline: &Pipeline) -> Option<Figures> {
         let before = Figures::of(&Analyses::new(graph, self.settings));
-        let goal = self.settings.goal(before.peak, before.cost.unwrap_or(0.0));
+        let goal = self
+            .settings
+            .goal(before.budgeted.unwrap_or(before.peak), before.cost.unwrap_or(0.0));
         let mut trial = Trial::new(graph.clone(), self.registry, self.settings, goal);
         let passes = passes(pipeline);
         for (index, &pass) in passes.iter().enumerate() {

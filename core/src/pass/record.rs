@@ -20,6 +20,8 @@ pub struct Figures {
     pub resident: Option<u64>,
     /// What a whole [process](crate::Runtime::process) should stay within.
     pub process: Option<u64>,
+    /// What the runtime takes, where that is [what a budget is on](crate::Runtime::budgets_resident).
+    pub(super) budgeted: Option<u64>,
 }
 
 impl Figures {
@@ -34,12 +36,13 @@ impl Figures {
             cost: analyses.get::<Cost>().total(),
             resident,
             process: resident.and_then(|resident| target.process(analyses.graph(), resident)),
+            budgeted: resident.filter(|_| target.budgets_resident()),
         }
     }
 
-    /// What a budget applies to: the arena if there is one, and otherwise the peak.
+    /// What a budget applies to: what the runtime really takes if it says so, or else the arena, or else the peak.
     pub fn bytes(&self) -> u64 {
-        self.arena.unwrap_or(self.peak)
+        self.budgeted.or(self.arena).unwrap_or(self.peak)
     }
 }
 

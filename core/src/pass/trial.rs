@@ -50,6 +50,7 @@ impl<'a> Trial<'a> {
                     cost: None,
                     resident: None,
                     process: None,
+                    budgeted: None,
                 },
             )),
             rewrites_left: &u64::MAX.into(),

@@ -9,7 +9,7 @@ use std::ops::Deref;
 use std::sync::{Mutex, PoisonError};
 
 use constant::Constants;
-pub use runtime::Runtime;
+pub use runtime::{Runtime, Upkeep};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -80,6 +80,20 @@ macro_rules! register_target {
 static ARENA: Target = Target::new("arena", "one block of memory, with every decision of the plan honoured");
 
 inventory::submit!(&ARENA);
+
+#[derive(Default, Serialize, serde::Deserialize)]
+struct ByRange;
+
+impl Runtime for ByRange {
+    fn frees_by_range(&self) -> bool {
+        true
+    }
+}
+
+register_target!(Target::of::<ByRange>(
+    "arena-by-range",
+    "an arena in which bytes are free from their last use, even while the rest of their buffer lives"
+));
 
 /// Settings refer to their target for as long as the program runs, so each is made once and kept, by its spelling.
 static CONFIGURED: Mutex<BTreeMap<String, &'static Target>> = Mutex::new(BTreeMap::new());

@@ -51,6 +51,12 @@ pub trait Runtime: Send + Sync + RefUnwindSafe + 'static {
     /// The manager calls this before the first pass and after each, so no figure counts on anything else.
     fn settle(&self, _edit: &mut Editor) {}
 
+    /// Whether the bytes of a buffer are [born and die range by range](crate::analysis::Spans), so that a result can grow
+    /// into its dying operand. Its kernels must bear buffers that overlap in bytes which they do not touch.
+    fn frees_by_range(&self) -> bool {
+        false
+    }
+
     /// Whether no other value ever uses the memory of an output, so that outputs count from the first step.
     fn reserves_outputs(&self) -> bool {
         false
@@ -81,9 +87,29 @@ pub trait Runtime: Send + Sync + RefUnwindSafe + 'static {
         None
     }
 
+    /// Whether a budget is on what it [really takes](Self::resident), rather than on the planned buffers alone.
+    fn budgets_resident(&self) -> bool {
+        false
+    }
+
+    /// An estimate of what a region of these nodes adds to that by being chunked, besides its buffers.
+    fn upkeep(&self, _members: &[Site]) -> Upkeep {
+        Upkeep::default()
+    }
+
+    /// The lines of code, with their comments, that a program needs in order to run a graph.
+    fn instructions(&self, _analyses: &Analyses) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The share of the temporaries that a change must save to show in its real memory.
     fn least_gain(&self) -> f64 {
         0.1
+    }
+
+    /// The pipeline that runs before any other that is not empty. Like the lowering, it is taken on trust.
+    fn preparation(&self) -> &'static str {
+        ""
     }
 
     /// The passes of its own that the default pipeline ends with.
@@ -99,5 +125,24 @@ pub trait Runtime: Send + Sync + RefUnwindSafe + 'static {
     /// What every report for it should tell its reader.
     fn notes(&self) -> &'static [&'static str] {
         &[]
+    }
+}
+
+/// The bytes that a runtime keeps for a chunked region all the while, such as its notes on the added nodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Upkeep {
+    /// For the region.
+    pub region: u64,
+    /// For each halo that it keeps.
+    pub halo: u64,
+    /// For each trip after the first.
+    pub trip: u64,
+}
+
+impl Upkeep {
+    /// These bytes for the region, for each halo and for each further trip.
+    pub fn new(region: u64, halo: u64, trip: u64) -> Self {
+        Self { region, halo, trip }
     }
 }

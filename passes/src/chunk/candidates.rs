@@ -84,6 +84,9 @@ pub(super) fn find(
             if !finder.served[seed].contains(&way.axis) {
                 finder.explore(seed, position, way);
             }
+            if settings.target.frees_by_range() {
+                finder.explore_forwards(seed, way);
+            }
         }
     }
     finder.candidates
@@ -129,6 +132,27 @@ impl Finder<'_> {
         }
         for candidate in found {
             self.keep(candidate);
+        }
+    }
+
+    /// Where results grow into operands, a large operand is no harm. So a region may start at any seed, and end
+    /// wherever its results are no larger than just before or after.
+    fn explore_forwards(&mut self, seed: usize, way: &Rc<Member>) {
+        let mut growth = Growth::new(self.survey, seed, way.clone());
+        growth.earliest = seed;
+        let mut previous_border = u64::MAX;
+        let mut current = self.judge(&growth.region);
+        while let Some(curve) = current.take() {
+            let region = growth.region.clone();
+            if region.count < PATIENCE {
+                current = growth.grow(|region| self.judge(region));
+            }
+            let border = curve.border();
+            let is_crest = border > previous_border && current.as_ref().is_some_and(|next| border >= next.border());
+            if !is_crest {
+                self.keep(Candidate { region, curve });
+            }
+            previous_border = border;
         }
     }
 

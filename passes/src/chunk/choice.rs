@@ -3,6 +3,7 @@
 //! The frontier has estimates. So the plans near the goal are written out and sent through the rest of the pipeline and
 //! the target's lowering, and what they come to there decides.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use lowtide_core::ir::Graph;
@@ -21,6 +22,8 @@ const NEGLIGIBLE: f64 = 0.003;
 const AS_SMALL: u64 = 100;
 /// Where the target predicts its memory, this many more affordable plans are tried: the smallest may not take the least.
 const RIVALS: usize = 4;
+/// The further work of trying a plan, for each node, where the goal is on all that a runtime takes.
+const LOWERING_WORK_PER_NODE: u64 = 1_500_000;
 /// The work of trying a plan, for each node of the graph.
 const WORK_PER_NODE: u64 = 60_000;
 
@@ -29,6 +32,7 @@ const WORK_PER_NODE: u64 = 60_000;
 pub(super) struct Trial {
     /// `None` for the graph as it was given.
     pub graph: Option<Graph>,
+    /// What a budget is held against: its peak, unless the target has that on all that its runtime takes.
     pub peak: u64,
     pub cost: f64,
     /// What the target's runtime is predicted to take, or else the peak.
@@ -37,10 +41,12 @@ pub(super) struct Trial {
 }
 
 impl Trial {
-    fn new(graph: Option<Graph>, figures: Figures, goal: Goal) -> Self {
+    fn new(graph: Option<Graph>, figures: Figures, cx: &Context) -> Self {
+        let goal = cx.goal();
+        let is_on_all = cx.settings().target.budgets_resident();
         Self {
             graph,
-            peak: figures.peak,
+            peak: if is_on_all { figures.bytes() } else { figures.peak },
             cost: figures.cost.unwrap_or(0.0),
             real: figures.resident.unwrap_or(figures.peak),
             fits_process: goal.admits_process(&figures),
@@ -53,6 +59,8 @@ pub(super) struct Chooser<'a, 'c> {
     goal: Goal,
     work: Work,
     pub given: Trial,
+    /// The bytes of its planned buffers.
+    given_buffers: u64,
     /// Whether the target predicts what its runtime takes, which the estimates know nothing of.
     has_prediction: bool,
     tried: Vec<Trial>,
@@ -70,7 +78,8 @@ impl<'a, 'c> Chooser<'a, 'c> {
             cx,
             goal: cx.goal(),
             work,
-            given: Trial::new(None, figures, cx.goal()),
+            given: Trial::new(None, figures, cx),
+            given_buffers: figures.arena.unwrap_or(figures.peak),
             has_prediction: figures.resident.is_some(),
             tried: Vec::new(),
             refusal: None,
@@ -80,6 +89,10 @@ impl<'a, 'c> Chooser<'a, 'c> {
     /// Tries the plans that might be the best for the goal.
     pub fn search(&mut self, frontier: &Frontier) {
         let mut tried = Tried::new();
+        if self.cx.settings().target.budgets_resident() {
+            self.most_promising_first(frontier, &mut tried);
+            return;
+        }
         if frontier.plans.len() * self.cx.graph().nodes().count() <= FEW_NODES {
             for position in 0..frontier.plans.len() {
                 self.figures(frontier, position, &mut tried);
@@ -141,6 +154,32 @@ impl<'a, 'c> Chooser<'a, 'c> {
             }
         }
         Some(cheapest)
+    }
+
+    /// Where the goal is on all that the runtime takes, tries plans for as long as one may beat the best so far.
+    fn most_promising_first(&mut self, frontier: &Frontier, tried: &mut Tried) {
+        let overhead = self.given.real.saturating_sub(self.given_buffers);
+        let mut hopes = Vec::new();
+        for (position, plan) in frontier.plans.iter().enumerate() {
+            let bytes = overhead + plan.level - plan.level / LEEWAY;
+            hopes.push((self.goal.rank(bytes, self.given.cost + plan.extra_cost), position));
+        }
+        hopes.sort_by(|a, b| a.partial_cmp(b).unwrap_or(Ordering::Equal));
+        let mut best = self.goal.rank(self.given.peak, self.given.cost);
+        for (hope, position) in hopes {
+            if hope >= best
+                || !self
+                    .work
+                    .spend(LOWERING_WORK_PER_NODE * self.cx.graph().nodes().count() as u64)
+            {
+                return;
+            }
+            if let Some((bytes, cost)) = self.figures(frontier, position, tried)
+                && self.goal.rank(bytes, cost) < best
+            {
+                best = self.goal.rank(bytes, cost);
+            }
+        }
     }
 
     /// Halves the frontier, down to the cheapest plan that keeps to the limit on the whole process.
@@ -207,7 +246,7 @@ impl<'a, 'c> Chooser<'a, 'c> {
 
     fn trial(&self, graph: Graph) -> Result<Trial> {
         let figures = self.cx.outlook(graph.clone())?;
-        Ok(Trial::new(Some(graph), figures, self.goal))
+        Ok(Trial::new(Some(graph), figures, self.cx))
     }
 
     /// The best of all that were tried.

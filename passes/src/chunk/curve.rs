@@ -1,8 +1,8 @@
 //! A region's curve: the bytes that are live in its span, and what it adds to the cost, for each size of chunk.
 
-use lowtide_core::Target;
 use lowtide_core::ir::{BufferId, ValueId};
 use lowtide_core::op::{Part, Prices};
+use lowtide_core::{Target, Upkeep};
 use lowtide_ops::Chunking;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -25,6 +25,9 @@ pub(super) struct Curve {
     /// The bytes of the results that the target copies in order to join them, and of those that it copies twice.
     joined: u64,
     transposed: u64,
+    /// The bytes of the results that take the place of dying operands, and so are not in `base`.
+    overlap: u64,
+    upkeep: Upkeep,
     /// The highest level of the other steps in its span, once they have made way.
     neighbours: u64,
     /// The peak of the body, were its window the whole axis.
@@ -49,14 +52,16 @@ impl Curve {
         let mut joined = 0;
         let mut accumulated = 0;
         let mut transposed = 0;
+        let mut in_order = 0;
         for &(value, part) in &outline.outputs {
             match part {
                 Part::Along(axis) => {
                     joined += survey.bytes[value];
                     // Chunks that are stacked are joined a row at a time, and short rows take one more copy.
                     let shape = &survey.graph.type_of(value).shape;
-                    let is_first = shape[..axis].iter().all(|dim| *dim == 1);
-                    if target.joins_chunks() && !is_first && shape[axis + 1..].iter().all(|dim| *dim == 1) {
+                    if is_outermost(survey, value, axis) {
+                        in_order += survey.bytes[value];
+                    } else if target.joins_chunks() && shape[axis + 1..].iter().all(|dim| *dim == 1) {
                         transposed += survey.bytes[value];
                     }
                 }
@@ -71,16 +76,35 @@ impl Curve {
             // The operands are dead by the time that the chunks are copied into their whole.
             neighbours = neighbours.max(surviving + 2 * joined);
         }
+        let mut overlap = 0;
+        if target.frees_by_range() {
+            let dying = outline.inputs.iter().filter(|(value, cut)| {
+                survey.roots[*value].last_use < region.span().end && is_outermost(survey, *value, cut.axis)
+            });
+            overlap = dying
+                .map(|&(value, _)| survey.roots[value].bytes)
+                .sum::<u64>()
+                .min(in_order)
+                .min(held);
+        }
+        let mut upkeep = Upkeep::default();
+        if target.budgets_resident() {
+            let members: Vec<_> = region.steps().map(|step| survey.graph.site(survey.id(step))).collect();
+            upkeep = target.upkeep(&members);
+        }
         let totals = if target.joins_chunks() { 4 } else { 2 };
         Some(Self {
             length,
             halo: outline.halo,
             warm_up: None,
-            base: survey.reserved + held + joined + totals * accumulated,
+            base: survey.reserved + held + joined - overlap + totals * accumulated,
+            overlap,
+            upkeep,
             joined: if target.joins_chunks() { joined } else { 0 },
             transposed,
             neighbours: survey.reserved + neighbours,
-            body: body_peak(survey, region, outline),
+            // A result trails its operand by a window, where the next window reaches back.
+            body: body_peak(survey, region, outline) + if outline.halo == [0, 0] { 0 } else { overlap },
             nodes: region.count,
             work,
             delay_work: 0.0,
@@ -94,6 +118,7 @@ impl Curve {
     pub fn keeping(&self, survey: &Survey, relay: &Relay) -> Option<Self> {
         let mut curve = self.clone();
         curve.halo = [0, 0];
+        curve.body -= self.overlap;
         curve.warm_up = Some(relay.warm_up);
         let mut widest_overlap = 0;
         for delay in &relay.delays {
@@ -104,6 +129,7 @@ impl Curve {
             curve.base += held;
             curve.whole += held;
             curve.nodes += 1;
+            curve.upkeep.region += self.upkeep.halo;
             // A delay copies its piece.
             curve.body = curve.body.max(2 * bytes);
             curve.delay_work += self.prices.byte * 2.0 * bytes as f64;
@@ -115,7 +141,7 @@ impl Curve {
 
     /// The bytes that it holds or copies whole, which are few where its border is a good one.
     pub fn border(&self) -> u64 {
-        self.base + self.joined + self.transposed
+        self.base + self.overlap + self.joined + self.transposed
     }
 
     /// The bytes of the body at its peak, in chunks of this size.
@@ -156,6 +182,12 @@ impl Curve {
         Some(self.length.div_ceil(even.unwrap_or(fewest)))
     }
 
+    /// What the runtime keeps for it all the while, in chunks of this size.
+    pub fn upkeep(&self, size: u64) -> u64 {
+        let trips = (self.length + self.warm_up.unwrap_or(0)).div_ceil(size);
+        self.upkeep.region + (trips - 1) * self.upkeep.trip
+    }
+
     pub fn extra_cost(&self, size: u64) -> f64 {
         let mut length = self.length;
         let mut work = self.work;
@@ -166,6 +198,11 @@ impl Curve {
         let trips = Chunking::overhead(self.prices, length, size, self.halo, self.nodes, work, self.whole);
         self.prices.launch + self.prices.byte * self.copied as f64 + trips + (work - self.work)
     }
+}
+
+/// Whether the pieces of a value along this axis lie one after another.
+fn is_outermost(survey: &Survey, value: ValueId, axis: usize) -> bool {
+    survey.graph.type_of(value).shape[..axis].iter().all(|dim| *dim == 1)
 }
 
 /// Liveness within a region's span, in the order that its steps will have. It is worked out backwards from the end.

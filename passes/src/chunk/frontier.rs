@@ -10,6 +10,7 @@ use lowtide_core::{Result, Settings, Work};
 use lowtide_ops::CHUNKED;
 use rustc_hash::FxHashSet;
 
+use super::cover::Cover;
 use super::rebuild::Rebuild;
 use super::shapes::with_shapes_from_inputs;
 use super::survey::{Counting, Survey};
@@ -20,6 +21,8 @@ const REBUILDS: usize = 4;
 const LEAST_PROGRESS: u64 = 50;
 /// A node is expanded if its largest value is at least one part in this many of the smallest plan without that.
 const EXPANDED_SHARE: u64 = 4;
+/// Where regions have an upkeep, covers are also sought as if all of the peak in upkeep cost these shares of the graph.
+const UPKEEP_SHARES: [f64; 3] = [1.0, 8.0, 100.0];
 /// The work of surveying a graph and sweeping its levels, for each of its nodes.
 const WORK_PER_NODE: u64 = 20_000;
 
@@ -68,7 +71,7 @@ impl Search<'_> {
 }
 
 pub(super) struct Plan {
-    /// Its estimated peak.
+    /// Its estimated peak, with the upkeep of its regions.
     pub level: u64,
     pub extra_cost: f64,
     variant: usize,
@@ -82,7 +85,7 @@ impl Plan {
 }
 
 pub(super) struct Frontier {
-    /// From the cheapest, which changes nothing, to the smallest.
+    /// From the largest, which changes nothing, to the smallest.
     pub plans: Vec<Plan>,
     pub given_peak: u64,
     pub given_cost: f64,
@@ -109,7 +112,11 @@ impl Frontier {
         if !search.is_in_region {
             frontier.add_nested(search);
         }
-        frontier.prune();
+        if search.settings.target.budgets_resident() {
+            frontier.sort();
+        } else {
+            frontier.prune();
+        }
         frontier
     }
 
@@ -145,16 +152,31 @@ impl Frontier {
             self.obstacle = obstacle.map(describe);
         }
         let outlay = (survey.costs.iter().sum::<f64>() - self.given_cost).max(0.0);
+        let has_upkeep = variant.upkeep(&smallest.means) > 0;
+        self.add_plans(&variant, covers, outlay);
+        // The cheapest cover of a level may have so many regions that it takes more in the end than one of a higher level.
+        if has_upkeep {
+            for share in UPKEEP_SHARES {
+                variant.price_of_upkeep = share * self.given_cost / self.given_peak as f64;
+                let (covers, _) = variant.covers(false);
+                self.add_plans(&variant, covers, outlay);
+            }
+            variant.price_of_upkeep = 0.0;
+        }
+        self.variants.push(variant);
+    }
+
+    /// Adds the covers of the variant that is about to be added itself, whose graph costs `outlay` more than the given.
+    fn add_plans(&mut self, variant: &Variant, covers: Vec<Cover<Action>>, outlay: f64) {
         for cover in covers {
-            let variant = self.variants.len();
+            let upkeep = variant.upkeep(&cover.means);
             self.plans.push(Plan {
-                level: cover.level,
-                extra_cost: outlay + cover.cost,
-                variant,
+                level: cover.level + upkeep,
+                extra_cost: outlay + (cover.cost - variant.price_of_upkeep * upkeep as f64).max(0.0),
+                variant: self.variants.len(),
                 actions: cover.means,
             });
         }
-        self.variants.push(variant);
     }
 
     fn add_expansions(&mut self, search: &mut Search) {
@@ -241,6 +263,14 @@ impl Frontier {
                 self.add(Variant::new(search, graph, FxHashSet::default()));
             }
         }
+    }
+
+    /// Keeps every plan, from the largest to the smallest. Where a lowering adds much, the estimates cannot rule one out.
+    fn sort(&mut self) {
+        self.plans
+            .sort_by(|a, b| b.level.cmp(&a.level).then(b.extra_cost.total_cmp(&a.extra_cost)));
+        self.plans
+            .dedup_by(|a, b| (a.variant, &a.actions) == (b.variant, &b.actions));
     }
 
     /// Keeps the plans that no other beats, and of those that are much alike the smallest.

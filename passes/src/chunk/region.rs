@@ -112,6 +112,8 @@ pub(super) struct Growth<'a> {
     survey: &'a Survey,
     pub region: Region,
     crossings: BinaryHeap<Crossing>,
+    /// No earlier step joins.
+    pub earliest: usize,
 }
 
 impl<'a> Growth<'a> {
@@ -126,6 +128,7 @@ impl<'a> Growth<'a> {
             survey,
             region,
             crossings: BinaryHeap::new(),
+            earliest: 0,
         };
         growth.note_crossings(seed);
         growth
@@ -217,7 +220,8 @@ impl<'a> Growth<'a> {
         }: &Crossing,
     ) -> Option<(Member, Dim)> {
         let span = self.region.span();
-        if self.region.member(outsider).is_some() || outsider + MAX_GAP < span.start || outsider > span.end + MAX_GAP {
+        let is_near = outsider >= self.earliest && outsider + MAX_GAP >= span.start && outsider <= span.end + MAX_GAP;
+        if self.region.member(outsider).is_some() || !is_near {
             return None;
         }
         let wanted = self.cuts_of(value, insider, &self.region[insider]).next()?;

@@ -51,6 +51,8 @@ pub(super) struct Variant {
     scratch: Option<Graph>,
     nests: BTreeMap<usize, Nest>,
     dim: String,
+    /// What a byte of [upkeep](Self::upkeep) counts for in the cost of a cover.
+    pub price_of_upkeep: f64,
 }
 
 impl Variant {
@@ -72,6 +74,7 @@ impl Variant {
             is_writable,
             nests,
             dim: search.dim.clone(),
+            price_of_upkeep: 0.0,
         }
     }
 
@@ -111,6 +114,14 @@ impl Variant {
         }
     }
 
+    /// What the runtime keeps for the regions of a plan all the while.
+    pub fn upkeep(&self, actions: &[Action]) -> u64 {
+        let regions = actions.iter().filter_map(|action| action.region());
+        regions
+            .map(|(candidate, size)| self.candidates[candidate].curve.upkeep(size))
+            .sum()
+    }
+
     /// Whether some candidate has both of these steps among its members.
     pub fn can_join(&self, a: usize, b: usize) -> bool {
         let mut regions = self.candidates.iter().map(|candidate| &candidate.region);
@@ -143,7 +154,7 @@ impl Variant {
         let offer = |body_bytes, size, means| Offer {
             span: region.span(),
             level: curve.level(body_bytes),
-            cost: curve.extra_cost(size),
+            cost: curve.extra_cost(size) + self.price_of_upkeep * curve.upkeep(size) as f64,
             means,
         };
         if let Some(size) = curve.size_for(limit) {

@@ -33,6 +33,8 @@ pub(super) struct MergedBuffers {
     buffers: IdMap<BufferId, MergedBuffer>,
     levels: Levels,
     step_count: usize,
+    /// Then a guest keeps only its own bytes of a host alive, and every merge pays.
+    frees_by_range: bool,
 }
 
 impl MergedBuffers {
@@ -74,6 +76,7 @@ impl MergedBuffers {
             buffers,
             levels,
             step_count: liveness.step_count(),
+            frees_by_range: analyses.settings().target.frees_by_range(),
         }
     }
 
@@ -104,6 +107,19 @@ impl MergedBuffers {
             members.push(guest);
         }
 
+        if !self.frees_by_range && !self.try_exchange(&members, merged) {
+            return false;
+        }
+        for &guest in guests {
+            self.sets.union(self.root(host).index(), self.root(guest).index());
+        }
+        let root = self.root(host);
+        self.buffers[root] = merged;
+        true
+    }
+
+    /// Puts `merged` into the live bytes in the place of its members, of which the host is the first, if that pays.
+    fn try_exchange(&mut self, members: &[MergedBuffer], merged: MergedBuffer) -> bool {
         // No step gets higher if the host lives no longer than it did, or takes over from guests of its own size.
         let host_lives_no_longer = self.steps(&merged) == self.steps(&members[0]);
         let are_of_one_size = members.iter().all(|member| member.bytes == merged.bytes);
@@ -112,17 +128,11 @@ impl MergedBuffers {
         // Any other merge must lower the highest step of the guests' lives.
         let guests_steps = self.hull(&members[1..]);
         let highest_before = self.levels.highest(guests_steps.clone());
-        self.exchange(&members, &[merged]);
+        self.exchange(members, &[merged]);
         if !is_harmless && self.levels.highest(guests_steps) >= highest_before {
-            self.exchange(&[merged], &members);
+            self.exchange(&[merged], members);
             return false;
         }
-
-        for &guest in guests {
-            self.sets.union(self.root(host).index(), self.root(guest).index());
-        }
-        let root = self.root(host);
-        self.buffers[root] = merged;
         true
     }
 

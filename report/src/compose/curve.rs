@@ -66,7 +66,8 @@ fn plans(curve: &Curve) -> Table {
         Column::text("flags for opt"),
     ]);
     for point in &curve.points {
-        let share = point.bytes() as f64 / curve.report.before.peak_memory_usage.max(1) as f64;
+        let before = &curve.report.before;
+        let share = point.bytes() as f64 / before.budgeted_resident().unwrap_or(before.peak_memory_usage).max(1) as f64;
         let bar = "█".repeat((share.min(1.0) * BAR_WIDTH).ceil() as usize);
         let extra = point.extra_cost_percent.map(|percent| format!("{percent:+.2}%"));
         table.row([

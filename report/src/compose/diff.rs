@@ -103,7 +103,11 @@ fn figure_table(diff: &Diff) -> Table {
     let figures = ["old", "new", "change", ""].map(Column::figures);
     let mut table = Table::new([Column::text("")].into_iter().chain(figures));
     table.row(figure_row("peak", diff.peak_memory_usage, format_bytes));
-    for (title, bytes) in [("arena", diff.arena_bytes), ("weights", diff.weight_bytes)] {
+    let resident = diff.resident_bytes.map(|bytes| ("resident", bytes));
+    for (title, bytes) in resident
+        .into_iter()
+        .chain([("arena", diff.arena_bytes), ("weights", diff.weight_bytes)])
+    {
         if bytes.old.unwrap_or(0) > 0 || bytes.new.unwrap_or(0) > 0 {
             table.row(figure_row(title, bytes, format_bytes));
         }

@@ -43,6 +43,7 @@ impl From<&Report> for Document {
         document.add(Section::table(Label::implied("Change per pass"), report.pass_table()).detail());
         document.add(Section::list("What would help", &last.optimization_suggestions));
         document.add(Section::list("Remarks", report.remarks().into_iter().chain(report.remarks_hint())).detail());
+        document.add(Section::new("To run it", Block::Code(report.instructions.clone())));
         document.add(Section::list("Notes", report.caveats()));
         document.assurance = report.check.as_ref().map(|check| {
             let assurance = if report.shows_details {
@@ -100,9 +101,13 @@ impl Report {
         if let Some(ratio) = last.fragmentation_ratio {
             arena.comments.push(format!("{:.1}% fragmentation", 100.0 * ratio));
         }
+        let mut resident = size_figure("resident", before.resident_bytes, last.resident_bytes);
+        resident.comments.push("estimated, in the runtime".into());
         if let Some(budget) = &self.budget {
             let gap = last.bytes().abs_diff(budget.bytes);
-            let budgeted = if last.arena_bytes.is_some() {
+            let budgeted = if last.resident_is_budgeted {
+                &mut resident
+            } else if last.arena_bytes.is_some() {
                 &mut arena
             } else {
                 &mut peak
@@ -116,8 +121,6 @@ impl Report {
 
         let mut figures = Vec::new();
         if last.resident_bytes.is_some() {
-            let mut resident = size_figure("resident", before.resident_bytes, last.resident_bytes);
-            resident.comments.push("estimated, in the runtime".into());
             figures.push(resident);
         }
         figures.push(peak);

@@ -107,23 +107,27 @@ impl Report {
         };
         let percent = 100.0 * (after / before - 1.0);
         let is_estimated = self.before.cost_is_estimated;
+        // A count of products says little of the time that copies take.
+        let unit = self.graphs.as_ref().map(|graphs| graphs.settings.target.prices().unit);
+        let measure = unit.filter(|&unit| unit == "MACs").unwrap_or("time");
         if after <= before || percent < 0.05 {
             let amount = if is_estimated {
-                "estimated extra time"
+                format!("estimated extra {measure}")
             } else {
-                "extra cost"
+                "extra cost".into()
             };
             return format!(", for no {amount}");
         }
         match (before > 0.0, is_estimated) {
             (false, _) => ", for some extra cost".into(),
-            (true, true) => format!(", for an estimated {percent:.1}% more time"),
+            (true, true) => format!(", for an estimated {percent:.1}% more {measure}"),
             (true, false) => format!(", for {percent:.1}% more cost"),
         }
     }
 
     pub(super) fn next_step_words(&self, step: &NextStep) -> String {
-        let bytes = step.arena_bytes.unwrap_or(step.peak_memory_usage);
+        let resident = step.resident_bytes.filter(|_| self.before.resident_is_budgeted);
+        let bytes = resident.or(step.arena_bytes).unwrap_or(step.peak_memory_usage);
         let fit = match &self.budget {
             Some(budget) if bytes <= budget.bytes => ", which fits",
             Some(_) => ", which is still too much",

@@ -67,6 +67,8 @@ pub(crate) enum Block {
     Headline(Headline),
     /// A picture made of characters, which needs a font of fixed width.
     Sketch(Table),
+    /// Lines to copy into a program, which are never wrapped.
+    Code(Vec<String>),
     /// Only the page can draw it.
     Chart(Chart),
 }
@@ -220,6 +222,7 @@ impl Block {
         match self {
             Self::Paragraph(lines) | Self::List(lines) => lines.is_empty(),
             Self::Table(table) | Self::Sketch(table) => table.rows.is_empty(),
+            Self::Code(lines) => lines.is_empty(),
             Self::Headline(_) | Self::Chart(_) => false,
         }
     }

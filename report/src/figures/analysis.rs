@@ -34,6 +34,9 @@ pub struct MemoryAnalysis {
     pub arena_bytes: Option<u64>,
     /// An estimate of what the target's runtime really takes beyond the loaded model, where the target has one.
     pub resident_bytes: Option<u64>,
+    /// Whether a budget is on that, rather than on the planned buffers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) resident_is_budgeted: bool,
     /// An estimate, on the high side, of what a whole process takes in that runtime.
     pub process_bytes: Option<u64>,
     /// `1 - peak / arena`, if the graph is placed.
@@ -87,11 +90,13 @@ impl MemoryAnalysis {
         let figures = Figures::of(analyses);
         Self {
             resident_bytes: figures.resident,
+            resident_is_budgeted: figures.resident.is_some() && analyses.settings().target.budgets_resident(),
             process_bytes: figures.process,
             nodes: liveness.order().len(),
             total_memory_usage: memory_by_operation.values().sum(),
             peak_memory_usage: timeline.peak(),
-            peak_lower_bound: analyses.get::<LowerBound>().bytes(),
+            // Where bytes are freed by range, a node need not hold all of its operands and results at once.
+            peak_lower_bound: analyses.get::<LowerBound>().bytes().min(timeline.peak()),
             arena_bytes,
             fragmentation_ratio: arena_bytes
                 .map(|arena| arena.saturating_sub(timeline.peak()) as f64 / arena.max(1) as f64),
@@ -124,9 +129,15 @@ impl MemoryAnalysis {
         }
     }
 
-    /// What a budget applies to: the arena if there is one, and otherwise the peak.
+    /// What a budget applies to: what the runtime takes if it says so, or else the arena, or else the peak.
     pub(crate) fn bytes(&self) -> u64 {
-        self.arena_bytes.unwrap_or(self.peak_memory_usage)
+        self.budgeted_resident()
+            .or(self.arena_bytes)
+            .unwrap_or(self.peak_memory_usage)
+    }
+
+    pub(crate) fn budgeted_resident(&self) -> Option<u64> {
+        self.resident_bytes.filter(|_| self.resident_is_budgeted)
     }
 
     pub(crate) fn set_savings(&mut self, savings: Vec<Saving>) {

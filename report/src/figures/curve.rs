@@ -29,6 +29,8 @@ pub struct Point {
     /// Over the cost of the graph as it was given, if both are known.
     pub extra_cost_percent: Option<f64>,
     #[serde(skip)]
+    bytes: u64,
+    #[serde(skip)]
     results: Results,
     #[serde(skip)]
     trusted: Vec<Trust>,
@@ -46,6 +48,7 @@ impl Point {
             flags: flags.join(" "),
             peak_memory_usage: outcome.after.peak,
             arena_bytes: outcome.after.arena,
+            bytes: outcome.after.bytes(),
             cost: outcome.after.cost,
             extra_cost_percent: costs.map(|(before, after)| 100.0 * (after - before) / before),
             results: outcome.results.clone(),
@@ -55,7 +58,7 @@ impl Point {
 
     /// What a budget applies to.
     pub fn bytes(&self) -> u64 {
-        self.arena_bytes.unwrap_or(self.peak_memory_usage)
+        self.bytes
     }
 
     fn known_cost(&self) -> f64 {

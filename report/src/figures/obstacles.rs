@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lowtide_core::analysis::{Aliasing, Analyses, LowerBound};
+use lowtide_core::analysis::{Aliasing, Analyses, LowerBound, Timeline};
 use lowtide_core::ir::{Graph, NodeId, ValueId};
 use lowtide_core::units::format_bytes;
 
@@ -17,7 +17,13 @@ pub(super) fn at_peak(analyses: &Analyses, analysis: &MemoryAnalysis, missed: Op
     let peak = analysis.peak_memory_usage;
     let mut obstacles = Vec::new();
     if let Some(budget) = missed {
-        if peak <= budget {
+        if let Some(resident) = analysis.budgeted_resident() {
+            let own = resident.saturating_sub(analysis.arena_bytes.unwrap_or(peak));
+            obstacles.push(format!(
+                "The runtime takes {} besides the planned values.",
+                format_bytes(own)
+            ));
+        } else if peak <= budget {
             let waste = format_bytes(analysis.bytes() - peak);
             return vec![format!(
                 "The live values fit, but alignment and fragmentation add {waste}; try --align or --effort high."
@@ -61,7 +67,8 @@ fn bound_above(analyses: &Analyses, budget: u64) -> Option<String> {
             format_bytes(inputs)
         ));
     }
-    if bound.bytes() <= budget {
+    // Where bytes are freed by range, the peak can be below it.
+    if bound.bytes() <= budget || bound.bytes() > analyses.get::<Timeline>().peak() {
         return None;
     }
     Some(match bound.bottleneck() {
@@ -121,7 +128,8 @@ pub(super) fn of_the_model(analyses: &Analyses, analysis: &MemoryAnalysis) -> Ve
     } else if total_bytes(graph, graph.inputs()) > peak / 2 {
         sentences.push(share_words(graph, "input", graph.inputs(), peak) + " Plan for a smaller size.");
     }
-    if analysis.weight_bytes > analysis.bytes() {
+    // A runtime that has a budget on all it takes has its weights elsewhere.
+    if analysis.weight_bytes > analysis.bytes() && !analysis.resident_is_budgeted {
         sentences.push(format!(
             "The weights take {}, more than all else. lowtide does not shrink them; quantizing does.",
             format_bytes(analysis.weight_bytes)

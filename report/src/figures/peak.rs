@@ -150,15 +150,15 @@ pub(super) fn live_at_peak(analyses: &Analyses, unlowered: &Unlowered) -> Vec<Li
     };
 
     let mut live = Vec::new();
-    for buffer in liveness.buffers() {
-        if buffer.bytes == 0 || !(buffer.first..=buffer.last).contains(&step) {
+    for (buffer, bytes) in liveness.buffers().iter().zip(analyses.bytes_at_peak()) {
+        if bytes == 0 {
             continue;
         }
         let node = writer(graph, buffer).map(|id| graph.node(id));
         let last_reader = liveness.order().get(buffer.last).filter(|_| !buffer.is_kept);
         let mut entry = LiveValue {
             name: buffer.owner.name(graph),
-            bytes: buffer.bytes,
+            bytes,
             ty: None,
             planned_type: None,
             op: node.map(|node| node.op.clone()),

@@ -34,6 +34,9 @@ pub struct Report {
     /// What else the reader should know.
     #[serde(default)]
     pub(crate) notes: Vec<String>,
+    /// The lines of code that a program needs in order to run the last graph in the target's runtime.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) instructions: Vec<String>,
     /// The graph as it was given.
     pub before: MemoryAnalysis,
     /// The graph after the pipeline, if one ran.
@@ -198,6 +201,7 @@ impl Report {
             file: None,
             assumptions: Assumed::of(graph, settings),
             notes: settings.target.notes().iter().map(|note| note.to_string()).collect(),
+            instructions: settings.target.instructions(&analyses),
             model_limits: obstacles::of_the_model(&analyses, &before),
             before,
             after: None,
@@ -231,6 +235,7 @@ impl Report {
         if was_planned && NextStep::is_called_for(outcome) {
             report.obstacles = obstacles::at_peak(&analyses, &after, outcome.goal.bytes);
         }
+        report.instructions = settings.target.instructions(&analyses);
         report.model_limits = obstacles::of_the_model(&analyses, &after);
         report.budget = outcome.goal.bytes.map(|bytes| BudgetVerdict {
             bytes,

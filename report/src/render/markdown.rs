@@ -54,6 +54,7 @@ fn write_section(section: &Section, parts: &mut Vec<String>) {
         Block::Table(table) => write_table(table, parts),
         Block::Headline(headline) => write_table(&headline.to_table(), parts),
         Block::Sketch(table) => parts.push(format!("```text\n{}```", table_text(table))),
+        Block::Code(lines) => parts.push(format!("```text\n{}\n```", lines.join("\n"))),
         Block::Chart(_) => {}
     }
 }

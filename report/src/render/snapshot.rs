@@ -43,6 +43,7 @@ impl Report {
         lines.extend(self.stored_figure("weights", |analysis| Some(analysis.weight_bytes)));
         lines.extend(self.stored_figure("peak", |analysis| Some(analysis.peak_memory_usage)));
         lines.extend(self.stored_figure("arena", |analysis| analysis.arena_bytes));
+        lines.extend(self.stored_figure("resident", |analysis| analysis.budgeted_resident()));
         lines.extend(self.stored_figure("cost", |analysis| analysis.cost));
         lines.push(format!("lower bound: {}", self.last().peak_lower_bound));
         if let Some(budget) = &self.budget {

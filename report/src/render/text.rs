@@ -178,6 +178,7 @@ impl Screen {
                 Some(table_text(table)).filter(|text| text.lines().all(|line| line.width() <= self.width))?
             }
             Block::Headline(headline) => self.table(&headline.to_table(), &indent),
+            Block::Code(lines) => lines.iter().map(|line| format!("{indent}{line}\n")).collect(),
             Block::Chart(_) => return None,
         };
         Some(text)

@@ -22,6 +22,9 @@ pub struct Diff {
     pub(crate) name: String,
     pub(crate) peak_memory_usage: Change,
     pub(crate) arena_bytes: Change,
+    /// What the runtime takes, where that is what a budget is on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) resident_bytes: Option<Change>,
     pub(crate) weight_bytes: Change,
     pub(crate) nodes: Change,
     pub(crate) cost: Pair<f64>,
@@ -85,6 +88,7 @@ impl Diff {
         let change = |figure: fn(&MemoryAnalysis) -> Option<u64>| Change::new(figure(old), figure(new));
         let peak = change(|a| Some(a.peak_memory_usage));
         let arena = change(|a| a.arena_bytes);
+        let resident = change(MemoryAnalysis::budgeted_resident);
         let by_operation = unequal(&old.memory_by_operation, &new.memory_by_operation)
             .map(|(op, bytes)| (op, Change::new(bytes.old.or(Some(0)), bytes.new.or(Some(0)))));
         Self {
@@ -92,6 +96,7 @@ impl Diff {
             name: new_report.title().into(),
             peak_memory_usage: peak,
             arena_bytes: arena,
+            resident_bytes: resident.old.or(resident.new).map(|_| resident),
             weight_bytes: change(|a| Some(a.weight_bytes)),
             nodes: change(|a| Some(a.nodes as u64)),
             cost: Pair {
@@ -107,7 +112,7 @@ impl Diff {
             passes: unequal(&effects(old_report), &effects(new_report)).collect(),
             memory_by_operation: by_operation.filter(|(_, bytes)| bytes.change != Some(0)).collect(),
             notes: notes(old_report, new_report),
-            gate: limit.map(|limit| Gate::new(limit, [("peak", peak), ("arena", arena)])),
+            gate: limit.map(|limit| Gate::new(limit, [("peak", peak), ("arena", arena), ("resident", resident)])),
         }
     }
 
@@ -134,7 +139,7 @@ impl Diff {
 }
 
 impl Gate {
-    fn new(limit: Budget, figures: [(&str, Change); 2]) -> Self {
+    fn new(limit: Budget, figures: [(&str, Change); 3]) -> Self {
         let exceeded = figures.into_iter().find_map(|(title, figure)| {
             let (old, new) = figure.old.zip(figure.new)?;
             new.checked_sub(old)

@@ -62,6 +62,7 @@ impl Panel {
             Block::Paragraph(lines) | Block::List(lines) => Self::list(title, lines),
             Block::Table(table) | Block::Sketch(table) => Self::table(title, table),
             Block::Headline(headline) => Self::cards(headline),
+            Block::Code(lines) => Self::list(title, &lines.iter().map(Line::from).collect::<Vec<_>>()),
             Block::Chart(chart) => Self::chart(chart),
         }
     }

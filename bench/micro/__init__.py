@@ -1,0 +1,1 @@
+"""Models for TFLite Micro, and measurements in its real interpreter. The tests use them too."""
