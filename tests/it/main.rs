@@ -3,6 +3,7 @@
 mod axes;
 mod axis_cases;
 mod bad_input;
+mod by_range;
 mod chunk;
 mod commands;
 mod common;
@@ -42,4 +43,5 @@ mod spaces;
 mod spot;
 mod sweep;
 mod terminal;
+mod tflite;
 mod verdict;

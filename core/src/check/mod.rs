@@ -16,6 +16,7 @@ mod untile;
 mod windows;
 
 pub use finding::{Finding, FindingId};
+pub use memory::Memory;
 pub use results::{Proof, prove, prove_same, same_interface};
 pub use spaces::{check_access, check_capacities, check_pins};
 pub(crate) use spot::test_changes;
