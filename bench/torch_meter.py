@@ -1,10 +1,20 @@
 """Measures a training step from the profiler's events, so that every method is judged alike."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
 
 from torch.profiler import ProfilerActivity, profile
+
+
+def peak_of(step: Callable[[], object]) -> int:
+    """The most bytes that `step` holds in the CPU's allocator. It may compile meanwhile."""
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as run:
+        step()
+    events = [event for event in run.profiler.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(itertools.accumulate((event.nbytes() for event in events), initial=0))
 
 
 def observe(step: Callable[[], object]) -> tuple[int, int]:

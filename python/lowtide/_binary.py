@@ -17,7 +17,7 @@ class LowtideError(Exception):
     """Bad input, or a request that cannot be met."""
 
 
-def _find() -> str:
+def find() -> str:
     """$LOWTIDE_BIN, or else the binary that was installed with this package, or else the one on the PATH."""
     if chosen := os.environ.get("LOWTIDE_BIN"):
         return chosen
@@ -52,7 +52,7 @@ def extended(options: Mapping[str, object], name: str, *values: object) -> dict[
 
 def run(command: str, path: StrPath, options: Mapping[str, object], binary: StrPath | None) -> tuple[str, str]:
     """Standard output and standard error of a command that ran to its end, even if a check said no."""
-    program = os.fspath(binary or _find())
+    program = os.fspath(binary or find())
     arguments = [program, command, *_flags(options), "--", os.fspath(path)]
     try:
         done = subprocess.run(arguments, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", check=False)

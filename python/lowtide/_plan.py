@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,12 @@ from ._commands import Report
 
 
 class BudgetWarning(UserWarning):
-    """Each compiled graph keeps to the budget, but the step as a whole may not."""
+    """The step may take more than its budget."""
 
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """The plan for one graph at one set of sizes. It prints and shows as its report."""
+    """The plan for one graph up to one set of sizes. It prints and shows as its report."""
 
     peak_bytes: int
     """The predicted peak."""
@@ -25,6 +25,12 @@ class Plan:
     """What the passes did, and who holds the memory."""
     _graph: dict[str, Any]
     _binary: StrPath | None
+    split: dict[str, int] = field(default_factory=dict)
+    """The bytes that count against the budget, by kind. The last is `peak_bytes`."""
+    holders: dict[str, int] = field(default_factory=dict)
+    """The most bytes at the peak, by the module and the line that they come from."""
+    advice: tuple[str, ...] = ()
+    """What a change to the model would save."""
 
     def save_graph(self, path: StrPath) -> None:
         """Writes the graph as it was before planning, as `.ron` or `.json`."""
@@ -34,7 +40,25 @@ class Plan:
             _binary.run("opt", source, {"passes": "", "output": path}, self._binary)
 
     def __repr__(self) -> str:
-        return repr(self.report)
+        lines = [self.report.text.rstrip()]
+        lines += _table("Lines of the model that hold the most at the peak", self.holders)
+        if len(self.split) > 1:
+            lines += _table("The whole step", {**self.split, "in all": sum(self.split.values())})
+        return "\n".join([*lines, *(f"\n  {sentence}" for sentence in self.advice)])
 
     def _repr_html_(self) -> str:
         return self.report._repr_html_()
+
+
+def _table(title: str, sizes: dict[str, int]) -> list[str]:
+    rows = [f"    {format_bytes(size):>9}  {name}" for name, size in sizes.items()]
+    return ["", f"  {title}", *rows] if rows else []
+
+
+def format_bytes(size: int) -> str:
+    scaled = float(size)
+    for unit in "B", "KiB", "MiB", "GiB":
+        if scaled < 1024 or unit == "GiB":
+            break
+        scaled /= 1024
+    return f"{scaled:.0f} {unit}" if scaled >= 100 or unit == "B" else f"{scaled:.3g} {unit}"

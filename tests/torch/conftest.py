@@ -5,7 +5,8 @@ import torch
 
 
 @pytest.fixture(autouse=True)
-def fresh_start():
+def fresh_start(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOWTIDE_CACHE", str(tmp_path / "plans"))
     torch.compiler.reset()
     torch.manual_seed(0)
     torch.set_num_threads(1)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
-from torch_meter import observe
+from torch_meter import peak_of
 
 import lowtide  # noqa: F401
 
@@ -25,6 +25,17 @@ class Chain(nn.Module):
 
 def rows(count=8192):
     return torch.randn(count, 32)
+
+
+class Block(nn.Module):
+    """Its inner activations are eight times its input."""
+
+    def __init__(self):
+        super().__init__()
+        self.widen, self.narrow = nn.Linear(32, 256), nn.Linear(256, 32)
+
+    def forward(self, x):
+        return x + self.narrow(functional.dropout(functional.gelu(self.widen(x)), 0.1))
 
 
 class Language(nn.Module):
@@ -48,10 +59,10 @@ def text():
 
 
 class Pair:
-    def __init__(self, model, fullgraph=True, **options):
+    def __init__(self, model, fullgraph=True, dynamic=None, **options):
         self.model, self.eager, self.plans = model, copy.deepcopy(model), []
         options["on_plan"] = self.plans.append
-        self.compiled = torch.compile(model, backend="lowtide", fullgraph=fullgraph, options=options)
+        self.compiled = torch.compile(model, backend="lowtide", fullgraph=fullgraph, dynamic=dynamic, options=options)
 
     def check(self, step, tolerance=0):
         """Runs `step` on both, and compares what it returns, the gradients, the buffers and the next random number."""
@@ -70,7 +81,7 @@ class Pair:
         model = self.eager if eager else self.model
         state = copy.deepcopy(model.state_dict())
         model.zero_grad()
-        peak, _ = observe(lambda: step(model if eager else self.compiled))
+        peak = peak_of(lambda: step(model if eager else self.compiled))
         model.load_state_dict(state)
         return peak
 

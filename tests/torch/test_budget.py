@@ -128,6 +128,49 @@ def test_a_loss_is_chunked_under_autocast():
     assert pair.did("chunk") and pair.peak(step) <= 3_000_000
 
 
+def test_a_looser_budget_is_met_too():
+    class Returning(Language):
+        def forward(self, tokens, target):
+            logits = functional.linear(self.words(tokens), self.words.weight)
+            return functional.cross_entropy(logits.view(-1, 2000), target.view(-1)), logits
+
+    step = train(*text(), loss=lambda output: output[0])
+    with pytest.raises(lowtide.BudgetError, match=r"returns f32\[2, 500, 2000\].*test_budget.py.*lambda") as missed:
+        step(Pair(Returning(), budget="6MB").compiled)
+    for factor in 1, 1.3, 1.9, 2.1:
+        torch.compiler.reset()
+        pair = Pair(Returning(), budget=int(factor * missed.value.lowest_bytes))
+        assert pair.peak(step) <= factor * missed.value.lowest_bytes
+
+
+def test_a_missed_budget_may_only_warn():
+    pair = Pair(Chain(), budget=1000, over_budget="warn", exact=True)
+    with pytest.warns(lowtide.BudgetWarning, match="Going on with the smallest plan"):
+        pair.check(train(rows()))
+    pair.check(train(rows()))
+    assert len(pair.plans) == 1 and pair.peak(train(rows())) <= pair.plans[0].peak_bytes
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic", "nearest"])
+def test_upsampling_keeps_every_bit_at_any_size(mode):
+    pair = Pair(nn.Sequential(nn.Conv2d(3, 4, 3), nn.Upsample(scale_factor=2, mode=mode)), dynamic=True, exact=True)
+    for side in 14, 11:
+        pair.check(train(torch.randn(2, 3, side, side), loss=lambda y: y.sin().sum()))
+    assert len(pair.plans) == 1
+
+
+def test_inductor_fuses_runs_and_the_budget_holds():
+    model = Chain(lambda: nn.Sequential(nn.Tanh(), nn.SiLU()))
+    model.layers = model.layers[:3]
+    pair, step = Pair(model, budget="10MiB", inductor=True), train(rows())
+    for _ in range(3):
+        pair.check(step, tolerance=1e-5)
+    with torch.profiler.profile() as run:
+        step(pair.compiled)
+    assert {"aten::mm", "aten::silu_backward"} & {event.name for event in run.events()} == {"aten::mm"}
+    assert pair.peak(step) <= 10 << 20
+
+
 def test_a_loss_outside_has_room():
     target = torch.randint(32, (8192,))
     pair = Pair(Chain(end=lambda x: x), budget="7MiB", exact=True)
@@ -141,6 +184,7 @@ def test_the_report_and_the_graph_reach_the_user(tmp_path):
     train(rows())(pair.compiled)
     (plan,) = pair.plans
     assert "target torch" in str(plan) and "<iframe" in plan._repr_html_()
+    assert any(where.startswith("layers.") and " at rig.py:" in where and where in str(plan) for where in plan.holders)
     plan.save_graph(tmp_path / "step.ron")
     assert 'op: "aten.addmm.default"' in (tmp_path / "step.ron").read_text()
     again = lowtide.optimize(tmp_path / "step.ron", target="torch", budget="6MiB", skip="chunk", effort="low")
@@ -149,7 +193,17 @@ def test_the_report_and_the_graph_reach_the_user(tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"budget": "lots"}, "not a size"), ({"budgte": 1}, "--budgte"), ({"binary": "absent"}, "cannot run absent")],
+    [
+        ({"budget": "lots"}, "not a size"),
+        ({"budgte": 1}, "--budgte"),
+        ({"binary": "absent"}, "cannot run absent"),
+        ({"budget": 1, "total_budget": 2}, "not both"),
+        ({"total_budget": "50%"}, "must be a size"),
+        ({"over_budget": "shrug"}, "shrug"),
+        ({"largest_batch": "big"}, "leading sizes"),
+        ({"cache": 3}, "a folder"),
+        ({"exact": True, "inductor": True}, "rules out"),
+    ],
 )
 def test_a_bad_option_is_named(options, message):
     with pytest.raises(lowtide.LowtideError, match=message):

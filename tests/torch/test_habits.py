@@ -5,7 +5,7 @@ import weakref
 
 import pytest
 import torch
-from rig import Chain, Pair, rows, train
+from rig import Block, Chain, Pair, rows, train
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch_meter import observe
@@ -131,20 +131,13 @@ def test_gradients_that_autograd_would_copy_are_counted():
     pair.check_memory(train())
 
 
-def test_every_batch_size_is_planned_however_many_there_are():
-    pair = Pair(Chain(), budget="300KB", exact=True, effort="low")
-    for count in (*range(300, 312), 305):
-        pair.check(train(rows(count)))
-    assert len(pair.plans) == 12
-
-
 def test_a_float_that_changes():
     class Scaled(Chain):
         def forward(self, x, scale):
             return super().forward(x * scale)
 
     pair = Pair(Scaled(), exact=True)
-    for scale in 0.5, 0.25, 3.0:
+    for scale in (step / 7 for step in range(1, 12)):
         pair.check(train(rows(8), scale))
 
 
@@ -156,6 +149,19 @@ def test_checkpoints_that_are_already_there():
     pair, step = Pair(Checkpointed(lambda: nn.Dropout(0.1)), **TIGHT), train(rows())
     pair.check(step)
     pair.check_memory(step)
+
+
+def test_checkpoints_are_not_lost_without_a_budget():
+    class Checkpointed(nn.Sequential):
+        def forward(self, x):
+            for block in self:
+                x = checkpoint(block, x, use_reentrant=False)
+            return x.square().mean()
+
+    pair = Pair(Checkpointed(*(Block() for _ in range(6))), dynamic=True, exact=True)
+    step = train(rows(1024).requires_grad_())
+    pair.check(step)
+    assert pair.peak(step) <= pair.peak(step, eager=True)
 
 
 def test_an_unknown_op_runs_once():
@@ -177,20 +183,6 @@ def test_an_unknown_op_runs_once():
     model.layers[3].append(Counted())
     Pair(model, **TIGHT).check(train(rows()))
     assert len(calls) == 2
-
-
-def test_a_graph_break_is_pointed_out():
-    class Broken(Chain):
-        def forward(self, x):
-            x = self.layers[:4](x)
-            torch._dynamo.graph_break()
-            return self.layers[4:](x).mean()
-
-    with pytest.warns(lowtide.BudgetWarning) as warned:
-        Pair(Broken(), fullgraph=False, **TIGHT).check(train(rows()))
-    first, second = (str(warning.message) for warning in warned if warning.category is lowtide.BudgetWarning)
-    assert "cannot be kept across the graph break at" in first and "test_habits.py" in first
-    assert "another still waits for its backward pass" in second
 
 
 def test_a_size_that_depends_on_data_is_refused():

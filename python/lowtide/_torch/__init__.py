@@ -1,86 +1,91 @@
-"""The `lowtide` backend of `torch.compile`."""
+"""The `lowtide` backend of `torch.compile`. It translates and replays; the binary plans.
+
+Dynamo cuts a model into graphs, and hands each to `backend`. Each becomes a *piece* of the training step:
+
+    trace/     once, while Dynamo compiles: AOTAutograd gives one *joint* graph of both passes, on symbolic sizes
+    describe/  when no plan serves a call: that graph at the call's sizes, as a graph file
+    plan/      the binary plans the file. The plan is kept, and serves all calls that are no larger
+    run/       at each call: the *ledger* says how much room the step has left, and a plan that fits is replayed
+
+`docs/design/pytorch.md` follows a step through them. All that is private to PyTorch is in `private.py`.
+"""
 
 import logging
 import warnings
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
 from torch.fx import GraphModule
 
+from .._binary import LowtideError
 from .._plan import BudgetWarning
-from .pending import storage_of
-from .step import Step
+from . import private
+from .options import Options
+from .run import ledger, overlap
+
+# Dynamo tries each caller of a function in turn, and Python's own filter forgets what it has shown meanwhile.
+_told: set[str] = set()
+
+# The value that each of a model's floats had when it was first seen.
+_floats: dict[str, float] = {}
 
 
 def backend(
     module: GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None, **_: Any
 ) -> Callable[..., Any]:
-    """Takes a graph from Dynamo, whose sizes may be symbols, and plans it for each set of sizes that it is run on.
+    try:
+        chosen = Options.of(options or {})
+        with private.fixed_floats(module, _is_steady):
+            return overlap.guarded(module, example_inputs, chosen)
+    except LowtideError as error:
+        return _raising(error)
+    except private.UNTRACEABLE as error:
+        if chosen.has_budget:
+            _warn_of_eager_mode(f"a function that uses `{getattr(error, 'func', error)}`", "its sizes depend on data")
+        raise
 
-    Fixing the sizes with guards would do as well, but after eight of them Dynamo runs the model without a backend.
-    """
-    chosen = dict(options or {})
-    reason = getattr(module, "compile_subgraph_reason", None)
-    if reason and reason.graph_break and chosen.get("budget") is not None:
-        place = "".join(f" at {frame.filename}:{frame.lineno}" for frame in reason.user_stack[-1:])
-        cause = reason.reason.strip().partition("\n")[0]
-        message = f"the budget cannot be kept across the graph break{place} ({cause}): each piece may take all of it"
-        warnings.warn(message, BudgetWarning, stacklevel=1)
-    numbers = _unwrap_numbers(module)
-    steps: dict[tuple[Any, ...], Step] = {}
-    written: set[int] = set()
 
-    def run(*given: Any) -> Any:
-        inputs = [value.item() if index in numbers else value for index, value in enumerate(given)]
-        if (step := steps.get(_signature(inputs, written))) is None:
-            step = Step(module, inputs, chosen)
-            written.update(step.joint.written)
-            steps[_signature(inputs, written)] = step
-        return step.run(inputs)
+def _is_steady(name: str, value: float) -> bool:
+    """Under `dynamic=True` even a norm's epsilon is a symbol, which doubles the time to trace and changes the rounding."""
+    return _floats.setdefault(name, value) == value
+
+
+def _raising(error: LowtideError) -> Callable[..., Any]:
+    """Dynamo would wrap the error in one of its own, or suppress it."""
+
+    def run(*_: Any) -> Any:
+        raise error
 
     return run
+
+
+def _warn_of_eager_mode(what: str, why: str) -> None:
+    message = f"{what} runs in eager mode, where the budget cannot be kept: {why}"
+    if message not in _told:
+        _told.add(message)
+        warnings.warn(message, BudgetWarning, stacklevel=1)
+
+
+def _reset() -> None:
+    ledger.forget_all()
+    _told.clear()
+    _floats.clear()
+
+
+def _on_recompile_limit(function: str) -> None:
+    if ledger.any_has_budget():
+        why = 'Dynamo compiled it too often. Try dynamic=True, and see why with TORCH_LOGS="recompiles"'
+        _warn_of_eager_mode(function, why)
 
 
 def _mute_advice() -> None:
     """Transformers logs advice in the middle of models such as GPT-2, and Dynamo would break the graph there."""
     methods = (getattr(logging.Logger, name, None) for name in ("warning_once", "info_once"))
-    torch._dynamo.config.ignore_logging_functions.update(filter(None, methods))
+    private.skip_logging(filter(None, methods))
 
 
 _mute_advice()
-# Dynamo calls this at each `torch.compile`, by when Transformers may have been imported.
-vars(backend)["_dynamo_backend_init"] = _mute_advice
-
-
-def _unwrap_numbers(module: GraphModule) -> set[int]:
-    """Dynamo passes a float that has changed as a tensor. Makes the graph take the float, and gives its positions."""
-    positions = set()
-    for index, node in enumerate(module.graph.find_nodes(op="placeholder")):
-        is_wrapped = getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False)
-        if is_wrapped and node.users and all(user.target == "item" for user in node.users):
-            positions.add(index)
-            for user in list(node.users):
-                user.replace_all_uses_with(node)
-                module.graph.erase_node(user)
-    module.recompile()
-    return positions
-
-
-def _signature(inputs: list[Any], written: set[int]) -> tuple[Any, ...]:
-    """What a trace depends on and Dynamo may not have fixed: numbers, layouts, and which tensors share storage.
-
-    Where an input at one of the positions `written` shares its storage, the trace also knows where each tensor starts.
-    """
-    storages = [storage_of(value) if isinstance(value, torch.Tensor) else None for value in inputs]
-    sharers = Counter(storages)
-    labels = {storage: label for label, storage in enumerate(sharers)}
-    contested = {storages[index] for index in written if sharers[storages[index]] > 1}
-
-    def of(value: Any, storage: int | None) -> Any:
-        if storage is None:
-            return repr(value) if isinstance(value, int | float) else None
-        return value.shape, value.stride(), labels[storage], storage in contested and value.storage_offset()
-
-    return tuple(map(of, inputs, storages))
+private.on_each_compile(backend, _mute_advice)
+private.on_recompile_limit(_on_recompile_limit)
+# `torch.compiler.reset` calls this.
+vars(backend)["reset"] = _reset

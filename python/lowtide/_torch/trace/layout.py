@@ -1,10 +1,13 @@
 """What is known of a tensor before it exists."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import torch
+
+from .sizes import Length, Sizes, hint, size_of, stride_of
 
 _ELEMENTS = {
     **{torch.float64: "f64", torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16", torch.bool: "bool"},
@@ -18,8 +21,10 @@ Results: TypeAlias = "tuple[Layout | None, ...]"
 
 @dataclass(frozen=True)
 class Layout:
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    """Its lengths may be symbolic. What it says of itself then holds at every size."""
+
+    shape: tuple[Length, ...]
+    strides: tuple[Length, ...]
     dtype: torch.dtype
     device: torch.device
 
@@ -27,14 +32,20 @@ class Layout:
     def of(value: Any) -> "Layout | None":
         if not isinstance(value, torch.Tensor):
             return None
-        return Layout(tuple(value.shape), value.stride(), value.dtype, value.device)
+        shape, strides = tuple(map(size_of, value.shape)), tuple(map(stride_of, value.stride()))
+        return _shared(Layout(shape, strides, value.dtype, value.device))
 
-    @property
-    def count(self) -> int:
+    def at(self, sizes: Sizes) -> "Layout":
+        if not sizes.values:
+            return self
+        return Layout(tuple(map(sizes, self.shape)), tuple(map(sizes, self.strides)), self.dtype, self.device)
+
+    @functools.cached_property
+    def count(self) -> Length:
         return math.prod(self.shape)
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> Length:
         return self.count * self.dtype.itemsize
 
     @property
@@ -44,22 +55,26 @@ class Layout:
 
     @property
     def span(self) -> int:
-        """The elements from its first to its last."""
+        """The elements from its first to its last. Its lengths must be numbers."""
         return self.count and 1 + sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
 
-    @property
+    @functools.cached_property
     def order(self) -> list[int]:
         """The axes, from the outermost in memory to the innermost. Those of length 1 come last."""
-        return sorted(range(len(self.shape)), key=lambda axis: (self.shape[axis] < 2, -self.strides[axis]))
+        return sorted(range(len(self.shape)), key=lambda axis: (hint(self.shape[axis]) < 2, -hint(self.strides[axis])))
 
-    @property
+    @functools.cached_property
     def is_dense(self) -> bool:
         """Whether it has neither gaps nor repeats, in some order of its axes."""
         return self.is_like(self.packed(self.order))
 
-    @property
+    @functools.cached_property
     def is_contiguous(self) -> bool:
-        return self.is_like(self.packed(list(range(len(self.shape)))))
+        return self.is_like(self.reshaped(self.shape))
+
+    def reshaped(self, shape: tuple[Length, ...]) -> "Layout":
+        """A contiguous tensor of this shape."""
+        return replace(self, shape=shape).packed(list(range(len(shape))))
 
     def packed(self, order: list[int]) -> "Layout":
         strides = {axis: math.prod(self.shape[inner] for inner in order[i + 1 :]) for i, axis in enumerate(order)}
@@ -69,7 +84,7 @@ class Layout:
         """Whether they differ only in strides that are never used."""
         if (self.shape, self.dtype, self.device) != (other.shape, other.dtype, other.device):
             return False
-        return all(size < 2 or a == b for size, a, b in zip(self.shape, self.strides, other.strides, strict=True))
+        return all(n in (0, 1) or a == b for n, a, b in zip(self.shape, self.strides, other.strides, strict=True))
 
     def resized(self, axis: int, length: int) -> "Layout":
         return replace(self, shape=(*self.shape[:axis], length, *self.shape[axis + 1 :]))
@@ -81,3 +96,9 @@ class Layout:
         """As a graph file spells the type. Any other element type goes by its width."""
         element = _ELEMENTS.get(self.dtype, f"u{8 * self.dtype.itemsize}")
         return f"{element}[{', '.join(map(str, self.shape))}]"
+
+
+@functools.lru_cache(4096)
+def _shared(layout: Layout) -> Layout:
+    """A model's layers repeat a few layouts, whose properties are then worked out once."""
+    return layout

@@ -1,15 +1,19 @@
 """The forward and the backward pass as one graph, and its form for one use of the outputs."""
 
+import functools
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.node import map_arg
 
-from .._binary import LowtideError
+from ..._binary import LowtideError
+from .. import private
 from . import nodes
 from .layout import Layout
+from .sizes import SYMBOLIC, Size, Symbols, size_of
 
 
 @dataclass(frozen=True)
@@ -22,20 +26,18 @@ class Joint:
     result_count: int
     updates: dict[int, int]
     """For each forward result that is the new contents of an input, the position of that input."""
-    written: set[int]
-    """The positions of those inputs among the caller's, of which AOTAutograd may merge or split some."""
+    symbols: Symbols
 
     @staticmethod
     def of(module: GraphModule, input_count: int, result_count: int) -> "Joint":
-        nodes.annotate(module.graph)
-        for node in module.graph.nodes:
-            if (schema := getattr(node.target, "_schema", None)) and schema.is_mutable:
-                raise LowtideError(f"`{node.name}` ({node.target}) changes a tensor in a way that cannot be planned")
-        sources = [node.meta.get("desc") for node in module.graph.find_nodes(op="placeholder")]
-        purposes = module.graph.output_node().meta.get("desc") or []
-        mutated = {index: item.mutated_input for index, item in enumerate(purposes) if hasattr(item, "mutated_input")}
-        updates = {index: sources.index(source) for index, source in mutated.items()}
-        return Joint(module, module.graph, input_count, result_count, updates, set(map(_position, mutated.values())))
+        """AOTAutograd goes on reading its own graph, so this is a copy."""
+        inputs = list(module.graph.find_nodes(op="placeholder"))[:input_count]
+        symbols = Symbols([node.meta.get("val") for node in inputs])
+        joint = Joint(module, module.graph, input_count, result_count, private.updated_inputs(module), symbols).copy()
+        for node in list(joint.graph.nodes):
+            _annotate(node, symbols)
+        joint.remove_dead_nodes()
+        return joint
 
     @property
     def inputs(self) -> list[Node]:
@@ -58,6 +60,27 @@ class Joint:
     def calls(self) -> list[Node]:
         """The nodes that run a kernel."""
         return [node for node in self.graph.nodes if node.op == "call_function" and not nodes.is_member(node)]
+
+    @functools.cached_property
+    def by_name(self) -> dict[str, Node]:
+        """Only for a graph that is no longer edited."""
+        return {node.name: node for node in self.graph.nodes}
+
+    @functools.cached_property
+    def device(self) -> torch.device:
+        """The accelerator, if it uses one."""
+        devices = [item.device for node in self.graph.nodes for item in node.meta.get("results", ()) if item]
+        return next((device for device in devices if device.type not in ("cpu", "meta")), torch.device("cpu"))
+
+    def lengths(self) -> set[Size]:
+        """The lengths of axes that differ from call to call."""
+        layouts = {item for node in self.graph.nodes for item in node.meta.get("results", ()) if item}
+        return {length for item in layouts for length in item.shape if isinstance(length, Size)}
+
+    def returned(self) -> dict[int, Node]:
+        """The tensors that the caller gets, by their positions among the results."""
+        results = ((index, node) for index, node in enumerate(self.results) if index not in self.updates)
+        return {index: node for index, node in results if isinstance(node, Node) and nodes.results(node)[0]}
 
     def drawing_devices(self) -> set[torch.device]:
         """The devices whose generators it may draw from."""
@@ -83,18 +106,18 @@ class Joint:
     def remove_dead_nodes(self) -> None:
         """Random nodes stay, since they move the generator on."""
         for node in reversed(self.graph.nodes):
-            if not node.users and (nodes.is_member(node) or not nodes.has_effect(node)):
+            if node.op == "call_function" and not node.users and (nodes.is_member(node) or not nodes.has_effect(node)):
                 self.graph.erase_node(node)
 
     def given(self, present: Collection[int]) -> "Joint":
         """A copy in which only the tangents at these positions arrive."""
         joint = self.copy()
-        joint._drop_absent([tangent for index, tangent in enumerate(joint.tangents) if index in present])
-        joint._own_gradients()
+        joint.drop_absent([tangent for index, tangent in enumerate(joint.tangents) if index in present])
+        joint.own_gradients()
         joint.remove_dead_nodes()
         return joint
 
-    def _drop_absent(self, present: list[Node]) -> None:
+    def drop_absent(self, present: list[Node]) -> None:
         """As in eager mode, work that no gradient reaches is not done, and its inputs get None."""
         absent = self.downstream(self.tangents) - self.downstream(present)
         self.set_outputs(self.results, [None if gradient in absent else gradient for gradient in self.gradients])
@@ -114,7 +137,7 @@ class Joint:
             if node in absent and node.op != "placeholder":
                 self.graph.erase_node(node)
 
-    def _own_gradients(self) -> None:
+    def own_gradients(self) -> None:
         """Autograd copies a gradient that is shared or laid out unlike its tensor. Doing so here lets it be planned."""
         taken = {*self.inputs, *self.tangents, *(nodes.owner(node) for node in self.results if isinstance(node, Node))}
         gradients = self.gradients
@@ -132,8 +155,32 @@ class Joint:
         return nodes.add(self.graph, nodes.copy_as, (source, like), like)
 
 
-def _position(source: Any) -> int:
-    """The caller's input that one of AOTAutograd's descriptors stands for, is the base of, or is a part of."""
-    while not hasattr(source, "idx"):
-        source = source.base_of if hasattr(source, "base_of") else source.base
-    return source.idx
+def _annotate(node: Node, symbols: Symbols) -> None:
+    """Notes all that later stages read of a node. One that only computes a size gives way to that size."""
+    if node.op == "output":
+        return
+    value = node.meta.get("val")
+    values = nodes.members(value)
+    if any(isinstance(item, torch.Tensor) and item.layout != torch.strided for item in values):
+        raise LowtideError(f"`{node.name}` is a sparse tensor, whose size cannot be planned")
+    if (schema := private.schema(node.target)) and schema.is_mutable:
+        raise LowtideError(f"`{node.name}` ({node.target}) changes a tensor in a way that cannot be planned")
+    node.meta["results"] = tuple(map(Layout.of, values))
+    node.meta["is_tuple"] = isinstance(value, list | tuple | dict)
+    node.meta["origin"] = nodes.origin(node)
+    if nodes.is_member(node) and isinstance(named := node.args[0].meta.get("val"), dict):
+        node.update_arg(1, list(named).index(node.args[1]))
+
+    def is_known(length: Any) -> bool:
+        return not isinstance(length, Size) or length.expr.free_symbols <= symbols.places.keys()
+
+    if not all(is_known(length) for item in nodes.results(node) if item for length in item.shape):
+        raise LowtideError(
+            f"`{node.target}` gives a size that depends on data, which cannot be planned. "
+            "Without fullgraph=True it becomes a graph break"
+        )
+    if isinstance(value, SYMBOLIC) and is_known(size := size_of(value)):
+        for user in list(node.users):
+            user.args, user.kwargs = map_arg((user.args, user.kwargs), lambda item: size if item is node else item)
+        if node.op != "placeholder":
+            node.graph.erase_node(node)

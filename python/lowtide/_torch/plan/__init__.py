@@ -1,0 +1,1 @@
+"""Asks the binary for plans, keeps them, and explains them."""

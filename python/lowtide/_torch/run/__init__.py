@@ -1,0 +1,1 @@
+"""Replays plans, and keeps account of what a step holds."""
