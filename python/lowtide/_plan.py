@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -27,10 +28,8 @@ class Plan:
     _binary: StrPath | None
     split: dict[str, int] = field(default_factory=dict)
     """The bytes that count against the budget, by kind. The last is `peak_bytes`."""
-    holders: dict[str, int] = field(default_factory=dict)
-    """The most bytes at the peak, by the module and the line that they come from."""
     advice: tuple[str, ...] = ()
-    """What a change to the model would save."""
+    """What other options, or a change to the model, would save."""
 
     def save_graph(self, path: StrPath) -> None:
         """Writes the graph as it was before planning, as `.ron` or `.json`."""
@@ -41,18 +40,16 @@ class Plan:
 
     def __repr__(self) -> str:
         lines = [self.report.text.rstrip()]
-        lines += _table("Lines of the model that hold the most at the peak", self.holders)
         if len(self.split) > 1:
-            lines += _table("The whole step", {**self.split, "in all": sum(self.split.values())})
-        return "\n".join([*lines, *(f"\n  {sentence}" for sentence in self.advice)])
+            sizes = {**self.split, "in all": sum(self.split.values())}
+            lines += ["", "  The whole step", *(f"    {format_bytes(size):>9}  {kind}" for kind, size in sizes.items())]
+        if self.advice:
+            lines += ["", "  What would help"]
+            lines += [textwrap.fill(text, 100, initial_indent=" " * 4, subsequent_indent=" " * 6) for text in self.advice]
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         return self.report._repr_html_()
-
-
-def _table(title: str, sizes: dict[str, int]) -> list[str]:
-    rows = [f"    {format_bytes(size):>9}  {name}" for name, size in sizes.items()]
-    return ["", f"  {title}", *rows] if rows else []
 
 
 def format_bytes(size: int) -> str:

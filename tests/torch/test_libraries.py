@@ -1,10 +1,13 @@
 """Other people's models, unmodified, under half of their eager peak."""
 
+import accelerate
+import lightning
 import pytest
 import torch
 import torchvision
 import transformers
-from rig import Pair, train
+from rig import Chain, Pair, rows, train
+from torch_meter import peak_of
 
 pytestmark = pytest.mark.filterwarnings("error::lowtide.BudgetWarning")
 
@@ -43,3 +46,45 @@ def test_torchvision():
     model = torchvision.models.mobilenet_v3_small(num_classes=10, width_mult=0.25)
     target = torch.randint(10, (16,))
     check_half(model, train(torch.randn(16, 3, 64, 64), loss=lambda y: torch.nn.functional.cross_entropy(y, target)))
+
+
+class Regression(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.chain = Chain()
+
+    def forward(self, x):
+        return self.chain(x)
+
+    def training_step(self, batch):
+        loss = self(batch)
+        self.log("loss", loss)
+        return loss
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.1)
+
+
+def with_lightning(model, batches):
+    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
+    lightning.Trainer(accelerator="cpu", max_epochs=1, **quiet).fit(model, batches)
+
+
+def with_accelerate(model, batches):
+    accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=2)
+    model, optimizer = accelerator.prepare(model, model.configure_optimizers())
+    for batch in batches:
+        with accelerator.accumulate(model):
+            accelerator.backward(model(batch))
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+@pytest.mark.parametrize("fit", [with_lightning, with_accelerate])
+def test_training_loops_of_libraries(fit):
+    pair, batches = Pair(Regression()), [rows(count) for count in (8192, 7000, 6000, 8000)]
+    pair.model.compile(backend="lowtide", dynamic=True, options={"budget": "6MiB", "exact": True})
+    ours, eager = (peak_of(lambda model=model: fit(model, iter(batches))) for model in (pair.model, pair.eager))
+    earlier_gradients = sum(weight.nbytes for weight in pair.model.parameters())
+    assert ours - earlier_gradients <= 6 << 20 < eager
+    assert all(map(torch.equal, pair.model.parameters(), pair.eager.parameters()))

@@ -44,7 +44,11 @@ impl Pass for Defer {
         let mut sharing = Vec::new();
         for (id, node) in graph.nodes() {
             let decided = |(index, _)| Some((index, node.decided_share(index)?));
-            sharing.push((id, node.results().filter_map(decided).collect(), node.assembled().clone()));
+            sharing.push((
+                id,
+                node.results().filter_map(decided).collect(),
+                node.assembled().clone(),
+            ));
         }
         cx.rewrite_many("nodes deferred", step - earliest, |edit| {
             edit.set_order(&order)?;

@@ -53,7 +53,7 @@ def optimize(
     with tempfile.TemporaryDirectory() as folder:
         given, output = Path(folder, "step.json"), Path(folder, "planned.json")
         given.write_text(text, "utf-8")
-        report = _commands.run("opt", given, {**flags, "output": output}, program)
+        report = _commands.run("opt", given, {"no_advice": True, **flags, "output": output}, program)
         planned = json.loads(output.read_bytes())
     if path:
         # A cache that cannot be written only costs time.

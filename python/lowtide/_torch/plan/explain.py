@@ -17,6 +17,9 @@ from .search import Attempt
 # A result is worth dropping if it takes this share of the plan.
 _LARGE_RESULT = 0.2
 
+# A plan that costs this much more than none is worth a word.
+_COSTLY = 0.25
+
 # How many of the largest holders of memory are named.
 _HOLDERS = 5
 
@@ -26,14 +29,23 @@ _UNPLACED = {TURN: "the loss and the gradients of the results", GET_STATE: "rand
 def plan(attempt: Attempt, peak: int, room: Room | None, options: Options) -> Plan:
     split = {**room.taken, **room.expected} if room else {}
     split = {kind: size for kind, size in split.items() if size} | {"this graph's passes": peak}
-    holders, advice = _holders(attempt), tuple(_returns(attempt))
-    return Plan(peak, attempt.report, attempt.description.document, options.binary, split, holders, advice)
+    advice = _returns(attempt)
+    if room is None:
+        advice.append('For a smaller plan, give a "budget", or a "max_overhead" such as "20%".')
+    elif attempt.overhead > _COSTLY:
+        more = 'drop "exact" to allow chunks, or ' if options.exact else ""
+        advice.append(f'This plan costs {attempt.overhead:.0%} more than none: {more}raise "{_name(options)}".')
+    return Plan(peak, attempt.report, attempt.description.document, options.binary, split, tuple(advice))
+
+
+def _name(options: Options) -> str:
+    return "budget" if options.total_budget is None else "total_budget"
 
 
 def missed(attempt: Attempt, room: Room, lowest: int, options: Options) -> BudgetError:
     others = {kind: size for kind, size in {**room.taken, **room.expected}.items() if size}
     lowest += sum(others.values())
-    name = "budget" if options.total_budget is None else "total_budget"
+    name = _name(options)
     lines = [f"no plan was found within {room.budget:,} bytes; the lowest {name} that can be met is {lowest:,}"]
     if others:
         parts = ", ".join(f"{kind} {format_bytes(size)}" for kind, size in others.items())
