@@ -54,9 +54,12 @@ def whole(layers: nn.Module, x: Tensor) -> Tensor:
 
 
 def with_breaks(layers: nn.Sequential, x: Tensor) -> Tensor:
-    for layer in layers:
-        x = layer(x)
+    def apply(layer: nn.Module, x: Tensor) -> Tensor:
         torch._dynamo.graph_break()
+        return layer(x)
+
+    for layer in layers:
+        x = apply(layer, x)
     return x.square().mean()
 
 

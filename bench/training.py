@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 import torch_models
+import transformers  # noqa: F401 (before the backend, which then keeps its logging from breaking graphs)
 from common import cpu_seconds, parser_for, print_table
 from torch_meter import observe
 
@@ -69,8 +70,8 @@ def compare(name: str) -> Iterator[list[str]]:
     for megabytes in BUDGETS.get(name, [eager.peak // 2_000_000]):
         plans: list[lowtide.Plan] = []
         torch.compiler.reset()
-        compiler = torch.compile(backend="lowtide", options={"budget": f"{megabytes}MB", "on_plan": plans.append})
-        trial = Trial(model, loss, compiler)
+        options = {"budget": f"{megabytes}MB", "on_plan": plans.append, "cache": False, "progress": False}
+        trial = Trial(model, loss, torch.compile(backend="lowtide", options=options))
         yield row(f"{megabytes} MB", trial, plans[-1])
 
 

@@ -167,8 +167,6 @@ def halved(name: str, model: Any, loss: Callable[[Any], torch.Tensor], share: fl
         f"{len(plans)} plans, {len(told)} warnings; "
         f"gradients within {max(float((a - b).abs().max()) for a, b in pairs) / largest:.0e}"
     )  # fmt: skip
-    if os.environ.get("TELL"):
-        print(*(str(warning.message) for warning in told), sep="\n")
 
 
 def experts() -> Rows:
@@ -184,7 +182,7 @@ def experts() -> Rows:
         return model(input_ids=tokens, labels=tokens).loss
 
     yield from halved("Mixtral with grouped products, in `bfloat16`", mixtral("grouped_mm").bfloat16(), loss)
-    if not os.environ.get("TELL"): yield from halved("Mixtral with a loop over experts", mixtral("eager"), loss)
+    yield from halved("Mixtral with a loop over experts", mixtral("eager"), loss)
     model = mixtral("eager")
     for layer in model.model.layers:
         layer.mlp.experts.forward = functools.partial(checkpoint, layer.mlp.experts.forward, use_reentrant=False)
