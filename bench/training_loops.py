@@ -111,7 +111,10 @@ def compiling() -> Rows:
     with tempfile.TemporaryDirectory() as cache:
         for label in "first", "cached":
             seconds = compile_seconds("lowtide", budget="50%", cache=cache, progress=False)
-            yield f"32-layer Llama at 50%, {label}", f"{seconds:.1f} s, {seconds / peer:.2f} times `aot_eager`'s {peer:.1f} s"
+            yield (
+                f"32-layer Llama at 50%, {label}",
+                f"{seconds:.1f} s, {seconds / peer:.2f} times `aot_eager`'s {peer:.1f} s",
+            )
 
 
 def total() -> Rows:
@@ -137,7 +140,10 @@ def total() -> Rows:
 
     eager = {batch: train(batch, 2, None) for batch in (8, 9)}
     yield "two-layer Llama, AdamW, eager", "; ".join(f"batch {n} takes {peak / MB:.0f} MB" for n, peak in eager.items())
-    yield f"the same, `total_budget` {limit // MB} MB", f"batch 36 takes {train(36, 10, {'total_budget': limit}) / MB:.0f} MB"
+    yield (
+        f"the same, `total_budget` {limit // MB} MB",
+        f"batch 36 takes {train(36, 10, {'total_budget': limit}) / MB:.0f} MB",
+    )
 
 
 def halved(name: str, model: Any, loss: Callable[[Any], torch.Tensor], share: float = 0.5, twin: Any = None) -> Rows:

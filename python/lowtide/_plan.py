@@ -45,7 +45,9 @@ class Plan:
             lines += ["", "  The whole step", *(f"    {format_bytes(size):>9}  {kind}" for kind, size in sizes.items())]
         if self.advice:
             lines += ["", "  What would help"]
-            lines += [textwrap.fill(text, 100, initial_indent=" " * 4, subsequent_indent=" " * 6) for text in self.advice]
+            lines += [
+                textwrap.fill(text, 100, initial_indent=" " * 4, subsequent_indent=" " * 6) for text in self.advice
+            ]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:

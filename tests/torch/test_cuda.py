@@ -51,7 +51,9 @@ def test_the_seeds_of_efficient_attention_are_made_up_on_the_host():
     def attention(x):
         out, sums, seed, offset = aten._scaled_dot_product_efficient_attention(x, x, x, None, True, 0.1)
         wanted = [True, True, True, False]
-        return aten._scaled_dot_product_efficient_attention_backward(x, x, x, x, None, out, sums, seed, offset, 0.1, wanted)[0]
+        return aten._scaled_dot_product_efficient_attention_backward(
+            x, x, x, x, None, out, sums, seed, offset, 0.1, wanted
+        )[0]
 
     node = traced(attention, ((2, 2, 32, 8), torch.float16)).calls[-1]
     devices = [made_up.as_read(node, item, nodes.layout(item)).device.type for item in nodes.operands(node)]

@@ -370,7 +370,9 @@ def _peak_of(kernels: list[Any]) -> int:
             if is_stored and isinstance(buffer.node.get_output_spec(), ir.Layout):
                 size = V.graph.sizevars.optimization_hint(buffer.node.get_numel()) * buffer.node.get_dtype().itemsize
                 # A buffer that another one changes or lies in lives as long as that, so take it to live to the end.
-                is_shared = any(user.node.get_name() != "OUTPUT" and _reuses(user.node, buffer) for user in buffer.users)
+                is_shared = any(
+                    user.node.get_name() != "OUTPUT" and _reuses(user.node, buffer) for user in buffer.users
+                )
                 live += size
                 freed[len(kernels) if is_shared else last_reads.get(buffer.get_name(), step)] += size
         peak = max(peak, live)

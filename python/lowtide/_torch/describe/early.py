@@ -95,5 +95,3 @@ def _start_from_one(joint: Joint, tangent: Node) -> None:
         with graph.inserting_before(node):
             for operand in [operand for operand in node.all_input_nodes if operand in unscaled]:
                 node.replace_input_with(operand, scale(operand))
-
-

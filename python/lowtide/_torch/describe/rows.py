@@ -87,9 +87,7 @@ class _Rewriter:
         """Products and sums give the same layout however their operands lie, and a total takes any shape too."""
         for operand in node.all_input_nodes:
             form, shape = self.forms.get(operand), nodes.layout(operand).shape
-            if form and node.target is aten.sum.default:
-                node.replace_input_with(operand, form.matrix)
-            elif form and len(shape) == 2 and form.columns == 1:
+            if (form and node.target is aten.sum.default) or (form and len(shape) == 2 and form.columns == 1):
                 node.replace_input_with(operand, form.matrix)
             elif form and len(shape) == 2 and form.columns == 0:
                 turned = replace(nodes.layout(form.matrix), shape=shape, strides=(1, shape[0]))
@@ -147,12 +145,17 @@ class _Rewriter:
             order = _order(node, len(source))
             tokens = [axis for axis in order if axis != form.columns and source[axis] != 1]
             return _Form(form.matrix, order.index(form.columns)) if tokens == sorted(tokens) else None
-        if op in (aten.slice, aten.slice_backward) and (dim := nodes.argument(node, "dim") % len(source)) != form.columns:
+        if (
+            op in (aten.slice, aten.slice_backward)
+            and (dim := nodes.argument(node, "dim") % len(source)) != form.columns
+        ):
             whole, part = (source, result) if op is aten.slice else (result, source)
             chosen = self._chosen_rows(node, _without(whole, form.columns), dim - (dim > form.columns), part[dim])
             like = nodes.layout(form.matrix).reshaped((math.prod(_without(result, form.columns)), result[form.columns]))
             if op is aten.slice:
-                return _Form(nodes.add(self.graph, aten.index_select.default, (form.matrix, 0, chosen), like), form.columns)
+                return _Form(
+                    nodes.add(self.graph, aten.index_select.default, (form.matrix, 0, chosen), like), form.columns
+                )
             return _Form(nodes.add(self.graph, nodes.spread, (form.matrix, 0, chosen, like), like), form.columns)
         return None
 
@@ -232,7 +235,9 @@ class _Rewriter:
         if operand.target is nodes.zeros_as:
             return nodes.add(self.graph, nodes.zeros_as, (matrix,), matrix)
         if nodes.family(operand) is aten.expand and like.strides[columns] == 0:
-            thin = self._thin(operand.args[0], (*like.shape[:columns], 1, *like.shape[columns + 1 :]), (matrix.shape[0], 1))
+            thin = self._thin(
+                operand.args[0], (*like.shape[:columns], 1, *like.shape[columns + 1 :]), (matrix.shape[0], 1)
+            )
             return nodes.add(self.graph, nodes.copy_as, (thin, matrix), matrix)
         is_kernel = operand.op == "call_function" and not nodes.is_member(operand) and not nodes.has_effect(operand)
         if is_kernel and (forms := self._converted(operand, columns)):

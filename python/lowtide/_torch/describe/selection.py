@@ -101,7 +101,9 @@ def _shortened(like: Layout, axis: int, chosen: Node) -> Layout:
 def _keeps_length(node: Node, cut: axes.Cut) -> bool:
     """Whether the node can run unchanged on fewer rows."""
     is_sized = nodes.family(node) in (aten.view, aten._unsafe_view, nodes.copy_as, nodes.zeros_as)
-    lengths = {item.shape[axis] for item, axis in zip(nodes.tensors(node), cut, strict=True) if item and axis is not None}
+    lengths = {
+        item.shape[axis] for item, axis in zip(nodes.tensors(node), cut, strict=True) if item and axis is not None
+    }
     return len(lengths) == 1 and not is_sized and "input_sizes" not in nodes.parameters(node.target)
 
 

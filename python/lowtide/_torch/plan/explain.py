@@ -104,7 +104,9 @@ def _place(entry: Entry, output: str | None) -> str:
             return _place(max(body["nodes"], key=lambda inner: inner.get("cost", 0)), None)
         output = body["outputs"][entry["out"].index(output)]
         return _place(next(inner for inner in body["nodes"] if output in inner["out"]), output)
-    return " at ".join(entry[key] for key in ("scope", "location") if key in entry) or _UNPLACED.get(entry["op"], entry["op"])
+    return " at ".join(entry[key] for key in ("scope", "location") if key in entry) or _UNPLACED.get(
+        entry["op"], entry["op"]
+    )
 
 
 def _whence(node: Node) -> str:

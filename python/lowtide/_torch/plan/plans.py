@@ -100,7 +100,9 @@ class Plans:
         if self._has_missed(use, sizes, share):
             return None
         larger = self._rounded_up(use, sizes)
-        with progress.showing(f"planning {len(self.joint.calls):,} ops with the rest of the step", self.options.progress):
+        with progress.showing(
+            f"planning {len(self.joint.calls):,} ops with the rest of the step", self.options.progress
+        ):
             for tried in dict.fromkeys([larger, sizes]):
                 search = self._search(use, tried, share.peak)
                 attempt = search.aiming_at(self._less_margin(share.peak), share.hold)
@@ -155,7 +157,9 @@ class Plans:
             other = self._search(hopeful, sizes, room.bytes)
             if (lighter := other.aiming_at(most)).peak <= most:
                 return self._keep(other, lighter, room, room.bytes)
-        miss = explain.missed(attempt, room, self._lowest(search, attempt) if room.is_binding else attempt.peak, self.options)
+        miss = explain.missed(
+            attempt, room, self._lowest(search, attempt) if room.is_binding else attempt.peak, self.options
+        )
         if room.is_binding:
             self._step.tell_of_miss(miss)
         return self._keep(search, attempt, room, room.bytes, miss=miss)

@@ -45,7 +45,9 @@ class Level:
     """The share of the whole that the replay worked on."""
 
 
-def straight_runs(steps: list[Step], kept: Collection[str], allowance: Allowance, longest: int = _LONGEST) -> list[Step]:
+def straight_runs(
+    steps: list[Step], kept: Collection[str], allowance: Allowance, longest: int = _LONGEST
+) -> list[Step]:
     groups: list[list[Step]] = []
     for step in steps:
         if groups and _can_join(step) and _can_join(groups[-1][0]) and len(groups[-1]) < longest:

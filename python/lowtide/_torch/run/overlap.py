@@ -37,5 +37,7 @@ def _overlaps(inputs: Sequence[Any], written: set[int]) -> tuple[Any, ...]:
     key = []
     for value, storage in zip(inputs, storages, strict=True):
         is_tensor = isinstance(value, torch.Tensor)
-        key.append((value.shape, value.stride(), value.storage_offset(), storages.index(storage)) if is_tensor else value)
+        key.append(
+            (value.shape, value.stride(), value.storage_offset(), storages.index(storage)) if is_tensor else value
+        )
     return tuple(map(repr, key))

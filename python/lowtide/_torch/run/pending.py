@@ -47,7 +47,9 @@ class Pending:
 
     def watch(self, values: Iterable[Any]) -> None:
         """An output may lie in a saved storage and yet count its changes apart, as `_unsafe_view` does."""
-        tensors = [tensor for tensor, _ in _versions(values) if not self._storages.keys().isdisjoint(storages_of([tensor]))]
+        tensors = [
+            tensor for tensor, _ in _versions(values) if not self._storages.keys().isdisjoint(storages_of([tensor]))
+        ]
         self._saved_versions += _versions(tensor.detach() for tensor in tensors)
 
     def spare(self, changing: list[Any]) -> None:
@@ -79,7 +81,11 @@ class Pending:
     def held_results(self) -> dict[int, torch.UntypedStorage]:
         """The results that somebody else still holds, by their positions."""
         alive = {index: (reference(), ours) for index, (reference, ours) in self._results.items()}
-        return {i: storage for i, (storage, ours) in alive.items() if storage is not None and private.holders(storage) > ours}
+        return {
+            i: storage
+            for i, (storage, ours) in alive.items()
+            if storage is not None and private.holders(storage) > ours
+        }
 
     def has_its_inputs(self) -> bool:
         return _are_current(self._input_versions)

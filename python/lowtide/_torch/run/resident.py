@@ -45,7 +45,9 @@ class Resident:
     def kinds(self) -> tuple[dict[str, int], Storages]:
         """The bytes of each kind, and all the storages that those are in."""
         weights = [*self._weights.values(), *self._optimized()]
-        states = [value for optimizer in self._optimizers for state in optimizer.state.values() for value in state.values()]
+        states = [
+            value for optimizer in self._optimizers for state in optimizer.state.values() for value in state.values()
+        ]
         found = {
             "weights": storages_of(weights),
             "gradients so far": storages_of(weight.grad for weight in weights if weight.is_leaf),
@@ -73,13 +75,17 @@ class Resident:
                 trained = storages_of(weight for weight in group["params"] if weight.requires_grad)
                 sizes = [bytes_on(self.device, [storage]) for storage in trained.values()]
                 gradients += sum(sizes)
-                is_one_by_one = group.get("foreach") is False or (self.device.type == "cpu" and not group.get("foreach"))
+                is_one_by_one = group.get("foreach") is False or (
+                    self.device.type == "cpu" and not group.get("foreach")
+                )
                 if optimizer.state and not group.get("fused"):
                     temporaries = max(temporaries, _MOMENTS * max(sizes, default=0) if is_one_by_one else sum(sizes))
         return sum(kinds.values()) - kinds["gradients so far"] + gradients + temporaries
 
     def _optimized(self) -> list[torch.Tensor]:
-        return [weight for optimizer in self._optimizers for group in optimizer.param_groups for weight in group["params"]]
+        return [
+            weight for optimizer in self._optimizers for group in optimizer.param_groups for weight in group["params"]
+        ]
 
     def capacity(self, known: int) -> int:
         """What the device has free, and what the step holds already."""
