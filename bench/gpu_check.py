@@ -11,7 +11,7 @@ import copy
 import gc
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,7 +41,7 @@ class Net(nn.Module):
 @dataclass
 class Check:
     model: nn.Module
-    shapes: list[tuple[int, ...]]
+    shapes: Sequence[tuple[int, ...]]
     """Of the input in each step. The first is the largest."""
     options: dict[str, Any] = field(default_factory=dict)
     share: float = 0.6

@@ -159,7 +159,8 @@ def halved(name: str, model: Any, loss: Callable[[Any], torch.Tensor], share: fl
             yield peak, flops, [weight.grad.clone() for weight in model.parameters() if weight.grad is not None]
 
     eager = list(steps(twin or copy.deepcopy(model)))
-    budget, plans = int(share * max(peak for peak, _, _ in eager)), []
+    budget = int(share * max(peak for peak, _, _ in eager))
+    plans: list[lowtide.Plan] = []
     torch.compiler.reset()
     model.compile(backend="lowtide", options={"budget": budget, "on_plan": plans.append, "over_budget": "warn"})
     with warnings.catch_warnings(record=True) as caught:

@@ -101,7 +101,7 @@ def test_upsampling_is_traced_with_the_layouts_that_it_gives(mode):
 
     for rank in {"linear": [3], "bilinear": [4], "bicubic": [4], "trilinear": [5]}.get(mode, [3, 4, 5]):
         for x in torch.ones([3] * rank), torch.ones([3] * rank).movedim(-1, 1):
-            with private.eager_kernels(False), torch._dispatch.python.enable_python_dispatcher():
-                with torch._subclasses.FakeTensorMode() as fake:
-                    traced = strides(fake.from_tensor(x))
+            dispatcher = torch._dispatch.python.enable_python_dispatcher()
+            with private.eager_kernels(False), dispatcher, torch._subclasses.FakeTensorMode() as fake:
+                traced = strides(fake.from_tensor(x))
             assert traced == strides(x)

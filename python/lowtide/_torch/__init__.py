@@ -46,7 +46,7 @@ def backend(
 
 
 def _is_steady(name: str, value: float) -> bool:
-    """Under `dynamic=True` even a norm's epsilon is a symbol, which doubles the time to trace and changes the rounding."""
+    """Under `dynamic=True` even a norm's epsilon is a symbol, which doubles the time to trace."""
     return _floats.setdefault(name, value) == value
 
 

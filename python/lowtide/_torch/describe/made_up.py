@@ -33,7 +33,7 @@ _SEEDED_ON_HOST = (aten._scaled_dot_product_efficient_attention_backward, aten._
 
 
 def is_valid(node: Node) -> bool:
-    """Whether the kernel is known to accept the operands. Any takes fractions, but integers may be offsets or counts."""
+    """Whether the kernel is known to accept them. Any takes fractions, but integers may be offsets or counts."""
     dtypes = [item.dtype for operand in nodes.operands(node) for item in nodes.results(operand) if item]
     if all(dtype.is_floating_point or dtype.is_complex for dtype in dtypes):
         return True

@@ -226,7 +226,7 @@ class _Rewriter:
         return self._view(operand, shape)
 
     def _wide(self, operand: Node, columns: int) -> Node | None:
-        """The matrix of an operand with all the columns. It may come of no product, as the gradient of a `gather` does."""
+        """The matrix of an operand with all the columns. It may come of no product, as a `gather`'s gradient."""
         if operand in self.forms:
             return self.forms[operand].matrix if self.forms[operand].columns == columns else None
         like = nodes.layout(operand)

@@ -31,8 +31,8 @@ Document = dict[str, Any]
 
 
 def read_budget(size: object, flags: Mapping[str, Any], program: StrPath | None) -> int | None:
-    """A size as the binary reads it; a percentage is of `HUNDRED_PERCENT`. This also finds a bad flag before any work."""
-    return _read_budget(json.dumps({**flags, "budget": size}, default=str), program and os.fspath(program))
+    """A size as the binary reads it; a percentage is of `HUNDRED_PERCENT`. This also finds a bad flag early."""
+    return _read_budget(json.dumps({**flags, "budget": size}, default=str), os.fspath(program) if program else None)
 
 
 @functools.lru_cache(64)

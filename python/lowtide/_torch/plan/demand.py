@@ -26,7 +26,9 @@ class Demand:
             for name, result in zip(output_names(node), nodes.results(node), strict=True):
                 bytes_of[name] = sizes(result.nbytes) if result else 0
 
-        entries, owners, last_uses = document["nodes"], {}, {}
+        entries = document["nodes"]
+        owners: dict[str, str] = {}
+        last_uses = {}
         for step, entry in enumerate(entries):
             for view, source in entry.get("views", {}).items():
                 owners[view] = owners.get(source, source)

@@ -1,6 +1,7 @@
 """The plans of one piece. A plan serves every call in which no tensor is larger than it was planned for."""
 
 import functools
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 from ..._commands import BudgetError
@@ -59,19 +60,40 @@ class Plans:
         return Demand.of(self._surveyed.traced)
 
     def choose(self, use: Use, sizes: Sizes, room: Room | None, share: Share | None) -> Kept:
+        """A plan that is at hand, or else a new one."""
         serving = self._serving(use, sizes)
-        if room and share and (kept := self._for_share(serving, use, sizes, share)) and kept.peak <= room.bytes:
-            return kept
-        fitting = [kept for kept in serving if room is None or kept.peak <= room.bytes]
-        best = min(fitting, key=lambda kept: kept.overhead, default=None)
-        if best and (room is None or not self._is_outgrown(best, fitting, use, room.wanted)):
-            return best
-        if room and not best and (self.options.over_budget == "warn" or not room.is_binding):
-            best = next((kept for kept in serving if kept.miss), None)
-            if best:
-                return best
-        with progress.showing(f"planning {len(self.joint.calls):,} ops", self.options.progress):
+        if room is None:
+            if serving:
+                return min(serving, key=lambda kept: kept.overhead)
+            with self._showing():
+                search = self._search(use, self._rounded_up(use, sizes), None)
+                return self._keep(search, search.aiming_at(None), None, 0)
+        if share:
+            shared = self._for_share(serving, use, sizes, room, share)
+            if shared and shared.peak <= room.bytes:
+                return shared
+        fitting = [kept for kept in serving if kept.peak <= room.bytes]
+        if fitting:
+            best = min(fitting, key=lambda kept: kept.overhead)
+            return self._improved(best, use, room) if self._is_outgrown(best, fitting, use, room.wanted) else best
+        smallest = [kept for kept in serving if kept.miss]
+        if smallest and (self.options.over_budget == "warn" or not room.is_binding):
+            return smallest[0]
+        with self._showing():
             return self._with_headroom(use, sizes, room) or self._plan(use, sizes, room)
+
+    def _showing(self) -> AbstractContextManager[None]:
+        return progress.showing(f"planning {len(self.joint.calls):,} ops", self.options.progress)
+
+    def _improved(self, best: Kept, use: Use, room: Room) -> Kept:
+        with self._showing():
+            search = self._search(use, best.sizes, room.bytes)
+            attempt = search.aiming_at(self._less_margin(room.wanted))
+        if attempt.peak <= self._less_margin(room.wanted):
+            return self._keep(search, attempt, room, room.wanted)
+        # Noting that this room was tried keeps it from being tried at every step.
+        self._kept.append(replace(best, room=room.wanted + self._dropped_bytes(use, best.sizes), hold=None))
+        return best
 
     def _serving(self, use: Use, sizes: Sizes) -> list[Kept]:
         """A result that is held after all counts against the room for the backward pass, so any plan is safe."""
@@ -79,17 +101,17 @@ class Plans:
         return [kept for kept in alike if sizes.are_within(kept.sizes, self._lengths)]
 
     def _is_outgrown(self, best: Kept, others: list[Kept], use: Use, room: int) -> bool:
-        """Whether a much cheaper plan may be had now."""
+        """Whether a much cheaper plan may be had now. One that was made for a share is held back on purpose."""
+        tried = [kept.room + self._dropped_bytes(kept.use, best.sizes) for kept in others if kept.hold is None]
+        if best.overhead <= _COSTLY or not tried:
+            return False
+        return room + self._dropped_bytes(use, best.sizes) > _ROOMIER * max(tried)
 
-        def with_dropped(room: int, use: Use) -> int:
-            results = self.joint.returned()
-            return room + sum(best.sizes(nodes.layout(results[index]).nbytes) for index in use.dropped)
+    def _dropped_bytes(self, use: Use, sizes: Sizes) -> int:
+        results = self.joint.returned()
+        return sum(sizes(nodes.layout(results[index]).nbytes) for index in use.dropped)
 
-        largest = max(with_dropped(kept.room, kept.use) for kept in others if kept.hold is None or kept is best)
-        is_held_back = best.hold is not None and all(kept.hold is not None for kept in others)
-        return best.overhead > _COSTLY and not is_held_back and with_dropped(room, use) > _ROOMIER * largest
-
-    def _for_share(self, serving: list[Kept], use: Use, sizes: Sizes, share: Share) -> Kept | None:
+    def _for_share(self, serving: list[Kept], use: Use, sizes: Sizes, room: Room, share: Share) -> Kept | None:
         def meets(kept: Kept) -> bool:
             holds = share.hold is None or (kept.hold is not None and kept.hold <= share.hold)
             is_cramped = kept.overhead > _COSTLY and _ROOMIER * kept.room < share.peak and share.hold is None
@@ -100,14 +122,12 @@ class Plans:
         if self._has_missed(use, sizes, share):
             return None
         larger = self._rounded_up(use, sizes)
-        with progress.showing(
-            f"planning {len(self.joint.calls):,} ops with the rest of the step", self.options.progress
-        ):
+        with self._showing():
             for tried in dict.fromkeys([larger, sizes]):
                 search = self._search(use, tried, share.peak)
                 attempt = search.aiming_at(self._less_margin(share.peak), share.hold)
                 if attempt.peak <= self._less_margin(share.peak):
-                    return self._keep(search, attempt, None, share.peak, share.hold)
+                    return self._keep(search, attempt, room, share.peak, share.hold)
         self._missed.append((use, sizes, share))
         return None
 
@@ -115,18 +135,17 @@ class Plans:
         missed = [other for other_use, other, asked in self._missed if (other_use, asked) == (use, share)]
         return any(other.are_within(sizes, self._lengths) for other in missed)
 
-    def _with_headroom(self, use: Use, sizes: Sizes, room: Room | None) -> Kept | None:
+    def _with_headroom(self, use: Use, sizes: Sizes, room: Room) -> Kept | None:
         """Batches that have grown will grow again, so a plan for somewhat larger ones is tried first."""
-        larger = self._rounded_up(use, sizes)
-        asked = Share(room.budget if room else 0, None)
-        if larger is sizes or self._has_missed(use, larger, asked):
+        larger, whole = self._rounded_up(use, sizes), Share(room.budget, None)
+        if larger is sizes or self._has_missed(use, larger, whole):
             return None
-        search = self._search(use, larger, room and room.bytes)
-        attempt = search.aiming_at(room and self._less_margin(room.wanted))
-        if room and attempt.peak > self._less_margin(room.wanted):
-            self._missed.append((use, larger, asked))
+        search = self._search(use, larger, room.bytes)
+        attempt = search.aiming_at(self._less_margin(room.wanted))
+        if attempt.peak > self._less_margin(room.wanted):
+            self._missed.append((use, larger, whole))
             return None
-        return self._keep(search, attempt, room, room.wanted if room else 0)
+        return self._keep(search, attempt, room, room.wanted)
 
     def _rounded_up(self, use: Use, sizes: Sizes) -> Sizes:
         earlier = [kept.sizes for kept in self._kept if kept.use.is_restart == use.is_restart]
@@ -140,10 +159,8 @@ class Plans:
         larger = self.joint.symbols.at(values, sizes)
         return larger if values != sizes.values and sizes.are_within(larger, self._lengths) else sizes
 
-    def _plan(self, use: Use, sizes: Sizes, room: Room | None) -> Kept:
-        search = self._search(use, sizes, room and room.bytes)
-        if room is None:
-            return self._keep(search, search.aiming_at(None), None, 0)
+    def _plan(self, use: Use, sizes: Sizes, room: Room) -> Kept:
+        search = self._search(use, sizes, room.bytes)
         wanted, most = self._less_margin(room.wanted), self._less_margin(room.bytes)
         if wanted < most and (attempt := search.aiming_at(wanted)).peak <= wanted:
             return self._keep(search, attempt, room, room.wanted)
@@ -165,7 +182,7 @@ class Plans:
         return self._keep(search, attempt, room, room.bytes, miss=miss)
 
     def _lowest(self, search: Search, smallest: Attempt) -> int:
-        """Kernels are tried on larger tensors where there is more room, so the figure is tried before it is promised."""
+        """With more room, kernels are tried on larger tensors. So the figure is tried before it is promised."""
         lowest = smallest.peak
         while self.options.over_budget == "raise":
             again = Search(search.forms, search.use, search.sizes, self.options, lowest)

@@ -2,7 +2,7 @@
 
 A step holds two kinds of thing outside the piece that is running. What is *pinned* stays: results, gradients, and what
 eager mode saved between the pieces. What a waiting piece saved can be dropped, since its backward pass can restart.
-So the budget holds in a step of any shape. A step that needed such drops has the next one share the budget out better.
+So the budget holds in a step of any shape. Once a step has been seen whole, the budget is shared out to avoid that.
 """
 
 import warnings
@@ -59,7 +59,7 @@ class Ledger:
         self.batch: tuple[int, ...] | None = None
         """The leading sizes of the batch that the step started with."""
         self._resident = None if options.total_budget is None else Resident(device)
-        self._total = options.total_budget
+        self._budget = options.total_budget if isinstance(options.total_budget, int) else options.budget or 0
         self._records: weakref.WeakKeyDictionary[Hashable, _Record] = weakref.WeakKeyDictionary()
         self._waiting: weakref.WeakKeyDictionary[Pending, None] = weakref.WeakKeyDictionary()
         self._pinned: weakref.WeakValueDictionary[int, torch.UntypedStorage] = weakref.WeakValueDictionary()
@@ -67,7 +67,6 @@ class Ledger:
         """Those of the pinned storages that eager mode has saved."""
         self._calls: list[Call] = []
         self._last_calls: list[Call] = []
-        self._budget = 0
         self._has_turned = self._has_warned = self._has_checked_update = False
         self._highest_miss = 0
         self._eager_ops = EagerOps()
@@ -87,8 +86,8 @@ class Ledger:
             self.pin(item for item in inputs if not isinstance(item, torch.nn.Parameter))
             if is_first:
                 self._resident.survey(sum(self._taken(()).values()))
-            if self._total == "auto":
-                self._total = self._resident.capacity(sum(self._taken(()).values()))
+            if self.options.total_budget == "auto" and not self._budget:
+                self._budget = self._resident.capacity(sum(self._taken(()).values()))
             if is_first and not self._has_checked_update:
                 self._check_update(self._resident.update_bytes())
 
@@ -105,8 +104,6 @@ class Ledger:
         record = self._record(piece)
         if self.options.fraction is not None:
             self._budget = int(self.options.fraction * record.step_peak)
-        else:
-            self._budget = int(self._total if self.options.budget is None else self.options.budget)
         is_new = record.share is None and (is_partial or bool(self._waiting))
         aim = _CAUTIOUS if self._waiting else _NEARLY_ALL if self._resident else 1.0
         expected = self._resident.expected() if self._resident else {}
@@ -167,7 +164,7 @@ class Ledger:
     def _check_update(self, needed: int | None) -> None:
         """No plan has a say in the optimizer's step."""
         self._has_checked_update = needed is not None
-        if needed is not None and needed > int(self._total):
+        if needed is not None and needed > self._budget:
             message = (
                 f"the optimizer's step is estimated to take {format_bytes(needed)} with the weights, gradients and "
                 'state, which is over "total_budget". With fused=True it needs no temporaries'

@@ -67,6 +67,8 @@ class Pending:
         """Lets go of the saved values, so that the backward pass must restart."""
         self.saved.clear()
         self._saved_versions.clear()
+        # Only the storage's own Python object is left to us.
+        self._results = {index: (reference, 1) for index, (reference, _) in self._results.items()}
         self._storages.clear()
         self._is_saved, self.own_bytes = False, 0
 

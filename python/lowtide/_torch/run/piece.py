@@ -184,6 +184,8 @@ class Piece:
         own = {*storages_of([*tangents, *(pending.inputs[index] for index in self.joint.updates.values())])}
         use = replace(self.use, dropped=frozenset(), is_restart=True)
         plan = self.plans.choose(use, pending.sizes, self.ledger.room(self, self.is_partial, own), None)
+        if plan.miss and self.ledger.is_alone:
+            self.ledger.tell_of_miss(plan.miss)
         self.ledger.free(plan.peak, own)
         with rng.rewound(pending.states):
             _, saved = plan.program.forward(pending.inputs, pending.sizes)
