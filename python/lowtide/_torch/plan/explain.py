@@ -104,9 +104,8 @@ def _place(entry: Entry, output: str | None) -> str:
             return _place(max(body["nodes"], key=lambda inner: inner.get("cost", 0)), None)
         output = body["outputs"][entry["out"].index(output)]
         return _place(next(inner for inner in body["nodes"] if output in inner["out"]), output)
-    return " at ".join(entry[key] for key in ("scope", "location") if key in entry) or _UNPLACED.get(
-        entry["op"], entry["op"]
-    )
+    op: str = entry["op"]
+    return " at ".join(entry[key] for key in ("scope", "location") if key in entry) or _UNPLACED.get(op, op)
 
 
 def _whence(node: Node) -> str:
