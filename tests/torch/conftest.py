@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import transformers  # noqa: F401 (before the backend, which then keeps its logging from breaking graphs)
 
 
 @pytest.fixture(autouse=True)

@@ -221,4 +221,4 @@ def test_a_subclass_of_tensor():
 def test_statistics_that_a_schema_leaves_out_are_not_updated_twice():
     pair = Pair(Custom(lambda self, x, y: [y * torch.batch_norm_update_stats(x, self.total, None, 0.5)[0]]), exact=True)
     pair.check(train(rows(8), loss=total))
-    assert "runs once and in order: aten.batch_norm_update_stats" in str(pair.plans[0])
+    assert "runs once and in order: aten.batch_norm_update_stats" in " ".join(str(pair.plans[0]).split())
