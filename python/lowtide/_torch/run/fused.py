@@ -113,7 +113,8 @@ class _Run:
         if level and not self.is_split:
             self.growth = self._growth(extent.sizes) * max(level.share / extent.share, 1)
             if self.compiled is None:
-                self.compiled = torch.compile(self._module(), backend=self._compile, fullgraph=True)
+                # Lightning deep-copies these arguments, and a method would take this whole object along.
+                self.compiled = torch.compile(self._module(), backend=lambda *a: self._compile(*a), fullgraph=True)
             try:
                 return self.compiled(*operands, *map(extent.sizes, self.sizes))
             except Exception as error:
