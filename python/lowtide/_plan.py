@@ -2,7 +2,8 @@
 
 import json
 import tempfile
-from dataclasses import dataclass
+import textwrap
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,12 @@ from ._commands import Report
 
 
 class BudgetWarning(UserWarning):
-    """Each compiled graph keeps to the budget, but the step as a whole may not."""
+    """The step may take more than its budget."""
 
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """The plan for one graph at one set of sizes. It prints and shows as its report."""
+    """The plan for one graph up to one set of sizes. It prints and shows as its report."""
 
     peak_bytes: int
     """The predicted peak."""
@@ -25,6 +26,10 @@ class Plan:
     """What the passes did, and who holds the memory."""
     _graph: dict[str, Any]
     _binary: StrPath | None
+    split: dict[str, int] = field(default_factory=dict)
+    """The bytes that count against the budget, by kind. The last is `peak_bytes`."""
+    advice: tuple[str, ...] = ()
+    """What other options, or a change to the model, would save."""
 
     def save_graph(self, path: StrPath) -> None:
         """Writes the graph as it was before planning, as `.ron` or `.json`."""
@@ -34,7 +39,25 @@ class Plan:
             _binary.run("opt", source, {"passes": "", "output": path}, self._binary)
 
     def __repr__(self) -> str:
-        return repr(self.report)
+        lines = [self.report.text.rstrip()]
+        if len(self.split) > 1:
+            sizes = {**self.split, "in all": sum(self.split.values())}
+            lines += ["", "  The whole step", *(f"    {format_bytes(size):>9}  {kind}" for kind, size in sizes.items())]
+        if self.advice:
+            lines += ["", "  What would help"]
+            lines += [
+                textwrap.fill(text, 100, initial_indent=" " * 4, subsequent_indent=" " * 6) for text in self.advice
+            ]
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         return self.report._repr_html_()
+
+
+def format_bytes(size: int) -> str:
+    scaled = float(size)
+    for unit in "B", "KiB", "MiB", "GiB":
+        if scaled < 1024 or unit == "GiB":
+            break
+        scaled /= 1024
+    return f"{scaled:.0f} {unit}" if scaled >= 100 or unit == "B" else f"{scaled:.3g} {unit}"
