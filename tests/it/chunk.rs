@@ -223,7 +223,9 @@ fn a_chunked_graph_passes_the_numeric_check_in_the_arena_and_as_onnx() {
             .exits(0)
             .says("chunked")
             .says("tested");
-        let peak = |file| folder.run(&["report", file, "--format=json"]).exits(0).json()["before"]["peak_memory_usage"].as_u64();
+        let peak = |file| {
+            folder.run(&["report", file, "--format=json"]).exits(0).json()["before"]["peak_memory_usage"].as_u64()
+        };
         assert!(peak(output).unwrap() < peak(&model).unwrap() / 2);
     }
 }

@@ -173,3 +173,11 @@ def test_measure_says_how_to_get_a_runtime(save, lowtide, monkeypatch, tmp_path)
     for python in [sys.executable, tmp_path / "absent"]:
         monkeypatch.setenv("LOWTIDE_PYTHON", str(python))
         assert "pip install onnxruntime" in lowtide("measure", source, *LONG, status=2).stderr
+
+
+def test_a_folded_matrix_that_outweighs_the_gain_keeps_the_wrapper_off(save, opt):
+    text = "g (float[rows, 1024] x) => (float[rows, 1] y) {{ {} a = MatMul(x, {}) b = Sin(a) y = ReduceMax<axes = [1]>(b) }}"
+    for steps, matrix, wrappers in [("", "w", 1), ("t = Transpose(w)", "t", 0)]:
+        shape = (8192, 1024) if steps else (1024, 8192)
+        result, _ = opt(save(text.format(steps, matrix), w=floats(*shape)), "--dim=rows=256", "--skip=chunk,fold")
+        assert ops_of(onnx.load(result).graph).count("If") == wrappers

@@ -399,7 +399,7 @@ impl Replay<'_> {
 
     /// The node's progress through those of its values whose bytes can be told apart, if the target does that.
     fn progress(&self, id: NodeId) -> Progress {
-        if !self.analyses.settings().target.frees_by_range() {
+        if !self.settings.target.frees_by_range() {
             return Progress::default();
         }
         let node = self.graph.node(id);
@@ -437,7 +437,7 @@ impl Replay<'_> {
     fn read_operands(&self, id: NodeId, progress: &Progress) -> Result<()> {
         let site = self.graph.site(id);
         for (slot, value) in site.node().reads() {
-            if site.node().only_views(slot) && self.analyses.settings().target.frees_by_range() {
+            if site.node().only_views(slot) && self.settings.target.frees_by_range() {
                 for (_, view) in site.node().results() {
                     self.read(view, Reader::Step(id))?;
                 }

@@ -157,9 +157,11 @@ impl<'a> Manager<'a> {
         self.settings.declare_spaces(&mut settled);
         self.settings.target.settle(&mut settled);
         let before = Figures::of(&Analyses::with_cache(&settled, self.settings, cache.clone()));
-        let goal = self
-            .settings
-            .goal_for(&settled, before.budgeted.unwrap_or(before.peak), before.cost.unwrap_or(0.0));
+        let goal = self.settings.goal_for(
+            &settled,
+            before.budgeted.unwrap_or(before.peak),
+            before.cost.unwrap_or(0.0),
+        );
         let failure = |error| {
             Box::new(Failure {
                 error,
@@ -279,7 +281,11 @@ impl<'a> Manager<'a> {
     /// This is for advice. They run at low effort and nothing is checked, which makes it quick, and so no graph comes of it.
     pub fn estimate(&self, graph: &Graph, pipeline: &Pipeline) -> Option<Figures> {
         let before = Figures::of(&Analyses::new(graph, self.settings));
-        let goal = self.settings.goal_for(graph, before.budgeted.unwrap_or(before.peak), before.cost.unwrap_or(0.0));
+        let goal = self.settings.goal_for(
+            graph,
+            before.budgeted.unwrap_or(before.peak),
+            before.cost.unwrap_or(0.0),
+        );
         let mut trial = Trial::new(graph.clone(), self.registry, self.settings, goal);
         let passes = passes(pipeline);
         for (index, &pass) in passes.iter().enumerate() {
