@@ -176,7 +176,7 @@ def test_measure_says_how_to_get_a_runtime(save, lowtide, monkeypatch, tmp_path)
 
 
 def test_a_folded_matrix_that_outweighs_the_gain_keeps_the_wrapper_off(save, opt):
-    text = "g (float[rows, 1024] x) => (float[rows, 1] y) {{ {} a = MatMul(x, {}) b = Sin(a) y = ReduceMax<axes = [1]>(b) }}"
+    text = "g (float[rows, 1024] x) => (float[1, 1] y) {{ {} a = MatMul(x, {}) b = Sin(a) y = ReduceMax(b) }}"
     for steps, matrix, wrappers in [("", "w", 1), ("t = Transpose(w)", "t", 0)]:
         shape = (8192, 1024) if steps else (1024, 8192)
         result, _ = opt(save(text.format(steps, matrix), w=floats(*shape)), "--dim=rows=256", "--skip=chunk,fold")
