@@ -153,6 +153,8 @@ def halved(name: str, model: Any, loss: Callable[[Any], torch.Tensor], share: fl
         for seed in range(4):
             model.zero_grad()
             torch.manual_seed(seed)
+            # Garbage that is freed while a step is measured would be taken off its peak.
+            gc.collect()
             # FLOPs cannot be counted while it compiles.
             meter = observe if seed == 3 else lambda step: (peak_of(step), 0)
             peak, flops = meter(lambda: loss(model).backward())
