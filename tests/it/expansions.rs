@@ -3,7 +3,7 @@
 use lowtide::check::{Proof, Results, numeric, prove};
 use lowtide::ir::Graph;
 use lowtide::op::OpDef;
-use lowtide::run::{Arrays, Executor, Options};
+use lowtide::run::{Arrays, Executor, Options, Reference};
 use lowtide::{Format, Settings, Target, to_text};
 
 use crate::axis_cases::{Case, Dice};
@@ -63,7 +63,8 @@ fn assert_fits(text: &str, percent: f64, target: &str) {
     assert_eq!(outcome.results, Results::Reordered);
     let planned = graph(&to_text(outcome.unlowered.as_ref().unwrap_or(&outcome.graph), Format::Ron).unwrap());
     assert_eq!(prove(&original, &planned), Ok(Proof::Reordered));
-    assert_agree(&original, &outcome.graph, &Default::default());
+    let reference = Reference::new(&original, &Arrays::new(), 0).unwrap();
+    reference.test(&outcome.graph).unwrap().unwrap();
     settings.exact = true;
     assert!(!optimize(&original, "chunk", &settings).fits());
 }
