@@ -181,3 +181,10 @@ def test_a_folded_matrix_that_outweighs_the_gain_keeps_the_wrapper_off(save, opt
         shape = (8192, 1024) if steps else (1024, 8192)
         result, _ = opt(save(text.format(steps, matrix), w=floats(*shape)), "--dim=rows=256", "--skip=chunk,fold")
         assert ops_of(onnx.load(result).graph).count("If") == wrappers
+
+
+def test_a_chunked_file_alone_is_measured_on_indices_in_range(save, opt):
+    text = "g (int64[n] kinds) => (float[n, 1] y) { a = Gather(table, kinds)  b = Sin(a)  y = MatMul(b, w) }"
+    result, _ = opt(save(text, table=floats(2, 256), w=floats(256, 1)), "--dim=n=8192", "--budget=25%")
+    assert "Scan" in ops_of(onnx.load(result).graph)
+    assert measure(result, dims={"n": 8192})[0].finite

@@ -63,7 +63,10 @@ fn need(analyses: &Analyses, value: ValueId) -> Option<Need> {
                         .filter(|_| body.inputs().len() == node.inputs.len()));
                     needs.extend(inner.and_then(|&inner| need(&Analyses::new(body, analyses.settings()), inner)));
                 }
-                if node.op == "Concat" || (slot == 0 && (site.may_view() || ["Cast", "Tile"].contains(&&*node.op))) {
+                // A loop gathers its window of the indices.
+                let picks_integers = node.op == "Gather" && graph.type_of(value).dtype.is_integer();
+                let hands_on = site.may_view() || picks_integers || ["Cast", "Tile"].contains(&&*node.op);
+                if node.op == "Concat" || (slot == 0 && hands_on) {
                     followed.extend(node.results().map(|(_, result)| result));
                 }
             }
