@@ -93,7 +93,7 @@ fn other_graphs_are_not_converted() {
 fn two_models_that_differ_in_a_scale_are_not_the_same() {
     let folder = with_example();
     folder.run(&["verify", "m.tflite", "m.tflite"]).exits(0);
-    let graph = GraphFile::read(&folder.path("m.tflite"), &Default::default())
+    let graph = GraphFile::read(folder.path("m.tflite"), &Default::default())
         .unwrap()
         .graph;
     let mut changed = graph.clone();
@@ -101,7 +101,7 @@ fn two_models_that_differ_in_a_scale_are_not_the_same() {
     changed
         .edit()
         .set_value_metadata(graph.outputs()[0], "tflite.quantization", other);
-    write_graph(&changed, &folder.path("other.tflite")).unwrap();
+    write_graph(&changed, folder.path("other.tflite")).unwrap();
     folder.run(&["verify", "m.tflite", "other.tflite"]).exits(1);
 }
 
@@ -112,7 +112,7 @@ fn the_replay_refuses_a_plan_with_a_buffer_out_of_place() {
     let settings = Settings::for_target(Target::named("tflite-micro").unwrap());
     let planned = lowtide::optimize(&graph, &settings).unwrap().graph;
     let folder = Folder::new();
-    let write = |graph: &Graph| write_graph(graph, &folder.path("m.tflite")).map_err(|error| error.to_string());
+    let write = |graph: &Graph| write_graph(graph, folder.path("m.tflite")).map_err(|error| error.to_string());
     write(&planned).unwrap();
 
     // Each buffer moves onto the start of one that is live with it: a workspace, an operand or a result.
