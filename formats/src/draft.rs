@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use lowtide_core::{Error, Result, ensure};
 use tempfile::{NamedTempFile, TempPath};
 
 use super::folder_of;
+use super::mapping::write_mapped;
 
 /// Checks that there is a folder to write `path` in, before the work that makes its contents.
 pub fn require_writable(path: &Path) -> Result<()> {
@@ -44,7 +45,7 @@ pub fn require_distinct<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Res
 
 /// A failure leaves whatever was at `path`.
 pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
-    Draft::write(path, |file| file.write_all(bytes))?.publish()
+    Draft::write(path, |file| write_mapped(file, bytes))?.publish()
 }
 
 /// A file that is complete on the disk, but has not yet taken the place of the one at its path.

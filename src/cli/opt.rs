@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 use lowtide_core::analysis::Analyses;
 use lowtide_core::ir::Graph;
-use lowtide_core::pass::{Outcome, Record, Registry};
+use lowtide_core::pass::{Manager, Outcome, Record, Registry};
 use lowtide_core::{Result, Target};
 use lowtide_cpu::profile::ExecutionProfile;
 use lowtide_formats::files::{read_bytes, require_distinct, require_writable};
@@ -168,9 +168,14 @@ impl Opt {
         let outcome = loop {
             let manager = self.aims.manager(&registry, &aims).observed_by(&observer);
             let manager = manager.with_rewrite_limit(self.debugging.rewrite_limit.unwrap_or(u64::MAX));
-            let mut outcome = manager
-                .run(&file.graph, &pipeline)
-                .map_err(|failure| Stop::PassFailed(reproduce(&failure, &registry, &aims, &self.plugins)))?;
+            let mut run = manager.run(&file.graph, &pipeline);
+            if run.as_ref().is_ok_and(|outcome| self.leaves_frozen_shapes(outcome)) {
+                let mut tidying = pipeline.clone();
+                tidying.retain(&|name| ["dce", "cse", "fold"].contains(&name));
+                run = Manager::new(&registry, &aims).run(&file.graph, &tidying);
+            }
+            let mut outcome =
+                run.map_err(|failure| Stop::PassFailed(reproduce(&failure, &registry, &aims, &self.plugins)))?;
             watch.wipe();
             if let Some(reference) = &reference {
                 let tested = reference
@@ -277,6 +282,15 @@ impl Opt {
 
     fn writes_to_stdout(&self) -> bool {
         self.output.as_deref() == Some(Path::new("-"))
+    }
+
+    /// Whether the graph was kept as it came, though `--freeze` promises to fold its shapes even where that saves nothing.
+    fn leaves_frozen_shapes(&self, outcome: &Outcome) -> bool {
+        self.assumptions.freeze
+            && self.aims.passes.is_none()
+            && self.debugging.rewrite_limit.is_none()
+            && outcome.before.resident.is_some()
+            && outcome.records.iter().all(|record| record.changed.is_none())
     }
 
     /// Writes a model that its runtime gains nothing from changing just as it came.

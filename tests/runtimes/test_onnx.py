@@ -28,7 +28,7 @@ def outputs(path, inputs):
 def optimize(lowtide, tmp_path):
     """Optimizes a model directly and by way of RON, checks both on each set of inputs, and gives back the first."""
 
-    def run(model, *runs, flags=(), **saving):
+    def run(model, *runs, flags=(), direct=(), **saving):
         source, text = tmp_path / "model.onnx", tmp_path / "text" / "model.ron"
         results = [tmp_path / "out" / name for name in ("direct.onnx", "through_text.onnx")]
         text.parent.mkdir()
@@ -36,7 +36,7 @@ def optimize(lowtide, tmp_path):
         # The runtime cannot load a model whose shapes are external.
         whole = model.SerializeToString()
         onnx.save(model, source, **saving)
-        report = json.loads(lowtide("opt", source, "-o", results[0], "--format=json", *flags).stdout)
+        report = json.loads(lowtide("opt", source, "-o", results[0], "--format=json", *flags, *direct).stdout)
         assert report["check"]["results"] == "proved"
         lowtide("opt", source, "-p", "", "-o", text, *flags)
         lowtide("opt", text, "-o", results[1])
@@ -57,6 +57,9 @@ def ops(model):
     return [node.op_type for node in model.graph.node]
 
 
+# By default a model that saves nothing is written as it came.
+TIDY = ["--passes=dce,cse,fold"]
+
 DYNAMIC = """g (float[batch, length, 8] x) => (float[batch, rest] y) <int64[1] minus = {-1}, int64[1] two = {2}> {
     batch = Shape<end = 1>(x)
     width = Shape<start = 2>(x)
@@ -71,7 +74,7 @@ DYNAMIC = """g (float[batch, length, 8] x) => (float[batch, rest] y) <int64[1] m
 
 def test_a_dynamic_model_is_right_at_other_sizes(optimize):
     runs = [{"x": floats(*shape, 8)} for shape in [(2, 4), (3, 7), (1, 1)]]
-    result, _ = optimize(parse(DYNAMIC), *runs, flags=["--dim=batch=2", "--dim=length=4"])
+    result, _ = optimize(parse(DYNAMIC), *runs, flags=["--dim=batch=2", "--dim=length=4"], direct=TIDY)
     assert ops(result).count("Shape") == 1
 
 
@@ -88,7 +91,7 @@ def test_a_branch_keeps_what_it_captures(optimize):
         y = If(c) <then_branch = t () => (float[4] p) { p = Neg(a) },
                    else_branch = e () => (float[4] q) { q = Identity(a) }>
     }""")
-    result, _ = optimize(model, *({"x": floats(4), "c": np.array(c)} for c in (True, False)))
+    result, _ = optimize(model, *({"x": floats(4), "c": np.array(c)} for c in (True, False)), direct=TIDY)
     assert ops(result) == ["If"]
 
 
@@ -276,7 +279,7 @@ def test_an_unknown_op_takes_its_types_from_the_file(optimize):
 
 def test_a_stale_type_in_the_file_is_not_believed(optimize):
     model = parse("g (float[n] x) => (int64[1] y) <float[2] a> { a = Relu(x)  y = Shape(a) }")
-    result, _ = optimize(model, {"x": floats(2)}, flags=["--dim=n=2"])
+    result, _ = optimize(model, {"x": floats(2)}, flags=["--dim=n=2"], direct=TIDY)
     np.testing.assert_equal(outputs(result.SerializeToString(), {"x": floats(5)}), [[5]])
 
 
