@@ -188,3 +188,15 @@ def test_a_chunked_file_alone_is_measured_on_indices_in_range(save, opt):
     result, _ = opt(save(text, table=floats(2, 256), w=floats(256, 1)), "--dim=n=8192", "--budget=25%")
     assert "Scan" in ops_of(onnx.load(result).graph)
     assert measure(result, dims={"n": 8192})[0].finite
+
+
+def test_nested_loops_of_one_name_keep_their_sizes_apart(save, opt):
+    text = """g (float[3, 2, h, w] x) => (float[3, 2, ?, ?] y) <float step = {0.05}, int8 zero = {9}> {
+        q = QuantizeLinear(x, step, zero)  d = DequantizeLinear(q, step, zero)  m = Mean(x, d)
+        y = LpPool<auto_pad = "VALID", kernel_shape = [5, 5], strides = [2, 2]>(m)
+    }"""
+    source = save(text, opset=13)
+    result, _ = opt(source, "--dim=h=38", "--dim=w=17", "--budget=20%", "--exact", status=1)
+    assert ops_of(onnx.load(result).graph).count("Scan") == 2
+    for sizes in [(38, 17), (21, 40), (5, 5)]:
+        assert_same_outputs(source, result, x=floats(3, 2, *sizes))

@@ -48,7 +48,11 @@ pub(super) fn lower(edit: &mut Editor, id: NodeId, joins: &mut Joins) -> Result<
     let graph = edit.graph();
     let mut node = graph.node(id).clone();
     let (chunking, region) = Chunking::of(&graph.site(id)).map(|(chunking, region)| (chunking, region.clone()))?;
-    let stem = graph.label(id).to_owned();
+    // Sizes are named after values, so nested regions must not share a stem. They never share their `dim`.
+    let mut stem = graph.label(id).to_owned();
+    if chunking.dim != "chunk" {
+        stem = format!("{stem}/{}", chunking.dim);
+    }
 
     let sources = node.reads().flat_map(|(_, value)| joins.sources(value)).collect();
     let outer = &mut Builder::new(edit, Some(id), &stem, sources);

@@ -108,14 +108,17 @@ impl Runtime for OnnxRuntime {
         Some(resident::predict(analyses.graph()))
     }
 
-    /// It errs on the high side. While a model loads, its weights are there as read and as packed, and some a third time.
+    /// It errs on the high side. While a model loads, its weights are there as read and as packed, and some a third time:
+    /// every filter of an image, where a loop or the wrapper reads it.
     fn process(&self, graph: &Graph, resident: u64) -> Option<u64> {
         let bytes =
             |graph: &Graph, values: &[ValueId]| values.iter().map(|&value| graph.bytes(value) as f64).sum::<f64>();
         let graphs = graph.with_bodies();
         let weights: f64 = graphs.iter().map(|graph| bytes(graph, graph.weights())).sum();
         let nodes: u64 = graphs.iter().map(|graph| graph.nodes().count() as u64).sum();
-        let loading = 2.3 * weights;
+        let is_filter = |&&weight: &&ValueId| graph.type_of(weight).rank() == 4;
+        let filters: Vec<_> = graph.weights().iter().filter(is_filter).copied().collect();
+        let loading = 2.3 * weights + 0.7 * bytes(graph, &filters);
         let running = 1.3 * weights + bytes(graph, graph.inputs()) + 1.3 * resident as f64;
         Some((loading.max(running) as u64).saturating_add(BARE_PROCESS + BYTES_PER_NODE * nodes))
     }
