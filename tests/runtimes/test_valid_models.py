@@ -331,3 +331,14 @@ def test_a_later_convolution_may_rule_out_a_branch(save, same):
         h = Mul(v, f)  y = Add(h, g) }"""
     numbers = {"one": np.int64(1), "two": np.int64(2), "three": np.int64(3)}
     same(save(text, last=ints(2), w=normal(2, 2, 3), **numbers), "--dim=n=16", {"x": normal(1, 2, 3)})
+
+
+def test_a_model_of_other_domains_alone_imports_the_standard_ops_that_it_gains(save, same):
+    source = save("(float[4,2] x) => (float[4,2] y) { y = ai.onnx.ml.Binarizer(x) }")
+    model = onnx.load(source)
+    del model.opset_import[0]
+    onnx.save(model, source)
+    same(source, "--passes=unpattern{when=always}", {"x": normal(4, 2)})
+    written = onnx.load(source.with_name("once.onnx"))
+    assert written.graph.node[-1].op_type == "If"
+    onnx.checker.check_model(written, full_check=True)

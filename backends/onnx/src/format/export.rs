@@ -14,8 +14,8 @@ use super::carried::{Carrier, GraphExtras, unpack};
 use super::proto::{self, Attribute, ValueInfo};
 use super::shorthand::{spell_constant, spell_out};
 use super::types::{write_type, write_weight};
-use super::{FIRST_IR_WITH_DEFAULTS, split_op};
-use crate::onnxruntime::overwritten_in_chunks;
+use super::{FIRST_IR_WITH_DEFAULTS, split_op, wrapper};
+use crate::onnxruntime::{overwritten_in_chunks, unpattern};
 
 /// The first opset of each version of the IR, for a graph that does not come from ONNX.
 const IR_VERSIONS: [(u32, i64); 7] = [(0, 8), (19, 9), (21, 10), (23, 11), (24, 12), (25, 13), (28, 14)];
@@ -41,19 +41,24 @@ pub fn export(mut document: Document, graph: &Graph) -> Result<proto::Model> {
         .with_bodies()
         .into_iter()
         .flat_map(|graph| graph.values().map(|v| graph.name_of(v).to_owned()));
+    let mut domains = metadata.take_all("opset");
     let mut exporter = Exporter {
         opset,
         lists_weights: model.ir_version < FIRST_IR_WITH_DEFAULTS,
-        domains: metadata.take_all("opset"),
         values: names.collect(),
         labels: FxHashSet::default(),
     };
-    model.graph = Some(exporter.graph(document, graph, &mut metadata, true)?);
-    // A model of other domains alone must not gain an opset that its version of the IR does not know.
-    if exporter.domains.is_empty() || opset != Graph::DEFAULT_OPSET || exporter.domains.0.contains_key("") {
-        exporter.domains.0.insert(String::new(), opset.to_string());
+    let mut main = exporter.graph(document, graph, &mut metadata, true)?;
+    if unpattern::is_wrapped(graph) {
+        wrapper::wrap(&mut main);
     }
-    for (domain, version) in exporter.domains.0 {
+    import_domains(&main, &mut domains);
+    model.graph = Some(main);
+    // A model of other domains alone must not gain an opset that its version of the IR does not know.
+    if domains.is_empty() || opset != Graph::DEFAULT_OPSET || domains.0.contains_key("") {
+        domains.0.insert(String::new(), opset.to_string());
+    }
+    for (domain, version) in domains.0 {
         let invalid = |_| Error::new(format!("the version `{version}` of `{domain}` is not a whole number"));
         model.opset_import.push(proto::Opset {
             version: version.parse().map_err(invalid)?,
@@ -64,11 +69,20 @@ pub fn export(mut document: Document, graph: &Graph) -> Result<proto::Model> {
     Ok(model)
 }
 
+/// Adds the domain of each node that is written, whoever made it.
+fn import_domains(graph: &proto::Graph, domains: &mut Map<String>) {
+    for node in &graph.node {
+        domains.0.entry(node.domain.clone()).or_insert_with(|| "1".into());
+        for body in node.attribute.iter().filter_map(|attribute| attribute.g.as_deref()) {
+            import_domains(body, domains);
+        }
+    }
+}
+
 struct Exporter {
     opset: u32,
     /// Whether every initializer must also be an input.
     lists_weights: bool,
-    domains: Map<String>,
     values: FxHashSet<String>,
     labels: FxHashSet<String>,
 }
@@ -262,7 +276,6 @@ impl Exporter {
             Some(domain) => (domain.strip_suffix('.').unwrap_or(domain), dotted.as_str()),
             None => split_op(op),
         };
-        self.domains.0.entry(domain.into()).or_insert_with(|| "1".into());
         node.domain = domain.into();
         node.op_type = op_type.into();
         node.name = entry

@@ -87,11 +87,7 @@ fn lowered(graph: &Graph) -> Result<Graph> {
 /// The model in pieces, so that its weights need not be copied. `graph` is the one that the document describes.
 fn encode(document: Document, graph: &Graph) -> Result<Vec<Bytes>> {
     let mut model = export::export(document, graph)?;
-    let is_wrapped = unpattern::is_wrapped(graph);
     let mut graph = model.graph.take().unwrap_or_default();
-    if is_wrapped {
-        wrapper::wrap(&mut graph);
-    }
     let initializers = take(&mut graph.initializer);
     let mut graph = vec![graph.encode_to_vec().into()];
     for mut tensor in initializers {
