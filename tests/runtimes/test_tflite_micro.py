@@ -3,11 +3,12 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 from micro.builder import VALID, Builder, fields
-from micro.interpreter import loads, macs, op_name, outputs, schema, smallest_arena, unpack
+from micro.interpreter import loads, macs, op_name, outputs, runtime, sample, schema, smallest_arena, unpack
 from micro.networks import network
 
 FIRST, _, END = os.environ.get("LOWTIDE_SEEDS", "0..30").rpartition("..")
@@ -228,3 +229,36 @@ def test_a_c_array_compiles_to_the_model(plan, lowtide, tmp_path, suffix):
     )
     subprocess.run(["cc", "main.c", f"my-model.{suffix}", "-o", "dump"], cwd=tmp_path, check=True)
     assert subprocess.run([tmp_path / "dump"], capture_output=True, check=True).stdout == planned
+
+
+@pytest.mark.parametrize("flags", [(), ("--skip=chunk",), ("--passes=dce",)])
+def test_a_kept_input_gives_the_same_outputs_again(plan, flags):
+    b = bottlenecks()
+    b.graph.outputs[0] = b.mean(b.graph.outputs[0], [1, 2])
+    planned, report = plan(b.pack(), "--keep-inputs", *flags)
+    interpreter = runtime.Interpreter.from_bytes(planned, arena_size=report["after"]["resident_bytes"])
+    interpreter.set_input(sample([1, 61, 45, 3], np.int8, np.random.default_rng(0), 8), 0)
+    for _ in range(2):
+        interpreter.invoke()
+        assert interpreter.get_output(0).tobytes() == outputs(b.pack())[0]
+
+
+def test_a_result_that_is_planned_again_does_not_grow(plan):
+    once, _ = plan(Path(__file__).parents[2].joinpath("examples/camera.tflite").read_bytes(), target=STRIPES)
+    _, report = plan(once, "--budget=100%")
+    assert report["after"]["resident_bytes"] <= report["before"]["resident_bytes"]
+
+
+def test_a_value_may_be_joined_with_itself(plan):
+    b = Builder("int8")
+    y = b.conv(b.input(b.activation([1, 16, 16, 3])), 8, (3, 3))
+    both = b.op("CONCATENATION", [y, y], b.activation([1, 32, 16, 8], like=y), "Concatenation", axis=1)
+    b.graph.outputs.append(b.conv(both, 2))
+    assert_sound(b.pack(), *plan(b.pack(), "--skip=chunk"))
+
+
+def test_regions_are_written_without_a_plan_too(plan):
+    model = bottlenecks().pack()
+    planned, _ = plan(model, "--passes=chunk", "--max-overhead=60%")
+    assert "WHILE" in ops_of(planned)
+    assert outputs(planned) == outputs(model)

@@ -33,8 +33,9 @@ const MARGIN: u64 = 64;
 pub(super) struct Prediction {
     pub bytes: u64,
     pub layout: Layout,
-    /// The ops whose own needs are left out, since lowtide does not know them.
+    /// The ops whose own needs are left out, since lowtide does not know them, and the bytes that are held back for those.
     pub unknown_ops: BTreeSet<String>,
+    pub reserve: u64,
 }
 
 struct Arena {
@@ -156,13 +157,14 @@ pub(super) fn predict(model: &Model, device: Device) -> Prediction {
         }
     }
     // The interpreter's planner would find a gap for scratch that lowtide does not know of. A plan may have left none.
-    let mut risk = 0;
+    let mut reserve = 0;
     for (subgraph, operator) in model
         .operators()
         .filter(|(_, operator)| unknown_ops.contains(&operator.name))
     {
-        let tensors = operator.tensors().map(|index| &subgraph.tensors[index]);
-        risk = risk.max(
+        let indices: BTreeSet<_> = operator.tensors().collect();
+        let tensors = indices.into_iter().map(|index| &subgraph.tensors[index]);
+        reserve = reserve.max(
             tensors
                 .filter(|tensor| tensor.offset.is_some())
                 .map(Tensor::bytes)
@@ -171,9 +173,10 @@ pub(super) fn predict(model: &Model, device: Device) -> Prediction {
     }
     arena.need_head(layout.bytes);
     Prediction {
-        bytes: (arena.highest + risk + MARGIN).next_multiple_of(ALIGNMENT),
+        bytes: (arena.highest + reserve + MARGIN).next_multiple_of(ALIGNMENT),
         layout,
         unknown_ops,
+        reserve,
     }
 }
 

@@ -41,6 +41,12 @@ pub(super) fn instructions(graph: &Graph, device: Device) -> Result<Vec<String>>
             names.join(", ")
         ));
     }
+    if prediction.reserve > 0 {
+        let reserve = prediction.reserve;
+        lines.push(format!(
+            "// {reserve} of its bytes are a reserve for their scratch, which they may not need."
+        ));
+    }
     if let Some(before) = carried::file_bytes(graph) {
         lines.push(if graph.arena().is_some() {
             let after = format::encode(&model)?.len() as u64;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use lowtide_core::analysis::Analyses;
-use lowtide_core::ir::{DType, Editor, Graph, NodeId, Type, ValueId};
+use lowtide_core::ir::{DType, Editor, Graph, Node, NodeId, Type, ValueId};
 use lowtide_core::pass::{Context, Decision, Pass};
 use lowtide_core::{Error, Result, ensure, register_pass};
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,7 @@ use crate::ops::{Loop, Touches};
 
 /// Each stripe repeats its ops' share of the arena, so more than this never pay.
 const MAX_STRIPES: usize = 32;
+const SHAPE: &str = "tflite.SHAPE";
 
 #[derive(Serialize, Deserialize)]
 struct Lower {
@@ -38,25 +39,27 @@ impl Pass for Lower {
     fn run(&self, cx: &mut Context) -> Result<()> {
         let given = cx.graph().clone();
         let is_placed = given.arena().is_some();
+        let mut regions = given.order();
+        regions.retain(|&id| given.site(id).tiling().is_some());
         // From the last to the first, so that each still finds its operands.
-        for id in given
-            .order()
-            .into_iter()
-            .rev()
-            .filter(|&id| given.site(id).tiling().is_some())
-        {
+        for &id in regions.iter().rev() {
             let blame = |error: Error| error.within(format!("`{}`", given.label(id)));
             let region = Region::of(&given, id).map_err(blame)?;
             cx.rewrite("regions lowered", |edit| self.lower(edit, id, &region).map_err(blame))?;
+        }
+        if !regions.is_empty() {
+            cx.rewrite("", |edit| {
+                edit.remove_dead_code();
+                Ok(())
+            })?;
+        }
+        if cx.settings().keep_inputs {
+            cx.rewrite("", read_inputs_last)?;
         }
         if !is_placed {
             return Ok(());
         }
         if cx.graph().arena().is_none() {
-            cx.rewrite("", |edit| {
-                edit.remove_dead_code();
-                Ok(())
-            })?;
             cx.decide(Decision::Sharing)?;
             cx.decide(Decision::Offsets)?;
         }
@@ -244,6 +247,25 @@ fn touches(graph: &Graph, streams: &[Stream]) -> Result<Touches> {
     Ok(touches)
 }
 
+/// The interpreter takes an input for dead after its last reader, and may put a kernel's scratch there. So each gets one.
+fn read_inputs_last(edit: &mut Editor) -> Result<()> {
+    let graph = edit.graph();
+    let mut inputs = graph.inputs().to_vec();
+    for id in graph.order().into_iter().rev() {
+        if graph.node(id).op != SHAPE {
+            break;
+        }
+        inputs.retain(|&input| graph.node(id).operand(0) != Some(input));
+    }
+    for input in inputs {
+        let mut reader = Node::new(SHAPE, [input]);
+        reader.claims.pure = Some(false);
+        let ty = Type::new(DType::I32, [edit.graph().type_of(input).rank() as i64]);
+        edit.push(reader, [("kept", ty)])?;
+    }
+    Ok(())
+}
+
 /// The interpreter's own planner knows the kernels' scratch, so a plan that saves nothing is left out.
 fn drop_needless_plan(cx: &mut Context) -> Result<()> {
     let settings = cx.settings();
@@ -251,8 +273,7 @@ fn drop_needless_plan(cx: &mut Context) -> Result<()> {
     bare.edit().clear_storage();
     let [planned, unplanned] =
         [cx.graph(), &bare].map(|graph| settings.target.resident(&Analyses::new(graph, settings)));
-    // That planner would not keep the inputs.
-    if unplanned.is_some() && unplanned <= planned && !settings.keep_inputs {
+    if unplanned.is_some() && unplanned <= planned {
         cx.note("the plan is left out, since the interpreter's own is as small");
         cx.rewrite("", |edit| {
             edit.clear_storage();

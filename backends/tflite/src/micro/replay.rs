@@ -234,7 +234,11 @@ impl<'a> Replay<'a> {
             let meets = |other: &Bytes| !common(bytes, other).is_empty();
             ensure!(!taken[..index].iter().any(meets), "its outputs and its scratch overlap");
             for (slot, (id, read)) in reads.iter().enumerate() {
-                let is_allowed = index + 1 == taken.len() && in_place.contains(&slot);
+                // A part that stays where it lies is copied onto itself, so another slot may read it too.
+                let is_within_part =
+                    |&part: &usize| operator.name == "CONCATENATION" && common(read, &reads[part].1) == *read;
+                let is_allowed =
+                    index + 1 == taken.len() && (in_place.contains(&slot) || in_place.iter().any(is_within_part));
                 ensure!(
                     is_allowed || !meets(read),
                     "it writes over its operand, {}",
