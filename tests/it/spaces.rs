@@ -6,6 +6,7 @@ use lowtide::ir::{Graph, Space};
 use lowtide::run::{Arrays, Reference};
 use lowtide::{Budget, Effort, Format, Settings, Target, to_text};
 
+use crate::chunk::assert_same_numbers;
 use crate::common::{Folder, graph, optimize, repo, seeds};
 use crate::random_graph::{Ops, PASSES, random_graph, random_pipeline};
 use crate::random_network::random_network;
@@ -208,7 +209,8 @@ fn no_plan_survives_a_load_of_the_wrong_buffer_or_a_load_that_is_left_out() {
         let flights = Analyses::new(&after, &settings).get::<Flights>();
         let loads: Vec<_> = flights.all().iter().filter(|flight| flight.is_load).collect();
         for pair in loads.windows(2) {
-            let (other, load) = (pair[0].source, pair[1]);
+            let other = pair[0].source;
+            let load = pair[1];
             let result = after.node(load.id).output(0).unwrap();
             let mut corrupted = after.clone();
             corrupted.edit().replace_uses(result, load.source);
@@ -448,4 +450,28 @@ fn what_cannot_run_in_its_spaces_is_named() {
         .run(&["report", "typo.ron"])
         .exits(2)
         .says("did you mean `dran`?");
+}
+
+#[test]
+fn an_input_that_must_leave_goes_to_a_space_that_has_room() {
+    let before = graph(
+        r#"(spaces: {"dram": (cost: 8), "l2": (cost: 2, capacity: "8KiB")}, inputs: [(name: "x", type: "f32[64, 64]")],
+        nodes: [(op: "Tanh", in: ["x"], out: ["y"])], outputs: ["y"])"#,
+    );
+    let outcome = lowtide::optimize(&before, &settings("6000", &[])).unwrap();
+    assert!(outcome.fits());
+    assert_eq!(outcome.graph.space_of(outcome.graph.inputs()[0]), "dram");
+}
+
+#[test]
+fn new_state_that_is_read_again_streams_to_where_the_old_lies() {
+    let before = graph(
+        r#"(spaces: {"dram": (outputs: true)},
+        inputs: [(name: "x", type: "f32[128, 128]", space: "dram"), (name: "s", type: "f32[128, 128]", space: "dram")],
+        nodes: [(op: "Add", in: ["s", "x"], out: ["next"]), (op: "Tanh", in: ["next"], out: ["y"])],
+        outputs: ["y", "next"], updates: {"next": "s"})"#,
+    );
+    let outcome = lowtide::optimize(&before, &settings("8KiB", &[])).unwrap();
+    assert!(outcome.fits());
+    assert!(assert_same_numbers(&before, &outcome.graph, before.sizes(), "state"));
 }

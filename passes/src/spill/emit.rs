@@ -6,12 +6,12 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use lowtide_core::Result;
-use lowtide_core::analysis::{Analyses, Levels, Timeline};
 use lowtide_core::ir::{Editor, IdMap, Node, NodeId, Space, ValueId};
 use lowtide_ops::MOVE;
 
-use super::job::Job;
+use super::job::{Job, destination};
 use super::problem::{Choice, Problem, VariableId};
+use super::room::Room;
 use super::survey::{Need, Survey};
 
 pub fn emit(edit: &mut Editor, job: &Job, survey: &Survey, problem: &Problem, choice: &Choice) -> Result<()> {
@@ -22,7 +22,7 @@ pub fn emit(edit: &mut Editor, job: &Job, survey: &Survey, problem: &Problem, ch
             .values()
             .map(|variable| Copies::of(variable.stay(), variable.home))
             .collect(),
-        rooms: Room::all(job, survey),
+        rooms: Room::all(job, survey.graph),
     };
     for (_, gap) in problem.gaps.iter().filter(|&(id, _)| choice[id]) {
         emitter.copies[gap.variable].leave(&gap.times);
@@ -106,38 +106,6 @@ impl Copies {
     }
 }
 
-/// A space that values can be stored in, and its live bytes at each time.
-struct Room {
-    space: Arc<str>,
-    capacity: i64,
-    alignment: u64,
-    levels: Levels,
-}
-
-impl Room {
-    /// The cheapest first.
-    fn all(job: &Job, survey: &Survey) -> Vec<Self> {
-        let room = |space: &Space| {
-            let settings = job.settings.in_space(&space.name);
-            let timeline = Analyses::new(survey.graph, &settings).get::<Timeline>();
-            let live = timeline.live();
-            Self {
-                space: space.name.clone(),
-                capacity: space
-                    .capacity
-                    .map_or(i64::MAX, |bytes| bytes.try_into().unwrap_or(i64::MAX)),
-                alignment: space.alignment.unwrap_or(settings.alignment),
-                levels: Levels::new(&[&live[..1], live, &live[live.len() - 1..]].concat()),
-            }
-        };
-        job.backing_spaces(survey.graph).into_iter().map(room).collect()
-    }
-
-    fn spare(&self, times: &Range<usize>) -> i64 {
-        self.capacity - self.levels.highest(times.clone()).unwrap_or(0)
-    }
-}
-
 struct Emitter<'a> {
     survey: &'a Survey<'a>,
     copies: IdMap<VariableId, Copies>,
@@ -145,23 +113,12 @@ struct Emitter<'a> {
 }
 
 impl Emitter<'_> {
-    /// The space to store a variable in: the outputs' if it is one, or the cheapest with room, or else the emptiest.
     fn space_for(&mut self, id: VariableId) -> Arc<str> {
         let graph = self.survey.graph;
         let variable = &self.survey.variables[id];
         let times = variable.uses[0].0..variable.uses[variable.uses.len() - 1].0 + 1;
-        let bytes = |room: &Room| graph.bytes(variable.value).next_multiple_of(room.alignment) as i64;
-        let demanded = graph.output_space().filter(|_| graph.is_output(variable.value));
-        let rooms = &self.rooms;
-        let chosen = (rooms.iter().position(|room| Some(&*room.space) == demanded))
-            .or_else(|| rooms.iter().position(|room| room.spare(&times) >= bytes(room)))
-            .or_else(|| (0..rooms.len()).max_by_key(|&position| rooms[position].spare(&times)));
-        let Some(room) = chosen.map(|position| &mut self.rooms[position]) else {
-            return Space::MAIN.into();
-        };
-        let bytes = bytes(room);
-        room.levels.add(times, bytes);
-        room.space.clone()
+        let demanded = destination(graph, variable.value).filter(|_| graph.is_output(variable.value));
+        Room::take(&mut self.rooms, graph.bytes(variable.value), times, demanded)
     }
 
     /// Puts a new value where it first lies, and stores it before `next` if it is going to be needed elsewhere.

@@ -6,6 +6,7 @@ use lowtide_core::ir::{Graph, NodeId, Space, ValueId};
 use lowtide_core::pass::{Change, SharingToCome};
 use lowtide_core::{Result, Settings, Work};
 
+use super::room::Room;
 use super::survey::Survey;
 use super::{emit, prefetch, search, translate};
 
@@ -113,21 +114,11 @@ impl Job {
         work: &mut Work,
     ) -> Result<Vec<NodeId>> {
         write_through_main(graph)?;
-        if graph.output_space().is_some_and(|space| space != Space::MAIN) {
-            leaving.extend(
-                graph
-                    .outputs()
-                    .iter()
-                    .filter(|output| !graph.updates().contains_key(output)),
-            );
-        }
+        let outputs = graph.outputs().iter();
+        leaving.extend(outputs.filter(|&&output| destination(graph, output).is_some_and(|space| space != Space::MAIN)));
         // Where the inputs or the outputs alone are too much, the caller must find the largest in another space.
-        if let Some(space) = self.backing_spaces(graph).first().map(|space| space.name.clone())
-            && !self.settings.is_for_body()
-        {
-            for input in self.surplus(graph, graph.inputs(), budget) {
-                graph.edit().set_space(input, &space);
-            }
+        if !self.backing_spaces(graph).is_empty() && !self.settings.is_for_body() {
+            self.lodge_inputs(graph, budget);
             if graph.output_space().is_none() {
                 leaving.extend(self.surplus(graph, graph.outputs(), budget));
             }
@@ -139,6 +130,18 @@ impl Job {
         emit::emit(&mut graph.edit(), self, &survey, &problem, &choice)?;
         graph.edit().finish()?;
         Ok(survey.oversized)
+    }
+
+    /// Puts each input that the budget has no room for into the cheapest space that has, or else the emptiest.
+    fn lodge_inputs(&self, graph: &mut Graph, budget: u64) {
+        let inputs = self.surplus(graph, graph.inputs(), budget);
+        let mut rooms = Room::all(self, graph);
+        // It may be needed up to any step.
+        let times = 0..graph.nodes().count() + 2;
+        for input in inputs {
+            let space = Room::take(&mut rooms, graph.bytes(input), times.clone(), None);
+            graph.edit().set_space(input, &space);
+        }
     }
 
     /// The largest of these values that are free to lie anywhere, as many as must for the rest to fit.
@@ -201,6 +204,14 @@ impl Job {
             sharing: self.sharing.clone(),
             ..*self
         }
+    }
+}
+
+/// The space that an output must end up in, if it must: that of the state which it updates, or that of all outputs.
+pub fn destination(graph: &Graph, output: ValueId) -> Option<&str> {
+    match graph.updates().get(&output) {
+        Some(&state) => Some(graph.space_of(state)).filter(|&space| graph.space(space).is_some_and(Space::is_backing)),
+        None => graph.output_space(),
     }
 }
 

@@ -8,6 +8,7 @@ mod emit;
 mod job;
 mod prefetch;
 mod problem;
+mod room;
 mod search;
 mod survey;
 mod translate;

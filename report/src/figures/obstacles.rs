@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use lowtide_core::analysis::{Aliasing, Analyses, LowerBound, Timeline};
-use lowtide_core::ir::{Graph, NodeId, ValueId};
+use lowtide_core::ir::{Graph, NodeId, Space, ValueId};
 use lowtide_core::units::format_bytes;
 
 use crate::words::{and_more, planned_type_text};
@@ -60,7 +60,9 @@ fn bound_above(analyses: &Analyses, budget: u64) -> Option<String> {
     let graph = analyses.graph();
     let bound = analyses.get::<LowerBound>();
     let needed = format_bytes(bound.bytes());
-    let inputs = total_bytes(graph, graph.inputs());
+    let mut inputs = graph.inputs().to_vec();
+    inputs.retain(|&input| graph.space_of(input) == Space::MAIN);
+    let inputs = total_bytes(graph, &inputs);
     if inputs > budget {
         return Some(format!(
             "No plan can fit: the inputs alone take {}.",

@@ -294,6 +294,10 @@ fn circumstances(report: &Report) -> BTreeMap<String, String> {
     for (name, size) in &assumed.dims {
         all.insert(format!("dimension `{name}`"), size.to_string());
     }
+    all.insert(
+        "the nodes that the cost leaves out".into(),
+        report.last().nodes_of_unknown_cost.to_string(),
+    );
     if let Some(pipeline) = &report.pipeline {
         all.insert("the pipeline".into(), format!("`{pipeline}`"));
     }
