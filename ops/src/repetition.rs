@@ -12,8 +12,9 @@ pub(crate) struct Trip {
     pub work: f64,
     /// The cost of starting those of its kernels that do not state their own.
     pub launches: f64,
-    /// The bytes that it reads which are the same on every trip.
+    /// The bytes that it reads which are the same on every trip, and those of them that are matrices.
     pub whole: u64,
+    pub matrices: u64,
     pub kernels: usize,
 }
 
@@ -29,7 +30,11 @@ impl Trip {
             let cost = site.cost()?;
             let is_view = cost == 0.0;
             let fixed = node.reads().filter(|&(_, value)| !varies[value] && !is_view);
-            let bytes: u64 = fixed.map(|(slot, _)| site.bytes_read(slot)).sum::<Option<_>>()?;
+            let mut bytes = 0;
+            for (slot, _) in fixed {
+                bytes += site.bytes_read(slot)?;
+                trip.matrices = trip.matrices.saturating_add(site.matrix_bytes_read(slot));
+            }
             if node.claims.cost.is_some() || is_view {
                 trip.work += cost;
             } else {
@@ -56,8 +61,8 @@ impl Trip {
     }
 
     /// What each trip after the first costs besides its work.
-    pub fn overhead(&self, prices: Prices) -> f64 {
-        prices.reread_byte * self.whole as f64 + (prices.launch + prices.relaunch) * self.kernels as f64
+    fn overhead(&self, prices: Prices) -> f64 {
+        prices.rereading(self.whole, self.matrices) + (prices.launch + prices.relaunch) * self.kernels as f64
     }
 
     pub fn times(&self, count: f64, prices: Prices) -> f64 {

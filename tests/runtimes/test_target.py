@@ -42,6 +42,15 @@ def as_run(path):
     return ops_of(onnx.load(options.optimized_model_filepath).graph)
 
 
+def owned_filters(graph):
+    """For each integer convolution in a loop, whether its filter belongs to that loop's body."""
+    for node in graph.node:
+        for attribute in node.attribute:
+            yield from owned_filters(attribute.g)
+        if node.op_type == "QLinearConv" and graph.name == "chunk":
+            yield node.input[3] in {weight.name for weight in graph.initializer}
+
+
 def test_the_wrapper_halves_the_memory_and_keeps_the_blocked_layout(save, opt, lowtide):
     source = save(WIDE, **WIDE_FILTERS)
     result, report = opt(source, "--dim=rows=512", "--skip=chunk")
@@ -126,6 +135,10 @@ def test_integer_kernels_stay_integer(save, opt):
     assert "Scan" in as_run(result)
     assert as_run(result).count("QLinearConv") >= as_run(quantized).count("QLinearConv") > 0
     assert measure(quantized, result, dims={"rows": 77})[1].max_rel_diff < 0.02
+    as_run(result)
+    owned = list(owned_filters(onnx.load(result.with_name("optimized.onnx")).graph))
+    assert owned
+    assert all(owned)
 
 
 def test_kept_halos_become_the_states_of_a_loop(save, opt, lowtide):
@@ -200,3 +213,32 @@ def test_nested_loops_of_one_name_keep_their_sizes_apart(save, opt):
     assert ops_of(onnx.load(result).graph).count("Scan") == 2
     for sizes in [(38, 17), (21, 40), (5, 5)]:
         assert_same_outputs(source, result, x=floats(3, 2, *sizes))
+
+
+def test_the_wrapper_reaches_into_the_branches_of_the_model(save, opt):
+    text = """g (float[rows, 1024] x) => (float[1, 1] y) <float zero = {0}> {
+        top = ReduceMax<keepdims = 0>(x)  c = Greater(top, zero)
+        y = If(c) <then_branch = t () => (float[1, 1] p) { a = Sin(x)  b = Cos(a)  p = ReduceMax(b) },
+                   else_branch = e () => (float[1, 1] q) { q = ReduceMin(x) }>
+    }"""
+    source = save(text)
+    result, _ = opt(source, "--dim=rows=8192", "--skip=chunk")
+    before, after = measure(source, result, dims={"rows": 8192})
+    assert after.peak_bytes < 0.6 * before.peak_bytes
+
+
+def test_four_bit_products_in_a_loop_keep_the_wrapper_off(save, opt):
+    text = """g (float[rows, 32] x) => (float[rows, 1] y) {
+        a = com.microsoft.MatMulNBits<K = 32, N = 4096, bits = 4, block_size = 32>(x, levels, scales)
+        b = Sin(a)  y = MatMul(b, w)
+    }"""
+    levels = np.random.default_rng(0).integers(256, size=(4096, 1, 16), dtype=np.uint8)
+    source = save(text, levels=levels, scales=floats(4096) / 64, w=floats(4096, 1))
+    model = onnx.load(source)
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    onnx.save(model, source)
+    for flag, loops, wrappers in [("--skip=chunk", 0, 1), ("--budget=60%", 1, 0)]:
+        result, _ = opt(source, "--dim=rows=4096", flag)
+        ops = ops_of(onnx.load(result).graph)
+        assert (ops.count("Scan"), ops.count("If")) == (loops, wrappers)
+        assert_same_outputs(source, result, x=floats(77, 32))

@@ -21,6 +21,8 @@ pub struct Prices {
     pub launch: f64,
     /// Reading a byte once more in another trip of a loop, while the kernel works.
     pub reread_byte: f64,
+    /// What a byte of a matrix costs besides, where the runtime packs it anew in each trip.
+    pub repack_byte: f64,
     /// Starting a kernel once more in another trip of a loop, besides `launch`.
     pub relaunch: f64,
 }
@@ -33,6 +35,7 @@ impl Prices {
         byte: Site::FLOPS_PER_BYTE,
         launch: 0.0,
         reread_byte: 3.0,
+        repack_byte: 0.0,
         relaunch: 200_000.0,
     };
 
@@ -44,8 +47,14 @@ impl Prices {
             byte,
             launch,
             reread_byte: byte,
+            repack_byte: 0.0,
             relaunch: 0.0,
         }
+    }
+
+    /// What it costs to read these bytes once more in another trip, of which some are those of matrices.
+    pub fn rereading(self, bytes: u64, matrix_bytes: u64) -> f64 {
+        self.reread_byte * bytes as f64 + self.repack_byte * matrix_bytes as f64
     }
 
     /// These prices in the unit of some nodes, given the sums of their costs and of their [nominal](Site::nominal_cost) costs.
@@ -63,6 +72,7 @@ impl Prices {
             byte: rate * self.byte,
             launch: rate * self.launch,
             reread_byte: rate * self.reread_byte,
+            repack_byte: rate * self.repack_byte,
             relaunch: rate * self.relaunch,
         }
     }
@@ -150,6 +160,12 @@ impl Site<'_> {
                     .sum::<Option<_>>()?,
             ),
         )
+    }
+
+    /// The [bytes that it reads](Self::bytes_read) of an operand, if that is a matrix.
+    pub fn matrix_bytes_read(&self, slot: usize) -> u64 {
+        let is_matrix = self.input(slot).is_ok_and(|ty| ty.rank() == 2);
+        self.bytes_read(slot).filter(|_| is_matrix).unwrap_or(0)
     }
 
     /// The bytes read and written. Views and assembled operands move none.

@@ -188,7 +188,7 @@ impl Chunking {
 
     /// An estimate of what chunking adds to the cost of a region, where the axis is `length` units long.
     ///
-    /// `work` is the cost that the chunks share out, and `whole` the bytes that each of them reads in full.
+    /// `work` is the cost that the chunks share out, and `rereading` that of what each of them reads in full.
     pub fn overhead(
         prices: Prices,
         length: u64,
@@ -196,7 +196,7 @@ impl Chunking {
         halo: [u64; 2],
         nodes: usize,
         work: f64,
-        whole: u64,
+        rereading: f64,
     ) -> f64 {
         let count = length.div_ceil(size) as f64;
         let window = length.min(size + halo[0] + halo[1]) as f64;
@@ -205,15 +205,8 @@ impl Chunking {
         } else {
             count * window / length.max(1) as f64 - 1.0
         };
-        work * overlap.max(0.0)
-            + (count - 1.0).max(0.0)
-                * Trip {
-                    work,
-                    launches: 0.0,
-                    whole,
-                    kernels: nodes,
-                }
-                .overhead(prices)
+        let relaunching = (prices.launch + prices.relaunch) * nodes as f64;
+        work * overlap.max(0.0) + (count - 1.0).max(0.0) * (rereading + relaunching)
     }
 }
 
@@ -280,6 +273,7 @@ fn chunked_cost(site: &Site) -> Option<f64> {
         work,
         launches,
         whole,
+        matrices,
         kernels,
     } = trip;
     let work = work * length? as f64 / window?.max(1) as f64;
@@ -293,7 +287,7 @@ fn chunked_cost(site: &Site) -> Option<f64> {
                 chunking.halo,
                 kernels,
                 work,
-                whole,
+                site.prices().rereading(whole, matrices),
             ),
     )
 }

@@ -4,7 +4,7 @@ use lowtide_core::ir::{BufferId, ValueId};
 use lowtide_core::op::{Part, Prices};
 use lowtide_core::{Target, Upkeep};
 use lowtide_ops::Chunking;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::outline::Outline;
 use super::region::Region;
@@ -37,8 +37,9 @@ pub(super) struct Curve {
     work: f64,
     /// The cost that keeping halos adds to it.
     delay_work: f64,
-    /// The bytes that every chunk reads in full.
+    /// The bytes that every chunk reads in full, and those of them that are matrices.
     whole: u64,
+    matrices: u64,
     /// The bytes that are cut or joined.
     copied: u64,
     prices: Prices,
@@ -109,6 +110,7 @@ impl Curve {
             work,
             delay_work: 0.0,
             whole: accumulated + region.steps().map(|step| region[step].whole_bytes).sum::<u64>(),
+            matrices: region.steps().map(|step| region[step].matrix_bytes).sum(),
             copied: cut + joined + 2 * transposed,
             prices: target.prices().in_unit_of(work, nominal_work),
         })
@@ -205,7 +207,8 @@ impl Curve {
             length = (length + warm_up).next_multiple_of(size);
             work = (work + self.delay_work) * length as f64 / self.length as f64;
         }
-        let trips = Chunking::overhead(self.prices, length, size, self.halo, self.nodes, work, self.whole);
+        let rereading = self.prices.rereading(self.whole, self.matrices);
+        let trips = Chunking::overhead(self.prices, length, size, self.halo, self.nodes, work, rereading);
         self.prices.launch + self.prices.byte * self.copied as f64 + trips + (work - self.work)
     }
 }
@@ -231,7 +234,7 @@ impl<'a> LiveRoots<'a> {
         let mut live = Self {
             survey,
             end,
-            read: FxHashSet::default(),
+            read: FxHashSet::with_capacity_and_hasher(region.span().len(), FxBuildHasher),
             idle_bytes: survey.entering[end],
         };
         let mut highest = 0;
@@ -239,7 +242,7 @@ impl<'a> LiveRoots<'a> {
             highest = highest.max(live.pass_step(step));
         }
 
-        let mut operands = FxHashSet::default();
+        let mut operands = Vec::new();
         for step in region.steps() {
             live.pass_results(step);
             let outside = survey
@@ -249,6 +252,8 @@ impl<'a> LiveRoots<'a> {
             operands.extend(outside.map(|(_, value)| survey.root_of[value]));
         }
         let surviving = live.idle_bytes;
+        operands.sort_unstable();
+        operands.dedup();
         let mut woken = 0;
         for root in operands {
             live.pass_read(root);
@@ -300,7 +305,7 @@ struct BodyBuffer {
 
 /// The most that is live in the body, where values share buffers as they do when they are whole.
 fn body_peak(survey: &Survey, region: &Region, outline: &Outline) -> u64 {
-    let mut buffers = FxHashMap::<BufferId, BodyBuffer>::default();
+    let mut buffers = FxHashMap::<BufferId, BodyBuffer>::with_capacity_and_hasher(region.count, FxBuildHasher);
     let mut touch = |value, bytes: u64, position: usize| {
         let new = BodyBuffer {
             bytes,

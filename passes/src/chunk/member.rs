@@ -17,8 +17,9 @@ pub(super) struct Member {
     /// By position; `None` for an output that is accumulated or omitted.
     pub outputs: Vec<Option<Cut>>,
     pub axis: Axis,
-    /// What it reads of the operands that are not cut.
+    /// What it reads of the operands that are not cut, and of the matrices among those.
     pub whole_bytes: u64,
+    pub matrix_bytes: u64,
 }
 
 /// `a / b`, if it leaves no remainder at any size.
@@ -77,11 +78,11 @@ impl Member {
             }
             Some(cuts)
         };
-        let uncut = node
-            .reads()
-            .filter(|&(slot, _)| operands.get(slot).is_none_or(Option::is_none));
+        let mut uncut: Vec<_> = node.reads().map(|(slot, _)| slot).collect();
+        uncut.retain(|&slot| operands.get(slot).is_none_or(Option::is_none));
         Some(Self {
-            whole_bytes: uncut.filter_map(|(slot, _)| site.bytes_read(slot)).sum(),
+            whole_bytes: uncut.iter().filter_map(|&slot| site.bytes_read(slot)).sum(),
+            matrix_bytes: uncut.iter().map(|&slot| site.matrix_bytes_read(slot)).sum(),
             operands: cuts(&operands, |halo| halo.stride)?,
             outputs: cuts(&outputs, |halo| halo.growth)?,
             axis,

@@ -1,7 +1,7 @@
 //! The wrapper with which a file switches off ONNX Runtime's memory patterns, and keeps its inputs and outputs.
 //!
 //! The runtime has no patterns in a subgraph whose node captures a value without a shape. So the whole graph becomes the
-//! branch of an `If` that is always taken, and the other branch reads an empty sequence. So does each loop, for its own sake.
+//! branch of an `If` that is always taken, and the other branch reads an empty sequence. So does each subgraph, for its own sake.
 //! Weights stay outside, where the runtime holds them once. A convolution reads them through a `Reshape`, as in a loop.
 //! Single numbers go inside, since some fusions look for them nowhere else.
 
@@ -87,12 +87,12 @@ fn rename(graph: &mut Graph, renamed: &dyn Fn(&str) -> Option<String>) {
     }
 }
 
-fn read_in_loops(graph: &mut Graph, sequence: &str, count: &mut usize) {
+fn read_in_bodies(graph: &mut Graph, sequence: &str, count: &mut usize) {
     for owner in &mut graph.node {
-        let is_loop = owner.op_type == "Scan";
+        let is_control_flow = matches!(owner.op_type.as_str(), "If" | "Loop" | "Scan");
         for body in bodies(owner) {
-            read_in_loops(body, sequence, count);
-            if is_loop {
+            read_in_bodies(body, sequence, count);
+            if is_control_flow {
                 *count += 1;
                 body.node.push(node(
                     "SequenceLength",
@@ -205,7 +205,7 @@ pub fn wrap(graph: &mut Graph) {
             .any(|output| output == name)
             .then(|| marked("result", name))
     });
-    read_in_loops(&mut always, &sequence, &mut 0);
+    read_in_bodies(&mut always, &sequence, &mut 0);
 
     let mut choice = node(
         "If",

@@ -14,6 +14,8 @@
 //!   levels it also needs scales of that graph's own, and a quantizer and a dequantizer on either side of the kernel.
 //! - **A convolution reads its weights through a `Reshape` to the same shape.** It gets the runtime's fast blocked
 //!   layout only if they belong to the graph that it is in, and they do once the runtime has folded the `Reshape`.
+//! - **So does an integer convolution, and in a nested loop a product with 4-bit weights.** The runtime packs a weight
+//!   while loading only for its own graph and those just within it. Unpacked, these kernels take four times as long or more.
 //! - **A value that was dequantized and then moved is copied before the body reads it.** The runtime would put a
 //!   quantizer between the two, and aborts since a capture is no operand.
 
@@ -204,6 +206,11 @@ pub(super) fn is_dequantized_weight(graph: &Graph, id: NodeId) -> bool {
         None => !graph.inputs().contains(&value),
     };
     node.op.ends_with("DequantizeLinear") && node.reads().all(|(_, value)| is_stored(value))
+}
+
+/// Whether it is a product that is many times slower unless its weights were packed while the model loaded.
+pub(super) fn needs_packing(node: &Node) -> bool {
+    node.op == "com.microsoft.MatMulNBits"
 }
 
 /// Whether a product of floats reads a value. The runtime packs such a weight anew, and aborts unless its own graph holds it.

@@ -19,7 +19,7 @@ mod walk;
 
 use lowtide_core::analysis::Analyses;
 use lowtide_core::ir::{DType, Editor, Graph, NodeId, ValueId};
-use lowtide_core::op::Site;
+use lowtide_core::op::{Prices, Site};
 use lowtide_core::pass::Decision;
 use lowtide_core::{Runtime, Target, register_target};
 use serde::{Deserialize, Serialize};
@@ -61,6 +61,14 @@ impl Runtime for OnnxRuntime {
     /// shared buffers or offsets.
     fn honours(&self, decision: Decision) -> bool {
         matches!(decision, Decision::Merging | Decision::Tiling)
+    }
+
+    /// It packs a matrix of weights while loading only for the subgraphs just within that matrix's graph. So in a loop
+    /// within the wrapper, each trip packs it anew.
+    fn prices(&self) -> Prices {
+        let mut prices = Prices::FLOPS;
+        prices.repack_byte = 5.0;
+        prices
     }
 
     fn has_kernel(&self, op: &str, slot: usize, dtype: DType) -> bool {

@@ -6,7 +6,7 @@ use lowtide_core::{Result, bail, ensure};
 use lowtide_ops::{Builder, remaining_pads};
 
 use super::join::{Joins, takes_whole_windows};
-use super::loops::{is_dequantized_weight, meets_floats, scalar};
+use super::loops::{is_dequantized_weight, meets_floats, needs_packing, scalar};
 use super::retype::{add_retyped, copy_weights};
 use super::walk::Walk;
 
@@ -105,10 +105,9 @@ impl Trip<'_, '_> {
                     *operand = self.masked(*operand, region.type_of(value), offset)?;
                 }
             }
-            for operand in operands.iter_mut().skip(1).filter(|_| member.op == "Conv") {
-                let shape = self.inner.graph().type_of(*operand).shape.clone();
-                if self.inner.graph().captures().contains(operand) && shape.iter().all(|dim| dim.fixed().is_some()) {
-                    *operand = self.inner.reshape(*operand, &shape)?;
+            if self.needs_own_weights(member) {
+                for operand in &mut operands[1..] {
+                    *operand = self.own(*operand)?;
                 }
             }
             let mut copy = member.clone();
@@ -234,10 +233,32 @@ impl Trip<'_, '_> {
             return Ok(self.outside(value));
         };
         let mut copy = graph.node(id).clone();
+        let mut members = self.walk.region.nodes();
+        let is_filter = members.any(|(_, member)| member.op == "Conv" && member.inputs.contains(&Some(capture)));
         for (slot, operand) in copy.clone().reads() {
-            copy.set_operand(slot, self.outside(operand));
+            let mut operand = self.outside(operand);
+            if is_filter {
+                operand = self.own(operand)?;
+            }
+            copy.set_operand(slot, operand);
         }
         self.inner.value(copy)
+    }
+
+    /// Whether a member would lose its fast kernel with weights from outside.
+    fn needs_own_weights(&self, member: &Node) -> bool {
+        let is_nested = !self.outer.graph().captures().is_empty();
+        matches!(member.op.as_str(), "Conv" | "QLinearConv") || (is_nested && needs_packing(member))
+    }
+
+    /// A captured weight in a form that the runtime folds into one of the body's own.
+    fn own(&mut self, value: ValueId) -> Result<ValueId> {
+        let graph = self.inner.graph();
+        let ty = graph.type_of(value).clone();
+        if !graph.captures().contains(&value) || ty.fixed_shape().is_none() || ty.dtype.bits() < 8 {
+            return Ok(value);
+        }
+        self.inner.reshape(value, &ty.shape)
     }
 
     /// A value of the outer graph: a copy if it is a small constant, and otherwise a capture.

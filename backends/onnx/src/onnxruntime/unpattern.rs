@@ -11,7 +11,7 @@ use lowtide_ops::{Builder, CHUNKED};
 use serde::{Deserialize, Serialize};
 
 use super::fusion::Fusion;
-use super::loops::{is_dequantized_weight, meets_floats};
+use super::loops::{is_dequantized_weight, meets_floats, needs_packing};
 use super::resident::predict;
 
 /// The key of the entry, and its text.
@@ -88,6 +88,15 @@ fn folded_bytes(graph: &Graph) -> u64 {
     folded.into_iter().map(|value| graph.bytes(value)).sum()
 }
 
+/// Whether the wrapper would put a kernel two subgraphs away from weights that it needs packed.
+fn slows_kernels(graph: &Graph) -> bool {
+    let bodies = &graph.with_bodies()[1..];
+    bodies
+        .iter()
+        .flat_map(|body| body.nodes())
+        .any(|(_, node)| needs_packing(node))
+}
+
 impl Pass for Unpattern {
     fn run(&self, cx: &mut Context) -> Result<()> {
         let graph = cx.graph();
@@ -110,7 +119,7 @@ impl Pass for Unpattern {
         wrapped.edit().set_metadata(metadata.clone());
         let before = predict(graph);
         let after = predict(&wrapped).saturating_add(folded_bytes(graph));
-        let pays = before.saturating_sub(after) >= LEAST_BYTES.max(before / LEAST_SHARE);
+        let pays = before.saturating_sub(after) >= LEAST_BYTES.max(before / LEAST_SHARE) && !slows_kernels(graph);
         if is_wrapped(&wrapped) && (pays || self.when == When::Always) {
             cx.rewrite("graphs wrapped", |edit| {
                 edit.set_metadata(metadata);
