@@ -359,3 +359,31 @@ fn a_size_that_only_a_whole_operand_has_is_read_off_that_operand() {
     let lowered = optimize(&chunked, "unplan", &Settings::default()).graph;
     assert!(lowered.nodes().any(|(_, node)| node.op == "Scan"));
 }
+
+/// Plans just above the budget meet it too, by recomputing at great cost. The first of those costs 9% more.
+#[test]
+fn the_search_goes_on_past_plans_that_lean_on_recomputation() {
+    let mut weights = String::new();
+    let mut nodes = String::new();
+    let mut parts = vec!["x".to_owned()];
+    for layer in 0..16 {
+        let channels = 16 + 8 * layer;
+        weights += &format!(
+            r#"(name: "u{layer}", type: "f32[32, {channels}, 1, 1]"), (name: "v{layer}", type: "f32[8, 32, 3, 3]"),"#
+        );
+        nodes += &format!(
+            r#"(op: "Concat", in: {parts:?}, out: ["all{layer}"], attrs: {{"axis": 1}}),
+            (op: "Relu", in: ["all{layer}"], out: ["a{layer}"]),
+            (op: "Conv", in: ["a{layer}", "u{layer}"], out: ["b{layer}"]),
+            (op: "Conv", in: ["b{layer}", "v{layer}"], out: ["new{layer}"], attrs: {{"pads": [1, 1, 1, 1]}}),"#
+        );
+        parts.push(format!("new{layer}"));
+    }
+    let inputs = r#"inputs: [(name: "x", type: "f32[1, 16, 112, 112]")]"#;
+    let dense_block = graph(&format!(
+        r#"({inputs}, weights: [{weights}], nodes: [{nodes}], outputs: ["new15"])"#
+    ));
+    let outcome = lowtide::optimize(&dense_block, &within(60.0)).unwrap();
+    assert!(outcome.fits());
+    assert!(outcome.after.cost.unwrap() < 1.07 * outcome.before.cost.unwrap());
+}

@@ -193,6 +193,31 @@ fn an_outlook_runs_the_later_passes_with_their_options() {
     assert_eq!(peaks, [(3072, 3072), (2048, 2048)]);
 }
 
+#[test]
+fn in_an_outlook_a_pass_finds_the_storage_that_the_target_settles() {
+    let foresee = |cx: &mut Context| {
+        let mut graph = cx.graph().clone();
+        graph.edit().clear_storage();
+        cx.outlook(graph).map(drop)
+    };
+    let witness = |cx: &mut Context| {
+        lowtide::ensure!(
+            cx.graph().nodes().any(|(_, node)| node.share(0).is_some()),
+            "nothing is shared"
+        );
+        Ok(())
+    };
+    let mut registry = Registry::linked().unwrap();
+    let foresee = PassDef::new("foresee", "test", move |_| Ok(Box::new(Custom(foresee))));
+    let witness = PassDef::new("witness", "test", move |_| Ok(Box::new(Custom(witness))));
+    registry.add(foresee).unwrap();
+    registry.add(witness.keeps_arithmetic()).unwrap();
+    let settings = Settings::for_target(lowtide::Target::named("onnxruntime").unwrap());
+    let chain = graph(&CHAIN.replace("Neg", "Tanh").replace(r#"["a", "b"]"#, r#"["x", "b"]"#));
+    let run = Manager::new(&registry, &settings).run(&chain, &"foresee,witness".parse().unwrap());
+    assert_eq!(run.err().map(|failure| failure.error.to_string()), None);
+}
+
 lowtide::register_target!(lowtide::Target::new("twin", "one of two"));
 lowtide::register_target!(lowtide::Target::new("twin", "the other"));
 

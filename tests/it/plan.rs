@@ -149,7 +149,9 @@ fn the_plan_is_all_that_a_machine_needs_to_compute_the_outputs() {
     // Small integers add up exactly in any order.
     let data =
         |count: usize, salt: usize| -> Vec<f32> { (0..count).map(|i| ((i * i + salt) % 7) as f32 - 3.0).collect() };
-    let (x, up, down) = (data(4096, 0), data(8192, 1), data(8192, 2));
+    let x = data(4096, 0);
+    let up = data(8192, 1);
+    let down = data(8192, 2);
     let mut weighted = before.clone();
     let tensor = |shape: [usize; 2], data: &[f32]| {
         Tensor::from_floats(DType::F32, shape.to_vec(), data.iter().map(|&number| number.into())).unwrap()

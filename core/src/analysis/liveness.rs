@@ -54,6 +54,7 @@ impl Owner {
 
 impl Liveness {
     /// The node of each step.
+    #[inline]
     pub fn order(&self) -> &[NodeId] {
         &self.order
     }
@@ -64,11 +65,13 @@ impl Liveness {
     }
 
     /// The step at which a node runs.
+    #[inline]
     pub fn step(&self, node: NodeId) -> usize {
         self.steps[node]
     }
 
     /// The last step that needs this very value, or [`Self::step_count`] if it must outlast the graph.
+    #[inline]
     pub fn last_use(&self, value: ValueId) -> usize {
         self.last_uses[value]
     }

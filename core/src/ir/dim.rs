@@ -4,6 +4,7 @@
 //! that do not simplify. Two dimensions that compare equal are therefore equal at every size. Named sizes are never
 //! negative. Arithmetic on an unknown, or whose result grows unreasonably long, is unknown.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Add, Div, Mul, Neg, Sub};
 use std::sync::Arc;
@@ -106,6 +107,7 @@ impl Dim {
     }
 
     /// The number, if it is the same at every size.
+    #[inline]
     pub fn fixed(&self) -> Option<i64> {
         match self.0 {
             Form::Fixed(number) => Some(number),
@@ -142,8 +144,15 @@ impl Dim {
     }
 
     /// The number at these sizes; `None` if a name is unbound, a divisor is zero or 64 bits overflow.
+    #[inline]
     pub fn at(&self, sizes: &Sizes) -> Option<i64> {
-        let Form::Sum(terms) = &self.0 else { return self.fixed() };
+        match &self.0 {
+            Form::Sum(terms) => Self::sum_at(terms, sizes),
+            _ => self.fixed(),
+        }
+    }
+
+    fn sum_at(terms: &[Term], sizes: &Sizes) -> Option<i64> {
         let size = |name: &str| sizes.get(name).map(|&size| i64::try_from(size).ok());
         let atom = |atom: &Atom| match atom {
             Atom::Named(name) => size(name)?,
@@ -358,14 +367,17 @@ impl Dim {
         }
     }
 
-    fn terms(&self) -> Option<Vec<Term>> {
+    fn terms(&self) -> Option<Cow<'_, [Term]>> {
         match &self.0 {
-            Form::Fixed(0) => Some(Vec::new()),
-            Form::Fixed(number) => Some(vec![Term {
-                factors: Vec::new(),
-                coefficient: *number,
-            }]),
-            Form::Sum(terms) if !self.is_unnamed() => Some(terms.to_vec()),
+            Form::Fixed(0) => Some(Vec::new().into()),
+            Form::Fixed(number) => {
+                let term = Term {
+                    factors: Vec::new(),
+                    coefficient: *number,
+                };
+                Some(vec![term].into())
+            }
+            Form::Sum(terms) if !self.is_unnamed() => Some(terms.as_slice().into()),
             _ => None,
         }
     }
@@ -409,6 +421,9 @@ impl Dim {
         if let (Some(a), Some(b)) = (self.fixed(), other.fixed()) {
             return Some(a.saturating_add(b).into());
         }
+        if *other == 0 && !self.is_unnamed() {
+            return Some(self.clone());
+        }
         Some(Self::normalized([self.terms()?, other.terms()?].concat()))
     }
 
@@ -419,6 +434,11 @@ impl Dim {
     fn times(&self, other: &Self) -> Option<Self> {
         if let (Some(a), Some(b)) = (self.fixed(), other.fixed()) {
             return Some(a.saturating_mul(b).into());
+        }
+        for (factor, one) in [(self, other), (other, self)] {
+            if *one == 1 && !factor.is_unnamed() {
+                return Some(factor.clone());
+            }
         }
         let left = self.terms()?;
         let right = other.terms()?;
@@ -431,6 +451,7 @@ impl Dim {
         match (self.fixed(), divisor.fixed()) {
             (Some(a), Some(b)) => floor_div(a, b).map(Self::from),
             (_, Some(0)) => None,
+            (_, Some(1)) if !self.is_unnamed() => Some(self.clone()),
             (_, Some(b @ 1..)) => self.over_number(b),
             _ => self
                 .over_exactly(divisor)
@@ -479,7 +500,8 @@ impl Dim {
                 0
             }
         });
-        let rest = (self - &whole * divisor).terms()?;
+        let rest = self - &whole * divisor;
+        let rest = rest.terms()?;
         let varying: Vec<&Term> = rest.iter().filter(|term| !term.factors.is_empty()).collect();
         if varying.is_empty() {
             return Some(whole);
@@ -504,11 +526,11 @@ impl Dim {
 
     /// Long division, if it leaves no remainder.
     fn over_exactly(&self, divisor: &Self) -> Option<Self> {
-        let leading = divisor.terms()?.into_iter().next()?;
+        let leading = divisor.terms()?.first()?.clone();
         let mut quotient = Self::from(0);
         let mut rest = self.clone();
         for _ in 0..MAX_WEIGHT {
-            let Some(term) = rest.terms()?.into_iter().next() else {
+            let Some(term) = rest.terms()?.first().cloned() else {
                 return Some(quotient);
             };
             let step = Self::normalized(vec![term.over(&leading)?]);

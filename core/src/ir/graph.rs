@@ -252,6 +252,7 @@ impl Graph {
     }
 
     /// The node with this id.
+    #[inline]
     pub fn node(&self, id: NodeId) -> &Node {
         &self.steps[id].node
     }
@@ -291,11 +292,13 @@ impl Graph {
     }
 
     /// Where a value comes from.
+    #[inline]
     pub fn origin(&self, value: ValueId) -> &Origin {
         &self.values[value].origin
     }
 
     /// The node that computes a value, if one does.
+    #[inline]
     pub fn producer(&self, value: ValueId) -> Option<NodeId> {
         if let Origin::Result(node, _) = self.values[value].origin {
             Some(node)
@@ -305,6 +308,7 @@ impl Graph {
     }
 
     /// Whether the caller gets this value back.
+    #[inline]
     pub fn is_output(&self, value: ValueId) -> bool {
         self.output_positions.contains_key(&value)
     }
@@ -315,11 +319,13 @@ impl Graph {
     }
 
     /// A value's type, and its contents where they are known.
+    #[inline]
     pub fn fact(&self, value: ValueId) -> &Fact {
         &self.facts[value]
     }
 
     /// A value's type.
+    #[inline]
     pub fn type_of(&self, value: ValueId) -> &Type {
         &self.facts[value].ty
     }

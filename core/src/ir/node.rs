@@ -119,6 +119,7 @@ impl Node {
     }
 
     /// The value read in this slot.
+    #[inline]
     pub fn operand(&self, slot: usize) -> Option<ValueId> {
         self.inputs
             .get(slot)
@@ -127,6 +128,7 @@ impl Node {
     }
 
     /// Every use of a value, captures and repeats included, with its slot.
+    #[inline]
     pub fn reads(&self) -> impl Iterator<Item = (usize, ValueId)> {
         let operands = self
             .inputs
@@ -155,6 +157,7 @@ impl Node {
     }
 
     /// The outputs that are not omitted, each with its position.
+    #[inline]
     pub fn results(&self) -> impl Iterator<Item = (usize, ValueId)> {
         self.outputs
             .iter()
@@ -163,6 +166,7 @@ impl Node {
     }
 
     /// Whose bytes an output shares, by the node's claim or by a pass's decision.
+    #[inline]
     pub fn share(&self, output: usize) -> Option<Share> {
         self.claims
             .views

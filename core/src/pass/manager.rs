@@ -10,7 +10,7 @@ use super::credit::{Ledger, charge_lowering};
 use super::misfit::misfit;
 use super::pipeline::{Invocation, passes};
 use super::trial::Trial;
-use super::{Context, Decision, Figures, Options, PassDef, Pipeline, Record, Registry, Remark, Step};
+use super::{Context, Decision, Figures, Options, PassDef, Pipeline, Record, Registry, Step};
 use crate::analysis::{Analyses, Cache};
 use crate::check::{Proof, Results, Trust, check_storage, prove, same_interface, test_changes, trusted_claims};
 use crate::ir::{Graph, Layer};
@@ -19,6 +19,8 @@ use crate::{Error, Goal, Result, Settings, bail};
 
 /// The most rounds of a `fixpoint`.
 const MAX_ROUNDS: usize = 25;
+
+const KEPT_AS_IT_CAME: &str = "the graph is kept as it came, since the runtime would gain too little";
 
 type Observer<'a> = &'a dyn Fn(&Record, &Graph);
 
@@ -90,15 +92,13 @@ pub(super) struct State {
     ledger: Ledger,
     pub figures: Figures,
     pub records: Vec<Record>,
+    /// Whether the passes are those of the target's lowering, which the verdict takes on trust unless they are proved.
+    is_lowering: bool,
 }
 
 impl State {
     pub fn note(&mut self, group: &str, message: String) {
-        let remarks = vec![Remark { node: None, message }];
-        self.records.push(Record {
-            remarks,
-            ..Record::new(group, self.figures)
-        });
+        self.records.push(Record::remarking(group, self.figures, message));
     }
 }
 
@@ -152,6 +152,24 @@ impl<'a> Manager<'a> {
     /// The graph must have passed [`Graph::require_sizes`] and [`check_storage`], and the pipeline
     /// [`Registry::check`].
     pub fn run(&self, graph: &Graph, pipeline: &Pipeline) -> Result<Outcome, Box<Failure>> {
+        let outcome = self.run_through(graph, pipeline)?;
+        // What a runtime takes is known only after the lowering, when `fit` has long since chosen.
+        let has_grown = self.settings.target.budgets_resident() && outcome.after.bytes() > outcome.before.bytes();
+        let is_needed = outcome.records.iter().any(|record| record.insists) || self.rewrites_left.get() == 0;
+        if !self.is_guarded || !has_grown || is_needed {
+            return Ok(outcome);
+        }
+        let mut as_given = self.run_through(graph, &Pipeline::default())?;
+        if as_given.after.bytes() > outcome.after.bytes() {
+            return Ok(outcome);
+        }
+        as_given
+            .records
+            .push(Record::remarking("fit", as_given.after, KEPT_AS_IT_CAME.into()));
+        Ok(as_given)
+    }
+
+    fn run_through(&self, graph: &Graph, pipeline: &Pipeline) -> Run<Outcome> {
         let mut settled = graph.clone();
         let cache = Rc::<Cache>::default();
         self.settings.declare_spaces(&mut settled);
@@ -176,6 +194,7 @@ impl<'a> Manager<'a> {
             ledger: Ledger::default(),
             figures: before,
             records: Vec::new(),
+            is_lowering: false,
         };
         let preparation = if pipeline.is_empty() {
             ""
@@ -203,10 +222,7 @@ impl<'a> Manager<'a> {
             && self.saves_nothing(&state, before, goal)
         {
             state = given;
-            state.note(
-                "fit",
-                "the graph is kept as it came, since the runtime would gain too little".into(),
-            );
+            state.note("fit", KEPT_AS_IT_CAME.into());
         }
         let results = verdict(prepared.as_ref().unwrap_or(graph), &state);
         let claims = trusted_claims(&state.graph);
@@ -214,6 +230,7 @@ impl<'a> Manager<'a> {
         let planned = state.records.len();
         let lowering: Pipeline = self.settings.target.lowering().parse().map_err(failure)?;
         let mut unlowered = (!lowering.is_empty()).then(|| state.graph.clone());
+        state.is_lowering = true;
         self.run_steps(&mut state, &lowering, goal, &[])?;
         let (planning, lowering) = state.records.split_at_mut(planned);
         charge_lowering(planning, lowering, self.registry);
@@ -400,7 +417,7 @@ impl<'a> Manager<'a> {
                 .check(before, &mut state.graph, layer)
                 .map_err(|error| error.within("broke the graph"))?;
             record.changed_arithmetic = proof.is_err();
-            record.results = judge(def, before, &state.graph, proof)?;
+            record.results = judge(def, before, state, proof)?;
             record.after = Figures::of(&Analyses::with_cache(&state.graph, settings, cache.clone()));
         }
         record.saved_bytes = state
@@ -432,15 +449,16 @@ impl<'a> Manager<'a> {
 }
 
 /// What is known of one pass's results. It fails where the pass has broken a promise.
-fn judge(def: &PassDef, before: &Graph, after: &Graph, proof: Result<Proof>) -> Result<Results> {
+fn judge(def: &PassDef, before: &Graph, after: &State, proof: Result<Proof>) -> Result<Results> {
     let gap = match proof {
         Ok(Proof::Reordered) if def.keeps_arithmetic => bail!("changed the results: sums are taken in another order"),
         Ok(proof) => return Ok(proof.into()),
         Err(gap) if def.keeps_arithmetic => return Err(gap.within("changed the results")),
+        Err(gap) if after.is_lowering && !def.keeps_results => return Ok(Results::Unchecked(gap.message().into())),
         Err(gap) => gap,
     };
     let name = &def.name;
-    match test_changes(before, after, &gap) {
+    match test_changes(before, &after.graph, &gap) {
         Ok(Results::Unchecked(why)) => Ok(Results::Unchecked(format!("{name} changed the arithmetic, and {why}"))),
         Ok(tested) => Ok(tested),
         Err(difference) if def.keeps_results => Err(difference.within("changed the results")),

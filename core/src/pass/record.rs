@@ -98,4 +98,12 @@ impl Record {
             insists: false,
         }
     }
+
+    /// That of a group of passes which only has something to say.
+    pub(super) fn remarking(group: &str, figures: Figures, message: String) -> Self {
+        Self {
+            remarks: vec![Remark { node: None, message }],
+            ..Self::new(group, figures)
+        }
+    }
 }

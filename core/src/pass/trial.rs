@@ -19,10 +19,11 @@ pub(super) struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    pub fn new(graph: Graph, registry: &'a Registry, settings: &Settings, goal: Goal) -> Self {
+    pub fn new(mut graph: Graph, registry: &'a Registry, settings: &Settings, goal: Goal) -> Self {
         let mut settings = settings.clone();
         settings.effort = Effort::Low;
         settings.watcher = None;
+        settings.target.settle(&mut graph);
         Self {
             graph,
             registry,
@@ -32,9 +33,10 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Runs one pass, which may count on the `later` ones.
+    /// Runs one pass, which may count on the `later` ones. Each finds the graph settled, as it would in its own turn.
     pub fn run(&mut self, (name, options): Invocation, later: &[Invocation]) -> Result<()> {
         let pass = self.registry.get(name)?.build(options)?;
+        let before = self.graph.revisions();
         pass.run(&mut Context {
             graph: &mut self.graph,
             cache: Rc::default(),
@@ -55,12 +57,15 @@ impl<'a> Trial<'a> {
             )),
             rewrites_left: &u64::MAX.into(),
             retries: self.retries,
-        })
+        })?;
+        if self.graph.revisions() != before {
+            self.settings.target.settle(&mut self.graph);
+        }
+        Ok(())
     }
 
     /// What the graph comes to on the target.
-    pub fn figures(mut self) -> Figures {
-        self.settings.target.settle(&mut self.graph);
+    pub fn figures(self) -> Figures {
         Figures::of(&Analyses::new(&self.graph, &self.settings))
     }
 }

@@ -107,7 +107,9 @@ pub(super) fn with_explicit_bias(edit: &mut Editor, id: NodeId) -> Result<bool> 
     if !site.flag("unidirectional", false) || !has_no_cache(&site, 6..10) || queries != keys {
         return Ok(false);
     }
-    let (node, length, dtype) = (site.node().clone(), queries.clone(), site.input(0)?.dtype);
+    let node = site.node().clone();
+    let length = queries.clone();
+    let dtype = site.input(0)?.dtype;
     let y = add_multi_head(&mut builder_for(edit, id, &[]), node, &length, dtype)?;
     replace(edit, id, &[y])
 }

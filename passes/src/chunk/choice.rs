@@ -129,8 +129,10 @@ impl<'a, 'c> Chooser<'a, 'c> {
         let reach = budget.max(plans.last()?.level);
         let first = plans.partition_point(|plan| plan.level > reach.saturating_add(reach / LEEWAY));
         let mut cheapest = None::<f64>;
+        // What the graph comes to apart from its chunks. A plan above the budget would add the cost of closing the gap.
+        let mut base_cost = None::<f64>;
         for (position, plan) in plans.iter().enumerate().skip(first) {
-            let least_cost = self.given.cost * (1.0 + NEGLIGIBLE) + plan.extra_cost;
+            let least_cost = base_cost.map_or(0.0, |base| base * (1.0 + NEGLIGIBLE) + plan.extra_cost);
             if cheapest.is_some_and(|cost| cost <= least_cost || self.work.is_spent()) {
                 break;
             }
@@ -138,10 +140,15 @@ impl<'a, 'c> Chooser<'a, 'c> {
             if self.work.is_spent() && plan.level > reach {
                 continue;
             }
-            if let Some((peak, cost)) = self.figures(frontier, position, tried)
-                && peak <= budget
-            {
+            let Some((peak, cost)) = self.figures(frontier, position, tried) else {
+                continue;
+            };
+            if peak <= budget {
                 cheapest = Some(cheapest.map_or(cost, |other| other.min(cost)));
+            }
+            if plan.level <= reach {
+                let base = (cost - plan.extra_cost).min(self.given.cost);
+                base_cost = Some(base_cost.map_or(base, |other| other.min(base)));
             }
         }
 
@@ -261,7 +268,9 @@ impl<'a, 'c> Chooser<'a, 'c> {
         figures
     }
 
-    fn trial(&self, graph: Graph) -> Result<Trial> {
+    fn trial(&self, mut graph: Graph) -> Result<Trial> {
+        // A runtime warns of each stored shape that the chunks no longer read.
+        graph.edit().remove_dead_code();
         let figures = self.cx.outlook(graph.clone())?;
         Ok(Trial::new(Some(graph), figures, self.cx))
     }

@@ -69,9 +69,7 @@ impl Pass for Chunk {
         if cx.will_spill() {
             plan = staging::better_plan(cx, plan)?;
         }
-        let Some(mut plan) = plan else { return Ok(()) };
-        // A runtime warns of each stored shape that the chunks no longer read.
-        plan.edit().remove_dead_code();
+        let Some(plan) = plan else { return Ok(()) };
         let added = count_regions(&plan).saturating_sub(count_regions(cx.graph()));
         cx.rewrite_many("regions chunked", added, |edit| {
             edit.replace_graph(plan);

@@ -5,7 +5,7 @@
 
 use lowtide_core::ir::{Dim, ValueId};
 use lowtide_core::op::Part;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::member::Cut;
 use super::region::Region;
@@ -121,9 +121,9 @@ impl Outline {
 fn make_way(survey: &Survey, region: &Region) -> Option<(Vec<usize>, Vec<usize>)> {
     let span = region.span();
     let is_member = |step| region.member(step).is_some();
-    let is_effect = |step| !survey.graph.site(survey.id(step)).is_pure();
-    let sources = |step| {
-        let producers = survey.node(step).reads().filter_map(|(_, value)| survey.step_of(value));
+    let is_effect = |step: usize| survey.is_effect[step];
+    let sources = |step: usize| {
+        let producers = survey.sources[step].iter();
         producers.filter_map(|producer| producer.checked_sub(span.start))
     };
 
@@ -166,7 +166,7 @@ fn make_way(survey: &Survey, region: &Region) -> Option<(Vec<usize>, Vec<usize>)
 
 /// For each result, the elements at the start and the end of a window that are wrong for want of their neighbours.
 fn wrong_edges(survey: &Survey, region: &Region) -> Option<FxHashMap<ValueId, [u64; 2]>> {
-    let mut wrong = FxHashMap::<ValueId, [u64; 2]>::default();
+    let mut wrong = FxHashMap::with_capacity_and_hasher(region.count, FxBuildHasher);
     for step in region.steps() {
         let node = survey.node(step);
         let member = &region[step];
@@ -176,7 +176,7 @@ fn wrong_edges(survey: &Survey, region: &Region) -> Option<FxHashMap<ValueId, [u
             for (slot, operand) in node.reads() {
                 let Some(cut) = member.cut(slot) else { continue };
                 let from = cut.pace.fixed()? as u64;
-                for (side, given) in wrong.get(&operand).copied().unwrap_or_default().into_iter().enumerate() {
+                for (side, given) in wrong.get(&operand).copied().unwrap_or([0; 2]).into_iter().enumerate() {
                     let spread = match member.axis.halo {
                         Some(halo) => (given + halo.reach[side]).div_ceil(halo.stride) * halo.growth,
                         // The node works on whole steps of the coarser side.

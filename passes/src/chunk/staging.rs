@@ -51,12 +51,13 @@ pub(super) fn better_plan(cx: &Context, plain: Option<Graph>) -> Result<Option<G
         is_in_region: false,
     };
     let graph = with_shapes_from_inputs(cx.graph());
-    let Some((staged, _)) = plan(search, &graph, budget - budget / HEADROOM, 1) else {
+    let Some((mut staged, _)) = plan(search, &graph, budget - budget / HEADROOM, 1) else {
         return Ok(plain);
     };
     if staged == graph {
         return Ok(plain);
     }
+    staged.edit().remove_dead_code();
     let rank = |graph: &Graph| {
         let figures = cx.outlook(graph.clone())?;
         Ok::<_, lowtide_core::Error>(cx.goal().rank(figures.peak, figures.cost.unwrap_or(0.0)))

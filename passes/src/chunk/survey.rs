@@ -48,6 +48,11 @@ pub(super) struct Survey {
     pub reserved: u64,
     /// The idle bytes of the roots that exist before each step, and are needed in or after it.
     pub entering: Vec<u64>,
+    /// The step that computes each value.
+    producers: IdMap<ValueId, Option<usize>>,
+    /// By step: whether it is not pure, and the steps that compute its operands.
+    pub is_effect: Vec<bool>,
+    pub sources: Vec<Vec<usize>>,
     ways: Vec<OnceCell<Vec<Rc<Member>>>>,
     /// The number of operands that the steps before each one read.
     reads_before: Vec<u64>,
@@ -68,6 +73,9 @@ impl Survey {
             roots: graph.value_map(Root::default()),
             reserved: 0,
             entering: Vec::new(),
+            producers: graph.value_map(None),
+            is_effect: Vec::new(),
+            sources: Vec::new(),
             ways: vec![OnceCell::new(); liveness.step_count()],
             reads_before: vec![0],
             liveness,
@@ -83,6 +91,12 @@ impl Survey {
             survey
                 .reads_before
                 .push(survey.reads_before[step] + node.reads().count() as u64);
+            survey.is_effect.push(!site.is_pure());
+            let sources = node.reads().filter_map(|(_, value)| survey.producers[value]);
+            survey.sources.push(sources.collect());
+            for (_, value) in node.results() {
+                survey.producers[value] = Some(step);
+            }
         }
         survey.find_roots();
         survey.count_roots(counting, settings.reserves_outputs());
@@ -184,13 +198,12 @@ impl Survey {
     }
 
     pub fn is_repeatable(&self, step: usize) -> bool {
-        let site = self.graph.site(self.id(step));
-        site.is_pure() && site.cost().is_some()
+        !self.is_effect[step] && self.graph.site(self.id(step)).cost().is_some()
     }
 
     /// The step that computes a value.
     pub fn step_of(&self, value: ValueId) -> Option<usize> {
-        self.graph.producer(value).map(|id| self.liveness.step(id))
+        self.producers[value]
     }
 
     pub fn readers(&self, value: ValueId) -> impl Iterator<Item = usize> {
