@@ -1,7 +1,8 @@
 //! The files of every release still open, and those of a later one are refused.
 //!
 //! Each folder of `tests/released` has the scripts that made it: `write.sh` wrote its files, and `read.sh` put what it
-//! found in them into `read/`. Nothing there changes after its release.
+//! found in them into `read/`. The crate in `plugin` and `script.py` are programs of that time, which run with the other
+//! tests. Nothing there changes after its release.
 
 use crate::common::{Folder, repo};
 

@@ -1,7 +1,10 @@
 """The Python package, apart from its PyTorch backend."""
 
 import math
+import os
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +13,8 @@ import pytest
 
 import lowtide
 
-TOUR = Path(__file__).parents[2] / "examples" / "tour.ron"
+REPO = Path(__file__).parents[2]
+TOUR = REPO / "examples" / "tour.ron"
 
 
 def test_a_report_has_three_forms():
@@ -85,3 +89,9 @@ def test_measure_takes_inputs_and_does_not_hide_nan(tmp_path):
 def test_measure_asks_for_missing_sizes(tmp_path):
     with pytest.raises(lowtide.LowtideError, match=r"a\.onnx: .* sizes in dims for n"):
         lowtide.measure(model(tmp_path / "a.onnx", "y = Abs(x)"))
+
+
+@pytest.mark.parametrize("script", sorted(REPO.glob("tests/released/*/script.py")), ids=lambda path: path.parent.name)
+def test_a_script_of_each_release_still_runs(script, tmp_path):
+    command = [sys.executable, script, REPO / "examples" / "attention.onnx"]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(REPO / "python")}, check=True)
