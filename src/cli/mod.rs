@@ -24,11 +24,13 @@ mod values;
 mod verify;
 mod watch;
 
+use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Mutex;
 
 use clap::{Parser, Subcommand};
 use lowtide_core::Error;
+use lowtide_cpu::run::CountingAllocator;
 
 /// Makes tensor graphs need less memory, and checks that they still compute the same.
 #[derive(Parser)]
@@ -111,6 +113,12 @@ impl From<Error> for Stop {
 /// Where the last panic was. The pass manager catches panics, but sees only their messages.
 static PANIC_PLACE: Mutex<Option<String>> = Mutex::new(None);
 
+fn run_out_of_memory(bytes: usize) -> ! {
+    let refusal = format_args!("error: out of memory: the system refused another {bytes} bytes\n");
+    std::io::stderr().write_fmt(refusal).ok();
+    std::process::exit(2)
+}
+
 /// The whole `lowtide` command line, with every pass, analysis, op, target and format that the calling binary links.
 pub fn main() -> ExitCode {
     main_with(std::env::args_os())
@@ -119,6 +127,7 @@ pub fn main() -> ExitCode {
 /// Like [`main`], with these arguments in the place of the process's. The first is the name of the program.
 pub fn main_with(args: impl IntoIterator<Item = impl Into<std::ffi::OsString> + Clone>) -> ExitCode {
     let cli = Cli::parse_from(args);
+    CountingAllocator::on_exhaustion(run_out_of_memory);
     if std::env::var_os("RUST_BACKTRACE").is_none_or(|setting| setting == "0") {
         std::panic::set_hook(Box::new(|panic| {
             if let (Ok(mut place), Some(location)) = (PANIC_PLACE.lock(), panic.location()) {

@@ -154,3 +154,19 @@ fn run_refuses_what_is_over_the_cap_on_its_memory() {
         .exits(2)
         .says("but this machine has");
 }
+
+#[test]
+fn planning_that_runs_out_of_memory_ends_with_a_message() {
+    let node = |step: usize| format!(r#"{{"op": "Neg", "in": ["v{step}"], "out": ["v{}"]}}"#, step + 1);
+    let nodes = Vec::from_iter((0..500_000).map(node)).join(",");
+    let inputs = r#"[{"name": "v0", "type": "f32[4]"}]"#;
+    let folder = Folder::new();
+    folder.write(
+        "g.json",
+        format!(r#"{{"inputs": {inputs}, "nodes": [{nodes}], "outputs": ["v500000"]}}"#),
+    );
+    capped(&folder, "opt g.json -o small.json")
+        .exits(2)
+        .says("out of memory");
+    assert!(!folder.path("small.json").exists());
+}
