@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 use lowtide_core::analysis::Analyses;
 use lowtide_core::ir::Graph;
-use lowtide_core::pass::{Manager, Outcome, Record, Registry};
-use lowtide_core::{Result, Target};
+use lowtide_core::pass::{Manager, Outcome, Pipeline, Record, Registry};
+use lowtide_core::{Result, Settings, Target};
 use lowtide_cpu::profile::ExecutionProfile;
+use lowtide_cpu::run::Reference;
 use lowtide_formats::files::{read_bytes, require_distinct, require_writable};
 use lowtide_formats::{Format, GraphFile, to_text};
 use lowtide_report::document::Document;
@@ -21,7 +22,7 @@ use super::output::{GraphReport, ReportFile, ReportForm, note, print, tell};
 use super::report::{advised_for_format, named_after_file};
 use super::reproducer::reproduce;
 use super::values::Numeric;
-use super::watch::Patience;
+use super::watch::{Patience, Watch};
 use super::{Answer, Stop};
 use crate::job::{Aims, Assumptions};
 use crate::plugin::Plugins;
@@ -91,6 +92,17 @@ enum Checking {
     Numeric,
 }
 
+/// What stays the same from one plan to the next.
+struct Job<'a> {
+    registry: &'a Registry,
+    pipeline: &'a Pipeline,
+    watch: &'a Watch,
+    /// The graph, and the bytes that it was read from.
+    file: &'a GraphFile,
+    bytes: &'a [u8],
+    reference: Option<Reference>,
+}
+
 impl Opt {
     pub(super) fn run(mut self) -> Result<Answer, Stop> {
         if let Some(Ok(Some(format))) = self.output.as_deref().map(Format::of)
@@ -104,16 +116,7 @@ impl Opt {
         let watch = self.patience.watch(&mut settings);
         let pipeline = self.aims.pipeline(&registry, settings.target)?;
         self.debugging.check(&registry)?;
-        if let Some(path) = &self.output {
-            Format::of(path).and_then(|_| require_writable(path))?;
-        }
-        require_distinct(
-            self.save_report
-                .iter()
-                .map(|report| &report.path)
-                .chain(&self.output)
-                .chain(&self.profile),
-        )?;
+        self.check_paths()?;
 
         // Standard input can be read only once, and advice may need the graph again.
         let bytes = Format::of(&self.file).and_then(|_| read_bytes(&self.file))?;
@@ -121,87 +124,30 @@ impl Opt {
         for report in &self.save_report {
             file.require_spared(&report.path)?;
         }
-        if let (true, Some(_), Err(why)) = (pipeline.is_empty(), &self.output, file.require_sizes()) {
-            // Converting takes no sizes, though a report would.
-            if file
-                .graph
-                .dimension_names()
-                .0
-                .iter()
-                .any(|name| !file.graph.sizes().contains_key(name))
-            {
-                self.write(&file.graph, &file)?;
-                note(&format!(
-                    "converted without a report; for one, {}",
-                    why.help().unwrap_or_default()
-                ));
-                return Ok(Answer::Yes);
-            }
+        if pipeline.is_empty() && self.convert_without_sizes(&file)? {
+            return Ok(Answer::Yes);
         }
         self.prepare(&mut file, &self.assumptions)?;
         file.notes.extend(self.plugins.idle_notes(&self.aims, &pipeline));
         for text in &file.notes {
             note(text);
         }
-        let is_numeric = self.check == Checking::Numeric;
-        let mut reference = None;
-        if is_numeric || !self.measure {
-            reference = self
-                .test
-                .reference(&file.graph, &self.file, is_numeric, "--check numeric or --measure")?;
-        }
-        let mut measured = Vec::new();
-        let mut bench = None;
-        if let Some(output) = self.output.as_deref().filter(|_| self.measure) {
-            require_onnx(&self.file).and(require_onnx(output))?;
-            let ready = self.session.bench(&file.graph, &self.test.values)?;
-            measured.push(ready.measure(&self.file, &file.graph)?);
-            bench = Some((ready, output));
-        }
-
-        let observer = |record: &Record, graph: &Graph| {
-            watch.wipe();
-            self.debugging.show(record, graph);
+        let job = Job {
+            registry: &registry,
+            pipeline: &pipeline,
+            watch: &watch,
+            file: &file,
+            bytes: &bytes,
+            reference: self.reference(&file)?,
         };
-        let mut aims = settings.clone();
-        let mut attempts = 0;
-        let outcome = loop {
-            let manager = self.aims.manager(&registry, &aims).observed_by(&observer);
-            let manager = manager.with_rewrite_limit(self.debugging.rewrite_limit.unwrap_or(u64::MAX));
-            let mut run = manager.run(&file.graph, &pipeline);
-            if run.as_ref().is_ok_and(|outcome| self.leaves_frozen_shapes(outcome)) {
-                let mut tidying = pipeline.clone();
-                tidying.retain(&|name| ["dce", "cse", "fold"].contains(&name));
-                run = Manager::new(&registry, &aims).run(&file.graph, &tidying);
-            }
-            let mut outcome =
-                run.map_err(|failure| Stop::PassFailed(reproduce(&failure, &registry, &aims, &self.plugins)))?;
-            watch.wipe();
-            if let Some(reference) = &reference {
-                let tested = reference
-                    .test(&outcome.graph)
-                    .map_err(|error| error.within("the new graph"))?;
-                outcome.results =
-                    tested.map_err(|error| Stop::PassFailed(error.within("the pipeline changed the results")))?;
-            }
-            self.write_plan(&outcome, &file, &bytes)?;
-            let Some((bench, output)) = &bench else { break outcome };
-            measured.truncate(1);
-            measured.push(bench.measure(output, &outcome.graph)?);
-            attempts += 1;
-            match tighter_limit(settings.process_budget, &outcome, &measured[1]) {
-                Some(limit) if attempts < MEASURED_ATTEMPTS => aims.process_budget = Some(limit),
-                _ => break outcome,
-            }
+        let mut notes = file.notes.clone();
+        let (outcome, measured) = match self.output.as_deref().filter(|_| self.measure) {
+            Some(output) => self.plan_and_measure(&job, &settings, output, &mut notes)?,
+            None => (self.plan(&job, &settings)?, Vec::new()),
         };
-        if attempts > 1 {
-            file.notes.push(format!(
-                "it took {attempts} plans, since a measurement missed the limit"
-            ));
-        }
         let cut_short = watch.finish();
         let may_rerun = !self.no_advice && cut_short.is_none() && self.debugging.rewrite_limit.is_none();
-        file.notes.extend(cut_short);
+        notes.extend(cut_short);
         self.debugging.show_times(&outcome);
 
         let rerun = Rerun {
@@ -221,7 +167,7 @@ impl Opt {
         let found = may_rerun.then(|| rerun.next_steps(&outcome));
         // The flags of a run that was cut short would not repeat its figures.
         let (next_steps, excuse) = found.filter(|_| watch.finish().is_none()).unwrap_or_default();
-        file.notes.extend(excuse);
+        notes.extend(excuse);
 
         let mut figures = Report::of_outcome(&file.graph, &outcome, &settings)?;
         if self.output.is_none() {
@@ -229,28 +175,121 @@ impl Opt {
         }
         let figures = named_after_file(figures, &self.file, file.format)
             .with_pipeline(&pipeline)
-            .with_notes(file.notes)
+            .with_notes(notes)
             .with_remarks(self.remarks)
             .with_details(self.details)
             .with_measured(measured, settings.process_budget)
             .with_next_steps(next_steps);
         let figures = self.advised(figures, &registry);
-        let analyses = Analyses::new(&outcome.graph, &settings);
-        let report = GraphReport {
-            figures: &figures,
-            document: Document::from(&figures),
-            analyses: &analyses,
-        };
-        report.save(&self.save_report)?;
-        if self.writes_to_stdout() {
-            tell(report.render(self.format)?.trim_end());
-        } else {
-            report.print(self.format)?;
-        }
+        self.publish(&figures, &Analyses::new(&outcome.graph, &settings))?;
         if let Some(misfit) = &outcome.misfit {
             tell(format!("error: {misfit}"));
         }
         Ok(figures.fits().into())
+    }
+
+    fn check_paths(&self) -> Result<()> {
+        if let Some(path) = &self.output {
+            Format::of(path).and_then(|_| require_writable(path))?;
+        }
+        let reports = self.save_report.iter().map(|report| &report.path);
+        require_distinct(reports.chain(&self.output).chain(&self.profile))
+    }
+
+    /// Converting takes no sizes, though a report would. Says whether some are missing, and the graph was written.
+    fn convert_without_sizes(&self, file: &GraphFile) -> Result<bool> {
+        let (Some(_), Err(why)) = (&self.output, file.require_sizes()) else {
+            return Ok(false);
+        };
+        let (names, _) = file.graph.dimension_names();
+        if names.iter().all(|name| file.graph.sizes().contains_key(name)) {
+            return Ok(false);
+        }
+        self.write(&file.graph, file)?;
+        let help = why.help().unwrap_or_default();
+        note(&format!("converted without a report; for one, {help}"));
+        Ok(true)
+    }
+
+    /// What the new graph is run against, if it is to be.
+    fn reference(&self, file: &GraphFile) -> Result<Option<Reference>> {
+        let is_numeric = self.check == Checking::Numeric;
+        if self.measure && !is_numeric {
+            return Ok(None);
+        }
+        self.test
+            .reference(&file.graph, &self.file, is_numeric, "--check numeric or --measure")
+    }
+
+    /// Plans, checks and writes the new graph.
+    fn plan(&self, job: &Job, settings: &Settings) -> Result<Outcome, Stop> {
+        let observer = |record: &Record, graph: &Graph| {
+            job.watch.wipe();
+            self.debugging.show(record, graph);
+        };
+        let manager = self.aims.manager(job.registry, settings).observed_by(&observer);
+        let manager = manager.with_rewrite_limit(self.debugging.rewrite_limit.unwrap_or(u64::MAX));
+        let mut run = manager.run(&job.file.graph, job.pipeline);
+        if run.as_ref().is_ok_and(|outcome| self.leaves_frozen_shapes(outcome)) {
+            let mut tidying = job.pipeline.clone();
+            tidying.retain(&|name| ["dce", "cse", "fold"].contains(&name));
+            run = Manager::new(job.registry, settings).run(&job.file.graph, &tidying);
+        }
+        let mut outcome =
+            run.map_err(|failure| Stop::PassFailed(reproduce(&failure, job.registry, settings, &self.plugins)))?;
+        job.watch.wipe();
+        if let Some(reference) = &job.reference {
+            let tested = reference
+                .test(&outcome.graph)
+                .map_err(|error| error.within("the new graph"))?;
+            outcome.results =
+                tested.map_err(|error| Stop::PassFailed(error.within("the pipeline changed the results")))?;
+        }
+        self.write_plan(&outcome, job.file, job.bytes)?;
+        Ok(outcome)
+    }
+
+    /// Plans again for as long as the real process misses its limit. Gives the measurements before and after.
+    fn plan_and_measure(
+        &self,
+        job: &Job,
+        settings: &Settings,
+        output: &Path,
+        notes: &mut Vec<String>,
+    ) -> Result<(Outcome, Vec<Measured>), Stop> {
+        require_onnx(&self.file).and(require_onnx(output))?;
+        let bench = self.session.bench(&job.file.graph, &self.test.values)?;
+        let before = bench.measure(&self.file, &job.file.graph)?;
+        let mut aims = settings.clone();
+        let mut attempts = 0;
+        loop {
+            let outcome = self.plan(job, &aims)?;
+            let after = bench.measure(output, &outcome.graph)?;
+            attempts += 1;
+            aims.process_budget = tighter_limit(settings.process_budget, &outcome, &after);
+            if aims.process_budget.is_none() || attempts == MEASURED_ATTEMPTS {
+                if attempts > 1 {
+                    notes.push(format!(
+                        "it took {attempts} plans, since a measurement missed the limit"
+                    ));
+                }
+                return Ok((outcome, vec![before, after]));
+            }
+        }
+    }
+
+    fn publish(&self, figures: &Report, analyses: &Analyses) -> Result<()> {
+        let report = GraphReport {
+            figures,
+            document: Document::from(figures),
+            analyses,
+        };
+        report.save(&self.save_report)?;
+        if !self.writes_to_stdout() {
+            return report.print(self.format);
+        }
+        tell(report.render(self.format)?.trim_end());
+        Ok(())
     }
 
     /// Makes a graph that was read ready to plan.
