@@ -47,7 +47,7 @@ impl Meter {
 }
 
 /// `$LOWTIDE_PYTHON`, or else the Python of the environment that this program is installed in, or else that on the `PATH`.
-fn python() -> OsString {
+pub fn python() -> OsString {
     let name = if cfg!(windows) { "python.exe" } else { "python3" };
     let beside = std::env::current_exe().ok().map(|program| program.with_file_name(name));
     let installed = beside.filter(|path| path.is_file()).map(Into::into);

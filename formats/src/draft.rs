@@ -9,7 +9,7 @@ use lowtide_core::{Error, Result, ensure};
 use tempfile::{NamedTempFile, TempPath};
 
 use super::folder_of;
-use super::mapping::write_mapped;
+use super::mapping::{remove_once_unmapped, write_mapped};
 
 /// Checks that there is a folder to write `path` in, before the work that makes its contents.
 pub fn require_writable(path: &Path) -> Result<()> {
@@ -104,9 +104,24 @@ impl Draft {
             Name::Hidden(name) => Ok(name),
             Name::Final => return Ok(()),
         };
-        let renamed = name.and_then(|name| name.persist(resolved(&path)).map_err(|failure| failure.error));
+        let renamed = name.and_then(|name| match name.persist(resolved(&path)) {
+            Err(failure) if cfg!(windows) && path.is_file() => replace_mapped(&resolved(&path), failure.path),
+            renamed => Ok(renamed?),
+        });
         renamed.map_err(|error| unwritable(&path, error))
     }
+}
+
+/// Windows lets a mapped file be renamed, but not replaced.
+fn replace_mapped(path: &Path, new: TempPath) -> io::Result<()> {
+    let old = hidden_beside(path, |name| File::create_new(name))?.into_temp_path();
+    std::fs::rename(path, &old)?;
+    if let Err(failure) = new.persist(path) {
+        std::fs::rename(old.keep()?, path)?;
+        return Err(failure.error);
+    }
+    remove_once_unmapped(path, old);
+    Ok(())
 }
 
 /// Where a path leads, even if nothing is there yet. A link is written through, not replaced.
@@ -162,5 +177,26 @@ mod nameless {
 
     pub fn link(_: &File, _: &Path) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_was_set_aside_lasts_as_long_as_its_map() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = resolved(&folder.path().join("model"));
+        let count_files = || folder.path().read_dir().unwrap().count();
+        std::fs::write(&path, "old").unwrap();
+        let mapped = crate::mapping::map(&path, u64::MAX).unwrap();
+        let new = hidden_beside(&path, |name| std::fs::write(name, "new")).unwrap();
+
+        replace_mapped(&path, new.into_temp_path()).unwrap();
+        assert_eq!(std::fs::read(&path).unwrap(), b"new");
+        assert_eq!((&mapped[..], count_files()), (&b"old"[..], 2));
+        drop(mapped);
+        assert_eq!(count_files(), 1);
     }
 }

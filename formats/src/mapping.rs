@@ -2,25 +2,48 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use bytes::Bytes;
 use lowtide_core::units::format_bytes;
 use memmap2::Mmap;
+use tempfile::TempPath;
+
+use super::draft::resolved;
 
 /// How far a pass over a map gets before it gives the pages back.
 const STRIDE: usize = 8 << 20;
 /// Pieces up to this size are not worth giving back.
 const PAGE: usize = 4096;
 
-static MAPS: Mutex<Vec<Weak<Mmap>>> = Mutex::new(Vec::new());
+static MAPS: Mutex<Vec<Weak<Map>>> = Mutex::new(Vec::new());
 
-struct Owner(Arc<Mmap>);
+/// Its fields are dropped in this order, so that a file which was set aside is no longer mapped when it is removed.
+struct Map {
+    bytes: Mmap,
+    path: PathBuf,
+    set_aside: OnceLock<Arc<TempPath>>,
+}
+
+struct Owner(Arc<Map>);
 
 impl AsRef<[u8]> for Owner {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        &self.0.bytes
+    }
+}
+
+fn live_maps() -> Vec<Arc<Map>> {
+    let maps = MAPS.lock().unwrap_or_else(PoisonError::into_inner);
+    maps.iter().filter_map(Weak::upgrade).collect()
+}
+
+/// Removes the file that was at `path` and is now `set_aside`, as soon as nothing maps it.
+pub(crate) fn remove_once_unmapped(path: &Path, set_aside: TempPath) {
+    let set_aside = Arc::new(set_aside);
+    for map in live_maps().iter().filter(|map| map.path == path) {
+        map.set_aside.get_or_init(|| set_aside.clone());
     }
 }
 
@@ -32,8 +55,12 @@ pub(crate) fn map(path: &Path, limit: u64) -> io::Result<Bytes> {
     // SAFETY: the map is never written, and lowtide replaces files by renaming. As with any program that maps its
     // input, no other may change the file meanwhile.
     match unsafe { Mmap::map(&file) } {
-        Ok(map) if !map.is_empty() => {
-            let map = Arc::new(map);
+        Ok(bytes) if !bytes.is_empty() => {
+            let map = Arc::new(Map {
+                bytes,
+                path: resolved(path),
+                set_aside: OnceLock::new(),
+            });
             let mut maps = MAPS.lock().unwrap_or_else(PoisonError::into_inner);
             maps.retain(|map| map.strong_count() > 0);
             maps.push(Arc::downgrade(&map));
@@ -67,15 +94,12 @@ fn require_within(length: u64, limit: u64) -> io::Result<()> {
 /// A reader that passes over a large model calls this now and then, so that little of it stays resident.
 #[allow(unsafe_code)]
 pub fn release_pages(bytes: &[u8]) {
-    let maps = MAPS.lock().unwrap_or_else(PoisonError::into_inner);
-    let map = maps
-        .iter()
-        .filter_map(Weak::upgrade)
-        .find(|map| map.as_ptr_range().contains(&bytes.as_ptr()));
+    let mut maps = live_maps().into_iter();
+    let map = maps.find(|map| map.bytes.as_ptr_range().contains(&bytes.as_ptr()));
     #[cfg(unix)]
     if let Some(map) = &map {
         // SAFETY: a shared, read-only map gets the same bytes from its file again when it is next touched.
-        _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+        _ = unsafe { map.bytes.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
     }
     drop(map);
 }

@@ -14,6 +14,7 @@ use lowtide_formats::files::read_bytes;
 use serde::Deserialize;
 
 use super::{Manifest, request};
+use crate::meter::python;
 
 /// What stands before the manifest, anywhere in the file. A program is described without being run.
 const MARKER: &[u8] = b"lowtide-plugin:";
@@ -186,9 +187,22 @@ fn relay(cx: &Context, line: &str) {
     }
 }
 
+/// Windows reads no `#!` line, so there a Python script is handed to its interpreter.
+fn launcher(program: &Path, is_on_windows: bool) -> Command {
+    let is_python = program
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("py"));
+    if !is_on_windows || !is_python {
+        return Command::new(program);
+    }
+    let mut command = Command::new(python());
+    command.arg(program);
+    command
+}
+
 impl Executable {
     fn start(&self, cx: &Context, streams: &Streams) -> std::io::Result<Child> {
-        Command::new(&self.program)
+        launcher(&self.program, cfg!(windows))
             .args(self.options.iter().map(|(name, value)| format!("--{name}={value}")))
             .env("LOWTIDE_TARGET", cx.settings().target.name())
             .env(
@@ -237,5 +251,17 @@ impl Executable {
         error
             .with_details([title])
             .with_details(shown.iter().map(|line| format!("  {line}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_python_script_on_windows_goes_through_an_interpreter() {
+        for (program, is_on_windows, arguments) in [("a.py", true, 1), ("a.py", false, 0), ("a.exe", true, 0)] {
+            assert_eq!(launcher(Path::new(program), is_on_windows).get_args().len(), arguments);
+        }
     }
 }
