@@ -244,7 +244,8 @@ def test_a_kept_input_gives_the_same_outputs_again(plan, flags):
 
 
 def test_a_result_that_is_planned_again_does_not_grow(plan):
-    once, _ = plan(Path(__file__).parents[2].joinpath("examples/camera.tflite").read_bytes(), target=STRIPES)
+    camera = Path(__file__).parents[2] / "examples" / "camera.tflite"
+    once, _ = plan(camera.read_bytes(), "--max-overhead=25%", target=STRIPES)
     _, report = plan(once, "--budget=100%")
     assert report["after"]["resident_bytes"] <= report["before"]["resident_bytes"]
 
