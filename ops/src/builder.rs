@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use lowtide_core::ir::{DType, Dim, Editor, Graph, Node, NodeId, Operation, Output, Tensor, ValueId};
-use lowtide_core::{Error, Result, bail};
+use lowtide_core::{Error, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 /// Adds standard ops to a graph, all in one place, and works out sizes while the graph runs.
@@ -117,6 +117,8 @@ impl<'a> Builder<'a> {
 
     /// A scalar with this size in it.
     pub fn size(&mut self, dim: &Dim) -> Result<ValueId> {
+        // All such expressions are one and the same unknown, so what was remembered of one says nothing.
+        ensure!(!dim.is_unnamed(), "the expression for a size has grown too long");
         if let Some(&value) = self.sizes.get(dim) {
             return Ok(value);
         }

@@ -1,8 +1,9 @@
 //! Chunked graphs, and the loops that they are lowered to, are held to the numbers of the graphs that they came from.
 
 use lowtide::check::{Results, prove};
-use lowtide::ir::{DType, Graph, Sizes, Tensor};
+use lowtide::ir::{DType, Dim, Graph, Sizes, Tensor};
 use lowtide::op::{Axis, OpDef, Part};
+use lowtide::ops::Builder;
 use lowtide::pass::Outcome;
 use lowtide::run::{Executor, Options};
 use lowtide::{Budget, Effort, Format, Settings, Target, to_text};
@@ -386,4 +387,15 @@ fn the_search_goes_on_past_plans_that_lean_on_recomputation() {
     let outcome = lowtide::optimize(&dense_block, &within(60.0)).unwrap();
     assert!(outcome.fits());
     assert!(outcome.after.cost.unwrap() < 1.07 * outcome.before.cost.unwrap());
+}
+
+#[test]
+fn one_size_whose_expression_is_too_long_does_not_stand_for_another() {
+    let mut graph = graph(r#"(inputs: [(name: "count", type: "i64[]")], outputs: ["count"])"#);
+    let count = graph.inputs()[0];
+    let mut edit = graph.edit();
+    let mut builder = Builder::new(&mut edit, None, "size", Vec::new());
+    let trips: Dim = (0..500).map(|index| Dim::named(&format!("n{index}"))).product();
+    builder.remember(trips.clone(), count);
+    assert!(builder.size(&(trips * 10)).is_err());
 }

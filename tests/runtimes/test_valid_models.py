@@ -342,3 +342,13 @@ def test_a_model_of_other_domains_alone_imports_the_standard_ops_that_it_gains(s
     written = onnx.load(source.with_name("once.onnx"))
     assert written.graph.node[-1].op_type == "If"
     onnx.checker.check_model(written, full_check=True)
+
+
+def test_a_branch_that_the_runtime_inlines_is_not_wrapped(save, same):
+    text = """(float[4,2] x) => (float[2,4] y) {
+        a = If(c) <then_branch = t () => (float[4,2] p) { p = Sin(x) },
+                   else_branch = e () => (float[4,2] q) { q = Cos(x) }>
+        s = Shape(a)  first = Gather(s, zero)  count = Cast<to=1>(first)
+        b = Transpose(a)  y = Mul(b, count)
+    }"""
+    same(save(text, c=np.array(True), zero=np.int64(0)), "--passes=unpattern{when=always}", {"x": normal(4, 2)})

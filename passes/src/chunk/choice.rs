@@ -89,6 +89,11 @@ impl<'a, 'c> Chooser<'a, 'c> {
         })
     }
 
+    /// Whether a trial of this graph takes only a small part of the `work`.
+    pub fn has_work_to_spare(cx: &Context, work: &Work) -> bool {
+        WORK_PER_NODE * cx.graph().nodes().count() as u64 <= work.left() / 8
+    }
+
     /// Tries the plans that might be the best for the goal.
     pub fn search(&mut self, frontier: &Frontier) {
         let mut tried = Tried::new();
@@ -120,6 +125,9 @@ impl<'a, 'c> Chooser<'a, 'c> {
         for level in [highest, highest / 2, highest / 4, highest / 8] {
             let position = frontier.plans.iter().position(|plan| plan.level <= level);
             self.figures(frontier, position.unwrap_or(frontier.plans.len() - 1), &mut tried);
+            if self.work.is_spent() {
+                return;
+            }
         }
     }
 

@@ -3,6 +3,9 @@
 use lowtide_core::ir::{Dim, Type};
 use lowtide_core::op::{Axis, Halo, Part, Site};
 
+/// A region grows across each operand in time that goes with their number, so a node with more of them is not cut.
+const MAX_OPERANDS: usize = 4096;
+
 /// An axis of a value, and the number of its elements to one unit of the region's axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Cut {
@@ -30,6 +33,9 @@ pub(super) fn exact_quotient(a: &Dim, b: &Dim) -> Option<Dim> {
 impl Member {
     /// The node's axes that are long enough to cut, each with the smallest paces that are whole numbers.
     pub fn ways(site: &Site) -> Vec<Self> {
+        if site.node().inputs.len() > MAX_OPERANDS {
+            return Vec::new();
+        }
         let is_computed = site
             .node()
             .results()

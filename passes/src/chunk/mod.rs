@@ -24,7 +24,7 @@ mod survey;
 mod variant;
 
 use choice::{Chooser, Trial};
-use frontier::{Frontier, Search};
+use frontier::{Frontier, Plan, Search};
 use lowtide_core::ir::Graph;
 use lowtide_core::pass::{Context, Decision, Pass};
 use lowtide_core::units::format_bytes;
@@ -39,6 +39,8 @@ const CHOICE_WORK: u64 = 6_000_000_000;
 
 /// Plans that leave idle values to recomputation are tried if those are more than one part in this many of the peak.
 const MUCH_IDLE: u64 = 10;
+/// Unless the others are less than one part in this many of the budget.
+const LITTLE_BUSY: u64 = 100;
 /// Another plan is worth a remark if it is smaller by one part in this many.
 const MUCH_SMALLER: u64 = 10;
 
@@ -98,17 +100,17 @@ fn choose(cx: &Context) -> Result<Option<Graph>> {
     if fits || peak <= survey.floor() {
         return Ok(None);
     }
-    let mut chooser = Chooser::new(cx, cx.work(CHOICE_WORK))?;
     let frontier = Frontier::new(&mut search, cx.graph());
+    let busy = busy_frontier(cx, &mut search, peak);
+    let work = cx.work(CHOICE_WORK);
+    // Without a plan, a trial would serve only the remarks.
+    if !frontier.plans.iter().any(Plan::changes_graph) && busy.is_none() && !Chooser::has_work_to_spare(cx, &work) {
+        return Ok(None);
+    }
+    let mut chooser = Chooser::new(cx, work)?;
     chooser.search(&frontier);
-    if cx.will_decide(Decision::Recomputation) {
-        search.counting = Counting::WithoutIdle;
-        let busy_peak = search.survey(cx.graph()).peak();
-        if busy_peak < peak - peak / MUCH_IDLE {
-            // The lower the level, the more room is left for values that need not be recomputed.
-            let highest = budget.unwrap_or(u64::MAX).min(busy_peak - busy_peak / MUCH_IDLE);
-            chooser.sample(&Frontier::new(&mut search, cx.graph()), highest);
-        }
+    if let Some((frontier, highest)) = &busy {
+        chooser.sample(frontier, *highest);
     }
 
     let mut best = chooser.best();
@@ -127,6 +129,22 @@ fn choose(cx: &Context) -> Result<Option<Graph>> {
         explain(cx, &frontier, &chooser, best);
     }
     Ok(best.graph.clone())
+}
+
+/// The plans that leave idle values to recomputation, if those may pay, and the highest level that is worth a try.
+fn busy_frontier(cx: &Context, search: &mut Search, peak: u64) -> Option<(Frontier, u64)> {
+    if !cx.will_decide(Decision::Recomputation) {
+        return None;
+    }
+    search.counting = Counting::WithoutIdle;
+    let busy_peak = search.survey(cx.graph()).peak();
+    let budget = cx.goal().bytes;
+    if busy_peak >= peak - peak / MUCH_IDLE || busy_peak < budget.unwrap_or(0) / LITTLE_BUSY {
+        return None;
+    }
+    // The lower the level, the more room is left for values that need not be recomputed.
+    let highest = budget.unwrap_or(u64::MAX).min(busy_peak - busy_peak / MUCH_IDLE);
+    Some((Frontier::new(search, cx.graph()), highest))
 }
 
 /// A name that no dimension has, with or without the underscores that nested regions add.
