@@ -191,6 +191,7 @@ def experts() -> Rows:
         return model(input_ids=tokens, labels=tokens).loss
 
     yield from halved("Mixtral with grouped products, in `bfloat16`", mixtral("grouped_mm").bfloat16(), loss)
+    yield from halved("the same, in `float32`", mixtral("grouped_mm"), loss)
     yield from halved("Mixtral with a loop over experts", mixtral("eager"), loss)
     model = mixtral("eager")
     for layer in model.model.layers:

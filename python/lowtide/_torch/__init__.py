@@ -22,6 +22,7 @@ from .._plan import BudgetWarning
 from . import private
 from .options import Options
 from .run import ledger, overlap
+from .trace import opaque
 
 # Dynamo tries each caller of a function in turn, and Python's own filter forgets what it has shown meanwhile.
 _told: set[str] = set()
@@ -36,13 +37,22 @@ def backend(
     try:
         chosen = Options.of(options or {})
         with private.fixed_floats(module, _is_steady):
-            return overlap.guarded(module, example_inputs, chosen)
+            return _compiled(module, example_inputs, chosen)
     except LowtideError as error:
         return _raising(error)
     except private.UNTRACEABLE as error:
         if chosen.has_budget:
             _warn_of_eager_mode(f"a function that uses `{getattr(error, 'func', error)}`", "its sizes depend on data")
         raise
+
+
+def _compiled(module: GraphModule, inputs: Sequence[Any], options: Options) -> Callable[..., Any]:
+    try:
+        return overlap.guarded(module, inputs, options)
+    except private.READS_DATA:
+        if not opaque.hide_backward_passes(module):
+            raise
+    return overlap.guarded(module, inputs, options)
 
 
 def _is_steady(name: str, value: float) -> bool:

@@ -16,8 +16,8 @@ from torch._functorch import config as aot_config
 from torch._inductor import config as inductor_config
 from torch._prims_common import suggest_memory_format
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import guard_scalar
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, guard_scalar
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from .._binary import LowtideError
 
@@ -27,6 +27,9 @@ Boxed = Callable[[list[Any]], Sequence[Any]]
 
 UNTRACEABLE = exceptions_allowed_to_be_fallback
 """What a backend may raise to have Dynamo run the code in eager mode."""
+
+READS_DATA = (*UNTRACEABLE, GuardOnDataDependentSymNode)
+"""What tracing raises where code depends on data, with `fullgraph=True` or without."""
 
 LETS_GO_OF_TANGENTS = hasattr(torch.autograd.Function, "boxed_grads_call")
 """Whether autograd lets a backward pass free the gradients that it is given."""
@@ -225,6 +228,32 @@ def schema(op: Any) -> Any:
     return op._schema if isinstance(op, torch._ops.OpOverload) else None
 
 
+def is_foreign_function(op: Any) -> bool:
+    """Whether it is an op from outside ATen that has its own kernel, and neither changes nor views its operands."""
+    if isinstance(op, torch._ops.OpOverloadPacket):
+        return all(is_foreign_function(getattr(op, name)) for name in op.overloads())
+    if not schema(op) or op.namespace in ("aten", "prims"):
+        return False
+    is_composite = op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
+    return not (is_composite or op.is_view or schema(op).is_mutable)
+
+
+class Answering(TorchDispatchMode):
+    """A context in which an op gives these results, and its kernel does not run."""
+
+    def __init__(self, op: Any, results: list[torch.Tensor]) -> None:
+        super().__init__()
+        self.op, self.results = op, results
+
+    def __torch_dispatch__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self.op not in (func, func.overloadpacket):
+            return func(*args, **(kwargs or {}))
+        first, *others = schema(func).returns
+        if others:
+            return tuple(self.results)
+        return self.results if isinstance(first.type, torch.ListType) else self.results[0]
+
+
 # Tensors and autograd
 
 
@@ -303,6 +332,13 @@ def bucket_bytes() -> int | None:
     if wrapper.gradient_as_bucket_view:
         return 0
     return sum(weight.nbytes for weight in wrapper.parameters() if weight.requires_grad)
+
+
+@contextmanager
+def with_autograd() -> Iterator[None]:
+    """Switches it on again inside a kernel."""
+    with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False), torch.enable_grad():
+        yield
 
 
 def without_autocast() -> Any:
