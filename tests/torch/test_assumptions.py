@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from rig import Language, Pair, rows, text, train
+from rig import Chain, Language, Pair, rows, text, train
 from torch import nn
 from torch.nn import functional
 from torch.testing._internal.two_tensor import TwoTensor
@@ -114,6 +114,66 @@ def test_an_unknown_op_may_keep_its_operand():
     x = rows()
     torch.compile(lambda x: keep(y := x.exp()) * y, backend="lowtide", fullgraph=True)(x)
     assert torch.equal(seen[0], x.exp())
+
+
+runs = []
+
+
+@torch.library.custom_op("tests::scale_rows", mutates_args=())
+def scale_rows(x: torch.Tensor, count: torch.Tensor, shift: torch.Tensor, *, by: float) -> list[torch.Tensor]:
+    runs.append(by)
+    return [torch.cat([x[:count] * by, x[count:]]), shift.t().contiguous()]
+
+
+def scale_rows_backward(ctx, tangents):
+    """It reads data, and its second gradient is a view of a tangent."""
+    count = ctx.count.item()
+    scaled = torch.cat([tangents[0][:count] * ctx.by, tangents[0][count:]]) if count else tangents[0]
+    return scaled, None, tangents[1].t()
+
+
+scale_rows.register_fake(lambda x, count, shift, by: [torch.empty_like(x), shift.new_empty(shift.t().shape)])
+scale_rows.register_autograd(
+    scale_rows_backward,
+    setup_context=lambda ctx, inputs, keyword_only_inputs, output: vars(ctx).update(
+        keyword_only_inputs, count=inputs[1]
+    ),
+)
+
+
+@pytest.mark.filterwarnings("ignore:Error detected", "error::lowtide.BudgetWarning")
+@pytest.mark.parametrize(("fullgraph", "dynamic"), [(False, None), (True, True)])
+def test_an_op_whose_backward_pass_reads_data_stays_in_the_plan(fullgraph, dynamic):
+    class Routed(Chain):
+        def forward(self, x, count):
+            y, weight = scale_rows(self.layers[:4](x), count, self.layers[0][0].weight.exp(), by=0.5)
+            return self.layers[4:](y @ weight).mean()
+
+    pair = Pair(Routed(), fullgraph, dynamic, budget="9MiB", exact=True)
+    for count in 100, 0:
+        step = train(rows(), torch.tensor(count))
+        pair.check(step)
+        runs.clear()
+        assert pair.peak(step) <= 9 << 20 and len(runs) == 1
+    assert len(pair.plans) == 1 and pair.peak(step, eager=True) > 16 << 20
+
+
+def test_a_copy_is_dropped_only_where_nobody_can_tell(tmp_path):
+    def function(self, x, y):
+        inner = y.sin()
+        return (x.clone() * inner.clone().clone()).sum(), inner.cos().clone(), (shown := y.exp()), shown.clone()
+
+    pair = Pair(Custom(function), exact=True)
+
+    def step(model):
+        loss, _, shown, copy = model(x := rows(8))
+        shown.detach().zero_()
+        loss.backward()
+        return x, copy
+
+    pair.check(step)
+    pair.plans[0].save_graph(path := tmp_path / "step.ron")
+    assert path.read_text().count('op: "aten.clone.default"') == 3
 
 
 def test_the_backward_pass_draws_no_sooner_than_it_runs():

@@ -164,9 +164,7 @@ class _Writer:
 
     def _is_ours(self, operand: Node) -> bool:
         """Whether it fills a storage that only this graph knows of."""
-        owner = nodes.owner(operand)
-        is_made = owner.op == "call_function" and nodes.is_pure(nodes.step_of(owner)) and owner not in self.lent
-        return is_made and nodes.layout(owner).nbytes == nodes.layout(operand).nbytes
+        return nodes.fills_new_storage(operand) and nodes.owner(operand) not in self.lent
 
     def _seed(self, entry: Entry, name: str, device: torch.device) -> None:
         """Makes a random node a function of the generator's state. An empty value keeps the first runs in order."""

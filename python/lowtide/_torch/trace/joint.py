@@ -36,6 +36,7 @@ class Joint:
         joint = Joint(module, module.graph, input_count, result_count, private.updated_inputs(module), symbols).copy()
         for node in list(joint.graph.nodes):
             _annotate(node, symbols)
+        joint.drop_plain_copies()
         joint.remove_dead_nodes()
         return joint
 
@@ -108,6 +109,19 @@ class Joint:
         for node in reversed(self.graph.nodes):
             if node.op == "call_function" and not node.users and (nodes.is_member(node) or not nodes.has_effect(node)):
                 self.graph.erase_node(node)
+
+    def drop_plain_copies(self) -> None:
+        """Tracing may copy where eager mode does not, as for a dropout of 0. Within the graph nobody can tell."""
+        outward = [self.graph.output_node(), *(node for node in self.calls if not nodes.is_pure(node))]
+        known_outside = {nodes.owner(item) for node in outward for item in node.all_input_nodes}
+        for copy in self.graph.find_nodes(op="call_function", target=nodes.aten.clone.default):
+            source = copy.args[0]
+            is_private = known_outside.isdisjoint([copy, nodes.owner(source)])
+            # A layout does not show a pending conjugation or negation, which a copy carries out.
+            is_pending = source.meta["val"].is_conj() or source.meta["val"].is_neg()
+            is_plain = nodes.layout(copy) == nodes.layout(source) and not is_pending
+            if is_private and is_plain and nodes.fills_new_storage(source):
+                copy.replace_all_uses_with(source)
 
     def given(self, present: Collection[int]) -> "Joint":
         """A copy in which only the tangents at these positions arrive."""

@@ -163,6 +163,12 @@ def owner(node: Node) -> Node:
     return node
 
 
+def fills_new_storage(value: Node) -> bool:
+    """Whether it is the whole of a storage that a pure node has made."""
+    whole = owner(value)
+    return whole.op == "call_function" and is_pure(step_of(whole)) and layout(whole).nbytes == layout(value).nbytes
+
+
 def is_pure(node: Node) -> bool:
     """Whether it may be moved, repeated and tried on made-up data. Of other people's ops, nothing is assumed."""
     if not private.schema(node.target):
