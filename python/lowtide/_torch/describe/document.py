@@ -52,8 +52,6 @@ class Description:
     document: dict[str, Any]
     results: list[Node]
     """The values that the turn is handed, in the order of its operands."""
-    spare: int
-    """The bytes that are set aside."""
     passing: int
     """The bytes at the turn that are not saved for the backward pass: results, tangents and what is set aside."""
 
@@ -72,7 +70,7 @@ def name_of(value: Node) -> str:
     return f"{value.args[0].name}.{value.args[1]}" if nodes.is_member(value) else value.name
 
 
-def output_names(node: Node) -> list[str]:
+def _output_names(node: Node) -> list[str]:
     return [f"{node.name}.{i}" for i in range(len(nodes.results(node)))] if node.meta["is_tuple"] else [node.name]
 
 
@@ -105,7 +103,7 @@ def describe(joint: Joint, use: Use, sizes: Sizes, limit: float) -> Description:
     }
     passing = {*map(nodes.owner, results), *(joint.tangents[index] for index in use.tangents)} - {*sources}
     passing_bytes = sum(sizes(item.nbytes) for node in passing for item in nodes.results(node) if item)
-    return Description(joint, use, sizes, document, results, spare, spare + passing_bytes)
+    return Description(joint, use, sizes, document, results, spare + passing_bytes)
 
 
 def split(joint: Joint) -> tuple[list[Node], list[Node]]:
@@ -138,7 +136,7 @@ class _Writer:
         return [str(result.at(self.sizes)) if result else _NOTHING for result in nodes.results(node)]
 
     def add(self, node: Node) -> None:
-        operands, outputs = nodes.operands(node), output_names(node)
+        operands, outputs = nodes.operands(node), _output_names(node)
         inputs, kernel = list(map(name_of, operands)), probe.kernel(node, self.sizes, self.limit)
         entry: Entry = {
             "op": str(node.target) if private.schema(node.target) else f"torch.{node.target.__name__}",

@@ -1,4 +1,4 @@
-"""Runs `lowtide opt`, or finds on disk what it answered before."""
+"""Runs the binary, or finds on disk what it answered before."""
 
 import functools
 import gzip
@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -46,20 +46,47 @@ def optimize(
     document: Document, flags: Mapping[str, Any], program: StrPath | None, cache: Path | None
 ) -> tuple[Report, Document]:
     """The report and the planned graph."""
+
+    def ask(given: Path) -> Document:
+        output = given.with_name("planned.json")
+        report = _commands.run("opt", given, {"no_advice": True, **flags, "output": output}, program)
+        return {"report": asdict(report), "planned": json.loads(output.read_bytes())}
+
+    answer = _answer(ask, document, flags, program, cache)
+    return Report(**answer["report"]), answer["planned"]
+
+
+def timeline(document: Document, program: StrPath | None, cache: Path | None) -> list[int]:
+    """The live bytes at each node of a graph as it is."""
+    flags = {"target": "torch", "analysis": "timeline", "format": "json"}
+
+    def ask(given: Path) -> Document:
+        return json.loads(_binary.run("report", given, flags, program)[0])
+
+    return _answer(ask, document, flags, program, cache)["timeline"]["live"]
+
+
+def _answer(
+    ask: Callable[[Path], Document],
+    document: Document,
+    flags: Mapping[str, Any],
+    program: StrPath | None,
+    cache: Path | None,
+) -> Document:
+    """What `ask` gives for the document's file, now or in an earlier run."""
     text = json.dumps(document)
     path = cache and _cache_path(cache, text, flags, program)
     if path and (stored := _load(path)):
         return stored
     with tempfile.TemporaryDirectory() as folder:
-        given, output = Path(folder, "step.json"), Path(folder, "planned.json")
+        given = Path(folder, "step.json")
         given.write_text(text, "utf-8")
-        report = _commands.run("opt", given, {"no_advice": True, **flags, "output": output}, program)
-        planned = json.loads(output.read_bytes())
+        answer = ask(given)
     if path:
         # A cache that cannot be written only costs time.
         with suppress(OSError):
-            _store(path, report, planned)
-    return report, planned
+            _store(path, answer)
+    return answer
 
 
 def _cache_path(cache: Path, text: str, flags: Mapping[str, Any], program: StrPath | None) -> Path | None:
@@ -71,22 +98,21 @@ def _cache_path(cache: Path, text: str, flags: Mapping[str, Any], program: StrPa
     return cache / f"{hashlib.sha256(key.encode()).hexdigest()}.plan"
 
 
-def _load(path: Path) -> tuple[Report, Document] | None:
+def _load(path: Path) -> Document | None:
     try:
-        stored = json.loads(gzip.decompress(path.read_bytes()))
-        answer = Report(**stored["report"]), stored["planned"]
-    except (OSError, EOFError, zlib.error, ValueError, KeyError, TypeError):
+        answer = json.loads(gzip.decompress(path.read_bytes()))
+    except (OSError, EOFError, zlib.error, ValueError):
         return None
     with suppress(OSError):
         path.touch()
     return answer
 
 
-def _store(path: Path, report: Report, planned: Document) -> None:
+def _store(path: Path, answer: Document) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # Other ranks may be reading the same plan.
     draft = path.with_suffix(f".{os.getpid()}.plan")
-    draft.write_bytes(gzip.compress(json.dumps({"report": asdict(report), "planned": planned}).encode(), 1))
+    draft.write_bytes(gzip.compress(json.dumps(answer).encode(), 1))
     draft.replace(path)
     total = 0
     for other in sorted(path.parent.glob("*.plan"), key=lambda item: -item.stat().st_mtime):

@@ -57,7 +57,7 @@ class Plans:
         # The budget will follow from the answer, and is about this much at least.
         least = int(2 * (self.options.fraction or 1) * largest_step(self._forms(use.tangents).traced, sizes))
         self._surveyed = self._search(use, sizes, least)
-        return Demand.of(self._surveyed.traced)
+        return self._surveyed.demand
 
     def choose(self, use: Use, sizes: Sizes, room: Room | None, share: Share | None) -> Kept:
         """A plan that is at hand, or else a new one."""
@@ -164,7 +164,7 @@ class Plans:
         wanted, most = self._less_margin(room.wanted), self._less_margin(room.bytes)
         if wanted < most and (attempt := search.aiming_at(wanted)).peak <= wanted:
             return self._keep(search, attempt, room, room.wanted)
-        attempt = search.within(most)
+        attempt = search.aiming_at(most)
         if attempt.peak <= most:
             return self._keep(search, attempt, room, room.bytes)
 
@@ -186,7 +186,7 @@ class Plans:
         lowest = smallest.peak
         while self.options.over_budget == "raise":
             again = Search(search.forms, search.use, search.sizes, self.options, lowest)
-            if (reached := again.within(lowest).peak) <= lowest:
+            if (reached := again.aiming_at(lowest).peak) <= lowest:
                 break
             lowest = reached
         return int(lowest / (1 - _INDUCTOR_MARGIN)) + 2 if self.options.inductor else lowest
@@ -217,8 +217,7 @@ class Plans:
             # Fused runs may have the room that the plan leaves, within reason.
             margin = min(max(size - attempt.peak, int(attempt.peak * _INDUCTOR_MARGIN)), attempt.peak // 2)
         program, peak = Program(attempt.description, attempt.planned, margin), attempt.peak + (margin or 0)
-        demand = Demand.of(search.traced)
-        kept = Kept(program, search.use, search.sizes, peak, attempt.overhead, demand, size, hold, miss)
+        kept = Kept(program, search.use, search.sizes, peak, attempt.overhead, search.demand, size, hold, miss)
         self._kept.append(kept)
         if self.options.on_plan:
             self.options.on_plan(explain.plan(attempt, peak, room, self.options))

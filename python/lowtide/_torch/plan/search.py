@@ -18,6 +18,7 @@ from ..run.program import CHUNKED, origin_of
 from ..trace.joint import Joint
 from ..trace.sizes import Sizes
 from . import binary
+from .demand import Demand
 
 # Eager mode's very bits are worth this share of a step's cost.
 _PRICE_OF_BITS = 0.03
@@ -69,20 +70,12 @@ class Search:
     def _rearranged(self) -> Description:
         return describe(self.forms.rearranged, self.use, self.sizes, self.limit)
 
-    def within(self, budget: int) -> Attempt:
-        """The cheapest plan that fits, or else the smallest."""
-        best = self.aiming_at(budget)
-        if best.peak <= budget:
-            return best
-        # The search takes another path for each aim. What it can reach at all must not depend on that.
-        smallest = self.aiming_at(0)
-        if smallest.peak > budget:
-            return min(best, smallest, key=lambda attempt: attempt.peak)
-        between = self.aiming_at((smallest.peak + budget) // 2)
-        return between if between.peak <= budget and between.cost < smallest.cost else smallest
+    @functools.cached_property
+    def demand(self) -> Demand:
+        return Demand.of(self.traced, self.options)
 
     def aiming_at(self, budget: int | None, hold: int | None = None) -> Attempt:
-        """The best plan of any form. `hold` bounds what it saves for the backward pass."""
+        """The cheapest plan of any form that fits, or else the smallest. `hold` bounds what it saves."""
 
         def held(description: Description) -> Description:
             if budget is None or hold is None:
