@@ -42,6 +42,7 @@ def test_an_example_has_the_losses_of_eager_mode(example, tmp_path, monkeypatch,
     runpy.run_path(str(REPO / "examples" / example), run_name="__main__")
     report, _, table = capsys.readouterr().out.partition("step   lowtide     eager\n")
     _, ours, eager = zip(*(map(float, line.split()) for line in table.splitlines()), strict=True)
+    assert "transformer.h.0" in report and "__dic" not in report
     assert "training step" in report and len(ours) == 2 and ours == pytest.approx(eager, abs=1e-4)
 
 

@@ -27,6 +27,9 @@ _UNDECLARED_WRITERS = (
     *(aten.batch_norm_gather_stats, aten.batch_norm_gather_stats_with_counts),
 )
 
+# The words with which Dynamo spells its way from one module to the next.
+_NOT_MODULES = ("L", "G", "getattr", "__dict__", "_modules", "_orig_mod")
+
 _TORCH = str(Path(torch.__file__).parent)
 
 
@@ -55,7 +58,7 @@ def origin(node: Node) -> dict[str, str]:
 @functools.lru_cache(4096)
 def _scope(code: str) -> str:
     """`L['self']._modules['layers'][0]` is `layers.0`, as in `named_modules()`."""
-    words = [word for word in re.findall(r"\w+", code) if word not in ("L", "G", "getattr", "_modules", "_orig_mod")]
+    words = [word for word in re.findall(r"\w+", code) if word not in _NOT_MODULES]
     return ".".join(words[1:] if words[:1] in (["self"], ["fn"]) else words)
 
 
