@@ -170,8 +170,9 @@ def halved(name: str, model: Any, loss: Callable[[Any], torch.Tensor], share: fl
     largest = max(float(gradient.abs().max()) for _, _, gradients in eager for gradient in gradients)
     pairs = [pair for got, want in zip(ours, eager, strict=True) for pair in zip(got[2], want[2], strict=True)]
     told = [warning for warning in caught if warning.category is lowtide.BudgetWarning]
+    misses = sum(peak > budget for peak, _, _ in ours)
     yield name, (
-        f"eager {budget / share / MB:.1f} MB, budget {budget / MB:.1f}; steps take "
+        f"eager {budget / share / MB:.1f} MB, budget {budget / MB:.1f}, missed in {misses} steps; steps take "
         f"{', '.join(f'{peak / MB:.1f}' for peak, _, _ in ours)}; {ours[-1][1] / eager[-1][1] - 1:.0%} more FLOPs; "
         f"{len(plans)} plans, {len(told)} warnings; "
         f"gradients within {max(float((a - b).abs().max()) for a, b in pairs) / largest:.0e}"
