@@ -98,6 +98,7 @@ def trainer() -> Rows:
 
 
 def compiling() -> Rows:
+    """The best of three each, since one compile differs from the next by more than the backends do."""
     tokens = torch.randint(4000, (2, 256))
 
     def compile_seconds(backend: str, **options: Any) -> float:
@@ -107,14 +108,17 @@ def compiling() -> Rows:
         first, later = (cpu_seconds(lambda: model(input_ids=tokens, labels=tokens).loss.backward()) for _ in range(2))
         return first - later
 
-    peer = compile_seconds("aot_eager")
-    with tempfile.TemporaryDirectory() as cache:
-        for label in "first", "cached":
-            seconds = compile_seconds("lowtide", budget="50%", cache=cache, progress=False)
-            yield (
-                f"32-layer Llama at 50%, {label}",
-                f"{seconds:.1f} s, {seconds / peer:.2f} times `aot_eager`'s {peer:.1f} s",
-            )
+    def in_turn() -> list[float]:
+        with tempfile.TemporaryDirectory() as cache:
+            ours = [compile_seconds("lowtide", budget="50%", cache=cache, progress=False) for _ in range(2)]
+        return [*ours, compile_seconds("aot_eager")]
+
+    first, cached, peer = map(min, zip(*(in_turn() for _ in range(3)), strict=True))
+    for label, seconds in ("first", first), ("cached", cached):
+        yield (
+            f"32-layer Llama at 50%, {label}",
+            f"{seconds:.1f} s, {seconds / peer:.2f} times `aot_eager`'s {peer:.1f} s",
+        )
 
 
 def total() -> Rows:
