@@ -93,6 +93,15 @@ def test_what_eager_mode_saves_between_graphs_is_counted_and_told():
         check_steps(pair, train(rows(2048).requires_grad_()), 24_000_000, tolerance=1e-5)
 
 
+def test_a_miss_in_a_later_graph_promises_nothing_for_the_whole_step():
+    def hoarding(block, x):
+        return torch.compiler.disable(lambda x: x.repeat(1, 16).sin()[:, :32] + x)(block(x))
+
+    pair = Pair(Stack(hoarding), fullgraph=False, budget="12MB", exact=True)
+    with pytest.warns(lowtide.BudgetWarning), pytest.raises(lowtide.BudgetError, match="step may need more"):
+        pair.compiled(rows(2048))
+
+
 @pytest.fixture
 def one_rank(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

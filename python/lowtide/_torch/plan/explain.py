@@ -11,7 +11,7 @@ from ..options import Options
 from ..trace import nodes
 from ..trace.joint import Joint
 from ..trace.sizes import Sizes
-from .room import EAGER, EAGER_ADVICE, Room
+from .room import BETWEEN, EAGER, EAGER_ADVICE, Room
 from .search import Attempt
 
 # A result is worth dropping if it takes this share of the plan.
@@ -47,6 +47,8 @@ def missed(attempt: Attempt, room: Room, lowest: int, options: Options) -> Budge
     lowest += sum(others.values())
     name = _name(options)
     lines = [f"no plan was found within {room.budget:,} bytes; the lowest {name} that can be met is {lowest:,}"]
+    if BETWEEN in others:
+        lines[0] += " as far as this graph. The rest of the step may need more"
     if others:
         parts = ", ".join(f"{kind} {format_bytes(size)}" for kind, size in others.items())
         lines.append(f"Besides this graph's {format_bytes(attempt.peak)}, the step holds: {parts}.")

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from ..._commands import BudgetError
 
+BETWEEN = "left for ops between graphs"
 EAGER = "saved by eager mode"
 EAGER_ADVICE = 'TORCH_LOGS="graph_breaks" shows what Dynamo could not compile; put torch.utils.checkpoint around that.'
 

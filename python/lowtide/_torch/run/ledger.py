@@ -18,7 +18,7 @@ from ..._plan import BudgetWarning, format_bytes
 from .. import private
 from ..options import Options
 from ..plan.demand import Demand
-from ..plan.room import EAGER, EAGER_ADVICE, Room, Share
+from ..plan.room import BETWEEN, EAGER, EAGER_ADVICE, Room, Share
 from . import shares
 from .eager import EagerOps
 from .pending import Pending
@@ -182,7 +182,7 @@ class Ledger:
         kind = "inputs, buffers and results" if self._resident else "results of other graphs"
         kinds |= {kind: bytes_on(self.device, pinned.values()) - eager + stuck, EAGER: eager}
         if self._has_pieces:
-            kinds["left for ops between graphs"] = int(_BETWEEN * self._budget)
+            kinds[BETWEEN] = int(_BETWEEN * self._budget)
         return kinds
 
     def _close_step(self) -> None:
