@@ -352,3 +352,15 @@ def test_a_branch_that_the_runtime_inlines_is_not_wrapped(save, same):
         b = Transpose(a)  y = Mul(b, count)
     }"""
     same(save(text, c=np.array(True), zero=np.int64(0)), "--passes=unpattern{when=always}", {"x": normal(4, 2)})
+
+
+def test_a_signed_zero_point_from_outside_a_branch_stays_outside_its_loop(save, same):
+    text = """(float[256,8] x, bool c) => (float[256,8] y) { y = If(c) <
+        then_branch = a () => (float[256,8] p) {
+            q = QuantizeLinear(x, step, zero)  d = DequantizeLinear(q, step, zero)  r = Reshape(d, rows)
+            m = Reshape(r, flat)  h = MatMul(m, u)  t = Tanh(h)  p = MatMul(t, v)
+        },
+        else_branch = b () => (float[256,8] n) { n = Neg(x) }> }"""
+    shapes = {"rows": ints(-1, 2, 4), "flat": ints(-1, 8)}
+    source = save(text, step=np.float32(0.05), zero=np.int8(3), u=normal(8, 512), v=normal(512, 8), **shapes)
+    same(source, "--budget=2% --skip=rewrite", {"x": normal(256, 8), "c": np.array(True)}, status=1)

@@ -266,7 +266,9 @@ impl Trip<'_, '_> {
         let graph = self.outer.graph();
         let name = graph.name_of(value);
         let fact = graph.fact(value);
-        let data = fact.data().filter(|_| fact.is_small());
+        // Given a signed zero point that it could not see before, the runtime may make it unsigned and break the graph.
+        let is_hidden = fact.ty.dtype == DType::I8 && graph.captures().contains(&value);
+        let data = fact.data().filter(|_| fact.is_small() && !is_hidden);
         let copy = data.and_then(|data| self.inner.constant(data.clone()).ok());
         copy.unwrap_or_else(|| match self.captures.iter().position(|&other| other == value) {
             Some(position) => self.inner.graph().captures()[position],
