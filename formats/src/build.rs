@@ -144,6 +144,10 @@ impl<'a> Builder<'a, '_> {
         self.graph
             .verify()
             .at(document.updates.0.keys().take(1).map(|_| "updates".into()))?;
+        // A subgraph is built once. What its later nodes rule out must reach the earlier ones now, not after some pass.
+        if self.progress.is_nested && self.progress.fault.is_none() && self.graph.simplifying_least_sizes().is_some() {
+            self.graph.edit().finish().at(route!["nodes"])?;
+        }
         if let Some(fault) = self.progress.fault {
             let name = &document.name;
             self.notes.push(format!(

@@ -364,3 +364,26 @@ def test_a_signed_zero_point_from_outside_a_branch_stays_outside_its_loop(save, 
     shapes = {"rows": ints(-1, 2, 4), "flat": ints(-1, 8)}
     source = save(text, step=np.float32(0.05), zero=np.int8(3), u=normal(8, 512), v=normal(512, 8), **shapes)
     same(source, "--budget=2% --skip=rewrite", {"x": normal(256, 8), "c": np.array(True)}, status=1)
+
+
+def test_a_frozen_product_of_signed_levels_still_loads(save, lowtide):
+    text = """(float[batch,5,8] x) => (float[batch,5,4] y) {
+        q = QuantizeLinear(x, step, zero)  d = DequantizeLinear(q, step, zero)  p = MatMul(d, w)  y = Add(p, b)
+    }"""
+    source = save(text, step=np.float32(0.05), zero=np.int8(3), w=normal(8, 4), b=normal(4))
+    result = source.with_name("frozen.onnx")
+    lowtide("opt", source, "--dim=batch=2", "--freeze", "-o", result)
+    feed = {"x": normal(2, 5, 8)}
+    expected, found = (ort.InferenceSession(path).run(None, feed) for path in (source, result))
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_what_a_later_node_of_a_branch_rules_out_is_known_from_the_start(save, same):
+    text = """(float[1,1,n] x, bool c) => (int64[?] y, float[1,1,?] z) { y, z = If(c) <
+        then_branch = a () => (int64[?] p, float[1,1,?] q) {
+            s = Shape(x)  length = Gather(s, two)  less = Sub(length, two)  count = Div(hundred, less)
+            unread = Neg(x)  p = Range(zero, count, two)  q = Conv(x, w)
+        },
+        else_branch = b () => (int64[?] r, float[1,1,?] t) { r = Shape(x)  t = Neg(x) }> }"""
+    source = save(text, zero=np.int64(0), two=np.int64(2), hundred=np.int64(100), w=normal(1, 1, 5))
+    same(source, "--dim=n=12", {"x": normal(1, 1, 9), "c": np.array(True)})

@@ -59,8 +59,9 @@ impl Graph {
         if self.least_sizes.is_empty() {
             return None;
         }
-        // They may also rule out a branch, and so settle a rank.
-        if self.values().any(|value| self.fact(value).is_provisional) {
+        // They may also rule out a branch, and so settle a rank, or give an expression to a size that has only a name.
+        let has_own_names = !self.dimension_names().0.is_subset(&self.free_dimensions());
+        if has_own_names || self.values().any(|value| self.fact(value).is_provisional) {
             return Some(&self.least_sizes);
         }
         let dims: BTreeSet<&Dim> = self

@@ -10,6 +10,7 @@ mod resident;
 mod retype;
 mod scratch;
 mod sharing;
+mod signed;
 mod tracer;
 mod trip;
 pub(crate) mod unpattern;

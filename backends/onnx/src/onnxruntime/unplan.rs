@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::join::Joins;
 use super::unroll::unroll;
-use super::{loops, pools};
+use super::{loops, pools, signed};
 
 #[derive(Serialize, Deserialize)]
 #[serde(default)]
@@ -84,7 +84,7 @@ pub fn unplan(edit: &mut Editor) -> Result<usize> {
     }
     joins.finish(edit);
     loops::remove_unread_copies(edit, captured);
-    Ok(count)
+    Ok(count + signed::shield_products(edit)?)
 }
 
 /// Unrolls every region, the outer ones first, and counts them.

@@ -23,8 +23,7 @@ impl Walk {
     /// Works the lengths out, and teaches `outer` to give them.
     pub fn new(outer: &mut Builder, mut chunking: Chunking, region: Graph) -> Result<Self> {
         // Within a subgraph, the other dimensions may not be at hand.
-        let is_at_hand = outer.size(&chunking.chunk()).is_ok();
-        if !is_at_hand {
+        if has_too_long_stack(&chunking, &region) || outer.size(&chunking.chunk()).is_err() {
             chunking.run_time_size = None;
         }
         let length = &chunking.length;
@@ -76,6 +75,16 @@ impl Walk {
             .cut(ty)
             .ok_or_else(|| Error::new(format!("{ty} is no chunk")))
     }
+}
+
+/// Whether the expression for the elements that all the trips give would be too long to compute with.
+fn has_too_long_stack(chunking: &Chunking, region: &Graph) -> bool {
+    let length = &chunking.length;
+    let size = chunking.chunk();
+    let trips = ((length + &size - 1) / &size).maximum(&1.into());
+    let units = trips * length.minimum(&size);
+    let mut outputs = region.outputs().iter();
+    outputs.any(|&output| (&units * region.type_of(output).elements()).is_unnamed())
 }
 
 fn ceiling_quotient(outer: &mut Builder, [dividend, divisor]: [ValueId; 2]) -> Result<ValueId> {
