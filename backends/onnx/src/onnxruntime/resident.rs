@@ -7,7 +7,8 @@ use lowtide_core::ir::Graph;
 
 use super::allocator::{Arena, Chunk, Pattern};
 use super::tracer::Tracer;
-use super::unpattern;
+use super::trip::BODY_NAME;
+use super::{BYTES_PER_NODE, unpattern};
 
 /// What the replay does not see, such as most kernels' scratch, was measured to add about one part in this many.
 const UNSEEN_SHARE: u64 = 8;
@@ -40,12 +41,14 @@ pub(super) struct Trace {
     pub buffers: usize,
 }
 
-/// The bytes beyond the loaded session and the inputs. Outputs count.
+/// The bytes beyond the loaded session and the inputs. Outputs count, and so does what a plan's loops add to the session.
 pub(super) fn predict(graph: &Graph) -> u64 {
     let mut arena = Arena::default();
     Tracer::trace(graph, &[], true).replay(&mut arena, !unpattern::is_wrapped(graph), 0, &mut |_| {});
     let replayed = arena.resident_bytes();
-    replayed + replayed / UNSEEN_SHARE
+    let loops = graph.with_bodies().into_iter().filter(|body| body.name() == BODY_NAME);
+    let loop_nodes: usize = loops.map(|body| body.nodes().count()).sum();
+    replayed + replayed / UNSEEN_SHARE + BYTES_PER_NODE * loop_nodes as u64
 }
 
 /// `chunks` are those that the buffers of one run have.
