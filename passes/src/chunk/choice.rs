@@ -114,6 +114,13 @@ impl<'a, 'c> Chooser<'a, 'c> {
             .goal
             .bytes
             .and_then(|budget| self.cheapest_fitting(frontier, budget, &mut tried));
+        // The smallest plans may have come out far above their estimates, and no smaller than cheaper ones.
+        if fitting.is_none()
+            && self.goal.bytes.is_some()
+            && let Some(least) = tried.values().flatten().map(|&(peak, _)| peak).min()
+        {
+            self.cheapest_fitting(frontier, least + least / AS_SMALL, &mut tried);
+        }
         if fitting.is_none_or(|cost| !self.is_affordable(cost)) {
             self.smallest_affordable(frontier, &mut tried);
         }

@@ -128,7 +128,12 @@ impl Runtime for OnnxRuntime {
         let is_filter = |&&weight: &&ValueId| graph.type_of(weight).rank() == 4;
         let filters: Vec<_> = graph.weights().iter().filter(is_filter).copied().collect();
         let loading = 2.3 * weights + 0.7 * bytes(graph, &filters);
-        let running = 1.3 * weights + bytes(graph, graph.inputs()) + 1.3 * resident as f64;
+        let margin = if graphs.iter().any(|graph| has_quantized_convolution(graph)) {
+            2.6
+        } else {
+            1.3
+        };
+        let running = 1.3 * weights + bytes(graph, graph.inputs()) + margin * resident as f64;
         Some((loading.max(running) as u64).saturating_add(BARE_PROCESS + BYTES_PER_NODE * nodes))
     }
 
@@ -143,4 +148,15 @@ impl Runtime for OnnxRuntime {
             (false, _) => "unplan{loops=false},fold,dce,unpattern{when=never}",
         }
     }
+}
+
+/// Its values come in two widths, which split the arena's chunks in ways that the prediction misses.
+fn has_quantized_convolution(graph: &Graph) -> bool {
+    let is_dequantized = |value| {
+        graph
+            .producer(value)
+            .is_some_and(|id| graph.node(id).op == "DequantizeLinear")
+    };
+    let mut convolutions = graph.nodes().filter(|(_, node)| node.op == "Conv");
+    convolutions.any(|(_, node)| node.operand(0).is_some_and(is_dequantized))
 }
