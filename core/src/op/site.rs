@@ -175,9 +175,12 @@ impl<'a> Site<'a> {
         // Later values are left out, so that inferring the node again gives what it gave when it was added.
         let first_result = self.node.results().next().map(|(_, value)| value);
         let earlier = self.facts.iter().take(first_result.map_or(usize::MAX, Id::index));
+        let planned = dim.at(self.sizes);
+        // A proof is slow, and there is none where the sizes to plan for already speak against it.
+        let may_be_less = |size: &Dim| planned.is_none() || size.at(self.sizes) <= planned;
         let mut tried = BTreeSet::new();
         for size in earlier.rev().flat_map(|(_, fact)| fact.ty.shape.iter()) {
-            if size.fixed().is_none() && tried.insert(size) && dim.is_at_least(size) {
+            if size.fixed().is_none() && tried.insert(size) && may_be_less(size) && dim.is_at_least(size) {
                 return true;
             } else if tried.len() == MAX_WITNESSES {
                 break;

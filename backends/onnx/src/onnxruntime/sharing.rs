@@ -54,9 +54,10 @@ pub(super) fn decide(edit: &mut Editor) {
     };
     // The transpose of a weight is folded when the model is loaded, and is a weight from then on.
     let mut needs_dense = graph.value_map(false);
+    let is_transposed = |value| graph.producer(value).is_some_and(|id| graph.node(id).op == "Transpose");
     for (id, node) in graph.nodes() {
         let site = graph.site(id);
-        for (slot, value) in node.reads() {
+        for (slot, value) in node.reads().filter(|&(_, value)| is_transposed(value)) {
             needs_dense[value] |= !site.reads_strided_at(slot) || site.may_view();
         }
     }
