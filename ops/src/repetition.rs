@@ -5,6 +5,11 @@ use lowtide_core::op::Prices;
 
 use crate::prelude::*;
 
+/// What it costs to start these kernels once more in another trip.
+pub(crate) fn relaunching(prices: Prices, kernels: usize) -> f64 {
+    (prices.launch + prices.relaunch) * kernels as f64
+}
+
 /// One run of a subgraph, in the parts that repeating it weighs differently.
 #[derive(Default)]
 pub(crate) struct Trip {
@@ -62,7 +67,7 @@ impl Trip {
 
     /// What each trip after the first costs besides its work.
     fn overhead(&self, prices: Prices) -> f64 {
-        prices.rereading(self.whole, self.matrices) + (prices.launch + prices.relaunch) * self.kernels as f64
+        prices.rereading(self.whole, self.matrices) + relaunching(prices, self.kernels)
     }
 
     pub fn times(&self, count: f64, prices: Prices) -> f64 {

@@ -9,7 +9,7 @@ use lowtide_core::ir::{Graph, Node, ValueId};
 use lowtide_core::op::{Kept, Prices, Tiling};
 
 use crate::prelude::*;
-use crate::repetition::Trip;
+use crate::repetition::{Trip, relaunching};
 
 /// The op of a node that runs its subgraph, `body`, on one stretch of its operands after another. See [`Chunking`].
 pub const CHUNKED: &str = "lowtide.Chunked";
@@ -205,8 +205,7 @@ impl Chunking {
         } else {
             count * window / length.max(1) as f64 - 1.0
         };
-        let relaunching = (prices.launch + prices.relaunch) * nodes as f64;
-        work * overlap.max(0.0) + (count - 1.0).max(0.0) * (rereading + relaunching)
+        work * overlap.max(0.0) + (count - 1.0).max(0.0) * (rereading + relaunching(prices, nodes))
     }
 }
 
