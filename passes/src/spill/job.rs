@@ -135,6 +135,9 @@ impl Job {
     /// Puts each input that the budget has no room for into the cheapest space that has, or else the emptiest.
     fn lodge_inputs(&self, graph: &mut Graph, budget: u64) {
         let inputs = self.surplus(graph, graph.inputs(), budget);
+        if inputs.is_empty() {
+            return;
+        }
         let mut rooms = Room::all(self, graph);
         // It may be needed up to any step.
         let times = 0..graph.nodes().count() + 2;
