@@ -24,11 +24,6 @@ impl From<bool> for Answer {
     }
 }
 
-/// The nodes of a graph, with those of its subgraphs.
-pub fn node_count(graph: &Graph) -> usize {
-    graph.with_bodies().iter().map(|graph| graph.nodes().count()).sum()
-}
-
 /// The smallest graph found that `test` accepts, given that it accepts `graph`. Each one that it is shown is valid.
 pub fn reduce(graph: &Graph, test: impl FnMut(&Graph) -> Result<Answer>) -> Result<Graph> {
     let mut search = Search {
@@ -51,7 +46,7 @@ pub fn reduce(graph: &Graph, test: impl FnMut(&Graph) -> Result<Answer>) -> Resu
 /// Smaller graphs sort first.
 fn size(graph: &Graph) -> (usize, usize) {
     let interface = graph.inputs().len() + graph.weights().len() + graph.outputs().len();
-    (node_count(graph), interface)
+    (graph.node_count(), interface)
 }
 
 struct Search<Test> {

@@ -5,12 +5,16 @@
 //! known values by their contents, so none of fusing, repeating, merging or reordering changes a number. Nor
 //! does folding: stored data gets the number of the old value of its name, once that has been computed and found equal.
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
 
 use crate::ir::{Attr, Attrs, DType, Graph, IdMap, Known, NodeId, Origin, Tensor, Type, ValueId};
 use crate::op::Site;
 
 pub(crate) type Number = u32;
+/// The numbers of a node's operands, without the omitted ones at the end.
+pub(crate) type Operands = SmallVec<[Option<Number>; 2]>;
 
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) enum Key<'a> {
@@ -30,17 +34,17 @@ pub(crate) enum Key<'a> {
     Step {
         op: &'a str,
         attrs: &'a Attrs,
-        operands: Vec<Option<Number>>,
-        bodies: Vec<Number>,
-        outputs: usize,
-        turn: usize,
+        operands: Operands,
+        bodies: Box<[Number]>,
+        outputs: u32,
+        turn: u32,
     },
     /// A step whose list of a shape is left out, in favour of the type that comes of it.
     Shaped {
         op: &'a str,
-        attrs: Vec<(&'a String, &'a Attr)>,
-        operands: Vec<Option<Number>>,
-        results: Vec<Option<&'a Type>>,
+        attrs: Box<[(&'a String, &'a Attr)]>,
+        operands: Box<[Option<Number>]>,
+        results: Box<[Option<&'a Type>]>,
     },
     Result {
         step: Number,
@@ -66,17 +70,19 @@ pub(crate) struct Instance<'a> {
     pub graph: &'a Graph,
     pub id: NodeId,
     pub step: Number,
-    pub operands: Vec<Option<Number>>,
+    pub operands: Operands,
 }
 
 #[derive(Default)]
 pub(crate) struct Numbering<'a> {
-    numbers: FxHashMap<Key<'a>, Number>,
+    /// A key's number is its position, unless it spells an earlier one.
+    numbers: IndexMap<Key<'a>, Number, FxBuildHasher>,
     /// The different data seen under each weight's name.
     weights: FxHashMap<&'a str, Vec<Option<&'a Tensor>>>,
-    /// The number of each result of a step with a definition, for each type that it was seen with.
-    results: FxHashMap<(Number, usize), Vec<(&'a Type, Number)>>,
-    instances: Vec<Instance<'a>>,
+    /// The number of each result of a step with a definition, for each type that it was seen with, in turn.
+    results: FxHashMap<(Number, u32, u32), (&'a Type, Number)>,
+    /// The nodes of the graph that is being [added](Self::add).
+    instances: Option<Vec<Instance<'a>>>,
     /// The graphs and subgraphs numbered so far, and how many of them belong to the old graph.
     graphs: Vec<(&'a Graph, IdMap<ValueId, Number>)>,
     old_graphs: usize,
@@ -98,14 +104,24 @@ impl<'a> Numbering<'a> {
 
     /// Numbers a whole graph, and gives all its nodes. A later graph's stored data is compared with this one's values.
     pub fn add(&mut self, graph: &'a Graph) -> (Trace, Vec<Instance<'a>>) {
+        self.instances = Some(Vec::new());
         let (_, trace) = self.graph(graph, &[], 0);
         self.old_graphs = self.graphs.len();
-        (trace, std::mem::take(&mut self.instances))
+        (trace, self.instances.take().unwrap_or_default())
     }
 
-    /// What each number stands for. A key comes after those that it names.
-    pub fn keys(&self) -> FxHashMap<Number, &Key<'a>> {
-        self.numbers.iter().map(|(key, &number)| (number, key)).collect()
+    /// The number that the next new key will get. A key comes after those that it names.
+    pub fn next_number(&self) -> Number {
+        self.numbers.len() as Number
+    }
+
+    /// What a number stands for.
+    pub fn key(&self, number: Number) -> &Key<'a> {
+        let (key, _) = self
+            .numbers
+            .get_index(number as usize)
+            .expect("the number is of this numbering");
+        key
     }
 
     /// The graphs and subgraphs so far, each with the numbers of its values. Groups are not among them.
@@ -119,7 +135,7 @@ impl<'a> Numbering<'a> {
     }
 
     fn number(&mut self, key: Key<'a>) -> Number {
-        let next = self.numbers.len() as Number;
+        let next = self.next_number();
         *self.numbers.entry(key).or_insert(next)
     }
 
@@ -198,8 +214,8 @@ impl<'a> Numbering<'a> {
         }
         for (id, node) in graph.nodes() {
             let site = graph.site(id);
-            let read: Vec<_> = node.reads().map(|(_, value)| numbers[value]).collect();
-            let mut operands: Vec<_> = node
+            let read: SmallVec<[_; 4]> = node.reads().map(|(_, value)| numbers[value]).collect();
+            let mut operands: Operands = node
                 .inputs
                 .iter()
                 .map(|input| input.map(|value| numbers[value]))
@@ -216,7 +232,7 @@ impl<'a> Numbering<'a> {
                     )
                 }
                 None => {
-                    let turn = if site.is_pure() { 0 } else { effects.len() + 1 };
+                    let turn = if site.is_pure() { 0 } else { effects.len() as u32 + 1 };
                     let step = self.step(
                         graph,
                         id,
@@ -235,12 +251,14 @@ impl<'a> Numbering<'a> {
                 numbers[value] = self.result(graph, value, (step, index), members.get(index).copied());
             }
 
-            self.instances.push(Instance {
-                graph,
-                id,
-                step,
-                operands,
-            });
+            if let Some(instances) = &mut self.instances {
+                instances.push(Instance {
+                    graph,
+                    id,
+                    step,
+                    operands,
+                });
+            }
         }
         numbers
     }
@@ -253,14 +271,17 @@ impl<'a> Numbering<'a> {
         let ty = graph.type_of(value);
         let (step, index) = result;
         let is_group = step == Number::MAX;
-        let mut earlier = self.results.get(&result).into_iter().flatten();
-        if let Some(&(_, number)) = earlier.find(|(other, _)| other.agrees_with(ty, graph.sizes())) {
-            return number;
+        let mut turn = 0;
+        while let Some(&(other, number)) = self.results.get(&(step, index as u32, turn)) {
+            if other.agrees_with(ty, graph.sizes()) {
+                return number;
+            }
+            turn += 1;
         }
         let number = self.known(graph, value).or(member);
         let number = number.unwrap_or_else(|| self.number(Key::Result { step, index, ty }));
         if !is_group && graph.producer(value).is_some_and(|id| is_computed(&graph.site(id))) {
-            self.results.entry(result).or_default().push((ty, number));
+            self.results.insert((step, index as u32, turn), (ty, number));
         }
         number
     }
@@ -269,9 +290,9 @@ impl<'a> Numbering<'a> {
         &mut self,
         graph: &'a Graph,
         id: NodeId,
-        operands: Vec<Option<Number>>,
+        operands: Operands,
         captures: &[Number],
-        turn: usize,
+        turn: u32,
         depth: usize,
     ) -> Number {
         let body = |(name, body): (&'a String, &'a std::sync::Arc<Graph>)| {
@@ -285,7 +306,7 @@ impl<'a> Numbering<'a> {
         let node = graph.node(id);
         let bodies = node.bodies.iter().map(body).collect();
         let shaped = self.shaped(graph, id, &operands);
-        let outputs = node.outputs().len();
+        let outputs = node.outputs().len() as u32;
         let spelled = Key::Step {
             op: &node.op,
             attrs: &node.attrs,
@@ -326,7 +347,7 @@ impl<'a> Numbering<'a> {
         Some(Key::Shaped {
             op: &node.op,
             attrs: attrs.collect(),
-            operands,
+            operands: operands.into(),
             results,
         })
     }

@@ -177,6 +177,7 @@ impl<'a> Builder<'a, '_> {
             self.values.entry(name).or_insert(capture);
         }
         let order = document.sorted_nodes(&definitions.producers, self.ops)?;
+        drop(definitions.producers);
         if !order.is_sorted() {
             self.notes
                 .push("the nodes were listed out of order, and have been sorted".into());
@@ -317,7 +318,7 @@ impl<'a> Builder<'a, '_> {
             return Err(Error::new("the op has no name")).at(route!["op"]);
         }
         self.ops.require_known(&entry.op).at(route!["op"])?;
-        let mut operands = Vec::new();
+        let mut operands = Vec::with_capacity(entry.inputs.len());
         for (slot, name) in entry.inputs.iter().enumerate() {
             let is_absent = name.is_empty() || self.lost.contains(name.as_str());
             let operand = (!is_absent).then(|| self.value(name)).transpose();

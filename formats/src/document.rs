@@ -25,6 +25,12 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+/// A list without room to grow, which would be much of the memory that reading a large graph takes.
+fn short_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let mut list = Vec::deserialize(deserializer)?;
+    Ok(Vec::from_iter(list.drain(..)))
+}
+
 /// A graph or subgraph as a file describes it. Nothing in it has been checked.
 #[derive(Default, Deserialize)]
 #[serde(rename = "Graph", deny_unknown_fields)]
@@ -164,10 +170,10 @@ pub struct NodeEntry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// The names of its operands. An empty one is left out.
-    #[serde(rename = "in", default)]
+    #[serde(rename = "in", default, deserialize_with = "short_list")]
     pub inputs: Vec<String>,
     /// The names of its results, likewise.
-    #[serde(rename = "out", default)]
+    #[serde(rename = "out", default, deserialize_with = "short_list")]
     pub outputs: Vec<String>,
     /// The types of its results, where they are declared.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -101,6 +101,13 @@ impl Document {
         definitions: &FxHashMap<&str, Option<usize>>,
         ops: Declarations,
     ) -> Result<Vec<usize>, Fault> {
+        let reads_only_earlier = |(index, node): (usize, &NodeEntry)| {
+            let is_earlier = |name: &&str| definitions.get(name).is_none_or(|&producer| producer < Some(index));
+            node.used_names().iter().all(is_earlier)
+        };
+        if self.nodes.iter().enumerate().all(reads_only_earlier) {
+            return Ok((0..self.nodes.len()).collect());
+        }
         let producers = |node: &NodeEntry| {
             node.used_names()
                 .into_iter()

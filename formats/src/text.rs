@@ -114,7 +114,7 @@ impl<'a> Text<'a> {
             return Err(error.with_help("save it as UTF-8").within(name));
         }
         // Some spreadsheets and old editors end lines with a carriage return alone.
-        let text = if text.contains('\n') {
+        let text = if text.contains('\n') || !text.contains('\r') {
             text
         } else {
             text.replace('\r', "\n").into()
@@ -143,6 +143,10 @@ impl<'a> Text<'a> {
 
     /// Refuses a later version. This comes before parsing, which would stumble over whatever that version added.
     fn require_version(&self) -> Result<()> {
+        // To find that a field is not there takes a walk over every token.
+        if !self.text.contains("version") {
+            return Ok(());
+        }
         let (span, true) = self.locate(&["version".into()]) else {
             return Ok(());
         };

@@ -3,6 +3,8 @@
 //! A forward walk finds each node's earlier twin. The decisions then go backwards, so that a repeated chain is weighed
 //! by the value at its end, which is all that has to be held, and the rest of the chain goes for free.
 
+use std::rc::Rc;
+
 use lowtide_core::analysis::{Aliasing, Analyses, Levels, Liveness, Timeline};
 use lowtide_core::ir::{Graph, Layout, NodeId, Space, ValueId};
 use lowtide_core::pass::{Context, Decision, Pass};
@@ -10,6 +12,7 @@ use lowtide_core::units::format_bytes;
 use lowtide_core::{Result, register_pass};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Cse {
@@ -31,8 +34,14 @@ impl Pass for Cse {
         cx.run_on_bodies(self)?;
         drop_copies(cx)?;
         // Twin views can merge only once their sources have, which takes a second round.
-        self.merge_twins(cx, false)?;
-        self.merge_twins(cx, true)
+        for explains in [false, true] {
+            let twins = find_twins(cx.graph());
+            if twins.is_empty() {
+                break;
+            }
+            self.merge_twins(cx, &twins, explains)?;
+        }
+        Ok(())
     }
 }
 
@@ -62,17 +71,17 @@ fn drop_copies(cx: &mut Context) -> Result<()> {
 /// Each node that repeats an earlier one, with that one. Recomputed nodes and moves repeat on purpose, and take no part.
 fn find_twins(graph: &Graph) -> FxHashMap<NodeId, NodeId> {
     let mut first_of = graph.value_map(None::<ValueId>);
-    let mut seen = FxHashMap::<_, Vec<NodeId>>::default();
+    let mut seen = FxHashMap::<_, SmallVec<[NodeId; 1]>>::default();
     let mut twins = FxHashMap::default();
     for (id, node) in graph
         .nodes()
         .filter(|&(id, node)| !node.recomputed && graph.site(id).is_pure() && !graph.site(id).spans_spaces())
     {
-        let operands: Vec<_> = node
+        let operands: SmallVec<[_; 2]> = node
             .reads()
-            .map(|(slot, value)| (slot, first_of[value].unwrap_or(value)))
+            .map(|(slot, value)| (slot as u32, first_of[value].unwrap_or(value)))
             .collect();
-        let types: Vec<_> = node
+        let types: SmallVec<[_; 1]> = node
             .outputs()
             .iter()
             .map(|output| output.map(|value| graph.type_of(value)))
@@ -96,16 +105,10 @@ fn find_twins(graph: &Graph) -> FxHashMap<NodeId, NodeId> {
 }
 
 impl Cse {
-    fn merge_twins(&self, cx: &mut Context, explains: bool) -> Result<()> {
-        let twins = find_twins(cx.graph());
-        if twins.is_empty() {
-            return Ok(());
-        }
+    fn merge_twins(&self, cx: &mut Context, twins: &FxHashMap<NodeId, NodeId>, explains: bool) -> Result<()> {
         let mut graph = cx.graph().clone();
         graph.edit().clear_sharing();
-        let settings = cx.settings().clone();
-        let analyses = Analyses::new(&graph, &settings);
-        let mut memory = Memory::new(&analyses, self.always);
+        let mut memory = Memory::new(&cx.analyses().of_copy(&graph), self.always);
         let mut is_needed = graph.value_map(false);
         for &output in graph.outputs() {
             is_needed[output] = true;
@@ -143,20 +146,22 @@ impl Cse {
 }
 
 /// The memory that the merges so far have come to.
-struct Memory<'a> {
-    analyses: &'a Analyses<'a>,
+struct Memory {
+    aliasing: Rc<Aliasing>,
+    liveness: Rc<Liveness>,
     levels: Levels,
     ceiling: i64,
     /// The step through which each twin's buffer is now held.
     held_until: FxHashMap<ValueId, usize>,
 }
 
-impl<'a> Memory<'a> {
-    fn new(analyses: &'a Analyses, is_unlimited: bool) -> Self {
+impl Memory {
+    fn new(analyses: &Analyses, is_unlimited: bool) -> Self {
         let timeline = analyses.get::<Timeline>();
         let ceiling = if is_unlimited { i64::MAX } else { timeline.peak() as i64 };
         Self {
-            analyses,
+            aliasing: analyses.get(),
+            liveness: analyses.get(),
             levels: Levels::new(timeline.live()),
             ceiling,
             held_until: FxHashMap::default(),
@@ -165,8 +170,7 @@ impl<'a> Memory<'a> {
 
     /// Holds each new value for as long as the old one lived, or says why not.
     fn hold(&mut self, pairs: &[(ValueId, ValueId)]) -> Result<(), String> {
-        let aliasing = self.analyses.get::<Aliasing>();
-        let liveness = self.analyses.get::<Liveness>();
+        let Self { aliasing, liveness, .. } = self;
         let mut changes = Vec::new();
         let mut holds = Vec::new();
         for &(old, new) in pairs {

@@ -47,7 +47,7 @@ impl Pass for Fuse {
         graph.edit().clear_sharing();
         let mut regions = Regions::new(
             &graph,
-            &Analyses::new(&graph, cx.settings()),
+            &cx.analyses().of_copy(&graph),
             cx.will_decide(Decision::Sharing),
         );
         // Spilling can make room for a step, but cannot make the step itself smaller.

@@ -6,7 +6,6 @@ use lowtide_formats::GraphFile;
 use lowtide_report::NextStep;
 
 use crate::job::{Aims, Assumptions};
-use crate::reduce::node_count;
 
 /// No setting is tried on a larger graph. With at most four runs, none at high effort, that bounds the work.
 const MAX_NODES: usize = 5_000;
@@ -44,7 +43,7 @@ impl Rerun<'_> {
         if !NextStep::is_called_for(outcome) || outcome.goal.process.is_some() || !self.trades_cost_for_memory() {
             return (Vec::new(), None);
         }
-        if node_count(&self.file.graph) > MAX_NODES {
+        if self.file.graph.node_count() > MAX_NODES {
             let note = format!("with over {MAX_NODES} nodes, no other settings were tried; `lowtide sweep` tries them");
             return (Vec::new(), Some(note));
         }

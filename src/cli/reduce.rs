@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use super::output::{note, print_lines};
 use super::{Answer, Stop};
-use crate::reduce::{node_count, reduce};
+use crate::reduce::reduce;
 
 /// The lines of its standard error that are shown of a test which refuses the whole graph.
 const SHOWN_ERROR_LINES: usize = 10;
@@ -104,14 +104,14 @@ impl Reduce {
     }
 
     fn sum_up(&self, whole: &Graph, smallest: &Graph, runs: usize) -> Result<()> {
-        if node_count(smallest) == 0 {
+        if smallest.node_count() == 0 {
             note("the test accepts a graph without any node; it may not be looking at the graph");
         }
         print_lines(&[Line::from(format!(
             "{}: {} of {}, after {} of the test.",
             self.output.display(),
-            node_count(smallest),
-            counted(node_count(whole), "node"),
+            smallest.node_count(),
+            counted(whole.node_count(), "node"),
             counted(runs, "run")
         ))])
     }

@@ -11,7 +11,7 @@ use lowtide_report::counted;
 
 use super::flags::quoted;
 use crate::plugin::Plugins;
-use crate::reduce::{Answer, node_count, reduce};
+use crate::reduce::{Answer, reduce};
 use crate::{Format, to_text};
 
 /// How long the error may be kept waiting. A pass can take any time to fail, and a reproducer is no result.
@@ -41,7 +41,7 @@ pub fn reproduce(failure: &Failure, registry: &Registry, settings: &Settings, pl
         Ok(format!("a reproducer is in {}; to run it: {command}", path.display()))
     };
     let mut error = failure.error.clone();
-    let [whole, left] = [&failure.graph, &graph].map(node_count);
+    let [whole, left] = [&failure.graph, &graph].map(Graph::node_count);
     if left < whole {
         error = error.with_note(format!("it fails alike on {left} of the {}", counted(whole, "node")));
     }
@@ -67,7 +67,7 @@ fn reduced(failure: &Failure, registry: &Registry, settings: &Settings) -> (Grap
         if started.elapsed() > PATIENCE {
             return Ok(Answer::Enough);
         }
-        Ok((node_count(graph) > 0 && fails_alike(graph, &pipeline)).into())
+        Ok((graph.node_count() > 0 && fails_alike(graph, &pipeline)).into())
     });
     (reduced.unwrap_or_else(|_| failure.graph.clone()), pipeline)
 }

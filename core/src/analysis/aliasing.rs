@@ -93,10 +93,11 @@ impl Aliasing {
         let space = graph.space_of(opener);
         let is_window = analyses.settings().is_for_body() && graph.is_window_on_operand(opener);
         let is_lent = is_window || *graph.origin(opener) == Origin::Capture;
+        let same_space = self.buffers.values().next_back().filter(|last| *last.space == *space);
         let buffer = self.buffers.push(Buffer {
             opener,
             bytes: graph.bytes(opener),
-            space: space.into(),
+            space: same_space.map_or_else(|| space.into(), |last| last.space.clone()),
             is_apart: is_lent || space != analyses.settings().space(),
         });
         Storage {
@@ -218,7 +219,9 @@ impl Analysis for Aliasing {
                 ))
             }));
         }
-        let mut this = this.merge(graph, wholes);
+        if !wholes.is_empty() {
+            this = this.merge(graph, wholes);
+        }
         for &output in graph.slices() {
             this.buffers[this.storage[output].buffer].is_apart = true;
         }

@@ -21,6 +21,11 @@ impl Cost {
         (self.known_nodes > 0 || self.unknown_nodes == 0).then_some(self.known)
     }
 
+    /// That of one node, if it is known.
+    pub fn of(&self, node: NodeId) -> Option<f64> {
+        self.nodes[node]
+    }
+
     /// How many nodes the sum leaves out.
     pub fn unknown_nodes(&self) -> usize {
         self.unknown_nodes

@@ -6,7 +6,7 @@
 //! nodes: a pass that changes the arithmetic makes a new graph, with a bound of its own.
 
 use petgraph::unionfind::UnionFind;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 
 use super::{Analyses, Analysis};
@@ -50,7 +50,7 @@ impl Families {
         let sets = UnionFind::new(floors.iter().len());
         let mut this = Self { sets, floors };
         let numbers = number_values(graph);
-        let mut twins = FxHashMap::default();
+        let mut twins = FxHashMap::with_capacity_and_hasher(numbers.len(), FxBuildHasher);
         let mut may_be_state = graph.value_map(false);
         for value in graph.values() {
             let mut floor = graph.bytes(value);

@@ -53,8 +53,21 @@ pub trait Analysis: Any {
     }
 }
 
-/// Computed analyses, each with the state of the graph that it saw.
-pub(crate) type Cache = RefCell<FxHashMap<TypeId, (Revisions, Rc<dyn Any>)>>;
+/// A computed analysis, with the state of the graph that it saw.
+#[derive(Clone)]
+pub(crate) struct Cached {
+    analysis: Rc<dyn Any>,
+    reads: Layer,
+    seen: Revisions,
+}
+
+impl Cached {
+    fn holds_at(&self, now: Revisions) -> bool {
+        now.lowest_change(self.seen).is_none_or(|layer| layer > self.reads)
+    }
+}
+
+pub(crate) type Cache = RefCell<FxHashMap<TypeId, Cached>>;
 
 /// The analyses of one graph under one set of assumptions.
 pub struct Analyses<'a> {
@@ -71,6 +84,19 @@ impl<'a> Analyses<'a> {
 
     pub(crate) fn with_cache(graph: &'a Graph, settings: &'a Settings, cache: Rc<Cache>) -> Self {
         Self { graph, settings, cache }
+    }
+
+    /// The analyses of an edited copy of the graph. What the edits have not outdated is not worked out again.
+    pub fn of_copy<'b>(&self, copy: &'b Graph) -> Analyses<'b>
+    where
+        'a: 'b,
+    {
+        let cache = if copy.revisions() == self.graph.revisions() {
+            self.cache.clone()
+        } else {
+            Rc::new(Cache::clone(&self.cache))
+        };
+        Analyses::with_cache(copy, self.settings, cache)
     }
 
     /// The graph.
@@ -92,16 +118,26 @@ impl<'a> Analyses<'a> {
     pub fn get<A: Analysis>(&self) -> Rc<A> {
         let now = self.graph.revisions();
         let cached = self.cache.borrow().get(&TypeId::of::<A>()).cloned();
-        let valid = cached.filter(|(then, _)| now.lowest_change(*then).is_none_or(|layer| layer > A::READS));
-        valid
-            .and_then(|(_, analysis)| analysis.downcast().ok())
-            .unwrap_or_else(|| {
-                let analysis = Rc::new(A::compute(self));
-                self.cache
-                    .borrow_mut()
-                    .insert(TypeId::of::<A>(), (now, analysis.clone()));
-                analysis
-            })
+        if let Some(cached) = cached.filter(|cached| cached.holds_at(now))
+            && let Ok(analysis) = cached.analysis.downcast()
+        {
+            return analysis;
+        }
+        self.forget_outdated();
+        let analysis = Rc::new(A::compute(self));
+        let cached = Cached {
+            analysis: analysis.clone(),
+            reads: A::READS,
+            seen: now,
+        };
+        self.cache.borrow_mut().insert(TypeId::of::<A>(), cached);
+        analysis
+    }
+
+    /// Frees the analyses that an edit has outdated.
+    pub(crate) fn forget_outdated(&self) {
+        let now = self.graph.revisions();
+        self.cache.borrow_mut().retain(|_, cached| cached.holds_at(now));
     }
 }
 

@@ -1,13 +1,14 @@
 //! Who reads each value.
 
 use serde_json::{Value, json};
+use smallvec::SmallVec;
 
 use super::{Analyses, Analysis};
 use crate::ir::{Graph, IdMap, Layer, NodeId, ValueId};
 
 /// The nodes that read each value. Being an output of the graph is a use too: see [`Graph::is_output`].
 pub struct Uses {
-    readers: IdMap<ValueId, Vec<NodeId>>,
+    readers: IdMap<ValueId, SmallVec<[NodeId; 4]>>,
 }
 
 crate::register_analysis!("uses", Uses, "the nodes that read each value");
@@ -23,7 +24,7 @@ impl Analysis for Uses {
     const READS: Layer = Layer::Order;
 
     fn compute(analyses: &Analyses) -> Self {
-        let mut readers = analyses.graph().value_map(Vec::new());
+        let mut readers = analyses.graph().value_map(SmallVec::new());
         for (id, node) in analyses.graph().nodes() {
             for (_, value) in node.reads() {
                 if readers[value].last() != Some(&id) {

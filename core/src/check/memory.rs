@@ -30,6 +30,12 @@ impl<W: Copy> Memory<W> {
         if bytes.is_empty() {
             return;
         }
+        if let Some((end, old)) = self.0.get_mut(&bytes.start)
+            && *end == bytes.end
+        {
+            *old = writer;
+            return;
+        }
         let covered: Vec<_> = self.runs(bytes).collect();
         for (run, old) in covered {
             self.0.remove(&run.start);

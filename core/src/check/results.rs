@@ -3,7 +3,8 @@
 //! Where they do not as they stand, their tilings are [taken out](super::untile) first. Failing that, both get
 //! their nodes [expanded](crate::op::OpDef::expands).
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
 
 use super::FindingId::{ClaimsChanged, EffectsChanged, InterfaceChanged, ResultsChanged};
 use super::Results;
@@ -169,7 +170,7 @@ fn compare<'a>(before: &'a Graph, after: &'a Graph, mut numbering: Numbering<'a>
     );
     let (old, originals) = numbering.add(before);
     let (new, instances) = numbering.add(after);
-    let mut by_step = FxHashMap::<_, Vec<_>>::default();
+    let mut by_step = FxHashMap::<_, SmallVec<[_; 1]>>::with_capacity_and_hasher(originals.len(), FxBuildHasher);
     for original in &originals {
         by_step.entry(original.step).or_default().push(original);
     }

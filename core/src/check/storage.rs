@@ -23,17 +23,26 @@ pub fn check_storage(graph: &Graph, settings: &Settings) -> Result<()> {
         IllegalSharing.at(None, graph.slices().first().copied()),
         "only the body of a chunked region has slices to write into"
     );
+    let spaces = graph.arena_spaces();
+    let in_spaces: Vec<_> = spaces.iter().map(|space| settings.in_space(space)).collect();
     let mut replay = Replay {
         graph,
         settings,
-        spaces: graph.arena_spaces(),
+        spaces,
+        analyses: in_spaces
+            .iter()
+            .map(|settings| Analyses::new(graph, settings))
+            .collect(),
         places: locate(graph)?,
         loads: Vec::new(),
         bases: graph.value_map(0),
+        is_contested: graph.value_map(false),
         memory: Memory::new(),
     };
     replay.assign_addresses()?;
+    replay.find_contested_homes();
     replay.run()?;
+    drop(replay);
     let bodies = graph
         .nodes()
         .flat_map(|(id, node)| node.bodies.iter().map(move |(name, body)| (id, name, body)));
@@ -81,11 +90,15 @@ struct Replay<'a> {
     settings: &'a Settings,
     /// Those that can have arenas. Each gets a range of addresses of its own.
     spaces: Vec<Arc<str>>,
+    /// For each of them, what says how large a node's workspace is there.
+    analyses: Vec<Analyses<'a>>,
     /// The loads that are under way, each with its source and its result.
     loads: Vec<(NodeId, ValueId, ValueId)>,
     places: IdMap<ValueId, Place>,
     /// The address of each home.
     bases: IdMap<ValueId, i128>,
+    /// Whether more than one writer can reach the bytes of each home. Only those are worth tracking.
+    is_contested: IdMap<ValueId, bool>,
     memory: Memory<Writer>,
 }
 
@@ -152,6 +165,21 @@ impl Replay<'_> {
             self.bases[home] = start + offset;
         }
         self.check_offsets(&is_opener)
+    }
+
+    fn find_contested_homes(&mut self) {
+        let is_placed = self.spaces.iter().any(|space| self.graph.arena_in(space).is_some());
+        for value in self.graph.values() {
+            let Place {
+                home, writer, whole, ..
+            } = self.places[value];
+            if is_placed || writer != home || whole.is_some() || self.graph.is_state(value) {
+                self.is_contested[home] = true;
+            }
+            if let Some((whole, _)) = whole {
+                self.is_contested[whole] = true;
+            }
+        }
     }
 
     fn check_offsets(&self, is_opener: &IdMap<ValueId, bool>) -> Result<()> {
@@ -224,7 +252,9 @@ impl Replay<'_> {
     }
 
     fn write(&mut self, value: ValueId) {
-        self.memory.write(&self.address(value), Writer::Value(value));
+        if self.is_contested[self.places[value].home] {
+            self.memory.write(&self.address(value), Writer::Value(value));
+        }
     }
 
     /// Demands that `value` is intact.
@@ -378,12 +408,19 @@ impl Replay<'_> {
     /// The bytes of a node's workspace in each arena.
     fn workspaces(&self, id: NodeId) -> Result<Vec<Bytes>> {
         let mut workspaces = Vec::new();
-        for space in &self.spaces {
-            let Some(arena) = self.graph.arena_in(space) else {
+        for (space, analyses) in self.spaces.iter().zip(&self.analyses) {
+            let Some(arena) = analyses.arena() else {
                 continue;
             };
-            let room = Analyses::new(self.graph, &self.settings.in_space(space)).workspace_room(id);
-            workspaces.push(self.in_arena(space, Writer::Workspace(id), arena.workspaces.get(&id).copied(), room)?);
+            let room = analyses.workspace_room(id);
+            if room > 0 {
+                workspaces.push(self.in_arena(
+                    space,
+                    Writer::Workspace(id),
+                    arena.workspaces.get(&id).copied(),
+                    room,
+                )?);
+            }
         }
         Ok(workspaces)
     }

@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
 
 use super::graph::{Step, Value};
 use super::{
-    Arena, Attr, Dim, Fact, Graph, Known, Layer, Metadata, Node, NodeId, Origin, Share, Sizes, Space, Tensor, Type,
-    ValueId, Weight,
+    Arena, Attr, Dim, Fact, Graph, IdMap, Known, Layer, Metadata, Node, NodeId, Origin, Share, Sizes, Space, Tensor,
+    Type, ValueId, Weight,
 };
 use crate::op::{OpDef, infer};
 use crate::{Error, Result, ensure};
@@ -56,11 +57,14 @@ impl<S: Into<String>, T: Into<Option<Type>>> From<(S, T)> for Output {
     }
 }
 
+/// Nodes, each with one of its slots.
+type Slots = SmallVec<[(NodeId, u32); 2]>;
+
 /// What keeps a long run of edits linear in time.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Scratchpad {
     /// The slots that read each value, built on first need. Stale entries are skipped rather than removed.
-    uses: Option<FxHashMap<ValueId, Vec<(NodeId, usize)>>>,
+    uses: Option<IdMap<ValueId, Slots>>,
     /// The last suffix given to each name.
     suffixes: FxHashMap<String, u32>,
 }
@@ -220,6 +224,9 @@ impl Editor<'_> {
             metadata: None,
         });
         self.graph.names.insert(name, value);
+        if let Some(uses) = &mut self.graph.scratchpad.uses {
+            uses.push(Slots::new());
+        }
         value
     }
 
@@ -285,7 +292,7 @@ impl Editor<'_> {
 
     fn add_node(&mut self, before: Option<NodeId>, mut node: Node, outputs: Vec<Output>) -> Result<NodeId> {
         node.def = OpDef::named(&node.op)?;
-        node.outputs = vec![None; outputs.len()];
+        node.outputs = smallvec![None; outputs.len()];
         node.shares.clear();
         node.assembled.clear();
         node.space.take_if(|space| &**space == Space::MAIN);
@@ -306,7 +313,7 @@ impl Editor<'_> {
         }
         if let Some(uses) = &mut self.graph.scratchpad.uses {
             for (slot, value) in self.graph.steps[id].node.reads() {
-                uses.entry(value).or_default().push((id, slot));
+                uses[value].push((id, slot as u32));
             }
         }
         let previous = before.map_or(self.graph.last, |anchor| self.graph.steps[anchor].previous);
@@ -346,7 +353,7 @@ impl Editor<'_> {
             self.touch(Layer::Dataflow);
             self.node_mut(id).set_operand(slot, value);
             if let Some(uses) = &mut self.graph.scratchpad.uses {
-                uses.entry(value).or_default().push((id, slot));
+                uses[value].push((id, slot as u32));
             }
         }
     }
@@ -414,17 +421,18 @@ impl Editor<'_> {
     /// Makes every node that reads `old` read `new`. If `old` is an output of the graph, it stays one.
     pub fn replace_uses(&mut self, old: ValueId, new: ValueId) {
         let mut uses = self.graph.scratchpad.uses.take().unwrap_or_else(|| {
-            let mut uses = FxHashMap::<_, Vec<_>>::default();
+            let mut uses = self.graph.value_map(Slots::new());
             for (id, node) in self.graph.nodes() {
                 for (slot, value) in node.reads() {
-                    uses.entry(value).or_default().push((id, slot));
+                    uses[value].push((id, slot as u32));
                 }
             }
             uses
         });
-        let slots = uses.remove(&old).unwrap_or_default();
+        let slots = std::mem::take(&mut uses[old]);
         self.graph.scratchpad.uses = Some(uses);
         for (id, slot) in slots {
+            let slot = slot as usize;
             if !self.graph.steps[id].is_removed && self.graph.node(id).operand(slot) == Some(old) {
                 self.set_operand(id, slot, new);
             }
@@ -567,11 +575,12 @@ impl Editor<'_> {
         assembled: impl IntoIterator<Item = usize>,
     ) {
         let node = self.graph.node(id);
+        let shares: SmallVec<_> = shares.into_iter().collect();
         let assembled = assembled.into_iter().collect();
         if (&node.shares, &node.assembled) != (&shares, &assembled) {
             self.touch(Layer::Sharing);
             self.graph.slices.clear();
-            self.graph.sharing_nodes.insert(id);
+            self.graph.sharing_nodes.push(id);
             let node = self.node_mut(id);
             node.shares = shares;
             node.assembled = assembled;

@@ -49,10 +49,9 @@ fn attr(value: &Attr) -> usize {
 }
 
 fn node(node: &Node) -> usize {
-    let slots = list(&node.inputs) + list(&node.captures) + list(&node.outputs);
-    let sharing = entries(&node.shares)
-        + entries(&node.claims.views)
-        + size_of::<usize>() * (node.assembled.len() + node.claims.may_overwrite.len());
+    let slots = list(&node.inputs) + list(&node.captures);
+    let sharing =
+        entries(&node.claims.views) + size_of::<usize>() * (node.assembled.len() + node.claims.may_overwrite.len());
     let words = node.op.capacity() + node.label.as_ref().map_or(0, String::capacity) + texts(&node.metadata);
     size_of::<Node>() + slots + sharing + words + named(&node.attrs, attr) + named(&node.bodies, |_| 0)
 }

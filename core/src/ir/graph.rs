@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
+use super::shared::Shared;
 use super::{Fact, IdMap, Node, NodeId, Origin, Sizes, Type, ValueId};
 use crate::op::Site;
 
@@ -25,13 +28,14 @@ pub enum Layer {
     Offsets,
 }
 
-/// How often each layer was edited.
+/// The last edit to each layer. No two edits have the same stamp, even in different graphs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Revisions([u64; 4]);
 
 impl Revisions {
     pub fn bump(&mut self, layer: Layer) {
-        self.0[layer as usize] += 1;
+        static NEXT_STAMP: AtomicU64 = AtomicU64::new(1);
+        self.0[layer as usize] = NEXT_STAMP.fetch_add(1, Ordering::Relaxed);
     }
 
     pub fn lowest_change(self, earlier: Self) -> Option<Layer> {
@@ -86,7 +90,7 @@ pub(super) struct Step {
 
 /// A tensor computation, with whatever has been decided about its order and storage.
 ///
-/// All changes go through [`Graph::edit`].
+/// All changes go through [`Graph::edit`]. A clone is cheap: it shares each table until that is edited.
 #[derive(Clone, Debug)]
 pub struct Graph {
     pub(super) name: String,
@@ -102,23 +106,23 @@ pub struct Graph {
     pub(super) captures: Vec<ValueId>,
     pub(super) outputs: Vec<ValueId>,
     /// Where in `outputs` each of them stands.
-    pub(super) output_positions: FxHashMap<ValueId, Vec<usize>>,
+    pub(super) output_positions: Shared<FxHashMap<ValueId, SmallVec<[usize; 1]>>>,
     pub(super) updates: BTreeMap<ValueId, ValueId>,
     pub(super) states: BTreeSet<ValueId>,
-    pub(super) values: IdMap<ValueId, Value>,
-    pub(super) facts: IdMap<ValueId, Fact>,
-    pub(super) names: FxHashMap<Arc<str>, ValueId>,
-    pub(super) steps: IdMap<NodeId, Step>,
+    pub(super) values: Shared<IdMap<ValueId, Value>>,
+    pub(super) facts: Shared<IdMap<ValueId, Fact>>,
+    pub(super) names: Shared<FxHashMap<Arc<str>, ValueId>>,
+    pub(super) steps: Shared<IdMap<NodeId, Step>>,
     pub(super) first: Option<NodeId>,
     pub(super) last: Option<NodeId>,
     /// The nodes with decisions on sharing, so that dropping those does not take a walk over the graph.
-    pub(super) sharing_nodes: BTreeSet<NodeId>,
-    pub(super) arena: Option<Arena>,
+    pub(super) sharing_nodes: Vec<NodeId>,
+    pub(super) arena: Option<Arc<Arena>>,
     pub(super) spaces: super::space::Spaces,
     /// In the body of a tiled node, the outputs that are written straight into their slices of its results.
     pub(super) slices: BTreeSet<ValueId>,
     pub(super) revisions: Revisions,
-    pub(super) scratchpad: super::editor::Scratchpad,
+    pub(super) scratchpad: Shared<super::editor::Scratchpad>,
 }
 
 impl Graph {
@@ -138,16 +142,16 @@ impl Graph {
             weights: Vec::new(),
             captures: Vec::new(),
             outputs: Vec::new(),
-            output_positions: FxHashMap::default(),
+            output_positions: Shared::default(),
             updates: BTreeMap::new(),
             states: BTreeSet::new(),
-            values: IdMap::default(),
-            facts: IdMap::default(),
-            names: FxHashMap::default(),
-            steps: IdMap::default(),
+            values: Shared::default(),
+            facts: Shared::default(),
+            names: Shared::default(),
+            steps: Shared::default(),
             first: None,
             last: None,
-            sharing_nodes: BTreeSet::new(),
+            sharing_nodes: Vec::new(),
             arena: None,
             spaces: Default::default(),
             slices: BTreeSet::new(),
@@ -210,7 +214,7 @@ impl Graph {
 
     /// The placement in the main space, if there is one.
     pub fn arena(&self) -> Option<&Arena> {
-        self.arena.as_ref()
+        self.arena.as_deref()
     }
 
     /// The nodes, in the order in which they run.
@@ -221,6 +225,12 @@ impl Graph {
     /// The ids of the nodes in order, as a list that outlives edits.
     pub fn order(&self) -> Vec<NodeId> {
         self.nodes().map(|(id, _)| id).collect()
+    }
+
+    /// The number of nodes, with those of its subgraphs.
+    pub fn node_count(&self) -> usize {
+        let inner = |node: &Node| node.bodies.values().map(|body| body.node_count()).sum::<usize>();
+        self.nodes().map(|(_, node)| 1 + inner(node)).sum()
     }
 
     /// Every value: inputs, weights, captures, and then results in order.

@@ -10,6 +10,7 @@ mod id;
 mod layout;
 mod mapping;
 mod node;
+mod shared;
 mod sizes;
 mod space;
 mod tensor;

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::{Attr, Attrs, Graph, Metadata, ValueId};
 use crate::op::OpDef;
 
@@ -35,8 +37,9 @@ pub struct Node {
     /// Text that lowtide carries along and never reads.
     pub metadata: Metadata,
     pub(super) def: Option<&'static OpDef>,
-    pub(super) outputs: Vec<Option<ValueId>>,
-    pub(super) shares: BTreeMap<usize, Share>,
+    pub(super) outputs: SmallVec<[Option<ValueId>; 2]>,
+    /// By the position of each output, in rising order.
+    pub(super) shares: SmallVec<[(usize, Share); 1]>,
     pub(super) assembled: BTreeSet<usize>,
 }
 
@@ -89,8 +92,8 @@ impl Node {
             recomputed: false,
             metadata: Metadata::new(),
             def: None,
-            outputs: Vec::new(),
-            shares: BTreeMap::new(),
+            outputs: SmallVec::new(),
+            shares: SmallVec::new(),
             assembled: BTreeSet::new(),
         }
     }
@@ -172,14 +175,18 @@ impl Node {
             .views
             .get(&output)
             .map(|&slot| Share::View(slot))
-            .or_else(|| self.shares.get(&output).copied())
+            .or_else(|| self.recorded_share(output))
+    }
+
+    #[inline]
+    fn recorded_share(&self, output: usize) -> Option<Share> {
+        let position = self.shares.binary_search_by_key(&output, |&(index, _)| index).ok()?;
+        Some(self.shares[position].1)
     }
 
     /// Whose bytes an output shares by a pass's decision alone.
     pub fn decided_share(&self, output: usize) -> Option<Share> {
-        self.shares
-            .get(&output)
-            .copied()
+        self.recorded_share(output)
             .filter(|_| !self.claims.views.contains_key(&output))
     }
 

@@ -399,7 +399,7 @@ impl Editor<'_> {
         }
         self.graph.revisions.bump(Layer::Offsets);
         if space == Space::MAIN {
-            self.graph.arena = arena;
+            self.graph.arena = arena.map(Arc::new);
         } else if let Some(arena) = arena {
             self.graph.spaces.arenas.insert(space.into(), arena);
         } else {

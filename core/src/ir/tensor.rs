@@ -1,6 +1,7 @@
 //! Tensors whose contents are at hand: weights, constants and attributes.
 
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use half::{bf16, f16};
@@ -10,7 +11,11 @@ use crate::{Result, bail, ensure};
 
 /// Dense little-endian data with its type. Cloning shares the bytes, which may be a mapped file at any alignment.
 #[derive(Clone, Debug, Eq)]
-pub struct Tensor {
+pub struct Tensor(Arc<Contents>);
+
+/// Behind a pointer, since every value of a graph has room for a tensor and few have one.
+#[derive(Debug, PartialEq, Eq)]
+struct Contents {
     dtype: DType,
     shape: Vec<usize>,
     bytes: Bytes,
@@ -19,27 +24,27 @@ pub struct Tensor {
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
         // Shared bytes are equal without being read from disk.
-        (self.dtype, &self.shape) == (other.dtype, &other.shape)
-            && (self.bytes.as_ptr() == other.bytes.as_ptr() || self.bytes == other.bytes)
+        (self.0.dtype, &self.0.shape) == (other.0.dtype, &other.0.shape)
+            && (self.0.bytes.as_ptr() == other.0.bytes.as_ptr() || self.0.bytes == other.0.bytes)
     }
 }
 
 impl Hash for Tensor {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.dtype, &self.shape, &self.bytes).hash(state);
+        (self.0.dtype, &self.0.shape, &self.0.bytes).hash(state);
     }
 }
 
 impl Tensor {
     /// A tensor over these bytes, which must be as many as the type takes.
     pub fn new(dtype: DType, shape: Vec<usize>, bytes: impl Into<Bytes>) -> Result<Self> {
-        let tensor = Self {
+        let tensor = Self(Arc::new(Contents {
             dtype,
             shape,
             bytes: bytes.into(),
-        };
+        }));
         let ty = tensor.ty();
-        let found = tensor.bytes.len() as u64;
+        let found = tensor.0.bytes.len() as u64;
         let Some(wanted) = ty.bytes_at(&Default::default()) else {
             bail!("the size of {ty} does not fit in 64 bits")
         };
@@ -82,33 +87,35 @@ impl Tensor {
 
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
-        self.dtype
+        self.0.dtype
     }
 
     /// The dimensions, outermost first.
     pub fn shape(&self) -> &[usize] {
-        &self.shape
+        &self.0.shape
     }
 
     /// The elements and the shape as a [`Type`].
     pub fn ty(&self) -> Type {
-        Type::new(self.dtype, self.shape.iter().map(|&size| size as i64))
+        Type::new(self.0.dtype, self.0.shape.iter().map(|&size| size as i64))
     }
 
     /// The raw data.
     pub fn bytes(&self) -> &Bytes {
-        &self.bytes
+        &self.0.bytes
     }
 
     /// The elements, if they are whole-byte integers or booleans.
     pub fn ints(&self) -> Option<Vec<i128>> {
-        decode_int(self.dtype, &[0])?;
-        self.elements().map(|element| decode_int(self.dtype, element)).collect()
+        decode_int(self.0.dtype, &[0])?;
+        self.elements()
+            .map(|element| decode_int(self.0.dtype, element))
+            .collect()
     }
 
     /// The elements, if they are `f64`, `f32`, `f16` or `bf16`.
     pub fn floats(&self) -> Option<Vec<f64>> {
-        let decode: fn(&[u8]) -> f64 = match self.dtype {
+        let decode: fn(&[u8]) -> f64 = match self.0.dtype {
             DType::F64 => bytemuck::pod_read_unaligned,
             DType::F32 => |element| bytemuck::pod_read_unaligned::<f32>(element).into(),
             DType::F16 => |element| bytemuck::pod_read_unaligned::<f16>(element).into(),
@@ -119,7 +126,7 @@ impl Tensor {
     }
 
     fn elements(&self) -> impl Iterator<Item = &[u8]> {
-        self.bytes.chunks_exact(self.dtype.bits() as usize / 8)
+        self.0.bytes.chunks_exact(self.0.dtype.bits() as usize / 8)
     }
 }
 

@@ -94,10 +94,7 @@ impl Graph {
             .iter()
             .chain(&node.assembled)
             .map(|&slot| (0, Share::Overwrite(slot)));
-        for (output, share) in views
-            .chain(overwrites)
-            .chain(node.shares.iter().map(|(&output, &share)| (output, share)))
-        {
+        for (output, share) in views.chain(overwrites).chain(node.shares.iter().copied()) {
             let Some(value) = node.output(output) else {
                 bail!("it has no output {output} to share bytes")
             };
@@ -133,20 +130,23 @@ impl Graph {
         for id in self.order() {
             self.share_spaces(id);
             self.renew_bodies(id).map_err(|error| self.blame(id, error))?;
-            let node = self.steps[id].node.clone();
-            if node.def.is_none() {
+            if self.node(id).def.is_none() {
                 continue;
             }
+            let node = self.steps[id].node.clone();
             let facts = infer(self.site(id), &self.outputs_like(id)).map_err(|error| self.blame(id, error))?;
             for (value, fact) in node.outputs.iter().flatten().zip(facts.into_iter().flatten()) {
-                let old = &self.facts[*value].ty;
+                let old = &self.facts[*value];
                 // Other operands may let a dimension simplify further, and the types that follow from it would drift.
-                let ty = if old.agrees_with(&fact.ty, &self.sizes) {
-                    old.clone()
+                let ty = if old.ty.agrees_with(&fact.ty, &self.sizes) {
+                    old.ty.clone()
                 } else {
                     fact.ty
                 };
-                self.facts[*value] = Fact { ty, ..fact };
+                let renewed = Fact { ty, ..fact };
+                if renewed != *old {
+                    self.facts[*value] = renewed;
+                }
             }
         }
         Ok(())
@@ -170,6 +170,9 @@ impl Graph {
     }
 
     fn renew_bodies(&mut self, id: NodeId) -> Result<()> {
+        if self.node(id).captures.is_empty() {
+            return Ok(());
+        }
         let node = self.steps[id].node.clone();
         for (name, body) in &node.bodies {
             let pairs = || body.captures.iter().zip(&node.captures);

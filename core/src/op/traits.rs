@@ -1,5 +1,7 @@
 //! The questions that passes ask of a node. Where neither the node nor its op has an answer, it is the cautious one.
 
+use smallvec::SmallVec;
+
 use super::Site;
 use super::def::Role;
 use crate::ir::{Dim, Graph, Layout, ValueId};
@@ -161,7 +163,7 @@ impl<'a> Site<'a> {
         storage: impl Fn(ValueId) -> (B, &'l Layout),
     ) -> Vec<(usize, ValueId)> {
         let buffer = |&(_, value): &(usize, ValueId)| storage(value).0;
-        let mut reads: Vec<_> = self.node().reads().collect();
+        let mut reads: SmallVec<[_; 4]> = self.node().reads().collect();
         reads.sort_by_key(buffer);
         let mut takeable = Vec::new();
         for sharers in reads.chunk_by(|a, b| buffer(a) == buffer(b)) {

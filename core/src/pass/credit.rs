@@ -39,7 +39,7 @@ impl Ledger {
             return at_once;
         }
         let known = self.shared_peak.take();
-        let Some(sharing) = sharing.filter(|_| after.nodes().count() <= MAX_NODES) else {
+        let Some(sharing) = sharing.filter(|_| before.node_count().max(after.node_count()) <= MAX_NODES) else {
             return at_once;
         };
         let shared_peak = |graph| {

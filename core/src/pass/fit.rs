@@ -37,8 +37,9 @@ fn placers(steps: &[Step], records: &[Record]) -> Vec<Step> {
 
 impl Manager<'_> {
     pub(super) fn run_fit(&self, state: &mut State, steps: &[Step], goal: Goal, later: &[Invocation]) -> Run {
-        let attempt_with = |aim, retry| -> Run<State> {
-            let mut attempt = state.clone();
+        let start = state.figures;
+        let mut attempt_with = |aim, retry| -> Run<State> {
+            let mut attempt = state.fork();
             let outer = self.retries.replace(retry);
             let run = self.run_steps(&mut attempt, steps, aim, later);
             self.retries.set(outer);
@@ -72,7 +73,7 @@ impl Manager<'_> {
             );
             let attempt = attempt_with(aim, retry)?;
             last = attempt.figures;
-            if rank(last, state.figures, goal) < rank(best.figures, state.figures, goal) {
+            if rank(last, start, goal) < rank(best.figures, start, goal) {
                 best = attempt;
             }
         }

@@ -85,7 +85,6 @@ pub struct Failure {
 }
 
 /// A graph on its way through a pipeline.
-#[derive(Clone)]
 pub(super) struct State {
     pub graph: Graph,
     cache: Cache,
@@ -97,6 +96,18 @@ pub(super) struct State {
 }
 
 impl State {
+    /// A copy to make an attempt on. It takes the analyses along, so that they are freed once it outdates them.
+    pub fn fork(&mut self) -> Self {
+        Self {
+            graph: self.graph.clone(),
+            cache: Cache::new(self.cache.take()),
+            ledger: self.ledger.clone(),
+            figures: self.figures,
+            records: self.records.clone(),
+            is_lowering: self.is_lowering,
+        }
+    }
+
     pub fn note(&mut self, group: &str, message: String) {
         self.records.push(Record::remarking(group, self.figures, message));
     }
@@ -190,7 +201,7 @@ impl<'a> Manager<'a> {
         };
         let mut state = State {
             graph: settled,
-            cache: Cache::clone(&cache),
+            cache: Rc::unwrap_or_clone(cache),
             ledger: Ledger::default(),
             figures: before,
             records: Vec::new(),
@@ -210,9 +221,9 @@ impl<'a> Manager<'a> {
         let mut preparation = std::mem::take(&mut state.records);
         preparation.retain(|record| record.changed.is_some());
         let prepared = (!preparation.is_empty()).then(|| state.graph.clone());
-        let given = (self.is_guarded && before.resident.is_some()).then(|| state.clone());
+        let given = (self.is_guarded && before.resident.is_some()).then(|| state.fork());
         if self.is_guarded {
-            let mut attempt = state.clone();
+            let mut attempt = state.fork();
             self.run_steps(&mut attempt, pipeline, goal, &[])?;
             self.keep_better(&mut state, attempt, pipeline, goal)?;
         } else {
@@ -246,11 +257,9 @@ impl<'a> Manager<'a> {
             .chain(claims)
             .collect();
 
+        preparation.append(&mut state.records);
         let State {
-            graph,
-            figures: after,
-            records,
-            ..
+            graph, figures: after, ..
         } = state;
         let misfit = misfit(&graph, self.settings, after, goal).err();
         Ok(Outcome {
@@ -260,7 +269,7 @@ impl<'a> Manager<'a> {
             before,
             after,
             goal,
-            records: [preparation, records].concat(),
+            records: preparation,
             results,
             trusted,
             times: self.times.take(),
@@ -413,6 +422,7 @@ impl<'a> Manager<'a> {
         let mut record = record.into_inner();
         record.changed = state.graph.revisions().lowest_change(before.revisions());
         if let Some(layer) = record.changed {
+            Analyses::with_cache(&state.graph, settings, cache.clone()).forget_outdated();
             let proof = self
                 .check(before, &mut state.graph, layer)
                 .map_err(|error| error.within("broke the graph"))?;

@@ -5,12 +5,13 @@ use std::rc::Rc;
 
 use super::pipeline::Invocation;
 use super::{Context, Figures, Record, Registry};
-use crate::analysis::Analyses;
+use crate::analysis::{Analyses, Cache};
 use crate::ir::Graph;
 use crate::{Effort, Goal, Result, Settings};
 
 pub(super) struct Trial<'a> {
     pub graph: Graph,
+    cache: Rc<Cache>,
     registry: &'a Registry,
     settings: Settings,
     goal: Goal,
@@ -26,6 +27,7 @@ impl<'a> Trial<'a> {
         settings.target.settle(&mut graph);
         Self {
             graph,
+            cache: Rc::default(),
             registry,
             settings,
             goal,
@@ -39,7 +41,7 @@ impl<'a> Trial<'a> {
         let before = self.graph.revisions();
         pass.run(&mut Context {
             graph: &mut self.graph,
-            cache: Rc::default(),
+            cache: self.cache.clone(),
             settings: &self.settings,
             registry: self.registry,
             goal: self.goal,
@@ -66,6 +68,6 @@ impl<'a> Trial<'a> {
 
     /// What the graph comes to on the target.
     pub fn figures(self) -> Figures {
-        Figures::of(&Analyses::new(&self.graph, &self.settings))
+        Figures::of(&Analyses::with_cache(&self.graph, &self.settings, self.cache))
     }
 }

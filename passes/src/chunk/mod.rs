@@ -25,6 +25,7 @@ mod variant;
 
 use choice::{Chooser, Trial};
 use frontier::{Frontier, Plan, Search};
+use lowtide_core::analysis::{Liveness, Timeline};
 use lowtide_core::ir::Graph;
 use lowtide_core::pass::{Context, Decision, Pass};
 use lowtide_core::units::format_bytes;
@@ -41,6 +42,8 @@ const CHOICE_WORK: u64 = 6_000_000_000;
 const MUCH_IDLE: u64 = 10;
 /// Unless the others are less than one part in this many of the budget.
 const LITTLE_BUSY: u64 = 100;
+/// A value is small if it is less than one part in this many of the peak.
+const SMALL_VALUE: u64 = 1_000;
 /// Another plan is worth a remark if it is smaller by one part in this many.
 const MUCH_SMALLER: u64 = 10;
 
@@ -67,6 +70,10 @@ impl Pass for Chunk {
             ));
             return Ok(());
         }
+        if is_for_recomputation(cx) {
+            cx.note("on a graph this large, a peak of many small values is left to recomputation");
+            return Ok(());
+        }
         let mut plan = choose(cx)?;
         if cx.will_spill() {
             plan = staging::better_plan(cx, plan)?;
@@ -79,6 +86,19 @@ impl Pass for Chunk {
         })?;
         Ok(())
     }
+}
+
+/// Whether the search would spend all its work on regions that span much of the graph, to do what recomputation does.
+fn is_for_recomputation(cx: &Context) -> bool {
+    if !cx.will_decide(Decision::Recomputation)
+        || cx.will_spill()
+        || Chooser::has_work_to_spare(cx, &cx.work(CHOICE_WORK))
+    {
+        return false;
+    }
+    let liveness = cx.analysis::<Liveness>();
+    let largest = liveness.buffers().iter().map(|buffer| buffer.bytes).max();
+    largest.unwrap_or(0) < cx.analysis::<Timeline>().peak() / SMALL_VALUE
 }
 
 /// The chunked graph that is best for the goal, unless that is the graph as it is.

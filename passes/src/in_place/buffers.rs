@@ -33,7 +33,10 @@ pub(super) struct MergedBuffers {
     sets: UnionFind<usize>,
     /// Up to date for the root of each set.
     buffers: IdMap<BufferId, MergedBuffer>,
-    levels: Levels,
+    /// The live bytes, once a merge has had to be weighed. Most need not be.
+    levels: Option<Levels>,
+    /// Until then, by how much they rise at each step.
+    rises: Vec<i64>,
     step_count: usize,
     /// Then a guest keeps only its own bytes of a host alive, and every merge pays.
     frees_by_range: bool,
@@ -73,12 +76,17 @@ impl MergedBuffers {
             buffer.is_pinned |= graph.pin_of(value).is_some();
         }
         let sets = UnionFind::new(buffers.iter().len());
-        let levels = Levels::new(analyses.get::<Timeline>().live());
+        let mut rises = vec![0; liveness.step_count() + 1];
+        for (step, &bytes) in analyses.get::<Timeline>().live().iter().enumerate() {
+            rises[step] += bytes as i64;
+            rises[step + 1] -= bytes as i64;
+        }
         Self {
             aliasing,
             sets,
             buffers,
-            levels,
+            levels: None,
+            rises,
             step_count: liveness.step_count(),
             frees_by_range: analyses.settings().target.frees_by_range(),
         }
@@ -130,13 +138,16 @@ impl MergedBuffers {
         // No step gets higher if the host lives no longer than it did, or takes over from guests of its own size.
         let host_lives_no_longer = self.steps(&merged) == self.steps(&members[0]);
         let are_of_one_size = members.iter().all(|member| member.bytes == merged.bytes);
-        let is_harmless = host_lives_no_longer || are_of_one_size;
+        if host_lives_no_longer || are_of_one_size {
+            self.exchange(members, &[merged]);
+            return true;
+        }
 
         // Any other merge must lower the highest step of the guests' lives.
         let guests_steps = self.hull(&members[1..]);
-        let highest_before = self.levels.highest(guests_steps.clone());
+        let highest_before = self.levels().highest(guests_steps.clone());
         self.exchange(members, &[merged]);
-        if !is_harmless && self.levels.highest(guests_steps) >= highest_before {
+        if self.levels().highest(guests_steps) >= highest_before {
             self.exchange(&[merged], members);
             return false;
         }
@@ -146,11 +157,32 @@ impl MergedBuffers {
     /// Takes some buffers out of the live bytes, and puts others in.
     fn exchange(&mut self, old: &[MergedBuffer], new: &[MergedBuffer]) {
         for buffer in old.iter().filter(|buffer| !buffer.is_apart) {
-            self.levels.add(self.steps(buffer), -(buffer.bytes as i64));
+            self.add(self.steps(buffer), -(buffer.bytes as i64));
         }
         for buffer in new.iter().filter(|buffer| !buffer.is_apart) {
-            self.levels.add(self.steps(buffer), buffer.bytes as i64);
+            self.add(self.steps(buffer), buffer.bytes as i64);
         }
+    }
+
+    fn add(&mut self, steps: Range<usize>, bytes: i64) {
+        if let Some(levels) = &mut self.levels {
+            levels.add(steps, bytes);
+        } else if !steps.is_empty() {
+            self.rises[steps.start] += bytes;
+            self.rises[steps.end] -= bytes;
+        }
+    }
+
+    fn levels(&mut self) -> &Levels {
+        self.levels.get_or_insert_with(|| {
+            let mut level = 0;
+            let mut live = Vec::new();
+            for rise in &self.rises[..self.step_count] {
+                level += rise;
+                live.push(level as u64);
+            }
+            Levels::new(&live)
+        })
     }
 
     /// The steps at which it takes room.

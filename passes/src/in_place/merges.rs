@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use lowtide_core::analysis::{Aliasing, Analyses, Liveness, Uses};
-use lowtide_core::ir::{Graph, IdMap, Layout, Node, NodeId, Share, Space, ValueId};
+use lowtide_core::ir::{Editor, Graph, IdMap, Layout, Node, NodeId, Share, Space, ValueId};
 use lowtide_core::pass::Change;
+use smallvec::SmallVec;
 
 use super::buffers::MergedBuffers;
 use super::views::can_be_view;
@@ -15,8 +16,8 @@ use super::views::can_be_view;
 /// What is decided for one node.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Sharing {
-    /// By the position of each output.
-    pub shares: BTreeMap<usize, Share>,
+    /// Each with the position of its output, in rising order.
+    pub shares: SmallVec<[(usize, Share); 1]>,
     /// The slots of the operands that are written where they belong in the result.
     pub assembled: BTreeSet<usize>,
 }
@@ -29,6 +30,21 @@ impl Sharing {
         Self {
             shares: shares.collect(),
             assembled: node.assembled().clone(),
+        }
+    }
+
+    pub fn apply(&self, edit: &mut Editor, id: NodeId) {
+        let shares = self.shares.iter().copied().collect();
+        edit.set_sharing(id, shares, self.assembled.iter().copied());
+    }
+
+    fn position(&self, output: usize) -> Result<usize, usize> {
+        self.shares.binary_search_by_key(&output, |&(index, _)| index)
+    }
+
+    fn add(&mut self, output: usize, share: Share) {
+        if let Err(position) = self.position(output) {
+            self.shares.insert(position, (output, share));
         }
     }
 }
@@ -48,7 +64,7 @@ pub(super) struct Merges<'a> {
     buffers: MergedBuffers,
     /// The layouts of the values that became views here.
     layouts: BTreeMap<ValueId, Layout>,
-    pub sharing: IdMap<NodeId, Sharing>,
+    sharing: IdMap<NodeId, Sharing>,
 }
 
 impl<'a> Merges<'a> {
@@ -80,17 +96,19 @@ impl<'a> Merges<'a> {
         merges
     }
 
+    pub fn into_sharing(self) -> IdMap<NodeId, Sharing> {
+        self.sharing
+    }
+
     fn layout(&self, value: ValueId) -> &Layout {
         self.layouts.get(&value).unwrap_or(&self.aliasing.storage(value).layout)
     }
 
     /// The outputs of a node that still open buffers of their own, with their positions.
-    fn unshared(&self, id: NodeId) -> Vec<(usize, ValueId)> {
+    fn unshared(&self, id: NodeId) -> SmallVec<[(usize, ValueId); 2]> {
         let node = self.graph.node(id);
         let is_unshared = |&(index, value): &(usize, ValueId)| {
-            node.share(index).is_none()
-                && !self.sharing[id].shares.contains_key(&index)
-                && !self.buffers.of(value).is_apart
+            node.share(index).is_none() && self.sharing[id].position(index).is_err() && !self.buffers.of(value).is_apart
         };
         node.results().filter(is_unshared).collect()
     }
@@ -124,7 +142,7 @@ impl<'a> Merges<'a> {
             let is_merged = self.buffers.try_merge(host, &[output]);
             if is_merged {
                 self.buffers.note_overwrite(host, step);
-                self.sharing[id].shares.insert(index, share);
+                self.sharing[id].add(index, share);
             }
         }
     }
@@ -196,7 +214,7 @@ impl<'a> Merges<'a> {
         let is_merged = self.buffers.try_merge(source, &guests);
         if is_merged {
             for (index, value, layout) in views {
-                self.sharing[id].shares.insert(index, Share::View(0));
+                self.sharing[id].add(index, Share::View(0));
                 self.layouts.insert(value, layout);
             }
         }

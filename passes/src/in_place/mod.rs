@@ -44,17 +44,16 @@ impl Pass for InPlace {
             }
         }
         let graph = with_safe_views(cx.graph(), cx.settings());
-        let settings = cx.settings().clone();
-        let merges = Merges::decide(&Analyses::new(&graph, &settings), Change::Nothing);
+        let analyses = cx.analyses().of_copy(&graph);
+        let merges = Merges::decide(&analyses, Change::Nothing);
         for (id, _) in graph.nodes() {
             if let Some(reason) = merges.refusal(id) {
                 cx.remark(id, format!("not run in place: {reason}"));
             }
         }
-        let is_unchanged = cx
-            .graph()
-            .nodes()
-            .all(|(id, node)| Sharing::of(node) == merges.sharing[id]);
+        let sharing = merges.into_sharing();
+        drop(analyses);
+        let is_unchanged = cx.graph().nodes().all(|(id, node)| Sharing::of(node) == sharing[id]);
         if is_unchanged {
             return Ok(());
         }
@@ -64,15 +63,15 @@ impl Pass for InPlace {
             edit.clear_sharing();
             Ok(())
         })?;
-        for (id, _) in graph.nodes() {
-            let Sharing { shares, assembled } = merges.sharing[id].clone();
-            let what = match shares.values().next() {
-                Some(Share::View(_)) => "views made",
+        drop(graph);
+        for id in cx.graph().order() {
+            let what = match sharing[id].shares.first() {
+                Some((_, Share::View(_))) => "views made",
                 Some(_) => "buffers reused",
                 None => "results assembled in place",
             };
             cx.rewrite(what, |edit| {
-                edit.set_sharing(id, shares, assembled);
+                sharing[id].apply(edit, id);
                 Ok(())
             })?;
         }
@@ -94,7 +93,7 @@ fn with_sharing(graph: &Graph, settings: &Settings, change: Change) -> Graph {
         change
     };
     for id in graph.order() {
-        if graph.site(id).group().is_none() {
+        if !graph.node(id).bodies.is_empty() && graph.site(id).group().is_none() {
             for (name, body) in graph.node(id).bodies.clone() {
                 let body = with_sharing(&body, &settings.for_body(), change_within);
                 graph.edit().set_body(id, &name, body);
@@ -107,10 +106,9 @@ fn with_sharing(graph: &Graph, settings: &Settings, change: Change) -> Graph {
     if change == Change::Order {
         return graph;
     }
-    let sharing = Merges::decide(&Analyses::new(&graph, settings), change).sharing;
+    let sharing = Merges::decide(&Analyses::new(&graph, settings), change).into_sharing();
     for id in graph.order() {
-        let Sharing { shares, assembled } = sharing[id].clone();
-        graph.edit().set_sharing(id, shares, assembled);
+        sharing[id].apply(&mut graph.edit(), id);
     }
     graph
 }

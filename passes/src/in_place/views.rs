@@ -1,13 +1,15 @@
 //! The *safe* views, which are never worse than a copy in any order: those of a weight or a constant, and those that
 //! are as large as the buffer that they keep alive.
 
+use std::cell::LazyCell;
+
 use lowtide_core::Settings;
 use lowtide_core::analysis::{Analyses, Uses};
 use lowtide_core::ir::{Graph, Layout, Origin, Share, ValueId};
 
 /// The graph without its decisions on sharing, except that every safe view is made.
 pub(super) fn with_safe_views(graph: &Graph, settings: &Settings) -> Graph {
-    let uses = Analyses::new(graph, settings).get::<Uses>();
+    let uses = LazyCell::new(|| Analyses::new(graph, settings).get::<Uses>());
     let mut viewed = graph.clone();
     viewed.edit().clear_sharing();
     // For each view, the value that opens its buffer, and its layout.
@@ -34,7 +36,9 @@ pub(super) fn with_safe_views(graph: &Graph, settings: &Settings) -> Graph {
                 shares.push((index, Share::View(0)));
             }
         }
-        viewed.edit().set_sharing(id, shares.into_iter().collect(), []);
+        if !shares.is_empty() {
+            viewed.edit().set_sharing(id, shares.into_iter().collect(), []);
+        }
     }
     viewed
 }

@@ -44,6 +44,7 @@ pub fn note_no_gain(cx: &Context, rules: &Rules, matched: &BTreeSet<RuleId>) {
 
 /// Says which patches the search refused and, `with_obstacles`, which nodes with a rule's op it could not touch.
 pub fn remark_on_refusals(cx: &Context, rules: &Rules, refusals: &Refusals, with_obstacles: bool) {
+    let mentioned = rules.mentioned_ops();
     for (id, node) in cx.graph().nodes() {
         if let Some(refusal) = refusals.get(&id) {
             cx.remark(
@@ -55,7 +56,7 @@ pub fn remark_on_refusals(cx: &Context, rules: &Rules, refusals: &Refusals, with
                 ),
             );
         } else if with_obstacles
-            && rules.mentions(&node.op, false)
+            && mentioned.contains(&node.op, false)
             && let Some(reason) = obstacle(cx.graph(), id)
         {
             cx.remark(id, format!("no rule may rewrite it: {reason}"));

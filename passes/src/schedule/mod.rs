@@ -18,6 +18,7 @@ mod sharing;
 mod tests;
 mod translate;
 
+use lowtide_core::analysis::Timeline;
 use lowtide_core::pass::{Context, Decision, Pass};
 use lowtide_core::units::format_bytes;
 use lowtide_core::{Result, Work, register_pass};
@@ -91,9 +92,13 @@ register_pass!(
 
 impl Pass for Recompute {
     fn run(&self, cx: &mut Context) -> Result<()> {
-        let translation = translate(cx, Views::Floating);
         let budget = cx.goal().bytes;
         let meets_budget = |peak| budget.is_some_and(|budget| peak <= budget);
+        if meets_budget(cx.analysis::<Timeline>().peak()) {
+            return Ok(());
+        }
+        // The sharing that is to come may be enough.
+        let translation = translate(cx, Views::Floating);
         if meets_budget(translation.given_peak) {
             return Ok(());
         }

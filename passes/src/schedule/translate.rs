@@ -7,12 +7,12 @@
 
 use std::rc::Rc;
 
-use lowtide_core::Target;
 use lowtide_core::analysis::{Aliasing, Analyses, Cost, Flights, Liveness, Timeline, Uses};
 use lowtide_core::ir::{BufferId, Graph, IdMap, NodeId, Share, ValueId};
 use lowtide_core::pass::SharingToCome;
+use smallvec::smallvec;
 
-use super::problem::{Overwrite, Plan, Problem, Task, TaskId, Variable, VariableId};
+use super::problem::{Overwrite, Plan, Problem, Task, TaskId, Variable, VariableId, Variables};
 use super::sharing::{may_share_in_part, overwritable_operands, with_certain_sharing};
 
 /// The most variables behind a floating node. Past that, a chain of views would make the lists grow with its length.
@@ -36,7 +36,7 @@ pub struct Translation {
     /// For each task that cannot be repeated, the reason.
     pub obstacles: IdMap<TaskId, Option<&'static str>>,
     /// The variables that must be live for each value to be read.
-    pub sources: IdMap<ValueId, Vec<VariableId>>,
+    pub sources: IdMap<ValueId, Variables>,
     pub is_floating: IdMap<NodeId, bool>,
     /// The peak that the pipeline will come to if the steps stay as they are.
     pub given_peak: u64,
@@ -86,7 +86,7 @@ impl Translation {
         let sharing = sharing.filter(|_| !settings.target.has_planner());
         let will_share = sharing.is_some();
         let graph = with_certain_sharing(given.graph(), settings, sharing);
-        let mut translation = Translator::new(&Analyses::new(&graph, settings), will_share, views).translate();
+        let mut translation = Translator::new(&given.of_copy(&graph), will_share, views).translate();
         translation.given_peak = if will_share {
             Plan::given(&translation.problem).peak
         } else {
@@ -98,7 +98,7 @@ impl Translation {
 
 struct Translator<'a> {
     graph: &'a Graph,
-    target: &'a Target,
+    costs: Rc<Cost>,
     aliasing: Rc<Aliasing>,
     liveness: Rc<Liveness>,
     uses: Rc<Uses>,
@@ -122,7 +122,7 @@ impl<'a> Translator<'a> {
             problem: Problem::default(),
             nodes: IdMap::default(),
             obstacles: IdMap::default(),
-            sources: graph.value_map(Vec::new()),
+            sources: graph.value_map(Variables::new()),
             is_floating: graph.node_map(false),
             given_peak: 0,
             given_cost: analyses.get::<Cost>().total().unwrap_or(0.0),
@@ -131,7 +131,7 @@ impl<'a> Translator<'a> {
         };
         Self {
             graph,
-            target: settings.target,
+            costs: analyses.get(),
             variables: aliasing.buffers().with_all(None),
             aliasing,
             liveness: analyses.get(),
@@ -174,9 +174,9 @@ impl<'a> Translator<'a> {
     }
 
     fn add_node(&mut self, id: NodeId) {
-        let mut reads = Vec::new();
+        let mut reads = Variables::new();
         for (_, operand) in self.graph.node(id).reads() {
-            reads.extend(&self.out.sources[operand]);
+            reads.extend_from_slice(&self.out.sources[operand]);
         }
         reads.sort_unstable();
         reads.dedup();
@@ -197,7 +197,7 @@ impl<'a> Translator<'a> {
         (site.is_constant() || self.only_views_one_buffer(id))
             && self.liveness.workspace(id) == 0
             && site.is_pure()
-            && site.on(self.target).cost().is_some()
+            && self.costs.of(id).is_some()
             && self.is_used(id)
     }
 
@@ -222,7 +222,7 @@ impl<'a> Translator<'a> {
     fn add_floating(&mut self, id: NodeId, reads: &[VariableId]) {
         self.out.is_floating[id] = true;
         for (_, result) in self.graph.node(id).results() {
-            self.out.sources[result] = reads.to_vec();
+            self.out.sources[result] = reads.into();
             // An operand such as a shape dies at the node, but the problem holds it for as long as the view.
             let viewed = self.variable_of(result);
             if reads
@@ -233,7 +233,7 @@ impl<'a> Translator<'a> {
             }
         }
         // It may have to be repeated whenever one of its sources is, so their writers bear its cost.
-        let cost = self.graph.site(id).on(self.target).cost().unwrap_or(0.0);
+        let cost = self.costs.of(id).unwrap_or(0.0);
         for &read in reads {
             if let Some(writer) = self.writers[read] {
                 self.out.problem.tasks[writer].cost += cost;
@@ -241,12 +241,13 @@ impl<'a> Translator<'a> {
         }
     }
 
-    fn add_task(&mut self, id: NodeId, reads: Vec<VariableId>) {
+    fn add_task(&mut self, id: NodeId, reads: Variables) {
         let site = self.graph.site(id);
+        let cost = self.costs.of(id);
         let task = self.out.problem.tasks.push(Task {
             reads,
             workspace: self.liveness.workspace(id),
-            cost: site.on(self.target).cost().unwrap_or(0.0),
+            cost: cost.unwrap_or(0.0),
             is_repeatable: true,
             ..Task::default()
         });
@@ -254,7 +255,7 @@ impl<'a> Translator<'a> {
         self.out.obstacles.push(None);
         if !site.is_pure() {
             self.forbid_repeats(task, "it is not pure");
-        } else if site.on(self.target).cost().is_none() {
+        } else if cost.is_none() {
             self.forbid_repeats(task, "its cost is not known");
         }
 
@@ -328,7 +329,7 @@ impl<'a> Translator<'a> {
     fn define(&mut self, value: ValueId, bytes: u64, writer: Option<TaskId>) -> VariableId {
         let variable = self.add_variable(bytes, writer);
         self.variables[self.aliasing.storage(value).buffer] = Some(variable);
-        self.out.sources[value] = vec![variable];
+        self.out.sources[value] = smallvec![variable];
         variable
     }
 

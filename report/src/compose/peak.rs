@@ -149,7 +149,7 @@ pub fn buffers_at_peak(analysis: &MemoryAnalysis) -> Section {
         Column::text(Label::implied("type")),
         Column::text(Label::implied("held")),
     ]);
-    for value in &innermost(&analysis.live_at_peak) {
+    for value in innermost(&analysis.live_at_peak) {
         table.row([
             Cell::Bytes(value.bytes),
             Cell::long_name(&value.name),

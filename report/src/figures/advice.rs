@@ -42,6 +42,10 @@ struct Trial {
 /// `flags` go before those of each piece of advice.
 pub(super) fn savings(analyses: &Analyses, registry: Option<&Registry>, flags: &str) -> Vec<Saving> {
     let graph = analyses.graph();
+    let registry = registry.filter(|_| graph.node_count() <= MAX_NODES);
+    if registry.is_none() && !analyses.settings().keep_inputs {
+        return Vec::new();
+    }
     let now = Figures::of(analyses);
     let mut settings = Settings::default();
     settings.target = analyses.settings().target;
@@ -58,7 +62,6 @@ pub(super) fn savings(analyses: &Analyses, registry: Option<&Registry>, flags: &
         settings.keep_inputs = true;
     }
     if let Some(registry) = registry
-        && graph.nodes().count() <= MAX_NODES
         && now.peak > analyses.get::<LowerBound>().bytes()
     {
         trials.extend(try_passes(graph, now, registry, &settings));

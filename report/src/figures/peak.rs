@@ -1,5 +1,6 @@
 //! What is live at the peak, within regions and subgraphs too.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use lowtide_core::analysis::{Aliasing, Analyses, LiveBuffer, Liveness, Owner, Timeline};
@@ -42,7 +43,7 @@ pub struct LiveValue {
     pub holder: Holder,
     /// The region whose workspace it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub region: Option<Region>,
+    pub region: Option<Box<Region>>,
     /// What that region holds at its own peak, largest first. The bytes add up to this buffer's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inside: Vec<LiveValue>,
@@ -94,30 +95,35 @@ impl LiveValue {
 }
 
 /// The buffers with those inside each region in its place, largest first.
-pub fn innermost(live: &[LiveValue]) -> Vec<LiveValue> {
+pub fn innermost(live: &[LiveValue]) -> Vec<&LiveValue> {
+    let mut all = leaves(live);
+    all.sort_by(|a, b| largest_first(a, b));
+    all
+}
+
+fn leaves(live: &[LiveValue]) -> Vec<&LiveValue> {
     let mut all = Vec::new();
     for value in live {
         if value.inside.is_empty() {
-            all.push(value.clone());
+            all.push(value);
         } else {
-            all.extend(innermost(&value.inside));
+            all.extend(leaves(&value.inside));
         }
     }
-    sort(&mut all);
     all
 }
 
 pub(super) fn by_scope(live: &[LiveValue]) -> BTreeMap<String, u64> {
     let mut scopes = BTreeMap::new();
-    for value in innermost(live) {
+    for value in leaves(live) {
         let stand_in = if value.op.is_some() { NO_SCOPE } else { INPUT };
-        *scopes.entry(value.scope.unwrap_or(stand_in.into())).or_default() += value.bytes;
+        *scopes.entry(value.scope.as_deref().unwrap_or(stand_in)).or_default() += value.bytes;
     }
-    scopes
+    scopes.into_iter().map(|(scope, bytes)| (scope.into(), bytes)).collect()
 }
 
-fn sort(live: &mut [LiveValue]) {
-    live.sort_by(|a, b| b.bytes.cmp(&a.bytes).then_with(|| a.name.cmp(&b.name)));
+fn largest_first(a: &LiveValue, b: &LiveValue) -> Ordering {
+    b.bytes.cmp(&a.bytes).then_with(|| a.name.cmp(&b.name))
 }
 
 /// The node that first writes a buffer, unless it is an input's.
@@ -179,7 +185,7 @@ pub(super) fn live_at_peak(analyses: &Analyses, unlowered: &Unlowered) -> Vec<Li
         }
         live.push(entry);
     }
-    sort(&mut live);
+    live.sort_by(largest_first);
     live
 }
 
@@ -196,9 +202,9 @@ fn look_inside(workspace: &mut LiveValue, analyses: &Analyses, id: NodeId, unlow
             bytes: scratch,
             ..workspace.clone()
         });
-        sort(&mut inside);
+        inside.sort_by(largest_first);
     }
-    workspace.region = Some(region);
+    workspace.region = Some(region.into());
     workspace.inside = inside;
 }
 

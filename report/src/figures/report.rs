@@ -356,7 +356,8 @@ impl Report {
                 self.after.as_mut().unwrap_or(&mut self.before).set_savings(savings);
             }
         }
-        self.notes.extend(advice::excuse(self.last().nodes));
+        let last = graphs.after.as_ref().unwrap_or(&graphs.before);
+        self.notes.extend(advice::excuse(last.node_count()));
         self
     }
 

@@ -45,7 +45,7 @@ pub(crate) fn test_changes(before: &Graph, after: &Graph, gap: &Error) -> Result
     let mut numbering = Numbering::default();
     let (old, originals) = numbering.add(before);
     let old_graphs = numbering.graphs().len();
-    let first_new = numbering.keys().len() as Number;
+    let first_new = numbering.next_number();
     let (new, instances) = numbering.add(after);
     let terms = Terms::new(&numbering, first_new, &originals, &instances, after.sizes());
     let mut tester = Tester {

@@ -10,7 +10,6 @@ pub(super) struct Terms<'a> {
     numbering: &'a Numbering<'a>,
     /// The sizes to plan for.
     pub sizes: &'a Sizes,
-    keys: FxHashMap<Number, &'a Key<'a>>,
     /// The numbers from here on are the new graph's alone.
     first_new: Number,
     /// A node for each step.
@@ -41,7 +40,6 @@ impl<'a> Terms<'a> {
         Self {
             numbering,
             sizes,
-            keys: numbering.keys(),
             first_new,
             steps,
             shared,
@@ -50,7 +48,7 @@ impl<'a> Terms<'a> {
     }
 
     pub fn key(&self, number: Number) -> &'a Key<'a> {
-        self.keys[&number]
+        self.numbering.key(number)
     }
 
     /// The old term that this one was shown to be, or else itself.

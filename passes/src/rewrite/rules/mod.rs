@@ -149,10 +149,22 @@ impl Rules {
         subst
     }
 
-    /// Whether some rule's `from` has a place for the op of this name.
-    pub(super) fn mentions(&self, op: &str, is_elementwise: bool) -> bool {
-        let mut patterns = self.rules.iter().flat_map(|rule| rule.from.nodes());
-        patterns.any(|pattern| self.admits(&pattern.op, op, is_elementwise))
+    /// The ops for which some rule's `from` has a place.
+    pub(super) fn mentioned_ops(&self) -> MentionedOps<'_> {
+        let mut ops = MentionedOps::default();
+        for pattern in self.rules.iter().flat_map(|rule| rule.from.nodes()) {
+            match &pattern.op {
+                OpPattern::Var { among: None, .. } => ops.has_all = true,
+                OpPattern::Var { among: Some(name), .. } if self.groups.contains_key(name) => {
+                    ops.names.extend(self.groups[name].iter().map(String::as_str));
+                }
+                OpPattern::Var { among: Some(name), .. } if name == ELEMENTWISE => ops.has_elementwise = true,
+                OpPattern::Var { among: Some(name), .. } | OpPattern::Named(name) => {
+                    ops.names.insert(name);
+                }
+            }
+        }
+        ops
     }
 
     /// Whether the op of a pattern stands for the op of this name.
@@ -165,6 +177,20 @@ impl Rules {
                 None => name == op || (name == ELEMENTWISE && is_elementwise),
             },
         }
+    }
+}
+
+/// A set of ops.
+#[derive(Default)]
+pub(super) struct MentionedOps<'a> {
+    names: BTreeSet<&'a str>,
+    has_elementwise: bool,
+    has_all: bool,
+}
+
+impl MentionedOps<'_> {
+    pub fn contains(&self, op: &str, is_elementwise: bool) -> bool {
+        self.has_all || (self.has_elementwise && is_elementwise) || self.names.contains(op)
     }
 }
 

@@ -1,7 +1,6 @@
 //! Cuts the rewritable nodes of a graph into overlapping fragments, each small enough for an e-graph of its own.
 
 use lowtide_core::ir::{Claims, Graph, IdMap, NodeId};
-use rustc_hash::FxHashMap;
 
 use super::base::BaseGraph;
 use crate::rewrite::rules::Rules;
@@ -42,15 +41,11 @@ fn with_ancestors(base: BaseGraph, own: &[NodeId], is_rewritable: &IdMap<NodeId,
 
 /// The nodes whose ops some rule mentions and that have no [`obstacle`], in order.
 pub fn rewritable_nodes(graph: &Graph, rules: &Rules) -> Vec<NodeId> {
-    let mut mentioned_ops = FxHashMap::default();
+    let mentioned = rules.mentioned_ops();
     let mut rewritable = Vec::new();
     for (id, node) in graph.nodes() {
-        if obstacle(graph, id).is_some() {
-            continue;
-        }
-        let ask_rules = || rules.mentions(&node.op, graph.site(id).is_elementwise());
-        let is_mentioned = *mentioned_ops.entry(&node.op).or_insert_with(ask_rules);
-        if is_mentioned {
+        let is_mentioned = || mentioned.contains(&node.op, graph.site(id).is_elementwise());
+        if obstacle(graph, id).is_none() && is_mentioned() {
             rewritable.push(id);
         }
     }

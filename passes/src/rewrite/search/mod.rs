@@ -78,7 +78,7 @@ pub fn search(cx: &Context, operators: &mut OperatorTable, min_gain: MinGain) ->
         work: cx.work(WORK),
         result: SearchResult::default(),
     };
-    search.result.rounds = search.rounds(cx.graph());
+    search.result.rounds = search.rounds(&cx.analyses());
     search.result
 }
 
@@ -98,8 +98,9 @@ struct Candidate {
 }
 
 impl PatchSearch<'_, '_> {
-    fn rounds(&mut self, graph: &Graph) -> Vec<Vec<Proposal>> {
-        let mut proposals = self.propose(graph, None);
+    fn rounds(&mut self, analyses: &Analyses) -> Vec<Vec<Proposal>> {
+        let graph = analyses.graph();
+        let mut proposals = self.propose(analyses, None);
         if proposals.is_empty() {
             return Vec::new();
         }
@@ -115,7 +116,7 @@ impl PatchSearch<'_, '_> {
             if rounds.len() == MAX_ROUNDS || self.work.is_spent() {
                 break;
             }
-            proposals = self.propose(&current.graph, Some(&base));
+            proposals = self.propose(&analyses.of_copy(&current.graph), Some(&base));
         }
         if !current.measurement.gains_over(&before, self.min_gain) {
             // Only the first round speaks of nodes of the real graph.
@@ -144,8 +145,8 @@ impl PatchSearch<'_, '_> {
     }
 
     /// Proposals that do not overlap, in the order of the steps, from the fragments that differ from an `earlier` graph.
-    fn propose(&mut self, graph: &Graph, earlier: Option<&Graph>) -> Vec<Proposal> {
-        let analyses = Analyses::new(graph, self.check.settings);
+    fn propose(&mut self, analyses: &Analyses, earlier: Option<&Graph>) -> Vec<Proposal> {
+        let graph = analyses.graph();
         let base = BaseGraph {
             graph,
             uses: &analyses.get::<Uses>(),

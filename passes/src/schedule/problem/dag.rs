@@ -4,6 +4,7 @@
 //! Every live range then starts at a write and ends at its last use, with no special cases.
 
 use lowtide_core::ir::{Id, IdMap};
+use smallvec::SmallVec;
 
 use super::{Problem, Task, TaskId, VariableId};
 
@@ -19,7 +20,7 @@ pub struct Dag<'a> {
     frame: [Task; 2],
     pub writer: IdMap<VariableId, TaskId>,
     /// In the given order, and without the exit.
-    pub readers: IdMap<VariableId, Vec<TaskId>>,
+    pub readers: IdMap<VariableId, SmallVec<[TaskId; 4]>>,
     /// The cost of a repeat, rounded up. It is zero for the entry and the exit.
     pub ticks: IdMap<TaskId, Ticks>,
     ticks_per_cost: f64,
@@ -33,7 +34,7 @@ impl<'a> Dag<'a> {
     pub fn new(problem: &'a Problem) -> Self {
         let entry_id = TaskId::from_index(problem.tasks.len());
         let mut writer = problem.variables.with_all(entry_id);
-        let mut readers = problem.variables.with_all(Vec::new());
+        let mut readers = problem.variables.with_all(SmallVec::new());
         for (id, task) in problem.tasks.iter() {
             for &variable in &task.writes {
                 writer[variable] = id;

@@ -9,6 +9,7 @@
 
 use lowtide_core::Work;
 use lowtide_core::ir::{Id, IdMap};
+use smallvec::SmallVec;
 
 use super::sequence::{Delta, RunId, RunPosition, Sequence};
 use super::{Dag, Task, TaskId, Ticks, VariableId};
@@ -28,7 +29,7 @@ pub struct PlanEditor<'a> {
     is_present: IdMap<RunId, bool>,
     /// The ids of runs that are gone for good.
     spare_ids: Vec<RunId>,
-    use_lists: IdMap<VariableId, Vec<RunId>>,
+    use_lists: IdMap<VariableId, SmallVec<[RunId; 4]>>,
     run_counts: IdMap<TaskId, u32>,
     /// The number and the cost of all the runs that are present.
     total_runs: i64,
@@ -53,7 +54,7 @@ impl<'a> PlanEditor<'a> {
             is_present: task_of.with_all(false),
             task_of,
             spare_ids: Vec::new(),
-            use_lists: dag.problem.variables.with_all(Vec::new()),
+            use_lists: dag.problem.variables.with_all(SmallVec::new()),
             run_counts: dag.task_map(0),
             total_runs: 0,
             total_ticks: 0,

@@ -16,6 +16,7 @@ mod shift;
 use lowtide_core::define_id;
 use lowtide_core::ir::IdMap;
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 
 pub use dag::{Dag, Ticks};
 pub use editor::PlanEditor;
@@ -31,6 +32,9 @@ define_id!(
     /// Names a variable.
     VariableId
 );
+
+/// A list that is seldom long.
+pub type Variables = SmallVec<[VariableId; 4]>;
 
 /// Tasks in a valid order, and the variables that they use.
 #[derive(Clone, Debug, Default)]
@@ -52,14 +56,14 @@ pub struct Variable {
 #[derive(Clone, Debug, Default)]
 pub struct Task {
     /// Distinct variables.
-    pub reads: Vec<VariableId>,
-    pub writes: Vec<VariableId>,
+    pub reads: Variables,
+    pub writes: Variables,
     /// Bytes that are live only during the step.
     pub workspace: u64,
     pub cost: f64,
     pub is_repeatable: bool,
     /// The ways in which it can work in place. They are taken in order, each variable at most once.
-    pub overwrites: Vec<Overwrite>,
+    pub overwrites: SmallVec<[Overwrite; 2]>,
 }
 
 /// Two variables of equal size, which share their bytes at a step that ends the live range of `read`.

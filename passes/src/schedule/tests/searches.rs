@@ -60,8 +60,8 @@ fn random_problem(seed: u64, tasks: usize) -> Problem {
 fn add_task(problem: &mut Problem, reads: &[VariableId], bytes: u64) -> VariableId {
     let result = problem.variables.push(Variable { bytes, is_kept: false });
     let task = Task {
-        reads: reads.to_vec(),
-        writes: vec![result],
+        reads: reads.into(),
+        writes: [result][..].into(),
         cost: 1.0,
         is_repeatable: true,
         ..Task::default()

@@ -24,9 +24,9 @@ pub struct Match {
 
 impl PeakChanges {
     /// Both lists have their largest buffers first.
-    pub fn between(old: &[LiveValue], new: &[LiveValue]) -> Self {
-        let mut left = old.to_vec();
-        let mut entered = new.to_vec();
+    pub fn between(old: &[&LiveValue], new: &[&LiveValue]) -> Self {
+        let mut left: Vec<_> = old.iter().copied().cloned().collect();
+        let mut entered: Vec<_> = new.iter().copied().cloned().collect();
         take_matches(&mut left, &mut entered, |value| (value.name.clone(), value.bytes));
         let renamed = take_matches(&mut left, &mut entered, |value| {
             (value.op.clone(), value.shown_type().map(String::from), value.bytes)
