@@ -20,6 +20,8 @@ use stairs::Stairs;
 /// The work that the search may take at default effort. Most graphs reach their lower bound with a tenth of it.
 const BASE_WORK: u64 = 150_000_000;
 const WORK_PER_BUFFER: u64 = 30_000;
+/// Past this much, each further buffer brings only half as much: enough for two searches of the whole.
+const MUCH_WORK: u64 = 600_000_000;
 /// The work of lowering a packing further, where bytes are freed by range.
 const STAIRS_WORK: u64 = 150_000_000;
 /// An arena within the budget is good enough when it is above the peak by no more than one part in this many.
@@ -71,7 +73,8 @@ fn place_space(cx: &mut Context, space: &str) -> Result<()> {
         Some(declared.and_then(|space| space.capacity).unwrap_or(u64::MAX))
     };
     let capacity = budget.map(|budget| budget.min(peak + peak / CLOSE_ENOUGH));
-    let mut work = cx.work(BASE_WORK + WORK_PER_BUFFER * blocks.len() as u64);
+    let for_buffers = WORK_PER_BUFFER * blocks.len() as u64;
+    let mut work = cx.work(BASE_WORK + for_buffers.min(for_buffers.midpoint(MUCH_WORK)));
     let mut packing = pack(&blocks, capacity, &mut work).map_err(|error| pinned::explain(&analyses, error))?;
     if is_main && pins.is_empty() && settings.target.frees_by_range() {
         lower_by_range(cx, &mut packing);

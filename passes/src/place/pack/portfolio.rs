@@ -10,6 +10,8 @@ use super::problem::{ItemOffsets, PackProblem};
 use super::repack::Repacker;
 use super::restarts::Restarts;
 
+const MANY_ITEMS: usize = 50_000;
+
 /// The lowest packing so far, and a height that none can be under.
 pub struct Incumbent {
     pub offsets: ItemOffsets,
@@ -61,9 +63,11 @@ impl<'a> Contestant<'a> {
 
 /// The methods and their shares. Of two that have an equal claim to a turn, the earlier gets it.
 fn portfolio<'a>(problem: &'a PackProblem, greedy: Greedy<'a>) -> Vec<Contestant<'a>> {
+    // One search over very many items takes hundreds of turns, none of which seems to help until the last.
+    let share_of_restarts = if problem.items.len() > MANY_ITEMS { 12 } else { 3 };
     let mut portfolio = vec![
         // Good at small, tight instances. It alone can raise the lower bound.
-        Contestant::new(Restarts::new(problem, 1), 3),
+        Contestant::new(Restarts::new(problem, 1), share_of_restarts),
         // Good at very large instances, where one search of the whole takes too long.
         Contestant::new(greedy, 1),
     ];

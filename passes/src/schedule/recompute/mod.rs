@@ -43,6 +43,9 @@ const MOST_GREEDY_SHARE: f64 = 0.6;
 /// The most greedy attempts in a phase.
 const MAX_GREEDY_ATTEMPTS: u64 = 200;
 
+/// On a graph with more tasks, a first attempt that only does harm is the last.
+const MANY_TASKS: usize = 50_000;
+
 const MAX_CONTENDERS: u64 = 3;
 /// The work per task below which annealing one more contender does not pay.
 const WORK_PER_CONTENDER: u64 = 60_000;
@@ -106,7 +109,11 @@ pub fn rematerialize(problem: &Problem, tradeoff: Tradeoff, work: &mut Work) -> 
     let rank = |contender: &Contender| lowest_peak.rank(contender.score);
     let mut lowest = search.given.clone();
     if let Tradeoff::Budget(_) = tradeoff {
-        lowest = min_by_key(lowest, search.first_greedy_attempt(budget), rank);
+        let first = search.first_greedy_attempt(budget);
+        if first.score.peak > lowest.score.peak && search.is_short_of_work() {
+            search.give_up_on_eviction();
+        }
+        lowest = min_by_key(lowest, first, rank);
     }
     if !lowest_peak.is_met_by(lowest.score) {
         lowest = min_by_key(search.lower_the_peak(lowest_peak), lowest, rank);
@@ -131,6 +138,8 @@ struct PlanSearch<'a> {
     given: Contender,
     work: &'a mut Work,
     shortlist_length: usize,
+    /// The most in each phase.
+    greedy_attempts: u64,
     /// How often it has annealed, which is the seed for the next time.
     annealings: u64,
 }
@@ -152,6 +161,7 @@ impl<'a> PlanSearch<'a> {
             },
             work,
             shortlist_length,
+            greedy_attempts: MAX_GREEDY_ATTEMPTS,
             annealings: 0,
         }
     }
@@ -160,8 +170,23 @@ impl<'a> PlanSearch<'a> {
         (self.work.left() as f64 * share) as u64
     }
 
+    fn work_for_first_attempt(&self) -> u64 {
+        FIRST_ATTEMPT_WORK_PER_TASK * self.dag.task_count() as u64
+    }
+
+    /// Whether the graph is large, and no later attempt can have as much work as the first.
+    fn is_short_of_work(&self) -> bool {
+        self.dag.task_count() > MANY_TASKS && self.work.left() < self.work_for_first_attempt()
+    }
+
+    /// Leaves the rest to annealing, and saves the work that another attempt would have taken.
+    fn give_up_on_eviction(&mut self) {
+        self.greedy_attempts = 0;
+        self.work.spend(self.share_of_work(MOST_GREEDY_SHARE));
+    }
+
     fn first_greedy_attempt(&self, budget: i64) -> Contender {
-        let allowance = FIRST_ATTEMPT_WORK_PER_TASK * self.dag.task_count() as u64;
+        let allowance = self.work_for_first_attempt();
         let limits = Limits {
             budget,
             max_ticks: Ticks::MAX,
@@ -180,7 +205,7 @@ impl<'a> PlanSearch<'a> {
         let max_ticks = objective.max_ticks.saturating_mul(2);
         let mut missed = objective.budget;
         let mut misses = 0;
-        for _ in 0..MAX_GREEDY_ATTEMPTS {
+        for _ in 0..self.greedy_attempts {
             let reached = shortlist.best().score.peak;
             // As long as every attempt succeeds, the bisection may take more than its share.
             if objective.stops_at(reached) || (misses > 0 && self.work.left() <= stop_at) {
@@ -211,7 +236,7 @@ impl<'a> PlanSearch<'a> {
     fn lower_the_cost(&mut self, objective: Objective, start: Contender) -> Contender {
         let mut shortlist = Shortlist::new(objective, self.shortlist_length, start);
         let stop_at = self.work.left() - self.share_of_work(LOWERING_THE_COST.greedy);
-        for index in 0..MAX_GREEDY_ATTEMPTS {
+        for index in 0..self.greedy_attempts {
             let best = shortlist.best().score;
             if best.repeats == 0 || self.work.left() <= stop_at {
                 break;
