@@ -101,7 +101,7 @@ fn tflite(bytes: &[u8]) -> Result<()> {
     Report::of_outcome(&graph, &outcome, &settings)?.to_text();
     let mut writing = Writing::new(Path::new("planned.tflite"), &[]);
     if let Err(error) = FormatDef::named("tflite")?.write(&outcome.graph, &mut writing) {
-        assert!(!error.message().contains("not sound"), "{error}");
+        assert!(!error.message().contains(lowtide_tflite::UNSOUND_PLAN), "{error}");
         return Err(error);
     }
     read("tflite", &writing.pieces.concat()).unwrap_or_else(|error| panic!("not read back: {error}"));

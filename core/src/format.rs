@@ -15,7 +15,7 @@ use crate::{Error, Result};
 pub struct FormatDef {
     name: &'static str,
     extensions: &'static [&'static str],
-    read: fn(&mut Reading) -> Result<Graph>,
+    read: Option<fn(&mut Reading) -> Result<Graph>>,
     write: fn(&Graph, &mut Writing) -> Result<()>,
     recognizes: fn(&[u8]) -> bool,
     default_target: Option<&'static str>,
@@ -50,9 +50,21 @@ impl FormatDef {
         write: fn(&Graph, &mut Writing) -> Result<()>,
     ) -> Self {
         Self {
+            read: Some(read),
+            ..Self::only_written(name, extensions, write)
+        }
+    }
+
+    /// A format that cannot be read back, such as source code.
+    pub const fn only_written(
+        name: &'static str,
+        extensions: &'static [&'static str],
+        write: fn(&Graph, &mut Writing) -> Result<()>,
+    ) -> Self {
+        Self {
             name,
             extensions,
-            read,
+            read: None,
             write,
             recognizes: |_| false,
             default_target: None,
@@ -83,6 +95,7 @@ impl FormatDef {
     }
 
     /// Says that the reader's errors name the file themselves, as with a line. Otherwise its path is put before them.
+    #[doc(hidden)]
     pub const fn naming_the_file(self) -> Self {
         Self {
             names_file: true,
@@ -136,12 +149,18 @@ impl FormatDef {
         self.extensions
     }
 
+    /// Whether it is not [only written](Self::only_written).
+    pub fn is_readable(&self) -> bool {
+        self.read.is_some()
+    }
+
     /// See [`Self::with_default_target`].
     pub fn default_target(&self) -> Option<&'static str> {
         self.default_target
     }
 
     /// See [`Self::with_own_target`].
+    #[doc(hidden)]
     pub fn own_target(&self) -> Option<&'static str> {
         self.default_target.filter(|_| self.reads_for_target)
     }
@@ -156,7 +175,13 @@ impl FormatDef {
         let path = reading.path;
         let in_file = |error: Error| error.within(path.display());
         let placed = |error: Error| if self.names_file { error } else { in_file(error) };
-        let mut graph = (self.read)(reading).map_err(placed)?;
+        let Some(read) = self.read else {
+            return Err(in_file(Error::new(format!(
+                "the format `{}` is only written",
+                self.name
+            ))));
+        };
+        let mut graph = read(reading).map_err(placed)?;
         graph.verify().map_err(in_file)?;
         reading.unsized_because = reading.unsized_because.take().map(placed);
         if reading.unsized_because.is_none() && graph.require_sizes().is_err() {

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use config::{CONFIG_FILE, Case, Config};
 use facts::Facts;
+use lowtide_core::format::FormatDef;
 use lowtide_core::pass::{Pipeline, Registry};
 use lowtide_core::{Error, Result, Settings, ensure};
 use lowtide_formats::files::read_bytes;
@@ -197,7 +198,8 @@ fn require_dims(folder: &Path, assumptions: &Assumptions, subjects: &[Subject]) 
 }
 
 fn is_graph(path: &Path) -> bool {
-    matches!(Format::of(path), Ok(Some(_))) && !path.ends_with(CONFIG_FILE)
+    let is_readable = |format: Format| format.def().is_ok_and(FormatDef::is_readable);
+    Format::of(path).ok().flatten().is_some_and(is_readable) && !path.ends_with(CONFIG_FILE)
 }
 
 /// A graph that has been read and found fit to run, so that whatever fails from here on is the fault of a pass.

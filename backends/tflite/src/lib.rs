@@ -6,3 +6,5 @@
 mod format;
 mod micro;
 mod ops;
+
+pub use format::UNSOUND_PLAN;

@@ -19,11 +19,13 @@ pub use encode::encode;
 pub use export::export;
 use lowtide_core::format::{FormatDef, Reading, Writing};
 use lowtide_core::ir::Graph;
-use lowtide_core::{Result, bail, register_format};
+use lowtide_core::{Result, register_format};
 pub use model::{Model, Operator, Subgraph, Tensor};
 
 use crate::micro::{self, TARGET};
 
+/// What the error starts with where a plan fails its replay, which is always a fault of lowtide's.
+pub const UNSOUND_PLAN: &str = "the plan is not sound";
 const IDENTIFIER: &str = "TFL3";
 /// The name of the metadata in which the interpreter looks for offsets.
 const PLAN: &str = "OfflineMemoryAllocation";
@@ -37,15 +39,7 @@ register_format!(
         .with_own_target(TARGET)
 );
 
-register_format!(
-    FormatDef::new(
-        "tflite-array",
-        &["c", "cc", "cpp"],
-        |_| bail!("a C array is only written"),
-        write_array
-    )
-    .with_default_target(TARGET)
-);
+register_format!(FormatDef::only_written("tflite-array", &["c", "cc", "cpp"], write_array).with_default_target(TARGET));
 
 fn is_tflite(bytes: &[u8]) -> bool {
     bytes.get(4..8) == Some(IDENTIFIER.as_bytes())
@@ -66,7 +60,7 @@ fn read(reading: &mut Reading) -> Result<Graph> {
 fn checked_bytes(graph: &Graph) -> Result<Bytes> {
     let bytes = Bytes::from(encode(&export(graph)?)?);
     if graph.arena().is_some() {
-        micro::replay(&decode::decode(&bytes)?).map_err(|error| error.within("the plan is not sound"))?;
+        micro::replay(&decode::decode(&bytes)?).map_err(|error| error.within(UNSOUND_PLAN))?;
     }
     Ok(bytes)
 }

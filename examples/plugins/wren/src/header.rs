@@ -3,9 +3,7 @@
 use lowtide::format::{FormatDef, Writing};
 use lowtide::prelude::*;
 
-lowtide::register_format!(
-    FormatDef::new("c-header", &["h"], |_| bail!("a header is only written"), write).with_default_target("wren")
-);
+lowtide::register_format!(FormatDef::only_written("c-header", &["h"], write).with_default_target("wren"));
 
 fn write(graph: &Graph, writing: &mut Writing) -> Result<()> {
     let settings = Default::default();
