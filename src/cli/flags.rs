@@ -165,7 +165,7 @@ pub fn quoted(word: &str) -> String {
     }
 }
 
-fn parse_dim(text: &str) -> Result<(String, u64)> {
+pub fn parse_dim(text: &str) -> Result<(String, u64)> {
     let parsed = text
         .rsplit_once('=')
         .and_then(|(name, size)| Some((name.trim().into(), size.trim().parse().ok()?)));

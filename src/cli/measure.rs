@@ -12,6 +12,7 @@ use lowtide_formats::Format;
 use lowtide_formats::arrays::write_npz;
 use lowtide_report::{Measured, Measurements};
 
+use super::flags::parse_dim;
 use super::output::{Form, print_json, print_text};
 use super::values::Values;
 use super::{Answer, Stop};
@@ -24,6 +25,7 @@ Examples:
   lowtide measure model.onnx small.onnx    # real memory, time and difference
 
 It needs a Python with the package onnxruntime: python3, or $LOWTIDE_PYTHON.")]
+#[command(mut_arg("weights", |flag| flag.hide(true)))]
 pub struct Measure {
     /// The ONNX files. The others are compared with the first
     #[arg(required = true)]
@@ -34,12 +36,13 @@ pub struct Measure {
     /// Only write the inputs that it would run on
     #[arg(long, value_name = "OUT.npz")]
     save_inputs: Option<PathBuf>,
+    /// The size to run at, for a named dimension; repeat it for others
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
+    dims: Vec<(String, u64)>,
     #[command(flatten)]
     session: Session,
     #[command(flatten)]
     values: Values,
-    #[command(flatten)]
-    assumptions: Assumptions,
 }
 
 #[derive(Args)]
@@ -98,13 +101,17 @@ pub fn require_onnx(path: &Path) -> Result<()> {
 
 impl Measure {
     pub(super) fn run(self) -> Result<Answer, Stop> {
+        let assumptions = Assumptions {
+            dims: self.dims,
+            ..Assumptions::default()
+        };
         let mut names = Names::new();
         let mut graphs = Vec::new();
         for path in &self.files {
             require_onnx(path)?;
-            graphs.push(self.assumptions.read_among(path, &mut names)?.graph);
+            graphs.push(assumptions.read_among(path, &mut names)?.graph);
         }
-        self.assumptions.require_dims(&names)?;
+        assumptions.require_dims(&names)?;
         // A file that was planned holds the sizes that it was planned for.
         let mut first = graphs[0].clone();
         let mut sizes = graphs[graphs.len() - 1].given_sizes();
