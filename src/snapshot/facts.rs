@@ -75,7 +75,9 @@ impl<'a> Facts<'a> {
         let is_same_job = SETTINGS.iter().all(|key| self.get(key) == new.get(key))
             && self.budget() == new.budget()
             && FIGURES.iter().all(|key| self.sides(key).0 == new.sides(key).0);
-        if !is_same_job {
+        // The first release did not store the verdict.
+        let keeps_verdict = self.get("results").is_empty() || self.get("results") == new.get("results");
+        if !is_same_job || !keeps_verdict {
             return None;
         }
         let (old, new) = self.standing().zip(new.standing())?;
