@@ -23,3 +23,6 @@ use {lowtide_cpu as _, lowtide_onnx as _};
 ///
 /// `schedule` goes before `fuse`, because a fused node holds all its operands at once and so ties the scheduler's hands.
 pub const DEFAULT_PIPELINE: &str = "dce,cse,fold,rewrite,fit(schedule,chunk,fuse,recompute,spill,in-place,place)";
+
+/// Those of its passes that only take away what a graph does not need.
+pub const TIDYING: [&str; 3] = ["dce", "cse", "fold"];

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 use lowtide_core::analysis::Analyses;
 use lowtide_core::ir::Graph;
-use lowtide_core::pass::{Manager, Outcome, Pipeline, Record, Registry};
+use lowtide_core::pass::{Manager, Outcome, Pipeline, Position, Record, Registry};
 use lowtide_core::{Result, Settings, Target};
 use lowtide_cpu::profile::ExecutionProfile;
 use lowtide_cpu::run::Reference;
 use lowtide_formats::files::{read_bytes, require_distinct, require_writable};
 use lowtide_formats::{Format, GraphFile, to_text};
+use lowtide_passes::TIDYING;
 use lowtide_report::document::Document;
 use lowtide_report::{Measured, Report};
 
@@ -231,9 +232,8 @@ impl Opt {
         let manager = manager.with_rewrite_limit(self.debugging.rewrite_limit.unwrap_or(u64::MAX));
         let mut run = manager.run(&job.file.graph, job.pipeline);
         if run.as_ref().is_ok_and(|outcome| self.leaves_frozen_shapes(outcome)) {
-            let mut tidying = job.pipeline.clone();
-            tidying.retain(&|name| ["dce", "cse", "fold"].contains(&name));
-            run = Manager::new(job.registry, settings).run(&job.file.graph, &tidying);
+            let manager = Manager::new(job.registry, settings).observed_by(&observer);
+            run = manager.run(&job.file.graph, &tidying(job.pipeline, job.registry));
         }
         let mut outcome =
             run.map_err(|failure| Stop::PassFailed(reproduce(&failure, job.registry, settings, &self.plugins)))?;
@@ -328,14 +328,12 @@ impl Opt {
         self.assumptions.freeze
             && self.aims.passes.is_none()
             && self.debugging.rewrite_limit.is_none()
-            && outcome.before.resident.is_some()
-            && outcome.records.iter().all(|record| record.changed.is_none())
+            && is_kept_as_it_came(outcome)
     }
 
     /// Writes a model that its runtime gains nothing from changing just as it came.
     fn write_plan(&self, outcome: &Outcome, read: &GraphFile, bytes: &[u8]) -> Result<()> {
-        let is_as_read = outcome.before.resident.is_some()
-            && outcome.records.iter().all(|record| record.changed.is_none())
+        let is_as_read = is_kept_as_it_came(outcome)
             && self.aims.passes.is_none()
             && self.profile.is_none()
             && !self.assumptions.freeze
@@ -358,6 +356,23 @@ impl Opt {
             None => Ok(()),
         }
     }
+}
+
+/// Whether no pass changed a graph that is meant for a real runtime.
+fn is_kept_as_it_came(outcome: &Outcome) -> bool {
+    outcome.before.resident.is_some() && outcome.records.iter().all(|record| record.changed.is_none())
+}
+
+/// The passes of `pipeline` that tidy up, and those that stand in for them.
+fn tidying(pipeline: &Pipeline, registry: &Registry) -> Pipeline {
+    let mut tidying = pipeline.clone();
+    tidying.retain(
+        &|name| match registry.get(name).ok().and_then(|def| def.position.as_ref()) {
+            Some(Position::InsteadOf(other)) => TIDYING.contains(&other.as_str()),
+            _ => TIDYING.contains(&name),
+        },
+    );
+    tidying
 }
 
 /// The limit to plan for next, if a plan that should have kept to `budget` did not: its estimate, less the miss.
