@@ -238,6 +238,13 @@ pub struct Goal {
 }
 
 impl Goal {
+    /// No limits.
+    pub(crate) const NONE: Self = Self {
+        bytes: None,
+        cost: None,
+        process: None,
+    };
+
     /// Whether a plan keeps to the limit on the whole process, or there is none.
     pub fn admits_process(&self, figures: &Figures) -> bool {
         self.process

@@ -189,17 +189,12 @@ impl Context<'_> {
         for id in nested {
             for (name, body) in self.graph.node(id).bodies.clone() {
                 let mut body = Graph::clone(&body);
-                let goal = Goal {
-                    bytes: None,
-                    cost: None,
-                    process: None,
-                };
                 let earlier = self.record.borrow().remarks.len();
                 pass.run(&mut Context {
                     graph: &mut body,
                     cache: Rc::default(),
                     settings: &settings,
-                    goal,
+                    goal: Goal::NONE,
                     ..*self
                 })?;
                 for remark in &mut self.record.borrow_mut().remarks[earlier..] {

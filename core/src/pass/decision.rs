@@ -53,6 +53,7 @@ pub struct SharingToCome {
 
 impl SharingToCome {
     /// The sharing that a pass decides with these options.
+    #[doc(hidden)]
     pub fn of(registry: &Registry, name: &str, options: &Options) -> Result<Self> {
         let pass = registry.get(name)?.build(options)?.into();
         Ok(Self {
@@ -71,16 +72,7 @@ impl SharingToCome {
     }
 
     fn tried_out(&self, graph: &Graph, settings: &Settings, change: Change) -> Graph {
-        let mut trial = Trial::new(
-            graph.clone(),
-            &self.registry,
-            settings,
-            Goal {
-                bytes: None,
-                cost: None,
-                process: None,
-            },
-        );
+        let mut trial = Trial::new(graph.clone(), &self.registry, settings, Goal::NONE);
         // Its failure is reported when it runs in its own turn.
         if trial.run((&self.name, &self.options), &[]).is_err() {
             return graph.clone();

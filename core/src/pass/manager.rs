@@ -20,8 +20,6 @@ use crate::{Error, Goal, Result, Settings, bail};
 /// The most rounds of a `fixpoint`.
 const MAX_ROUNDS: usize = 25;
 
-const KEPT_AS_IT_CAME: &str = "the graph is kept as it came, since the runtime would gain too little";
-
 type Observer<'a> = &'a dyn Fn(&Record, &Graph);
 
 /// Runs pipelines of a registry's passes.
@@ -84,6 +82,28 @@ pub struct Failure {
     pub goal: Goal,
 }
 
+/// What a run was asked for.
+struct Job<'a> {
+    graph: &'a Graph,
+    pipeline: &'a Pipeline,
+    before: Figures,
+    goal: Goal,
+}
+
+impl Job<'_> {
+    /// One of the target's own pipelines.
+    fn parse(&self, text: &str) -> Run<Pipeline> {
+        text.parse().map_err(|error| {
+            Box::new(Failure {
+                error,
+                graph: self.graph.clone(),
+                pipeline: self.pipeline.clone(),
+                goal: self.goal,
+            })
+        })
+    }
+}
+
 /// A graph on its way through a pipeline.
 pub(super) struct State {
     pub graph: Graph,
@@ -96,6 +116,22 @@ pub(super) struct State {
 }
 
 impl State {
+    fn new(graph: &Graph, settings: &Settings) -> Self {
+        let mut graph = graph.clone();
+        settings.declare_spaces(&mut graph);
+        settings.target.settle(&mut graph);
+        let cache = Rc::<Cache>::default();
+        let figures = Figures::of(&Analyses::with_cache(&graph, settings, cache.clone()));
+        Self {
+            graph,
+            cache: Rc::unwrap_or_clone(cache),
+            ledger: Ledger::default(),
+            figures,
+            records: Vec::new(),
+            is_lowering: false,
+        }
+    }
+
     /// A copy to make an attempt on. It takes the analyses along, so that they are freed once it outdates them.
     pub fn fork(&mut self) -> Self {
         Self {
@@ -163,121 +199,110 @@ impl<'a> Manager<'a> {
     /// The graph must have passed [`Graph::require_sizes`] and [`check_storage`], and the pipeline
     /// [`Registry::check`].
     pub fn run(&self, graph: &Graph, pipeline: &Pipeline) -> Result<Outcome, Box<Failure>> {
-        let outcome = self.run_through(graph, pipeline)?;
-        // What a runtime takes is known only after the lowering, when `fit` has long since chosen.
-        let has_grown = self.settings.target.budgets_resident() && outcome.after.bytes() > outcome.before.bytes();
-        let is_needed = outcome.records.iter().any(|record| record.insists) || self.rewrites_left.get() == 0;
-        if !self.is_guarded || !has_grown || is_needed {
-            return Ok(outcome);
+        let mut given = State::new(graph, self.settings);
+        let job = Job {
+            graph,
+            pipeline,
+            before: given.figures,
+            goal: self.goal_for(&given.graph, given.figures),
+        };
+        let mut outcome = self.plan(given.fork(), &job)?;
+        if self.is_guarded && self.gains_too_little(&outcome) {
+            given.note(
+                "fit",
+                "the graph is kept as it came, since the runtime would gain too little".into(),
+            );
+            let kept = self.lower(given, graph, Vec::new(), &job)?;
+            if kept.after.budgeted <= outcome.after.budgeted {
+                outcome = kept;
+            }
         }
-        let mut as_given = self.run_through(graph, &Pipeline::default())?;
-        if as_given.after.bytes() > outcome.after.bytes() {
-            return Ok(outcome);
-        }
-        as_given
-            .records
-            .push(Record::remarking("fit", as_given.after, KEPT_AS_IT_CAME.into()));
-        Ok(as_given)
+        outcome.times = self.times.take();
+        Ok(outcome)
     }
 
-    fn run_through(&self, graph: &Graph, pipeline: &Pipeline) -> Run<Outcome> {
-        let mut settled = graph.clone();
-        let cache = Rc::<Cache>::default();
-        self.settings.declare_spaces(&mut settled);
-        self.settings.target.settle(&mut settled);
-        let before = Figures::of(&Analyses::with_cache(&settled, self.settings, cache.clone()));
-        let goal = self.settings.goal_for(
-            &settled,
-            before.budgeted.unwrap_or(before.peak),
-            before.cost.unwrap_or(0.0),
-        );
-        let failure = |error| {
-            Box::new(Failure {
-                error,
-                graph: graph.clone(),
-                pipeline: pipeline.clone(),
-                goal,
-            })
-        };
-        let mut state = State {
-            graph: settled,
-            cache: Rc::unwrap_or_clone(cache),
-            ledger: Ledger::default(),
-            figures: before,
-            records: Vec::new(),
-            is_lowering: false,
-        };
-        let preparation = if pipeline.is_empty() {
-            ""
-        } else {
-            self.settings.target.preparation()
-        };
-        self.run_steps(
-            &mut state,
-            &preparation.parse::<Pipeline>().map_err(failure)?,
-            goal,
-            &[],
-        )?;
+    fn goal_for(&self, graph: &Graph, figures: Figures) -> Goal {
+        let bytes = figures.budgeted.unwrap_or(figures.peak);
+        self.settings.goal_for(graph, bytes, figures.cost.unwrap_or(0.0))
+    }
+
+    /// Runs the target's preparation, the pipeline and the lowering.
+    fn plan(&self, mut state: State, job: &Job) -> Run<Outcome> {
+        if !job.pipeline.is_empty() {
+            self.run_steps(
+                &mut state,
+                &job.parse(self.settings.target.preparation())?,
+                job.goal,
+                &[],
+            )?;
+        }
         let mut preparation = std::mem::take(&mut state.records);
         preparation.retain(|record| record.changed.is_some());
-        let prepared = (!preparation.is_empty()).then(|| state.graph.clone());
-        let given = (self.is_guarded && before.resident.is_some()).then(|| state.fork());
+        let prepared = state.graph.clone();
         if self.is_guarded {
             let mut attempt = state.fork();
-            self.run_steps(&mut attempt, pipeline, goal, &[])?;
-            self.keep_better(&mut state, attempt, pipeline, goal)?;
+            self.run_steps(&mut attempt, job.pipeline, job.goal, &[])?;
+            self.keep_better(&mut state, attempt, job.pipeline, job.goal)?;
         } else {
-            self.run_steps(&mut state, pipeline, goal, &[])?;
+            self.run_steps(&mut state, job.pipeline, job.goal, &[])?;
         }
-        if let Some(given) = given
-            && self.saves_nothing(&state, before, goal)
-        {
-            state = given;
-            state.note("fit", KEPT_AS_IT_CAME.into());
-        }
-        let results = verdict(prepared.as_ref().unwrap_or(graph), &state);
+        self.lower(state, &prepared, preparation, job)
+    }
+
+    /// Gives the verdict on what the passes have made of the `prepared` graph, and runs the target's lowering.
+    fn lower(&self, mut state: State, prepared: &Graph, preparation: Vec<Record>, job: &Job) -> Run<Outcome> {
+        let results = verdict(prepared, &state);
         let claims = trusted_claims(&state.graph);
 
         let planned = state.records.len();
-        let lowering: Pipeline = self.settings.target.lowering().parse().map_err(failure)?;
-        let mut unlowered = (!lowering.is_empty()).then(|| state.graph.clone());
+        let unlowered = state.graph.clone();
         state.is_lowering = true;
-        self.run_steps(&mut state, &lowering, goal, &[])?;
+        self.run_steps(&mut state, &job.parse(self.settings.target.lowering())?, job.goal, &[])?;
         let (planning, lowering) = state.records.split_at_mut(planned);
         charge_lowering(planning, lowering, self.registry);
-        if lowering.iter().all(|record| record.changed.is_none()) {
-            unlowered = None;
+        let is_lowered = lowering.iter().any(|record| record.changed.is_some());
+        let mut trusted = Vec::new();
+        for record in preparation.iter().chain(&*lowering) {
+            if record.results != Results::Proved {
+                trusted.push(Trust::Lowering(record.name.clone()));
+            }
         }
-        let unproved = preparation
-            .iter()
-            .chain(&*lowering)
-            .filter(|record| record.results != Results::Proved);
-        let trusted = unproved
-            .map(|record| Trust::Lowering(record.name.clone()))
-            .chain(claims)
-            .collect();
+        trusted.extend(claims);
 
-        preparation.append(&mut state.records);
-        let State {
-            graph, figures: after, ..
-        } = state;
-        let misfit = misfit(&graph, self.settings, after, goal).err();
         Ok(Outcome {
-            misfit,
-            graph,
-            unlowered,
-            before,
-            after,
-            goal,
-            records: preparation,
+            misfit: misfit(&state.graph, self.settings, state.figures, job.goal).err(),
+            graph: state.graph,
+            unlowered: is_lowered.then_some(unlowered),
+            before: job.before,
+            after: state.figures,
+            goal: job.goal,
+            records: preparation.into_iter().chain(state.records).collect(),
             results,
             trusted,
-            times: self.times.take(),
+            times: BTreeMap::new(),
         })
     }
 
     /// Whether passes that are there only to save have changed the graph for less than would show in the runtime.
-    fn saves_nothing(&self, state: &State, before: Figures, goal: Goal) -> bool {
+    ///
+    /// That is known only after the lowering, when `fit` has long since chosen.
+    fn gains_too_little(&self, outcome: &Outcome) -> bool {
+        let Outcome {
+            before, after, goal, ..
+        } = outcome;
+        let (Some(old), Some(new)) = (before.resident, after.resident) else {
+            return false;
+        };
+        let is_change = |record: &&Record| record.changed.is_some() && !record.is_lowering;
+        let changes: Vec<_> = outcome.records.iter().filter(is_change).collect();
+        if changes.is_empty() || changes.iter().any(|record| record.insists) || self.rewrites_left.get() == 0 {
+            return false;
+        }
+        if after.budgeted > before.budgeted {
+            return true;
+        }
+        let asks_for_a_place =
+            |record: &&Record| self.registry.get(&record.name).is_ok_and(|def| def.position.is_some());
         let has_budget = goal.bytes.is_some() || goal.process.is_some();
         let share = if has_budget {
             0.0
@@ -285,33 +310,15 @@ impl<'a> Manager<'a> {
             self.settings.target.least_gain()
         };
         let falls = |old: u64, new: u64| old.saturating_sub(new) as f64 > share * old as f64;
-        let after = state.figures;
-        let mut changes = state
-            .records
-            .iter()
-            .filter(|record| record.changed.is_some())
-            .peekable();
-        let is_plugin = |record: &Record| self.registry.get(&record.name).is_ok_and(|def| def.position.is_some());
-        changes.peek().is_some()
-            && !changes.any(|record| record.insists || is_plugin(record))
-            && !falls(before.peak, after.peak)
-            && before
-                .resident
-                .zip(after.resident)
-                .is_some_and(|(old, new)| !falls(old, new))
-            && self.rewrites_left.get() > 0
+        !changes.iter().any(asks_for_a_place) && !falls(before.peak, after.peak) && !falls(old, new)
     }
 
     /// The figures that a graph would have after some passes, or `None` if the first changes nothing or one fails.
     ///
     /// This is for advice. They run at low effort and nothing is checked, which makes it quick, and so no graph comes of it.
+    #[doc(hidden)]
     pub fn estimate(&self, graph: &Graph, pipeline: &Pipeline) -> Option<Figures> {
-        let before = Figures::of(&Analyses::new(graph, self.settings));
-        let goal = self.settings.goal_for(
-            graph,
-            before.budgeted.unwrap_or(before.peak),
-            before.cost.unwrap_or(0.0),
-        );
+        let goal = self.goal_for(graph, Figures::of(&Analyses::new(graph, self.settings)));
         let mut trial = Trial::new(graph.clone(), self.registry, self.settings, goal);
         let passes = passes(pipeline);
         for (index, &pass) in passes.iter().enumerate() {
@@ -420,6 +427,7 @@ impl<'a> Manager<'a> {
         let sharing = cx.sharing_to_come();
 
         let mut record = record.into_inner();
+        record.is_lowering = state.is_lowering;
         record.changed = state.graph.revisions().lowest_change(before.revisions());
         if let Some(layer) = record.changed {
             Analyses::with_cache(&state.graph, settings, cache.clone()).forget_outdated();

@@ -79,6 +79,8 @@ pub struct Record {
     pub changed_arithmetic: bool,
     /// What is known of whether it kept the results.
     pub results: Results,
+    /// Whether it ran as a part of the target's lowering.
+    pub is_lowering: bool,
     /// Whether its changes must stay even if the plan comes out worse.
     pub(super) insists: bool,
 }
@@ -95,6 +97,7 @@ impl Record {
             remarks: Vec::new(),
             changed_arithmetic: false,
             results: Results::Proved,
+            is_lowering: false,
             insists: false,
         }
     }

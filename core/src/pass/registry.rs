@@ -304,6 +304,7 @@ impl Registry {
     }
 
     /// The passes for advice to try: those that ask for it or for a place in the default pipeline, by what they decide.
+    #[doc(hidden)]
     pub fn advised_for(&self, target: &Target) -> Vec<&PassDef> {
         let is_advised = |def: &&PassDef| def.advice.is_some() || def.position.is_some();
         let mut advised: Vec<_> = self

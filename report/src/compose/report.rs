@@ -233,7 +233,7 @@ impl Report {
             for remark in &pass.remarks {
                 match &remark.node {
                     None => lines.push(format!("{}: {}", pass.name, remark.message)),
-                    Some(node) if self.shows_all_remarks => {
+                    Some(node) if self.shows_all_remarks() => {
                         lines.push(format!("{}: {node}: {}", pass.name, remark.message));
                     }
                     Some(_) => {}
@@ -250,7 +250,7 @@ impl Report {
             .flat_map(|pass| &pass.remarks)
             .filter(|remark| remark.node.is_some())
             .count();
-        if count == 0 || self.shows_all_remarks {
+        if count == 0 || self.shows_all_remarks() {
             return None;
         }
         Some(format!(

@@ -72,7 +72,7 @@ pub struct Report {
     pub(crate) graphs: Option<Graphs>,
     /// Whether the forms for people show the remarks about single nodes too.
     #[serde(skip)]
-    pub(crate) shows_all_remarks: bool,
+    shows_remarks: bool,
     /// Whether they show the lowering, the whole of the check and each buffer at the peak.
     #[serde(skip)]
     pub(crate) shows_details: bool,
@@ -221,7 +221,7 @@ impl Report {
             obstacles: Vec::new(),
             next_steps: Vec::new(),
             graphs: Some(Graphs::of(graph, settings)),
-            shows_all_remarks: false,
+            shows_remarks: false,
             shows_details: false,
             runtime: None,
         })
@@ -233,11 +233,7 @@ impl Report {
         let analyses = Analyses::new(&outcome.graph, settings);
         let unlowered = outcome.unlowered.as_ref().map(Unlowered::of).unwrap_or_default();
         let after = MemoryAnalysis::measure(&analyses, &unlowered);
-        let passes: Vec<_> = outcome
-            .records
-            .iter()
-            .map(|record| PassRun::of(record, settings))
-            .collect();
+        let passes: Vec<_> = outcome.records.iter().map(PassRun::of).collect();
         let was_planned = outcome.goal.bytes.is_some() || passes.iter().any(|pass| !pass.is_lowering);
         if was_planned && NextStep::is_called_for(outcome) {
             report.obstacles = obstacles::at_peak(&analyses, &after, outcome.goal.bytes);
@@ -275,6 +271,7 @@ impl Report {
     }
 
     /// Keeps later advice to what this runtime can follow, whatever target the figures are counted for.
+    #[doc(hidden)]
     #[must_use]
     pub fn with_runtime(mut self, runtime: &'static Target) -> Self {
         self.runtime = Some(runtime);
@@ -285,7 +282,6 @@ impl Report {
     #[must_use]
     pub fn with_details(mut self, are_shown: bool) -> Self {
         self.shows_details = are_shown;
-        self.shows_all_remarks |= are_shown;
         self
     }
 
@@ -334,7 +330,7 @@ impl Report {
     /// Says whether to show the passes' remarks about single nodes, as `--remarks` does. JSON always has them.
     #[must_use]
     pub fn with_remarks(mut self, are_shown: bool) -> Self {
-        self.shows_all_remarks = are_shown;
+        self.shows_remarks = are_shown;
         self
     }
 
@@ -362,6 +358,7 @@ impl Report {
     }
 
     /// Likewise for the graph before the pipeline. Only JSON shows that advice.
+    #[doc(hidden)]
     #[must_use]
     pub fn with_advice_before(mut self, registry: &Registry) -> Self {
         if let Some(graphs) = self.graphs.clone() {
@@ -387,6 +384,10 @@ impl Report {
                 .optimization_suggestions
                 .extend(advice::chunking(&analyses, &flags));
         }
+    }
+
+    pub(crate) fn shows_all_remarks(&self) -> bool {
+        self.shows_remarks || self.shows_details
     }
 
     /// The graph as it ends up.
@@ -422,9 +423,7 @@ impl Assumed {
                 if site.is_opaque() {
                     unknown_ops.insert(node.op.clone());
                 }
-                if node.op == lowtide_ops::CHUNKED {
-                    chunk_dims.extend(site.text("dim"));
-                }
+                chunk_dims.extend(site.tiling().map(|(tiling, _)| tiling.dim));
             }
         }
         let (_, bounded) = graph.dimension_names();
@@ -441,8 +440,7 @@ impl Assumed {
 }
 
 impl PassRun {
-    fn of(record: &Record, settings: &Settings) -> Self {
-        let lowering: Pipeline = settings.target.lowering().parse().unwrap_or_default();
+    fn of(record: &Record) -> Self {
         let remarks = record.remarks.iter().map(|remark| Remark {
             node: remark.node.clone(),
             message: remark.message.clone(),
@@ -457,7 +455,7 @@ impl PassRun {
             cost: record.after.cost,
             statistics: record.statistics.clone(),
             remarks: remarks.collect(),
-            is_lowering: lowering.passes().iter().any(|&(name, _)| name == record.name),
+            is_lowering: record.is_lowering,
         }
     }
 

@@ -108,7 +108,7 @@ impl Report {
             words.extend(value.location.iter().map(|location| format!("at {location}")));
             largest.push(words.join(" "));
         }
-        let remarks = if self.shows_all_remarks {
+        let remarks = if self.shows_all_remarks() {
             self.remarks()
         } else {
             Vec::new()
