@@ -141,7 +141,7 @@ impl<'a> Numbering<'a> {
 
     fn known(&mut self, graph: &'a Graph, value: ValueId) -> Option<Number> {
         let ty = graph.type_of(value);
-        if ty.elements() == 0 && ty.dtype != DType::Opaque {
+        if ty.shape.iter().any(|dim| *dim == 0) && ty.dtype != DType::Opaque {
             return Some(self.number(Key::Empty(ty)));
         }
         let folded = graph.fact(value).data().and_then(|data| {
@@ -192,6 +192,10 @@ impl<'a> Numbering<'a> {
             })
             .collect();
         let mut effects = Vec::new();
+        if self.numbers.is_empty() {
+            // A key for each step and one for each result.
+            self.numbers.reserve(2 * graph.value_map(()).len());
+        }
         let numbers = self.values(graph, &[&inputs, captures].concat(), depth, &mut effects);
         let outputs = graph.outputs().iter().map(|&output| numbers[output]).collect();
         self.graphs.push((graph, numbers.clone()));

@@ -171,6 +171,7 @@ impl<'a> Builder<'a, '_> {
             self.lost.insert(name);
             self.faults.push(fault);
         }
+        self.values.reserve(definitions.producers.len());
         self.add_sources(input_types);
         for (name, fact) in captures.iter().filter_map(|(name, fact)| Some((*name, fact.clone()?))) {
             let capture = self.graph.edit().add_capture(name, fact);

@@ -25,10 +25,22 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// A list without room to grow, which would be much of the memory that reading a large graph takes.
-fn short_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    let mut list = Vec::deserialize(deserializer)?;
-    Ok(Vec::from_iter(list.drain(..)))
+/// A list without room to grow, which would be a third of the memory of a large document.
+fn tight<T>(mut list: Vec<T>) -> Vec<T> {
+    // Unlike shrinking, which an allocator may do in place, this always frees the old room.
+    let mut tight = Vec::with_capacity(list.len());
+    tight.append(&mut list);
+    tight
+}
+
+fn short_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    Vec::deserialize(deserializer).map(tight)
+}
+
+fn some_short_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<Vec<T>>, D::Error> {
+    Ok(Option::deserialize(deserializer)?.map(tight))
 }
 
 /// A graph or subgraph as a file describes it. Nothing in it has been checked.
@@ -176,7 +188,11 @@ pub struct NodeEntry {
     #[serde(rename = "out", default, deserialize_with = "short_list")]
     pub outputs: Vec<String>,
     /// The types of its results, where they are declared.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "some_short_list"
+    )]
     pub types: Option<Vec<TypeText>>,
     /// The space that its results lie in, unless that is the usual one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -201,7 +217,11 @@ pub struct NodeEntry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub views: Option<Map<String>>,
     /// The operands whose bytes a result may take.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "some_short_list"
+    )]
     pub may_overwrite: Option<Vec<String>>,
     /// How the axes of its operands and results correspond.
     #[serde(skip_serializing_if = "Option::is_none")]

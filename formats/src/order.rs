@@ -81,6 +81,7 @@ impl Document {
 
     pub(crate) fn definitions(&self) -> Definitions<'_> {
         let mut definitions = Definitions::default();
+        definitions.producers.reserve(self.weights.len() + self.nodes.len());
         for (index, input) in self.inputs.iter().enumerate() {
             definitions.add(&input.name, None, route!["inputs", index, "name"]);
         }

@@ -105,6 +105,11 @@ let above = site.flag("detect_positive", true);
 
 /// The rule of an op whose operands broadcast, and whose output has these elements.
 pub(crate) fn spread(site: &Site, dtype: DType) -> Facts {
+    if let Ok(first) = site.input(0)
+        && (0..site.node().inputs.len()).all(|slot| site.input(slot).is_ok_and(|ty| ty.shape == first.shape))
+    {
+        return Ok(vec![first.with_dtype(dtype).into()]);
+    }
     one(
         dtype,
         broadcast(site, &site.inputs().iter().map(|ty| &*ty.shape).collect::<Vec<_>>())?,

@@ -12,7 +12,7 @@ use super::memory::{Bytes, Memory, overlap};
 use super::places::{Place, locate};
 use super::slices::check_loans;
 use crate::analysis::Analyses;
-use crate::ir::{Graph, Id, IdMap, Layout, NodeId, Origin, Share, Space, ValueId};
+use crate::ir::{Graph, Id, IdMap, Layout, Node, NodeId, Origin, Share, Space, ValueId};
 use crate::op::Progress;
 use crate::{Result, Settings};
 
@@ -23,6 +23,31 @@ pub fn check_storage(graph: &Graph, settings: &Settings) -> Result<()> {
         IllegalSharing.at(None, graph.slices().first().copied()),
         "only the body of a chunked region has slices to write into"
     );
+    if !has_private_buffers(graph) {
+        replay(graph, settings)?;
+    }
+    for (id, node) in graph.nodes() {
+        for (name, body) in &node.bodies {
+            check_loans(graph, id, body)
+                .and_then(|()| check_storage(body, &settings.for_body()))
+                .map_err(|e| e.within(format!("in `{name}` of `{}`", graph.label(id))))?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether every value has dense bytes that nothing else can reach, so that no read can fail.
+fn has_private_buffers(graph: &Graph) -> bool {
+    let shares =
+        |node: &Node| !node.assembled().is_empty() || node.results().any(|(index, _)| node.share(index).is_some());
+    graph.arena().is_none()
+        && graph.spaces().is_empty()
+        && graph.updates().is_empty()
+        && !graph.inputs().iter().any(|&input| graph.is_window_on_operand(input))
+        && !graph.nodes().any(|(_, node)| shares(node))
+}
+
+fn replay(graph: &Graph, settings: &Settings) -> Result<()> {
     let spaces = graph.arena_spaces();
     let in_spaces: Vec<_> = spaces.iter().map(|space| settings.in_space(space)).collect();
     let mut replay = Replay {
@@ -36,22 +61,10 @@ pub fn check_storage(graph: &Graph, settings: &Settings) -> Result<()> {
         places: locate(graph)?,
         loads: Vec::new(),
         bases: graph.value_map(0),
-        is_contested: graph.value_map(false),
         memory: Memory::new(),
     };
     replay.assign_addresses()?;
-    replay.find_contested_homes();
-    replay.run()?;
-    drop(replay);
-    let bodies = graph
-        .nodes()
-        .flat_map(|(id, node)| node.bodies.iter().map(move |(name, body)| (id, name, body)));
-    for (id, name, body) in bodies {
-        check_loans(graph, id, body)
-            .and_then(|()| check_storage(body, &settings.for_body()))
-            .map_err(|e| e.within(format!("in `{name}` of `{}`", graph.label(id))))?;
-    }
-    Ok(())
+    replay.run()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -97,8 +110,6 @@ struct Replay<'a> {
     places: IdMap<ValueId, Place>,
     /// The address of each home.
     bases: IdMap<ValueId, i128>,
-    /// Whether more than one writer can reach the bytes of each home. Only those are worth tracking.
-    is_contested: IdMap<ValueId, bool>,
     memory: Memory<Writer>,
 }
 
@@ -165,21 +176,6 @@ impl Replay<'_> {
             self.bases[home] = start + offset;
         }
         self.check_offsets(&is_opener)
-    }
-
-    fn find_contested_homes(&mut self) {
-        let is_placed = self.spaces.iter().any(|space| self.graph.arena_in(space).is_some());
-        for value in self.graph.values() {
-            let Place {
-                home, writer, whole, ..
-            } = self.places[value];
-            if is_placed || writer != home || whole.is_some() || self.graph.is_state(value) {
-                self.is_contested[home] = true;
-            }
-            if let Some((whole, _)) = whole {
-                self.is_contested[whole] = true;
-            }
-        }
     }
 
     fn check_offsets(&self, is_opener: &IdMap<ValueId, bool>) -> Result<()> {
@@ -252,9 +248,7 @@ impl Replay<'_> {
     }
 
     fn write(&mut self, value: ValueId) {
-        if self.is_contested[self.places[value].home] {
-            self.memory.write(&self.address(value), Writer::Value(value));
-        }
+        self.memory.write(&self.address(value), Writer::Value(value));
     }
 
     /// Demands that `value` is intact.

@@ -128,7 +128,7 @@ impl Editor<'_> {
     pub fn retain_weights(&mut self, is_needed: impl Fn(ValueId) -> bool) {
         let mut emptied = Vec::new();
         for weight in self.graph.weights.extract_if(.., |weight| !is_needed(*weight)) {
-            self.graph.names.remove(&self.graph.values[weight].name);
+            self.graph.names.swap_remove(&self.graph.values[weight].name);
             if let Some(space) = self.graph.spaces.sources.remove(&weight) {
                 emptied.push(space);
             }
@@ -343,7 +343,7 @@ impl Editor<'_> {
         self.link(previous, next);
         self.graph.steps[id].is_removed = true;
         for (_, value) in node.results() {
-            self.graph.names.remove(&self.graph.values[value].name);
+            self.graph.names.swap_remove(&self.graph.values[value].name);
         }
     }
 
@@ -478,7 +478,7 @@ impl Editor<'_> {
     pub fn rename(&mut self, value: ValueId, name: &str) {
         if self.graph.name_of(value) != name && !self.graph.is_output(value) {
             self.touch_keeping_sharing(Layer::Dataflow);
-            self.graph.names.remove(&self.graph.values[value].name);
+            self.graph.names.swap_remove(&self.graph.values[value].name);
             let name = self.free_name(name);
             self.graph.names.insert(name.clone(), value);
             self.graph.values[value].name = name;
@@ -497,7 +497,7 @@ impl Editor<'_> {
             {
                 self.graph.names.insert(name, value);
             } else {
-                self.graph.names.remove(&name);
+                self.graph.names.swap_remove(&name);
             }
         }
     }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::shared::Shared;
@@ -111,7 +112,8 @@ pub struct Graph {
     pub(super) states: BTreeSet<ValueId>,
     pub(super) values: Shared<IdMap<ValueId, Value>>,
     pub(super) facts: Shared<IdMap<ValueId, Fact>>,
-    pub(super) names: Shared<FxHashMap<Arc<str>, ValueId>>,
+    /// This kind of map keeps its hashes, and so grows without reading each name again.
+    pub(super) names: Shared<IndexMap<Arc<str>, ValueId, FxBuildHasher>>,
     pub(super) steps: Shared<IdMap<NodeId, Step>>,
     pub(super) first: Option<NodeId>,
     pub(super) last: Option<NodeId>,
@@ -350,6 +352,7 @@ impl Graph {
     }
 
     /// A copy for showing to people, in which the names of values and the labels of nodes are spelled another way.
+    #[doc(hidden)]
     pub fn respelled(&self, spell: impl Fn(&str) -> String) -> Self {
         let mut copy = self.clone();
         for value in self.values() {

@@ -62,6 +62,7 @@ impl DType {
     }
 
     /// The bytes that this many packed elements take, if that fits in 64 bits.
+    #[inline]
     pub fn bytes(self, elements: u64) -> Option<u64> {
         (u128::from(elements) * u128::from(self.bits()))
             .div_ceil(8)
@@ -148,12 +149,21 @@ impl Type {
     }
 
     /// The number of elements at these sizes; `None` if a dimension is unbound or negative, or 64 bits overflow.
+    #[inline]
     pub fn elements_at(&self, sizes: &Sizes) -> Option<u64> {
-        let times = |product: u128, dim: &Dim| Some(product.saturating_mul(dim.at(sizes)?.try_into().ok()?));
-        self.shape.iter().try_fold(1, times)?.try_into().ok()
+        let mut product = Some(1_u64);
+        for dim in self.shape.iter() {
+            product = match dim.at(sizes)?.try_into().ok()? {
+                // That makes up for an overflow.
+                0 => Some(0),
+                size => product.and_then(|product| product.checked_mul(size)),
+            };
+        }
+        product
     }
 
     /// The bytes that a dense tensor takes at these sizes; `None` as for [`Self::elements_at`].
+    #[inline]
     pub fn bytes_at(&self, sizes: &Sizes) -> Option<u64> {
         self.dtype.bytes(self.elements_at(sizes)?)
     }
