@@ -179,6 +179,7 @@ pub mod run {
     //! ```
 
     pub use lowtide_cpu::run::{CountingAllocator, Executor, Options, Reference, Run};
+    #[doc(inline)]
     pub use lowtide_formats::arrays::{Arrays, read_arrays, write_npz};
 }
 

@@ -17,7 +17,8 @@
 //! ```
 //!
 //! To build or change a graph, see [`ir`]; to write a pass, [`pass`]; to define an op, [`op`]; to run a graph, [`run`];
-//! to bring a kind of file, [`mod@format`]; to show what a pipeline did, [`report`].
+//! to bring a kind of file, [`mod@format`]; to show what a pipeline did, [`report`]. What these pages show is kept in
+//! later releases. Hidden items are there for lowtide's own crates, and may change.
 
 mod api;
 mod buffers;

@@ -67,6 +67,7 @@ impl Error {
     }
 
     /// The error for a panic that was caught.
+    #[doc(hidden)]
     pub fn of_panic(panic: &(dyn std::any::Any + Send)) -> Self {
         let text = panic
             .downcast_ref::<String>()
@@ -123,6 +124,7 @@ impl Error {
     }
 
     /// Puts the cause in other words, and keeps all else.
+    #[doc(hidden)]
     #[must_use]
     pub fn reworded(mut self, words: impl FnOnce(&str) -> String) -> Self {
         self.0.message = words(&self.0.message);

@@ -30,6 +30,7 @@ impl Format {
     }
 
     /// The format of the file that was at `path`: by its extension, else by its bytes, else RON.
+    #[doc(hidden)]
     pub fn of_file(path: &Path, bytes: &[u8]) -> Self {
         if let Ok(Some(format)) = Self::of(path) {
             return format;

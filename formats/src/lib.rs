@@ -5,9 +5,12 @@
 //!
 //! Depend on the `lowtide` crate, which has all of this in `lowtide::format`.
 
+#[doc(hidden)]
 pub mod arrays;
 mod attr;
+#[doc(hidden)]
 pub mod branches;
+#[doc(hidden)]
 pub mod buffers;
 mod build;
 mod carried;
@@ -19,6 +22,7 @@ mod dump;
 mod exchange;
 mod format;
 mod freeze;
+#[doc(hidden)]
 pub mod hints;
 mod kind;
 pub mod limits;
@@ -41,6 +45,7 @@ mod write;
 use std::path::Path;
 
 pub use dump::dump;
+#[doc(hidden)]
 pub use exchange::Exchange;
 pub use format::Format;
 pub use load::load;
@@ -50,8 +55,10 @@ pub use write::{to_text, write_graph};
 pub mod files {
     //! Reads files without loading them, and writes them whole or not at all.
 
+    #[doc(hidden)]
     pub use crate::draft::{require_distinct, require_writable, resolved, write_whole};
     pub use crate::mapping::release_pages;
+    #[doc(hidden)]
     pub use crate::read::read_bytes;
 }
 

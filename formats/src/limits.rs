@@ -37,6 +37,7 @@ pub(crate) fn require_nodes_in_text(text: &str) -> Result<()> {
 }
 
 /// The error for subgraphs that nest beyond the limit.
+#[doc(hidden)]
 pub fn too_deep() -> Error {
     Error::new(format!(
         "this is nested too deeply: the limit is {MAX_NESTING} subgraphs within each other"

@@ -95,6 +95,7 @@ impl GraphFile {
     }
 
     /// Checks that a report or other by-product at `path` would not replace this graph or its weights.
+    #[doc(hidden)]
     pub fn require_spared(&self, path: &Path) -> Result<()> {
         let target = resolved(path);
         let is_source = target == self.path || self.weight_files.contains(&target);
@@ -107,11 +108,13 @@ impl GraphFile {
     }
 
     /// Like [`write_graph`](crate::write_graph) for a graph made from this one, whose weights stay intact even if `graph` has lost them.
+    #[doc(hidden)]
     pub fn write_successor(&self, graph: &Graph, path: &Path) -> Result<()> {
         write::write_sparing(graph, path, &self.weight_files)
     }
 
     /// Writes `bytes`, which this was read from, to `path`. It does not, and says so, if they would mean something else there.
+    #[doc(hidden)]
     pub fn write_as_read(&self, bytes: &[u8], path: &Path) -> Result<bool> {
         let target = resolved(path);
         let finds_weights = self.weight_files.is_empty() || target.parent() == self.path.parent();

@@ -11,6 +11,7 @@ use serde::de::{self, DeserializeOwned};
 use serde::{Serialize, Serializer};
 
 use super::Format;
+#[doc(hidden)]
 pub use super::kind::Kind;
 use super::limits::too_deep;
 use super::tokens::Tokens;
@@ -53,6 +54,7 @@ pub(crate) fn ron_options() -> ron::Options {
 }
 
 /// An error for a `Deserialize` to return. serde keeps only a sentence, so the advice becomes part of that.
+#[doc(hidden)]
 pub fn serde_error<E: de::Error>(error: Error) -> E {
     match error.help() {
         Some(help) => E::custom(format!("{}; {help}", error.message())),
@@ -61,6 +63,7 @@ pub fn serde_error<E: de::Error>(error: Error) -> E {
 }
 
 /// Writes a whole cost without a decimal point.
+#[doc(hidden)]
 pub fn serialize_cost<S: Serializer>(cost: &Option<f64>, serializer: S) -> Result<S::Ok, S::Error> {
     match *cost {
         Some(cost) if cost as u64 as f64 == cost && cost < u64::MAX as f64 => serializer.serialize_u64(cost as u64),
@@ -132,6 +135,7 @@ impl<'a> Text<'a> {
     }
 
     /// Whether it opens with a brace, as no file of ours in RON does.
+    #[doc(hidden)]
     pub fn looks_like_json(&self) -> bool {
         self.tokens().peek() == "{"
     }

@@ -18,6 +18,7 @@ use super::read::refuse_lfs_pointer;
 use super::{carried, folder_of};
 
 /// The largest weight that is spelled out in RON or JSON, or stays within a model that has outgrown one file.
+#[doc(hidden)]
 pub const MAX_BYTES_IN_TEXT: u64 = 64 << 10;
 /// The most bytes in a shape.
 const SHAPE_BYTES: u64 = 8 * Type::MAX_RANK as u64;
@@ -127,6 +128,7 @@ impl WeightEntry {
     /// The data in its `file`, beside the graph at this path, unless it names none or that is missing.
     ///
     /// [`load`](crate::load()) does this for every weight of a document.
+    #[doc(hidden)]
     pub fn map_file(&self, graph: &Path) -> Result<Option<Tensor>> {
         let mut weight = self.clone();
         Neighbours::of(graph).attach_one(&mut weight)?;

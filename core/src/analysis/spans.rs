@@ -57,6 +57,7 @@ impl Spans {
 
 impl Analyses<'_> {
     /// The bytes that each of [`Liveness::buffers`] adds to the peak.
+    #[doc(hidden)]
     pub fn bytes_at_peak(&self) -> Vec<u64> {
         let step = self.get::<Timeline>().peak_step();
         if !self.settings().target.frees_by_range() {

@@ -110,6 +110,7 @@ impl Analysis for Traffic {
 }
 
 /// The figures of one space besides the main one.
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct SpaceFigures {
@@ -125,6 +126,7 @@ pub struct SpaceFigures {
 
 impl Analyses<'_> {
     /// The figures of each declared space besides the main one.
+    #[doc(hidden)]
     pub fn further_spaces(&self) -> Vec<SpaceFigures> {
         let graph = self.graph();
         let mut all = Vec::new();

@@ -10,6 +10,7 @@ pub(super) fn overlap(a: &Bytes, b: &Bytes) -> bool {
 }
 
 /// Simulated memory for a replay: disjoint runs of bytes, each with whatever last wrote it.
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct Memory<W>(BTreeMap<i128, (i128, W)>);
 

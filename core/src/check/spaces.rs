@@ -73,6 +73,7 @@ fn check_node(graph: &Graph, id: NodeId) -> Result<()> {
 }
 
 /// Checks that no space besides the main one holds more than it has room for.
+#[doc(hidden)]
 pub fn check_capacities(graph: &Graph, settings: &Settings) -> Result<()> {
     if graph.spaces().iter().all(|space| space.capacity.is_none()) {
         return Ok(());
@@ -93,6 +94,7 @@ pub fn check_capacities(graph: &Graph, settings: &Settings) -> Result<()> {
 }
 
 /// Checks that the pins can be kept in the graph as it stands: each is aligned, and no two overlap while both are live.
+#[doc(hidden)]
 pub fn check_pins(graph: &Graph, settings: &Settings) -> Result<()> {
     if graph.pins().next().is_none() {
         return Ok(());

@@ -13,6 +13,7 @@ pub enum Trust {
     /// That this pass of a target's lowering keeps the results. The verdict is that of the graph before it.
     Lowering(String),
     /// That what is said of an op is true.
+    #[non_exhaustive]
     Claims {
         /// The op.
         op: String,
@@ -34,6 +35,7 @@ impl Display for Trust {
 }
 
 /// The claims that a verdict on this graph takes on trust, by op.
+#[doc(hidden)]
 pub fn trusted_claims(graph: &Graph) -> Vec<Trust> {
     let mut by_op = BTreeMap::new();
     collect(graph, false, &mut by_op);

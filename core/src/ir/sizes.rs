@@ -55,6 +55,7 @@ impl Graph {
     /// The sizes below which some node cannot run, if inferring the graph anew with them would give simpler shapes.
     ///
     /// Exporters guard their arithmetic against inputs so short that a later convolution refuses them anyway.
+    #[doc(hidden)]
     pub fn simplifying_least_sizes(&self) -> Option<&Sizes> {
         if self.least_sizes.is_empty() {
             return None;
@@ -265,6 +266,7 @@ impl Editor<'_> {
     }
 
     /// Says that the graph is never run below these sizes, so that the nodes that are added later may count on it.
+    #[doc(hidden)]
     pub fn set_least_sizes(&mut self, least: Sizes) {
         self.graph.least_sizes = least;
     }

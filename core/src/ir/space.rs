@@ -44,7 +44,7 @@ impl Space {
     /// Where weights and constants lie, unless they name another space.
     pub const WEIGHTS: &str = "weights";
     /// Where a space states no cost, moving a byte costs this many times what a kernel pays for one.
-    pub const SLOWDOWN: f64 = 4.0;
+    pub(crate) const SLOWDOWN: f64 = 4.0;
 
     /// A space without limits, which only moves can reach.
     pub fn new(name: &str) -> Self {

@@ -153,6 +153,7 @@ impl Graph {
     }
 
     /// Whether a node's op derives all of its outputs' types, so that a file need not give them.
+    #[doc(hidden)]
     pub fn infers_types(&self, id: NodeId) -> bool {
         let outputs = self.node(id).outputs();
         let names: Vec<_> = outputs

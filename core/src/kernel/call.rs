@@ -37,6 +37,7 @@ pub trait RunBody {
 }
 
 /// Runs subgraphs through a function that takes their inputs, and gives their outputs, as tensors of their own.
+#[doc(hidden)]
 pub struct OnTensors<F> {
     run: F,
     outputs: Vec<Tensor>,

@@ -41,6 +41,7 @@ impl AsRef<[u8]> for Aligned {
 
 impl Tensor {
     /// The tensor itself if its bytes are aligned to its elements, as kernels need, and otherwise such a copy.
+    #[doc(hidden)]
     pub fn aligned(&self) -> Result<Self> {
         if Operand::from(self).is_aligned() {
             return Ok(self.clone());

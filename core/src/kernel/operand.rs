@@ -52,6 +52,7 @@ impl<'a> Operand<'a> {
     }
 
     /// A dense operand that already lies in the bytes of an output: one that overwrites it, or that it is a part of.
+    #[doc(hidden)]
     pub fn in_output(dtype: DType, shape: Vec<usize>, output: usize) -> Self {
         Self {
             output: Some(output),

@@ -53,6 +53,7 @@ impl Prices {
     }
 
     /// What it costs to read these bytes once more in another trip, of which some are those of matrices.
+    #[doc(hidden)]
     pub fn rereading(self, bytes: u64, matrix_bytes: u64) -> f64 {
         self.reread_byte * bytes as f64 + self.repack_byte * matrix_bytes as f64
     }

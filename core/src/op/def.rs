@@ -434,6 +434,7 @@ impl OpDef {
     }
 
     /// How many operands it [lists](Self::takes) element types for.
+    #[doc(hidden)]
     pub fn listed_operand_types(&self) -> usize {
         self.operand_types.len()
     }

@@ -5,7 +5,7 @@ use crate::ir::{Editor, NodeId};
 
 impl Site<'_> {
     /// Whether its op has an expansion, which may still turn the node down.
-    pub fn may_expand(&self) -> bool {
+    pub(crate) fn may_expand(&self) -> bool {
         let claims = &self.node().claims;
         self.def().is_some_and(|def| def.expansion.is_some()) && *claims == Default::default()
     }

@@ -31,6 +31,7 @@ pub struct Site<'a> {
 
 impl<'a> Site<'a> {
     /// The node, with `facts` as what is known of the values of its graph.
+    #[doc(hidden)]
     pub fn new(node: &'a Node, facts: &'a IdMap<ValueId, Fact>, opset: u32, sizes: &'a Sizes) -> Self {
         Self {
             node,

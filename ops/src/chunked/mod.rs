@@ -189,6 +189,7 @@ impl Chunking {
     /// An estimate of what chunking adds to the cost of a region, where the axis is `length` units long.
     ///
     /// `work` is the cost that the chunks share out, and `rereading` that of what each of them reads in full.
+    #[doc(hidden)]
     pub fn overhead(
         prices: Prices,
         length: u64,

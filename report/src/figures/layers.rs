@@ -46,6 +46,7 @@ pub fn block_of(scope: &str) -> &str {
 
 impl LayerSize {
     /// A layer with this many bytes of weights and of activations.
+    #[doc(hidden)]
     pub fn new(weight_bytes: u64, activation_bytes: u64) -> Self {
         Self {
             weight_bytes,
