@@ -263,3 +263,42 @@ def test_regions_are_written_without_a_plan_too(plan):
     planned, _ = plan(model, "--passes=chunk", "--max-overhead=60%")
     assert "WHILE" in ops_of(planned)
     assert outputs(planned) == outputs(model)
+
+
+def product(b, x, adj_x, adj_y):
+    return b.op("BATCH_MATMUL", [x, x], b.activation(b.shape(x)), "BatchMatMul", adjX=adj_x, adjY=adj_y)
+
+
+def lookup(b, x):
+    return b.op("EMBEDDING_LOOKUP", [b.constant([1, 0]), x], b.activation(b.shape(x), like=x))
+
+
+def all_positive(b, x):
+    signs = b.op("GREATER", [x, b.constant([0], "float32")], b.tensor(b.shape(x), "bool"))
+    b.graph.outputs.append(b.op("REDUCE_ALL", [signs, b.constant([1, 2])], b.tensor([2], "bool"), "Reducer"))
+    return b.binary("ADD", x, x)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layer"),
+    [
+        ("float32", lambda b, x: b.op("ADD_N", [x] * 5, b.activation(b.shape(x)))),
+        ("int8", lambda b, x: b.op("ADD_N", [x] * 3, b.activation(b.shape(x)))),
+        ("float32", lambda b, x: product(b, x, False, False)),
+        ("int8", lambda b, x: product(b, x, True, False)),
+        ("int8", lambda b, x: product(b, x, False, True)),
+        ("int16", lambda b, x: product(b, x, True, True)),
+        ("int8", lookup),
+        ("float32", all_positive),
+    ],
+)
+def test_the_needs_of_rarer_ops_are_known(plan, dtype, layer):
+    b = Builder(dtype)
+    x = b.input(b.activation([2, 24, 24]))
+    # With this many, a few bytes too few for each exceed the margin.
+    for _ in range(12):
+        x = layer(b, x)
+    b.graph.outputs.append(x)
+    planned, report = plan(b.pack())
+    assert_sound(b.pack(), planned, report)
+    assert not any("does not know" in line for line in report["instructions"])

@@ -171,6 +171,7 @@ fn options(tag: i64) -> Schema {
         74 => &[CORNERS, CENTERS],
         92 => &[("then_subgraph", Int(I32)), ("else_subgraph", Int(I32))],
         WHILE_OPTIONS => &[("cond_subgraph", Int(I32)), ("body_subgraph", Int(I32))],
+        101 => &[("adj_x", Int(U8)), ("adj_y", Int(U8)), SCALAR],
         103 => &[("init_subgraph", Int(I32))],
         111 => &[("container", Text), ("shared_name", Text)],
         115 => &[("boundaries", Vector(F32))],

@@ -12,14 +12,14 @@ use crate::format::{Model, Operator, Subgraph, Tensor, table};
 
 // The sizes of the interpreter's structures, on 64 bits and on 32. The Python package records its allocations and can
 // decompress weights, which makes some of them larger.
-const POINTER: [u64; 2] = [8, 4];
+pub(super) const POINTER: [u64; 2] = [8, 4];
 const ALLOCATORS: [u64; 2] = [104 + 72 + 272, 36 + 44 + 36];
 const OPTIONS_ALLOCATOR: [u64; 2] = [16, 8];
 const RESOURCES: [u64; 2] = [16, 12];
 const RESOURCE: [u64; 2] = [40, 20];
 const SUBGRAPH: [u64; 2] = [24, 8];
 const NODE: [u64; 2] = [64, 32];
-const EVAL_TENSOR: [u64; 2] = [24, 12];
+pub(super) const EVAL_TENSOR: [u64; 2] = [24, 12];
 const FULL_TENSOR: [u64; 2] = [64, 40];
 const QUANTIZATION: [u64; 2] = [24, 12];
 const SCRATCH_REQUEST: [u64; 2] = [16, 12];

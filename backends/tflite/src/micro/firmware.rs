@@ -74,6 +74,7 @@ fn registration(op: &str) -> String {
         "UNIDIRECTIONAL_SEQUENCE_LSTM" => "UnidirectionalSequenceLSTM".into(),
         "custom.CIRCULAR_BUFFER" => "CircularBuffer".into(),
         "custom.TFLite_Detection_PostProcess" => "DetectionPostprocess".into(),
+        "custom.TFLM_DECODE" => "Decode".into(),
         "custom.ethos-u" => "EthosU".into(),
         _ => match op.strip_prefix("custom.") {
             Some(name) if name.starts_with("Signal") && name.chars().all(char::is_alphanumeric) => {

@@ -5,6 +5,7 @@ use lowtide_core::ir::{Attr, Attrs, DType};
 use lowtide_core::op::Site;
 
 use super::Device;
+use super::arena::{EVAL_TENSOR, POINTER};
 use crate::format::{Operator, Subgraph, table};
 use crate::ops::{self, PREFIX};
 
@@ -15,6 +16,7 @@ fn structures(name: &str) -> Option<(u64, [u64; 2])> {
         "ADD" => (8, [60, 60]),
         "ARG_MAX" | "ARG_MIN" | "DEPTH_TO_SPACE" | "SHAPE" | "SPACE_TO_DEPTH" | "SPLIT" | "SPLIT_V" => (4, [0, 0]),
         "AVERAGE_POOL_2D" | "MAX_POOL_2D" => (40, [32, 36]),
+        "BATCH_MATMUL" => (3, [32, 36]),
         "CALL_ONCE" => (4, [8, 8]),
         "CAST" | "GATHER" | "PACK" | "UNPACK" => (8, [0, 0]),
         "CONCATENATION" => (8, [80, 24]),
@@ -32,7 +34,7 @@ fn structures(name: &str) -> Option<(u64, [u64; 2])> {
         "LEAKY_RELU" => (4, [24, 24]),
         "LOG_SOFTMAX" => (0, [40, 28]),
         "LOGISTIC" | "TANH" => (0, [16, 16]),
-        "MEAN" | "REDUCE_MAX" | "REDUCE_MIN" | "SUM" => (1, [44, 44]),
+        "MEAN" | "REDUCE_ALL" | "REDUCE_MAX" | "REDUCE_MIN" | "SUM" => (1, [44, 44]),
         "MIRROR_PAD" => (4, [20, 20]),
         "MUL" => (4, [36, 36]),
         "PAD" | "PADV2" => (0, [56, 56]),
@@ -49,13 +51,15 @@ fn structures(name: &str) -> Option<(u64, [u64; 2])> {
         "TRANSPOSE_CONV" => (20, [88, 76]),
         "UNIDIRECTIONAL_SEQUENCE_LSTM" => (16, [688, 688]),
         "VAR_HANDLE" => (16, [4, 4]),
-        "ASSIGN_VARIABLE"
+        "ADD_N"
+        | "ASSIGN_VARIABLE"
         | "BATCH_TO_SPACE_ND"
         | "BROADCAST_ARGS"
         | "BROADCAST_TO"
         | "CEIL"
         | "COS"
         | "DYNAMIC_UPDATE_SLICE"
+        | "EMBEDDING_LOOKUP"
         | "EXP"
         | "EXPAND_DIMS"
         | "FILL"
@@ -83,6 +87,9 @@ fn structures(name: &str) -> Option<(u64, [u64; 2])> {
     })
 }
 
+/// The bytes of the scales and limits that a quantized `ADD_N` keeps, and a `BATCH_MATMUL`.
+const SUM_RESCALING: u64 = 40;
+const PRODUCT_RESCALING: u64 = 28;
 /// The entries of each of the two tables of a 16-bit softmax.
 const SOFTMAX_TABLE: u64 = 513;
 /// The channels that Helium's depthwise convolution takes at a time.
@@ -168,8 +175,17 @@ impl Operand {
         self.shape.iter().product()
     }
 
+    fn bytes(&self) -> Option<u64> {
+        self.dtype.bytes(self.elements())
+    }
+
     fn rank(&self) -> u64 {
         self.shape.len() as u64
+    }
+
+    /// What a copy of its shape takes. A kernel makes one of its output's in order to write to it, since that lies in flash.
+    fn shape_bytes(&self) -> u64 {
+        4 + 4 * self.rank()
     }
 
     fn image(&self) -> Option<[u64; 4]> {
@@ -199,10 +215,14 @@ impl Call<'_> {
         table::int(self.options, name).clamp(1, i16::MAX.into()) as u64
     }
 
+    /// Whether the kernel is one of Helium's for 8 bits, which want the sum of each row of a matrix.
+    fn has_helium(&self, input: &Operand) -> bool {
+        self.device == Device::CortexM55 && input.dtype == DType::I8
+    }
+
     fn prepared(&self) -> Option<Vec<u64>> {
         let input = self.input(0)?;
         let output = self.output.as_ref()?;
-        let has_helium = self.device == Device::CortexM55 && input.dtype == DType::I8;
         // A multiplier and a shift for each channel.
         let per_channel = |channels: u64| vec![4 * channels; 2];
         Some(match self.name {
@@ -215,17 +235,34 @@ impl Call<'_> {
                 } else {
                     Vec::new()
                 };
-                if has_helium {
+                if self.has_helium(input) {
                     sizes.push(4 * filter.shape.first()?);
                 }
                 sizes
             }
-            "SVDF" if has_helium => vec![4 * self.input(1)?.shape.first()?],
+            "SVDF" if self.has_helium(input) => vec![4 * self.input(1)?.shape.first()?],
             "SOFTMAX" if input.dtype == DType::I16 => vec![2 * SOFTMAX_TABLE; 2],
-            // These copy their output's shape out of the flash, in order to write to it.
-            "DEPTH_TO_SPACE" | "GATHER" | "GATHER_ND" | "L2_POOL_2D" | "SPACE_TO_DEPTH" => vec![4 + 4 * output.rank()],
+            "ADD_N" if input.is_quantized() => vec![SUM_RESCALING],
+            "BATCH_MATMUL" => self.product(input, output)?,
+            "EMBEDDING_LOOKUP" => vec![2 * self.device.size(POINTER), output.shape_bytes()],
+            "DEPTH_TO_SPACE" | "GATHER" | "GATHER_ND" | "L2_POOL_2D" | "SPACE_TO_DEPTH" => vec![output.shape_bytes()],
             _ => Vec::new(),
         })
+    }
+
+    /// A `BATCH_MATMUL` keeps room for good to transpose each operand that does not have the summed axis last.
+    fn product(&self, left: &Operand, output: &Operand) -> Option<Vec<u64>> {
+        let [adj_x, adj_y] = ["adj_x", "adj_y"].map(|name| table::int(self.options, name) != 0);
+        let mut sizes = vec![output.shape_bytes()];
+        if left.is_quantized() {
+            sizes.push(PRODUCT_RESCALING);
+        }
+        for (operand, is_transposed) in [(left, adj_x), (self.input(1)?, !adj_y)] {
+            if is_transposed {
+                sizes.extend([self.device.size(EVAL_TENSOR), operand.shape_bytes(), operand.bytes()?]);
+            }
+        }
+        Some(sizes)
     }
 
     fn scratch(&self) -> Option<Vec<u64>> {
@@ -254,11 +291,13 @@ impl Call<'_> {
                 }]
             }
             "AVERAGE_POOL_2D" if has_cmsis && self.device == Device::CortexM4 => vec![4 * input.image()?[3]],
-            "MEAN" | "SUM" | "REDUCE_MAX" | "REDUCE_MIN" => {
+            "MEAN" | "SUM" | "REDUCE_ALL" | "REDUCE_MAX" | "REDUCE_MIN" => {
                 let sums = input.is_quantized() && matches!(self.name, "MEAN" | "SUM");
                 let totals = if sums { 4 * output.elements() } else { 0 };
                 vec![totals, 4 * input.rank(), 4 * self.input(1)?.elements()]
             }
+            "ADD_N" => vec![self.device.size(POINTER) * self.inputs.len() as u64],
+            "BATCH_MATMUL" if self.has_helium(input) => vec![4 * output.shape.last()?],
             "MIRROR_PAD" => vec![4 * input.rank(); 2],
             "SVDF" => {
                 let filters = 4_u64.saturating_mul(input.shape.first()? * self.input(1)?.shape.first()?);
@@ -272,10 +311,7 @@ impl Call<'_> {
                 ]
             }
             "TRANSPOSE_CONV" => self.transposed(output)?,
-            "UNIDIRECTIONAL_SEQUENCE_LSTM" => {
-                let cell_state = self.input(19)?;
-                vec![cell_state.dtype.bytes(cell_state.elements())?; 4]
-            }
+            "UNIDIRECTIONAL_SEQUENCE_LSTM" => vec![self.input(19)?.bytes()?; 4],
             _ => Vec::new(),
         };
         sizes.retain(|&bytes| bytes > 0);
