@@ -302,3 +302,28 @@ def test_the_needs_of_rarer_ops_are_known(plan, dtype, layer):
     planned, report = plan(b.pack())
     assert_sound(b.pack(), planned, report)
     assert not any("does not know" in line for line in report["instructions"])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "filter_type", "filter_shape", "scratch"),
+    [
+        ("int8", "INT8", [32, 3, 3, 8], [1152, 1152]),
+        ("int8", "INT8", [32, 1, 1, 8], [128, 128]),
+        ("int8", "INT8", [32, 1, 1, 32], [0, 0]),
+        ("int8", "INT8", [1, 3, 3, 32], [0, 4464]),
+        ("int8", "INT4", [1, 3, 3, 32], [576, 4464]),
+        ("int16", "INT8", [1, 3, 3, 32], [0, 0]),
+    ],
+)
+def test_a_convolution_has_the_scratch_that_cmsis_asks_for(plan, dtype, filter_type, filter_shape, scratch):
+    """The package has no such kernels, so the sizes are those of the source of CMSIS-NN."""
+    b = Builder(dtype)
+    x = b.input(b.activation([1, 8, 8, 32]))
+    is_depthwise = filter_shape[0] == 1
+    b.graph.outputs.append(b.conv(x, 0 if is_depthwise else 32, filter_shape[1:3]))
+    weights = b.graph.tensors[b.graph.operators[0].inputs[1]]
+    weights.shape, weights.type = filter_shape, getattr(schema.TensorType, filter_type)
+    weights.buffer = b.buffer(bytes(int(np.prod(filter_shape)) // (2 if filter_type == "INT4" else 1)))
+    for device, expected in zip(["cortex-m4", "cortex-m55"], scratch, strict=True):
+        _, report = plan(b.pack(), "-p", "", target=f"tflite-micro{{device={device}}}")
+        assert report["before"]["peak_memory_usage"] == 2 * 8 * 8 * 32 * np.dtype(dtype).itemsize + expected

@@ -278,8 +278,8 @@ impl Call<'_> {
                     0
                 }]
             }
-            "CONV_2D" => vec![self.convolution(input.dtype, self.input(1)?.image()?)],
-            "DEPTHWISE_CONV_2D" => vec![self.depthwise(input, self.input(1)?.image()?)?],
+            "CONV_2D" => vec![self.convolution(input, self.input(1)?.image()?)?],
+            "DEPTHWISE_CONV_2D" => vec![self.depthwise(input, self.input(1)?)?],
             "FULLY_CONNECTED" => {
                 // It runs as a convolution, which wants a scale for each channel.
                 let filter = self.input(1)?;
@@ -322,31 +322,33 @@ impl Call<'_> {
         self.option("dilation_h") > 1 || self.option("dilation_w") > 1
     }
 
-    /// CMSIS-NN unfolds a few windows at a time: two of 16 bits with the DSP extension, and four with Helium.
-    fn convolution(&self, dtype: DType, [_, height, width, depth]: [u64; 4]) -> u64 {
-        let window = height * width * depth;
-        match (self.device, dtype) {
-            (_, DType::I8) if window == depth && !self.is_dilated() => 0,
+    /// CMSIS-NN unfolds a few windows at a time: two of 16 bits with the DSP extension, and four with Helium. It asks for
+    /// room for all the channels, even where the filter has those of one group.
+    fn convolution(&self, input: &Operand, [_, height, width, group_depth]: [u64; 4]) -> Option<u64> {
+        let window = (height * width).saturating_mul(input.image()?[3]).min(u32::MAX.into());
+        Some(match (self.device, input.dtype) {
+            (_, DType::I8) if window == group_depth && !self.is_dilated() => 0,
             (Device::CortexM55, DType::I8) => 4 * window.next_multiple_of(16),
             (Device::CortexM55, _) => 8 * window.next_multiple_of(8),
             (_, DType::I8) => 4 * window.next_multiple_of(4),
             _ => 4 * window,
-        }
+        })
     }
 
-    fn depthwise(&self, input: &Operand, [_, height, width, channels]: [u64; 4]) -> Option<u64> {
+    /// Only 8-bit operands get a fast kernel, and only 8-bit filters one of the two special ones.
+    fn depthwise(&self, input: &Operand, filter: &Operand) -> Option<u64> {
         let [batch, _, _, depth] = input.image()?;
+        let [_, height, width, channels] = filter.image()?;
         let taps = height * width;
-        let is_fast = depth == channels && !self.is_dilated();
-        Some(match (self.device, input.dtype) {
+        let is_fast = batch == 1 && depth == channels && !self.is_dilated();
+        Some(match (self.device, filter.dtype) {
+            _ if input.dtype != DType::I8 => 0,
             (Device::CortexM55, DType::I8) if depth == 1 && channels > 1 => {
-                self.convolution(DType::I8, [channels, height, width, 1]) + taps * channels
+                self.convolution(input, [channels, height, width, 1])? + taps * channels
             }
-            (_, DType::I8) if !is_fast || batch > 1 => 0,
-            (Device::CortexM55, DType::I8) => 4 * HELIUM_CHANNELS * taps,
-            (_, DType::I8) if [height, width] == [3, 3] => 0,
             _ if !is_fast => 0,
-            (Device::CortexM55, DType::I16) => 8 * taps * channels + 8,
+            (Device::CortexM55, _) => 4 * HELIUM_CHANNELS * taps,
+            (_, DType::I8) if [height, width] == [3, 3] => 0,
             _ => 2 * taps * channels,
         })
     }
