@@ -24,7 +24,8 @@ def ints(*values):
 @pytest.fixture
 def save(tmp_path):
     def write(text, opset=21, ir=10, **weights):
-        model = onnx.parser.parse_model(f'<ir_version: {ir}, opset_import: ["": {opset}, "ai.onnx.ml": 1]> g {text}')
+        domains = f'"": {opset}, "ai.onnx.ml": 1' + (', "com.microsoft": 1' if "com.microsoft" in text else "")
+        model = onnx.parser.parse_model(f"<ir_version: {ir}, opset_import: [{domains}]> g {text}")
         model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items())
         onnx.save(model, tmp_path / "model.onnx")
         return tmp_path / "model.onnx"
@@ -254,9 +255,16 @@ def test_a_fixed_input_may_be_shorter_than_the_window_of_a_pool(save, same):
     same(source, "", {"x": normal(1, 2, 1)})
 
 
-def test_a_loop_may_read_what_was_dequantized_and_reshaped(save, same):
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "d = DequantizeLinear(x, scale, zero)  r = Reshape(d, shape)",
+        "d = com.microsoft.DequantizeLinear(x, scale, zero)  r = Reshape(d, shape)",
+    ],
+)
+def test_a_loop_may_read_what_was_dequantized_and_reshaped(save, same, steps):
     text = f"""(int8[4,64,8] x) => (float[256,8] y, float[256,8] rows) {{
-        d = DequantizeLinear(x, scale, zero)  r = Reshape(d, shape)  rows = Softmax<axis=0>(r)  {mlp("r", "y")} }}"""
+        {steps}  rows = Softmax<axis=0>(r)  {mlp("r", "y")} }}"""
     source = save(text, scale=np.float32(0.1), zero=np.int8(0), shape=ints(256, 8), **mlp_weights())
     same(source, "--budget=30%", {"x": (9 * normal(4, 64, 8)).astype(np.int8)})
     assert is_chunked(source)

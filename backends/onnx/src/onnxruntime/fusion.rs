@@ -2,6 +2,8 @@
 
 use lowtide_core::ir::{DType, Graph, IdMap, Node, NodeId, ValueId};
 
+use super::quantized::{is_dequantizer, is_quantizer, reads_dequantized};
+
 /// The ops that have an integer kernel, between `DequantizeLinear` and `QuantizeLinear`.
 const QUANTIZED: &str = "Add AveragePool Concat Conv DepthToSpace Gemm GlobalAveragePool LeakyRelu MatMul MaxPool Mul \
     Reshape Resize Sigmoid Softmax Transpose";
@@ -112,7 +114,7 @@ impl<'a> Fusion<'a> {
         let is_folded = node.reads().all(|(_, value)| is_known(value))
             && node.bodies.is_empty()
             && graph.site(id).is_pure()
-            && node.op != "DequantizeLinear";
+            && !is_dequantizer(node);
         for (_, value) in node.results() {
             self.is_constant[value] = is_folded;
             self.fates[value] = if is_folded { Fate::Nowhere } else { Fate::Own };
@@ -122,7 +124,7 @@ impl<'a> Fusion<'a> {
         };
         let op = node.op.as_str();
 
-        if op == "DequantizeLinear" && self.readers[result].iter().all(|&reader| self.is_quantized(reader)) {
+        if is_dequantizer(node) && self.readers[result].iter().all(|&reader| self.is_quantized(reader)) {
             self.fates[result] = Fate::With(first);
         } else if self.is_quantized(id)
             || (op == "Pow" && self.sole_reader(result).is_some_and(|next| next.op == "ReduceMean"))
@@ -167,13 +169,9 @@ impl<'a> Fusion<'a> {
     }
 
     fn is_quantized(&self, id: NodeId) -> bool {
-        let graph = self.graph;
-        let node = graph.node(id);
-        let source = node.operand(0).and_then(|value| graph.producer(value));
+        let node = self.graph.node(id);
         let reader = node.output(0).and_then(|result| self.sole_reader(result));
-        source.is_some_and(|source| graph.node(source).op == "DequantizeLinear")
-            && reader.is_some_and(|reader| reader.op == "QuantizeLinear")
-            && is_among(&node.op, QUANTIZED)
+        reads_dequantized(self.graph, node) && reader.is_some_and(is_quantizer) && is_among(&node.op, QUANTIZED)
     }
 
     /// Whether the kernel that gives `value` also does what `node` does to it.

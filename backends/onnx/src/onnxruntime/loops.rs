@@ -19,31 +19,15 @@
 //! - **A value that was dequantized and then moved is copied before the body reads it.** The runtime would put a
 //!   quantizer between the two, and aborts since a capture is no operand.
 
-use lowtide_core::ir::{DType, Editor, Graph, Node, NodeId, Origin, Tensor, Type, ValueId};
+use lowtide_core::ir::{DType, Editor, Node, NodeId, Origin, Tensor, Type, ValueId};
 use lowtide_core::op::Part;
 use lowtide_core::{Result, ensure};
 use lowtide_ops::{Builder, Chunking};
 use rustc_hash::FxHashSet;
 
 use super::join::Joins;
+use super::quantized::{is_dequantized_weight, is_moved_dequantized};
 use super::walk::Walk;
-
-/// Whether a value comes from a `DequantizeLinear` by way of ops that the runtime carries quantization through.
-fn is_moved_dequantized(graph: &Graph, mut value: ValueId) -> bool {
-    const MOVES: [&str; 6] = ["MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"];
-    let mut is_moved = false;
-    while let Some(id) = graph.producer(value) {
-        let node = graph.node(id);
-        if MOVES.contains(&node.op.as_str()) {
-            is_moved = true;
-        } else if !graph.site(id).is_copy() {
-            return is_moved && node.op == "DequantizeLinear";
-        }
-        let Some(source) = node.operand(0) else { break };
-        value = source;
-    }
-    false
-}
 
 /// Gives the loop that takes the node's place.
 pub(super) fn lower(edit: &mut Editor, id: NodeId, joins: &mut Joins) -> Result<NodeId> {
@@ -199,35 +183,7 @@ pub(super) fn remove_unread_copies(edit: &mut Editor, mut values: Vec<ValueId>) 
     edit.retain_weights(|weight| !removed.contains(&weight));
 }
 
-pub(super) fn is_dequantized_weight(graph: &Graph, id: NodeId) -> bool {
-    let node = graph.node(id);
-    let is_stored = |value| match graph.producer(value) {
-        Some(id) => graph.site(id).is_constant(),
-        None => !graph.inputs().contains(&value),
-    };
-    node.op.ends_with("DequantizeLinear") && node.reads().all(|(_, value)| is_stored(value))
-}
-
 /// Whether it is a product that is many times slower unless its weights were packed while the model loaded.
 pub(super) fn needs_packing(node: &Node) -> bool {
     node.op == "com.microsoft.MatMulNBits"
-}
-
-/// Whether a product of floats reads a value. The runtime packs such a weight anew, and aborts unless its own graph holds it.
-pub(super) fn meets_floats(graph: &Graph, value: ValueId) -> bool {
-    let is_dequantized = |value| {
-        graph
-            .producer(value)
-            .is_some_and(|id| graph.node(id).op.ends_with("DequantizeLinear"))
-    };
-    graph.nodes().any(|(_, node)| {
-        let is_product = matches!(node.op.as_str(), "MatMul" | "Gemm") && node.operand(1) == Some(value);
-        let mut captures = node.captures.iter().enumerate().filter(|&(_, &outer)| outer == value);
-        (is_product && !node.operand(0).is_some_and(is_dequantized))
-            || captures.any(|(slot, _)| {
-                node.bodies
-                    .values()
-                    .any(|body| meets_floats(body, body.captures()[slot]))
-            })
-    })
 }

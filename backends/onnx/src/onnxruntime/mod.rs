@@ -6,11 +6,11 @@ mod join;
 mod kernels;
 mod loops;
 mod pools;
+mod quantized;
 mod resident;
 mod retype;
 mod scratch;
 mod sharing;
-mod signed;
 mod tracer;
 mod trip;
 pub(crate) mod unpattern;
@@ -107,10 +107,7 @@ impl Runtime for OnnxRuntime {
         let is_filter = node.op == "Conv" && slot == 1 && ty.rank() == 4;
         let is_fixed_amid_dynamic = ty.fixed_shape().is_some() && !graph.sizes().is_empty();
         let is_large_weight = is_fixed_amid_dynamic && ty.rank() == 2 && graph.bytes(value) > SMALL_WEIGHT;
-        let is_dequantized = graph
-            .producer(value)
-            .is_some_and(|id| graph.node(id).op.ends_with("DequantizeLinear"));
-        !is_filter && !is_large_weight && !is_dequantized
+        !is_filter && !is_large_weight && !quantized::is_dequantized(graph, value)
     }
 
     fn resident(&self, analyses: &Analyses) -> Option<u64> {
@@ -128,7 +125,7 @@ impl Runtime for OnnxRuntime {
         let is_filter = |&&weight: &&ValueId| graph.type_of(weight).rank() == 4;
         let filters: Vec<_> = graph.weights().iter().filter(is_filter).copied().collect();
         let loading = 2.3 * weights + 0.7 * bytes(graph, &filters);
-        let margin = if graphs.iter().any(|graph| has_quantized_convolution(graph)) {
+        let margin = if graphs.iter().any(|graph| quantized::has_convolution(graph)) {
             2.6
         } else {
             1.3
@@ -148,15 +145,4 @@ impl Runtime for OnnxRuntime {
             (false, _) => "unplan{loops=false},fold,dce,unpattern{when=never}",
         }
     }
-}
-
-/// Its values come in two widths, which split the arena's chunks in ways that the prediction misses.
-fn has_quantized_convolution(graph: &Graph) -> bool {
-    let is_dequantized = |value| {
-        graph
-            .producer(value)
-            .is_some_and(|id| graph.node(id).op == "DequantizeLinear")
-    };
-    let mut convolutions = graph.nodes().filter(|(_, node)| node.op == "Conv");
-    convolutions.any(|(_, node)| node.operand(0).is_some_and(is_dequantized))
 }

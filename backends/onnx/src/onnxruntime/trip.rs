@@ -6,7 +6,8 @@ use lowtide_core::{Result, bail, ensure};
 use lowtide_ops::{Builder, remaining_pads};
 
 use super::join::{Joins, takes_whole_windows};
-use super::loops::{is_dequantized_weight, meets_floats, needs_packing, scalar};
+use super::loops::{needs_packing, scalar};
+use super::quantized::{is_dequantized_weight, is_hidden_zero_point, meets_floats};
 use super::retype::{add_retyped, copy_weights};
 use super::walk::Walk;
 
@@ -266,9 +267,9 @@ impl Trip<'_, '_> {
         let graph = self.outer.graph();
         let name = graph.name_of(value);
         let fact = graph.fact(value);
-        // Given a signed zero point that it could not see before, the runtime may make it unsigned and break the graph.
-        let is_hidden = fact.ty.dtype == DType::I8 && graph.captures().contains(&value);
-        let data = fact.data().filter(|_| fact.is_small() && !is_hidden);
+        let data = fact
+            .data()
+            .filter(|_| fact.is_small() && !is_hidden_zero_point(graph, value));
         let copy = data.and_then(|data| self.inner.constant(data.clone()).ok());
         copy.unwrap_or_else(|| match self.captures.iter().position(|&other| other == value) {
             Some(position) => self.inner.graph().captures()[position],

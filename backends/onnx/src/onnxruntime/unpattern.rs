@@ -11,7 +11,8 @@ use lowtide_ops::{Builder, CHUNKED};
 use serde::{Deserialize, Serialize};
 
 use super::fusion::Fusion;
-use super::loops::{is_dequantized_weight, meets_floats, needs_packing};
+use super::loops::needs_packing;
+use super::quantized::{is_dequantized_weight, meets_floats};
 use super::resident::predict;
 
 /// The key of the entry, and its text.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::join::Joins;
 use super::unroll::unroll;
-use super::{loops, pools, signed};
+use super::{loops, pools, quantized};
 
 #[derive(Serialize, Deserialize)]
 #[serde(default)]
@@ -84,7 +84,7 @@ pub fn unplan(edit: &mut Editor) -> Result<usize> {
     }
     joins.finish(edit);
     loops::remove_unread_copies(edit, captured);
-    Ok(count + signed::shield_products(edit)?)
+    Ok(count + quantized::shield_products(edit)?)
 }
 
 /// Unrolls every region, the outer ones first, and counts them.
