@@ -260,6 +260,8 @@ def test_a_fixed_input_may_be_shorter_than_the_window_of_a_pool(save, same):
     [
         "d = DequantizeLinear(x, scale, zero)  r = Reshape(d, shape)",
         "d = com.microsoft.DequantizeLinear(x, scale, zero)  r = Reshape(d, shape)",
+        "d = DequantizeLinear(x, scale, zero)  k = Constant<value_float=1.0>()  e = Mul(k, d)  r = Reshape(e, shape)",
+        "d = DequantizeLinear(x, scale, zero)  k = Constant<value_float=0.0>()  e = Reshape(d, shape)  r = Sub(e, k)",
     ],
 )
 def test_a_loop_may_read_what_was_dequantized_and_reshaped(save, same, steps):
@@ -268,6 +270,22 @@ def test_a_loop_may_read_what_was_dequantized_and_reshaped(save, same, steps):
     source = save(text, scale=np.float32(0.1), zero=np.int8(0), shape=ints(256, 8), **mlp_weights())
     same(source, "--budget=30%", {"x": (9 * normal(4, 64, 8)).astype(np.int8)})
     assert is_chunked(source)
+
+
+@pytest.mark.parametrize(
+    ("inside", "outside"),
+    [("p = Reshape(d, shape)", mlp("r", "y")), ("e = Reshape(d, shape)  " + mlp("e", "p"), "y = Neg(r)")],
+)
+def test_a_quantized_model_loads_though_the_runtime_inlines_a_branch(save, same, inside, outside):
+    text = f"""(int8[4,64,8] x) => (float[256,8] y, float[256,8] rows) {{
+        d = DequantizeLinear(x, scale, zero)
+        r = If(c) <then_branch = a () => (float[256,8] p) {{ {inside} }},
+                   else_branch = b () => (float[256,8] q) {{ q = Flatten<axis=2>(d) }}>
+        rows = Softmax<axis=0>(r)  {outside} }}"""
+    source = save(
+        text, 19, c=np.bool_(True), scale=np.float32(0.1), zero=np.int8(0), shape=ints(256, 8), **mlp_weights()
+    )
+    same(source, "--max-overhead=100%", {"x": (9 * normal(4, 64, 8)).astype(np.int8)})
 
 
 @pytest.mark.parametrize("condition", ["d = Gather(s, one)  c = Equal(d, one)", "c = Identity(flag)"])

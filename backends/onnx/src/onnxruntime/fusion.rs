@@ -49,6 +49,18 @@ pub(super) fn is_among(op: &str, ops: &str) -> bool {
     ops.split_whitespace().any(|other| other == op)
 }
 
+/// Whether the runtime would inline an `If`.
+pub(super) fn has_settled_branch(graph: &Graph) -> bool {
+    let branches = graph.nodes().filter(|(_, node)| node.op == "If");
+    let conditions: Vec<_> = branches.filter_map(|(_, node)| node.operand(0)).collect();
+    if conditions.is_empty() {
+        return false;
+    }
+    let fusion = Fusion::of(graph, &[]);
+    let is_settled = |condition| fusion.is_constant(condition) || graph.fact(condition).data().is_some();
+    conditions.into_iter().any(is_settled)
+}
+
 impl<'a> Fusion<'a> {
     /// `constant_captures` says of each capture whether it is a constant outside.
     pub fn of(graph: &'a Graph, constant_captures: &[bool]) -> Self {

@@ -8,10 +8,10 @@
 //!   A plan must not give it a chance that the model did not: a move, as [`shield_products`] prevents, or a zero point
 //!   that it can read, as [`is_hidden_zero_point`] does.
 
-use lowtide_core::Result;
-use lowtide_core::ir::{DType, Editor, Graph, Node, NodeId, ValueId};
+use lowtide_core::ir::{DType, Editor, Graph, Node, NodeId, Tensor, ValueId};
+use lowtide_core::{Result, ensure};
 
-use super::fusion::is_among;
+use super::fusion::{has_settled_branch, is_among};
 
 const OPSET_OF_OUTPUT_DTYPE: u32 = 21;
 
@@ -65,20 +65,54 @@ pub(super) fn has_convolution(graph: &Graph) -> bool {
         .any(|(_, node)| node.op == "Conv" && reads_dequantized(graph, node))
 }
 
-/// Whether a value comes from a dequantizer by way of moves.
+/// Whether a value comes from a dequantizer by way of moves, once the runtime has dropped the nodes that change nothing.
 pub(super) fn is_moved_dequantized(graph: &Graph, mut value: ValueId) -> bool {
     let mut is_moved = false;
     while let Some(id) = graph.producer(value) {
         let node = graph.node(id);
-        if is_among(&node.op, MOVES) {
-            is_moved = true;
-        } else if !graph.site(id).is_copy() {
+        let is_move = is_among(&node.op, MOVES);
+        let source = if is_move || graph.site(id).is_copy() {
+            node.operand(0)
+        } else {
+            unchanged_operand(graph, node)
+        };
+        let Some(source) = source else {
             return is_moved && is_dequantizer(node);
-        }
-        let Some(source) = node.operand(0) else { break };
+        };
+        is_moved |= is_move;
         value = source;
     }
     false
+}
+
+/// The other operand of a sum with 0, or of a product with 1.
+fn unchanged_operand(graph: &Graph, node: &Node) -> Option<ValueId> {
+    let neutral = match node.op.as_str() {
+        "Add" | "Sub" => 0.0,
+        "Mul" | "Div" => 1.0,
+        _ => return None,
+    };
+    let is_neutral = |value| {
+        let fact = graph.fact(value);
+        fact.is_small() && fact.data().and_then(Tensor::floats) == Some(vec![neutral])
+    };
+    let (slot, _) = node.reads().find(|&(_, value)| is_neutral(value))?;
+    node.operand(1 - slot)
+}
+
+/// Checks that a graph can bear loops. The runtime inlines an `If` whose condition it knows, and what a loop then
+/// captures cannot be told from one graph.
+pub(super) fn require_plain_sources(graph: &Graph) -> Result<()> {
+    let graphs = graph.with_bodies();
+    let has_dequantizer = graphs
+        .iter()
+        .flat_map(|graph| graph.nodes())
+        .any(|(_, node)| is_dequantizer(node));
+    ensure!(
+        !has_dequantizer || !graphs.into_iter().any(has_settled_branch),
+        "ONNX Runtime may fail to load a loop in a quantized model that has an `If` on a constant"
+    );
+    Ok(())
 }
 
 /// Whether a value may be a signed zero point that the runtime cannot read, as it could a copy.

@@ -10,7 +10,7 @@ use lowtide_core::{Result, register_pass};
 use lowtide_ops::{Builder, CHUNKED};
 use serde::{Deserialize, Serialize};
 
-use super::fusion::Fusion;
+use super::fusion::{Fusion, has_settled_branch};
 use super::loops::needs_packing;
 use super::quantized::{is_dequantized_weight, meets_floats};
 use super::resident::predict;
@@ -68,20 +68,9 @@ fn can_be_wrapped(graph: &Graph) -> bool {
             .iter()
             .all(|&output| is_plain(graph.type_of(output).dtype))
         && !graph.nodes().any(must_be_inside)
+        // Having inlined an `If` within a subgraph, the runtime loses track of who reads the results.
         && !has_settled_branch(graph)
         && !graph.with_bodies().into_iter().any(has_old_wrapper)
-}
-
-/// Whether the runtime would inline an `If`. Within a subgraph, it then loses track of who reads the results.
-fn has_settled_branch(graph: &Graph) -> bool {
-    let branches = graph.nodes().filter(|(_, node)| node.op == "If");
-    let conditions: Vec<_> = branches.filter_map(|(_, node)| node.operand(0)).collect();
-    if conditions.is_empty() {
-        return false;
-    }
-    let fusion = Fusion::of(graph, &[]);
-    let is_settled = |condition| fusion.is_constant(condition) || graph.fact(condition).data().is_some();
-    conditions.into_iter().any(is_settled)
 }
 
 /// The bytes that the runtime folds from weights while loading. In a branch, it keeps them beside their packed copies.

@@ -68,13 +68,16 @@ pub fn unplan(edit: &mut Editor) -> Result<usize> {
     }
 
     let is_region = |graph: &Graph, id| graph.node(id).op == lowtide_ops::CHUNKED;
-    let order = edit.graph().order();
-    if order.iter().any(|&id| is_region(edit.graph(), id)) {
+    let has_region = |graph: &Graph| graph.nodes().any(|(id, _)| is_region(graph, id));
+    if has_region(edit.graph()) {
         pools::require_undisputed_shapes(edit.graph())?;
+    }
+    if edit.graph().with_bodies().into_iter().any(has_region) {
+        quantized::require_plain_sources(edit.graph())?;
     }
     let mut joins = Joins::of(edit.graph());
     let mut captured = Vec::new();
-    for mut id in order {
+    for mut id in edit.graph().order() {
         if is_region(edit.graph(), id) {
             captured.extend_from_slice(&edit.graph().node(id).captures);
             id = loops::lower(edit, id, &mut joins)?;
