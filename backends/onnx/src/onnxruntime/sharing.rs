@@ -5,38 +5,20 @@
 use lowtide_core::ir::{Editor, Graph, Layout, Origin, Share, ValueId};
 use rustc_hash::FxHashSet;
 
+use super::fusion::is_among;
 use super::trip::BODY_NAME;
 
 /// The ops whose CPU kernels are registered with `Alias(0, 0)`.
-const VIEWS: [&str; 5] = ["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"];
+const VIEWS: &str = "Flatten Identity Reshape Squeeze Unsqueeze";
 
 /// Those registered with `MayInplace(0, 0)`. No arithmetic on two operands is among them.
-const IN_PLACE: [&str; 19] = [
-    "Cast",
-    "Celu",
-    "Clip",
-    "Elu",
-    "HardSigmoid",
-    "LeakyRelu",
-    "LogSoftmax",
-    "Relu",
-    "Scatter",
-    "ScatterElements",
-    "Selu",
-    "Shrink",
-    "Sigmoid",
-    "Softmax",
-    "Softplus",
-    "Softsign",
-    "Tanh",
-    "ThresholdedRelu",
-    "Trilu",
-];
+const IN_PLACE: &str = "Cast Celu Clip Elu HardSigmoid LeakyRelu LogSoftmax Relu Scatter ScatterElements Selu Shrink \
+    Sigmoid Softmax Softplus Softsign Tanh ThresholdedRelu Trilu";
 
 /// The values that a chunk's kernels may overwrite. The runtime does so only where it knows their shapes ahead.
 pub(crate) fn overwritten_in_chunks(graph: &Graph) -> FxHashSet<ValueId> {
     let nodes = graph.nodes().filter(|_| graph.name() == BODY_NAME);
-    let overwriting = nodes.filter(|(_, node)| IN_PLACE.contains(&node.op.as_str()));
+    let overwriting = nodes.filter(|(_, node)| is_among(&node.op, IN_PLACE));
     overwriting.filter_map(|(_, node)| node.operand(0)).collect()
 }
 
@@ -66,9 +48,8 @@ pub(super) fn decide(edit: &mut Editor) {
         for (_, value) in node.reads() {
             reads[roots[value].unwrap_or(value)] += 1;
         }
-        let is_view = |&(source, view): &_| {
-            VIEWS.contains(&node.op.as_str()) || (node.op == "Transpose" && is_folded(source, view))
-        };
+        let is_view =
+            |&(source, view): &_| is_among(&node.op, VIEWS) || (node.op == "Transpose" && is_folded(source, view));
         if let Some((source, view)) = shareable(id).filter(is_view) {
             roots[view] = Some(roots[source].unwrap_or(source)).filter(|&root| !graph.is_state(root));
         }
@@ -92,7 +73,7 @@ pub(super) fn decide(edit: &mut Editor) {
             };
             let fits =
                 || graph.bytes(source) == graph.bytes(result) && graph.site(id).may_overwrite(0, 0, &Layout::Dense);
-            let overwrites = IN_PLACE.contains(&node.op.as_str()) && is_last_read() && is_temporary(root) && fits();
+            let overwrites = is_among(&node.op, IN_PLACE) && is_last_read() && is_temporary(root) && fits();
             roots[result]
                 .map(|_| Share::View(0))
                 .or(overwrites.then_some(Share::Overwrite(0)))

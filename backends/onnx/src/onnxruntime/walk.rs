@@ -29,14 +29,19 @@ impl Walk {
         let length = &chunking.length;
         let limit = chunking.chunk();
         let warm_up = chunking.kept.as_ref().map_or(0, |kept| kept.warm_up as i64);
-        let trips = count_trips(outer, &(length + warm_up), &limit)?;
+        let units = length + warm_up;
+        let count = ceiling(&units, &limit);
+        if count.fixed().is_none() {
+            let computed = compute_ceiling(outer, &units, &limit)?;
+            outer.remember(count.clone(), computed);
+        }
+        let trips = count.maximum(&1.into());
         let mut window = chunking.longest_window();
         let mut size = limit.minimum(&window);
         let is_even = chunking.kept.is_some() || (&trips * &size == *length && window == size);
         // A last window that reached far back would repeat much work, so the axis is shared out evenly.
         if !is_even && trips.fixed().is_none() {
-            let operands = [outer.size(length)?, outer.size(&trips)?];
-            let share = ceiling_quotient(outer, operands)?;
+            let share = compute_ceiling(outer, length, &trips)?;
             size = bounded(outer, share, &length.minimum(&limit))?;
             window = match chunking.halo[0] + chunking.halo[1] {
                 0 => size.clone(),
@@ -81,28 +86,23 @@ impl Walk {
 fn has_too_long_stack(chunking: &Chunking, region: &Graph) -> bool {
     let length = &chunking.length;
     let size = chunking.chunk();
-    let trips = ((length + &size - 1) / &size).maximum(&1.into());
+    let trips = ceiling(length, &size).maximum(&1.into());
     let units = trips * length.minimum(&size);
     let mut outputs = region.outputs().iter();
     outputs.any(|&output| (&units * region.type_of(output).elements()).is_unnamed())
 }
 
-fn ceiling_quotient(outer: &mut Builder, [dividend, divisor]: [ValueId; 2]) -> Result<ValueId> {
+fn ceiling(dividend: &Dim, divisor: &Dim) -> Dim {
+    (dividend + divisor - 1) / divisor
+}
+
+/// Works [`ceiling`] out from its two operands, which may be at hand where their names are not.
+fn compute_ceiling(outer: &mut Builder, dividend: &Dim, divisor: &Dim) -> Result<ValueId> {
+    let [dividend, divisor] = [outer.size(dividend)?, outer.size(divisor)?];
     let one = outer.size(&1.into())?;
     let spare = outer.op("Sub", [divisor, one])?;
     let padded = outer.op("Add", [dividend, spare])?;
     outer.op("Div", [padded, divisor])
-}
-
-/// The number of trips, which is at least one. It is worked out from the length, which may be at hand where its names are not.
-fn count_trips(outer: &mut Builder, length: &Dim, size: &Dim) -> Result<Dim> {
-    let count = (length + size - 1) / size;
-    if count.fixed().is_none() {
-        let operands = [outer.size(length)?, outer.size(size)?];
-        let quotient = ceiling_quotient(outer, operands)?;
-        outer.remember(count.clone(), quotient);
-    }
-    Ok(count.maximum(&1.into()))
 }
 
 /// The smaller of `number` and `bound`, as a dimension of its own. Its expression would be too long to compute with.

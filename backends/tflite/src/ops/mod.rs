@@ -8,7 +8,7 @@ mod window;
 
 pub use looping::{LOOP, Loop, Touches};
 use lowtide_core::ir::{Attr, Attrs, Dim, Fact, Node, Type};
-use lowtide_core::op::{AttrKind, OpDef, Site, UNPADDED};
+use lowtide_core::op::{AttrKind, Axis, OpDef, Part, Site, UNPADDED};
 use lowtide_core::{Result, bail, ensure, register_op};
 pub use movement::{START, margins};
 pub use window::{SAME, SCALES, Slide, VALID};
@@ -188,6 +188,11 @@ fn count(site: &Site, shape: &[Dim]) -> Option<f64> {
 fn products(site: &Site, output: &Type, slot: usize, first_axis: usize) -> Option<f64> {
     let filter = site.input(slot).ok()?.shape.get(first_axis..)?;
     Some(2.0 * count(site, &output.shape)? * count(site, filter)?)
+}
+
+/// An axis of the first operand that is one of the output.
+fn moved(from: usize, to: usize) -> Axis {
+    Axis::new([Some(from)], [Part::Along(to)])
 }
 
 /// An axis that may count from the end.

@@ -4,7 +4,7 @@ use lowtide_core::ir::{Dim, Layout, Window};
 use lowtide_core::op::{Axis, OpDef, Part, Site, UNPADDED};
 use lowtide_core::{Result, ensure, register_op};
 
-use super::{Facts, ZERO, axis_of, constant, declared, op, option, result};
+use super::{Facts, ZERO, axis_of, constant, declared, moved, op, option, result};
 
 /// The attribute that says that a `GATHER` or a `SLICE` takes one unbroken run, from this element on.
 pub const START: &str = "start";
@@ -49,10 +49,6 @@ register_op!(
         .axes(joining_axes)
         .assembly(parts),
 );
-
-fn moved(from: usize, to: usize) -> Axis {
-    Axis::new([Some(from)], [Part::Along(to)])
-}
 
 fn run_from(site: &Site, strides: &[Dim], start: i64) -> Option<Window> {
     let from = site.input(0).ok()?;

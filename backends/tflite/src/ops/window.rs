@@ -1,10 +1,10 @@
 //! The ops that slide a window over an image, or enlarge it.
 
 use lowtide_core::ir::{DType, Dim};
-use lowtide_core::op::{Axis, OpDef, Part, Site, UNPADDED};
+use lowtide_core::op::{Axis, OpDef, Site, UNPADDED};
 use lowtide_core::{Result, bail, ensure, register_op};
 
-use super::{Facts, ZERO, count, op, option, products, result};
+use super::{Facts, ZERO, count, moved, op, option, products, result};
 
 /// The values of the option `padding`.
 pub const SAME: i64 = 0;
@@ -136,16 +136,12 @@ fn outer_axis(site: &Site) -> usize {
     if is_one_row { 2 } else { 1 }
 }
 
-fn along(axis: usize) -> Axis {
-    Axis::new([Some(axis)], [Part::Along(axis)])
-}
-
 fn sliding_axes(site: &Site) -> Result<Vec<Axis>> {
     let Some(slides) = Slide::of(site)? else {
         return Ok(Vec::new());
     };
     let slide = &slides[outer_axis(site) - 1];
-    let mut axis = along(slide.axis);
+    let mut axis = moved(slide.axis, slide.axis);
     if slide.span > 1 || slide.stride > 1 {
         axis = axis.with_halo(slide.stride as u64, 1, slide.padding.map(|elements| elements as u64));
         let pads_nothing = slides.iter().all(|slide| slide.padding == [0, 0]);
@@ -153,7 +149,7 @@ fn sliding_axes(site: &Site) -> Result<Vec<Axis>> {
             axis = axis.with_padding(fill, slide.span as u64);
         }
     }
-    Ok(vec![along(0), axis])
+    Ok(vec![moved(0, 0), axis])
 }
 
 /// The factors between two images, if they are powers of two. With others, a piece's positions would round differently.
@@ -189,5 +185,8 @@ fn resizing_axes(site: &Site, reach: u64) -> Vec<Axis> {
         return Vec::new();
     };
     let axis = outer_axis(site);
-    vec![along(0), along(axis).with_halo(1, scales[axis - 1] as u64, [reach; 2])]
+    vec![
+        moved(0, 0),
+        moved(axis, axis).with_halo(1, scales[axis - 1] as u64, [reach; 2]),
+    ]
 }
