@@ -26,7 +26,8 @@ def ops_of(graph):
 @pytest.fixture
 def save(tmp_path):
     def write(graph, opset=18, **weights):
-        model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> {graph}')
+        domains = f'"": {opset}' + (', "com.microsoft": 1' if "com.microsoft" in graph else "")
+        model = onnx.parser.parse_model(f"<ir_version: 8, opset_import: [{domains}]> {graph}")
         model.graph.initializer.extend(numpy_helper.from_array(data, name) for name, data in weights.items())
         onnx.save(model, tmp_path / "model.onnx")
         return tmp_path / "model.onnx"

@@ -234,11 +234,38 @@ def test_four_bit_products_in_a_loop_keep_the_wrapper_off(save, opt):
     }"""
     levels = np.random.default_rng(0).integers(256, size=(4096, 1, 16), dtype=np.uint8)
     source = save(text, levels=levels, scales=floats(4096) / 64, w=floats(4096, 1))
-    model = onnx.load(source)
-    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-    onnx.save(model, source)
     for flag, loops, wrappers in [("--skip=chunk", 0, 1), ("--budget=60%", 1, 0)]:
         result, _ = opt(source, "--dim=rows=4096", flag)
         ops = ops_of(onnx.load(result).graph)
         assert (ops.count("Scan"), ops.count("If")) == (loops, wrappers)
         assert_same_outputs(source, result, x=floats(77, 32))
+
+
+def assert_process_is_bounded(lowtide, source):
+    """Gives the prediction and the measurement."""
+    predicted = json.loads(lowtide("report", source, "--target=onnxruntime", "--format=json").stdout)["before"]
+    [real] = measure(source, runs=2)
+    assert real.process_bytes <= predicted["process_bytes"]
+    return predicted["resident_bytes"], real.peak_bytes
+
+
+HEADS = "com.microsoft.MultiHeadAttention<num_heads = 4>"
+GROUPS = 'y, k, v = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 4{}>(x, x, x, "", "", last, total)'
+
+
+@pytest.mark.parametrize(
+    ("steps", "holds_scores"),
+    [
+        (f"y = {HEADS}(x, x, x)", False),
+        (f"y, k, v = {HEADS}(x, x, x)", True),
+        (f"y = {HEADS}(x, cache, cache)", True),
+        (GROUPS.format(""), False),
+        (GROUPS.format(", softcap = 30.0"), True),
+        (GROUPS.format(", smooth_softmax = 1"), True),
+    ],
+)
+def test_fused_attention_holds_its_scores_where_that_is_predicted(save, lowtide, steps, holds_scores):
+    text = f"""g (float[1, 2048, 64] x, float[1, 4, 2048, 16] cache) => (float[1, 2048, 64] y)
+        <int32[1] last = {{2047}}, int32 total = {{2048}}> {{ {steps} }}"""
+    for size in assert_process_is_bounded(lowtide, save(text)):
+        assert (size > 64 * MIB) == holds_scores

@@ -11,7 +11,7 @@ pub(super) fn of(site: &Site) -> u64 {
     }
 }
 
-/// The fused attentions hold all their scores, but for a `MultiHeadAttention` without any mask.
+/// The fused attentions hold all their scores, but for the plainest uses of the two that have a kernel which works in tiles.
 fn of_attention(site: &Site) -> Option<u64> {
     let length =
         |slot: usize, axis: usize| Some(site.input(slot).ok()?.shape.get(axis)?.at(site.sizes())?.max(0) as f64);
@@ -39,8 +39,17 @@ fn of_attention(site: &Site) -> Option<u64> {
         "com.microsoft.MultiHeadAttention" => {
             let pairs = length(0, 0)? * length(0, 1)? * (tokens(1).or(length(0, 1))? + length(6, 2).unwrap_or(0.0));
             let is_masked = is_set("unidirectional") || (4..7).any(|slot| site.operand(slot).is_some());
-            let scores = pairs * (site.int("num_heads")? + 1) as f64 + elements(0);
-            elements(0) + elements(1) + elements(2) + if is_masked { scores } else { 0.0 }
+            let is_tiled = !is_masked && rank(1) < 4 && !(1..4).any(|index| site.has_output(index));
+            let scores = pairs * (site.int("num_heads")? as f64 + f64::from(is_masked)) + elements(0);
+            elements(0) + elements(1) + elements(2) + if is_tiled { 0.0 } else { scores }
+        }
+        "com.microsoft.GroupQueryAttention" => {
+            let is_capped = site.float("softcap").is_some_and(|cap| cap != 0.0);
+            let has_sink = site.int("smooth_softmax") == Some(1) || site.operand(11).is_some();
+            let is_tiled = site.input(0).ok()?.dtype == DType::F32 && !is_capped && !has_sink && !site.has_output(3);
+            let keys = site.output(1)?.shape.get(2)?.at(site.sizes())? as f64;
+            let scores = length(0, 0)? * length(0, 1)? * keys * site.int("num_heads")? as f64;
+            elements(0) + elements(1) + elements(2) + if is_tiled { 0.0 } else { scores }
         }
         op @ ("com.microsoft.Attention" | "com.microsoft.QAttention") => {
             let past = length(if op.ends_with("QAttention") { 8 } else { 4 }, 3).unwrap_or(0.0);
