@@ -269,3 +269,24 @@ def test_fused_attention_holds_its_scores_where_that_is_predicted(save, lowtide,
         <int32[1] last = {{2047}}, int32 total = {{2048}}> {{ {steps} }}"""
     for size in assert_process_is_bounded(lowtide, save(text)):
         assert (size > 64 * MIB) == holds_scores
+
+
+@pytest.mark.parametrize(
+    ("given", "step", "result", "weights"),
+    [
+        ("float[1, 16, 512, 512]", "ConvTranspose(x, w)", "float[1, 8, 514, 514]", {"w": floats(16, 8, 3, 3)}),
+        ("uint8[1, 16, 514, 514]", "ConvInteger(x, w)", "int32[1, 4, 512, 512]", {"w": np.ones((4, 16, 3, 3), "u1")}),
+        ("float[1, 16, 512, 512]", "Softmax<axis = 1>(x)", "float[1, 16, 512, 512]", {}),
+        ("float[512, 16, 512]", 'Einsum<equation = "abc,bd->adc">(x, w)', "float[512, 16, 512]", {"w": floats(16, 16)}),
+        (
+            "float[1024, 64, 16]",
+            "LSTM<hidden_size = 64>(x, w, r)",
+            "float[1024, 1, 64, 64]",
+            {"w": floats(1, 256, 16), "r": floats(1, 256, 64)},
+        ),
+    ],
+)
+def test_what_a_kernel_stages_is_predicted(save, lowtide, given, step, result, weights):
+    source = save(f"g ({given} x) => ({result} y) {{ y = {step} }}", **weights)
+    predicted, real = assert_process_is_bounded(lowtide, source)
+    assert 0.8 * real <= predicted <= 1.5 * real

@@ -77,7 +77,7 @@ impl Runtime for OnnxRuntime {
     }
 
     fn scratch(&self, site: &Site) -> u64 {
-        scratch::of(site)
+        scratch::buffers(site).into_iter().fold(0, u64::saturating_add)
     }
 
     fn settle(&self, edit: &mut Editor) {

@@ -98,7 +98,8 @@ impl Trace {
     fn replay(&self, arena: &mut Arena, has_patterns: bool, depth: usize, on_return: &mut dyn FnMut(&mut Arena)) {
         let runs = if depth <= DEEPEST_RERUN { 2 } else { 1 };
         for has_block in [false, has_patterns].into_iter().take(runs) {
-            let block = has_block.then(|| arena.take(self.pattern_bytes()));
+            let block_bytes = if has_block { self.pattern_bytes() } else { 0 };
+            let block = (block_bytes > 0).then(|| arena.take(block_bytes));
             let mut chunks = vec![None; self.buffers];
             for event in &self.events {
                 match event {

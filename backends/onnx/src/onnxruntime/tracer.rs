@@ -137,7 +137,13 @@ impl<'a> Tracer<'a> {
                 self.events.push(Some(Event::Return));
             }
         }
-        let scratch = self.take(scratch::of(&graph.site(id)) + node.claims.workspace, false, None, 1);
+        let mut scratch = Vec::new();
+        for bytes in scratch::buffers(&graph.site(id))
+            .into_iter()
+            .chain([node.claims.workspace])
+        {
+            scratch.push(self.take(bytes, false, None, 1));
+        }
         let constant_captures: Vec<_> = node
             .captures
             .iter()
@@ -148,12 +154,7 @@ impl<'a> Tracer<'a> {
             let outputs = std::mem::take(&mut outputs);
             self.events.push(Some(Event::Run { body, outputs }));
         }
-        for home in operands
-            .into_iter()
-            .map(|(_, home)| home)
-            .chain(unread)
-            .chain([scratch])
-        {
+        for home in operands.into_iter().map(|(_, home)| home).chain(unread).chain(scratch) {
             self.release(home);
         }
     }
