@@ -290,3 +290,12 @@ def test_what_a_kernel_stages_is_predicted(save, lowtide, given, step, result, w
     source = save(f"g ({given} x) => ({result} y) {{ y = {step} }}", **weights)
     predicted, real = assert_process_is_bounded(lowtide, source)
     assert 0.8 * real <= predicted <= 1.5 * real
+
+
+@pytest.mark.parametrize(("rows", "width"), [(8192, 2048), (1, 1 << 18)])
+def test_a_process_is_bounded_though_half_precision_is_widened(save, lowtide, rows, width):
+    text = f"""g (float16[{rows}, 64] x) => (float16[{rows}, 64] y) {{
+        a = MatMul(x, up)  b = Tanh(a)  c = Mul(a, b)  y = MatMul(c, down)
+    }}"""
+    up = np.full((64, width), 1e-3, np.float16)
+    assert_process_is_bounded(lowtide, save(text, up=up, down=up.T))

@@ -117,19 +117,27 @@ impl Runtime for OnnxRuntime {
     /// It errs on the high side. While a model loads, its weights are there as read and as packed, and some a third time:
     /// every filter of an image, where a loop or the wrapper reads it.
     fn process(&self, graph: &Graph, resident: u64) -> Option<u64> {
-        let bytes =
-            |graph: &Graph, values: &[ValueId]| values.iter().map(|&value| graph.bytes(value) as f64).sum::<f64>();
+        // It widens `f16` weights and inputs.
+        let bytes = |graph: &Graph, values: &[ValueId]| -> f64 {
+            let widening = |value| {
+                if graph.type_of(value).dtype == DType::F16 {
+                    2.0
+                } else {
+                    1.0
+                }
+            };
+            values
+                .iter()
+                .map(|&value| widening(value) * graph.bytes(value) as f64)
+                .sum()
+        };
         let graphs = graph.with_bodies();
         let weights: f64 = graphs.iter().map(|graph| bytes(graph, graph.weights())).sum();
         let nodes: u64 = graphs.iter().map(|graph| graph.nodes().count() as u64).sum();
         let is_filter = |&&weight: &&ValueId| graph.type_of(weight).rank() == 4;
         let filters: Vec<_> = graph.weights().iter().filter(is_filter).copied().collect();
         let loading = 2.3 * weights + 0.7 * bytes(graph, &filters);
-        let margin = if graphs.iter().any(|graph| quantized::has_convolution(graph)) {
-            2.6
-        } else {
-            1.3
-        };
+        let margin = graphs.iter().map(|graph| margin(graph)).fold(0.0, f64::max);
         let running = 1.3 * weights + bytes(graph, graph.inputs()) + margin * resident as f64;
         Some((loading.max(running) as u64).saturating_add(BARE_PROCESS + BYTES_PER_NODE * nodes))
     }
@@ -144,5 +152,19 @@ impl Runtime for OnnxRuntime {
             (true, false) => "unplan,unpattern{when=never}",
             (false, _) => "unplan{loops=false},fold,dce,unpattern{when=never}",
         }
+    }
+}
+
+/// The most that the runtime takes for each byte that is predicted.
+fn margin(graph: &Graph) -> f64 {
+    let is_half = |(_, value)| graph.type_of(value).dtype == DType::F16;
+    let mut computed = graph.nodes().filter(|&(id, _)| !graph.site(id).is_constant());
+    if computed.any(|(_, node)| node.results().any(is_half)) {
+        // Most kernels compute in `f32`, between casts that the prediction does not see.
+        4.0
+    } else if quantized::has_convolution(graph) {
+        2.6
+    } else {
+        1.3
     }
 }
