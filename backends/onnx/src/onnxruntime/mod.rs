@@ -138,7 +138,13 @@ impl Runtime for OnnxRuntime {
         let filters: Vec<_> = graph.weights().iter().filter(is_filter).copied().collect();
         let loading = 2.3 * weights + 0.7 * bytes(graph, &filters);
         let margin = graphs.iter().map(|graph| margin(graph)).fold(0.0, f64::max);
-        let running = 1.3 * weights + bytes(graph, graph.inputs()) + margin * resident as f64;
+        // Any small buffer may split the chunk that a kernel's scratch had, which the next run then takes again.
+        let sites = graphs
+            .iter()
+            .flat_map(|graph| graph.nodes().map(|(id, _)| graph.site(id)));
+        let kernels = sites.filter(|site| site.node().bodies.is_empty());
+        let scratch = kernels.flat_map(|site| scratch::buffers(&site)).max().unwrap_or(0);
+        let running = 1.3 * weights + bytes(graph, graph.inputs()) + margin * resident as f64 + scratch as f64;
         Some((loading.max(running) as u64).saturating_add(BARE_PROCESS + BYTES_PER_NODE * nodes))
     }
 

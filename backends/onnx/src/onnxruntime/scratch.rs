@@ -47,10 +47,10 @@ fn of_staging(site: &Site) -> Option<Vec<f64>> {
             }
             vec![bytes(input)?; 2]
         }
-        // The operands as matrices, and their product before it is put in order.
+        // The operands as matrices, and their product before and after it is put in order.
         "Einsum" => {
             let operands = (0..site.node().inputs.len()).filter_map(|slot| site.input(slot).ok());
-            operands.chain(site.output(0)).filter_map(bytes).collect()
+            operands.chain([site.output(0)?; 2]).filter_map(bytes).collect()
         }
         _ => return None,
     })
