@@ -121,7 +121,10 @@ mod stored {
             Value::Bool(_) => [format!("{way}: bool"), way],
             _ => [way.clone(), way],
         };
-        leaves(json, "", |_| "*".into()).into_iter().flat_map(kind).collect()
+        let mut leaves = leaves(json, "", |_| "*".into());
+        // Whether there are any depends on measured times.
+        leaves.retain(|(way, _)| !way.ends_with("/recommendations/*"));
+        leaves.into_iter().flat_map(kind).collect()
     }
 
     #[track_caller]
