@@ -464,6 +464,22 @@ fn an_input_that_must_leave_goes_to_a_space_that_has_room() {
 }
 
 #[test]
+fn the_results_of_a_region_go_to_a_space_that_has_room_for_them_all() {
+    let before = graph(
+        r#"(spaces: {"dram": (cost: 8), "l2": (cost: 2, capacity: "12KiB")},
+        inputs: [(name: "x", type: "f32[2048]", space: "dram")], outputs: ["y"], nodes: [
+            (op: "lowtide.Chunked", in: ["x"], out: ["a", "b"],
+             attrs: {"dim": "n", "length": 2048, "size": 16, "combine": ["concat", "concat"]},
+             bodies: {"body": (inputs: [(name: "piece", type: "f32[(n<=16)]")], outputs: ["p", "q"],
+                 nodes: [(op: "Neg", in: ["piece"], out: ["p"]), (op: "Abs", in: ["piece"], out: ["q"])])}),
+            (op: "ReduceMax", in: ["b"], out: ["top"]), (op: "ReduceMin", in: ["a"], out: ["low"]),
+            (op: "Sub", in: ["top", "low"], out: ["y"])])"#,
+    );
+    let after = optimize(&before, "spill", &settings("9KiB", &[])).graph;
+    assert_eq!(after.space_of(after.find("b").unwrap()), "dram");
+}
+
+#[test]
 fn new_state_that_is_read_again_streams_to_where_the_old_lies() {
     let before = graph(
         r#"(spaces: {"dram": (outputs: true)},

@@ -113,12 +113,22 @@ struct Emitter<'a> {
 }
 
 impl Emitter<'_> {
-    fn space_for(&mut self, id: VariableId) -> Arc<str> {
+    /// One space with room for all of these values, which are made at the same time.
+    fn space_for(&mut self, values: &[ValueId]) -> Arc<str> {
         let graph = self.survey.graph;
-        let variable = &self.survey.variables[id];
-        let times = variable.uses[0].0..variable.uses[variable.uses.len() - 1].0 + 1;
-        let demanded = destination(graph, variable.value).filter(|_| graph.is_output(variable.value));
-        Room::take(&mut self.rooms, graph.bytes(variable.value), times, demanded)
+        let mut times = 0..0;
+        let mut bytes = 0;
+        let mut demanded = None;
+        for &value in values {
+            let Some(id) = self.survey.variable_of[value] else {
+                continue;
+            };
+            let uses = &self.survey.variables[id].uses;
+            times = uses[0].0..times.end.max(uses[uses.len() - 1].0 + 1);
+            bytes += graph.bytes(value);
+            demanded = demanded.or(destination(graph, value).filter(|_| graph.is_output(value)));
+        }
+        Room::take(&mut self.rooms, bytes, times, demanded)
     }
 
     /// Puts a new value where it first lies, and stores it before `next` if it is going to be needed elsewhere.
@@ -131,16 +141,21 @@ impl Emitter<'_> {
             return Ok(());
         }
         let Some(copy) = self.copies[id].stay_at(variable.uses[0].0) else {
-            // An earlier result of its node may have chosen for both.
+            // The results of one node lie in one space, which the first of them chooses.
             if edit.graph().space_of(value) == Space::MAIN {
-                edit.set_space(value, &self.space_for(id));
+                let graph = self.survey.graph;
+                let together = match graph.producer(value) {
+                    Some(producer) => graph.node(producer).results().map(|(_, result)| result).collect(),
+                    None => vec![value],
+                };
+                edit.set_space(value, &self.space_for(&together));
             }
             self.copies[id].stored = Some(value);
             return Ok(());
         };
         *copy = Some(value);
         if variable.home.is_none() && (self.copies[id].has_left || variable.is_needed_elsewhere()) {
-            let space = self.space_for(id);
+            let space = self.space_for(&[value]);
             self.copies[id].stored = Some(add_move(edit, value, value, &space, next)?);
         }
         Ok(())
