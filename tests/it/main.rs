@@ -32,6 +32,7 @@ mod properties;
 mod random_graph;
 mod random_network;
 mod reduce;
+mod refusals;
 mod released;
 mod review;
 mod rewrite;

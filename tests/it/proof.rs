@@ -6,14 +6,14 @@ use lowtide::{ErrorKind, Format, GraphFile, to_text};
 use crate::common::{Folder, graph, repo};
 
 /// A graph, and the same with one region chunked.
-struct Pair {
-    whole: String,
-    tiled: String,
+pub struct Pair {
+    pub whole: String,
+    pub tiled: String,
 }
 
 impl Pair {
     /// `nodes` lead from `x` to `y`. In the body they go by `piece` and `part`, and `piece` has the type `window`.
-    fn new(sources: &str, nodes: &str, attrs: &str, window: &str) -> Self {
+    pub fn new(sources: &str, nodes: &str, attrs: &str, window: &str) -> Self {
         let inner = nodes.replace(r#""x""#, r#""piece""#).replace(r#""y""#, r#""part""#);
         let chunked = format!(
             r#"(op: "lowtide.Chunked", in: ["x"], out: ["y"], attrs: {{"dim": "n", {attrs}}}, bodies: {{"body": (
@@ -28,19 +28,19 @@ impl Pair {
 
     /// Changes the chunked graph alone.
     #[track_caller]
-    fn with(mut self, old: &str, new: &str) -> Self {
+    pub fn with(mut self, old: &str, new: &str) -> Self {
         assert!(self.tiled.contains(old), "`{old}` is not in {}", self.tiled);
         self.tiled = self.tiled.replace(old, new);
         self
     }
 
     #[track_caller]
-    fn proof(&self) -> Proof {
+    pub fn proof(&self) -> Proof {
         prove(&graph(&self.whole), &graph(&self.tiled)).unwrap()
     }
 
     #[track_caller]
-    fn is_refused(&self, id: FindingId, words: &str) {
+    pub fn is_refused(&self, id: FindingId, words: &str) {
         let error = prove(&graph(&self.whole), &graph(&self.tiled)).unwrap_err();
         assert!(
             matches!(error.kind(), ErrorKind::Finding(finding) if finding.id == id),
@@ -50,14 +50,14 @@ impl Pair {
     }
 
     #[track_caller]
-    fn is_bad(&self, words: &str) {
+    pub fn is_bad(&self, words: &str) {
         self.is_refused(FindingId::BadTiling, words);
     }
 }
 
-const MATRIX: &str = r#"inputs: [(name: "x", type: "f32[10, 10]")]"#;
-const JOINED: &str = r#""length": 10, "size": 4, "combine": ["concat"]"#;
-const ROWS: &str = "f32[(n<=4), 10]";
+pub const MATRIX: &str = r#"inputs: [(name: "x", type: "f32[10, 10]")]"#;
+pub const JOINED: &str = r#""length": 10, "size": 4, "combine": ["concat"]"#;
+pub const ROWS: &str = "f32[(n<=4), 10]";
 
 /// Two convolutions over 63 elements, the second with a stride of 2.
 fn convolutions([before, after]: [u64; 2]) -> Pair {
