@@ -248,7 +248,14 @@ impl<'a> Numbering<'a> {
                     if turn > 0 {
                         effects.push(step);
                     }
-                    (step, if site.is_copy() { read[..1].to_vec() } else { Vec::new() })
+                    (
+                        step,
+                        if self.is_copy(graph, id) {
+                            read[..1].to_vec()
+                        } else {
+                            Vec::new()
+                        },
+                    )
                 }
             };
             for (index, value) in node.results() {
@@ -265,6 +272,15 @@ impl<'a> Numbering<'a> {
             }
         }
         numbers
+    }
+
+    fn is_copy(&self, graph: &Graph, id: NodeId) -> bool {
+        graph.site(id).is_copy() && self.believes_types(graph, id)
+    }
+
+    /// A type that is only declared is a premise in the old graph, and mere words in the new one.
+    fn believes_types(&self, graph: &Graph, id: NodeId) -> bool {
+        self.old_graphs == 0 || graph.infers_types(id)
     }
 
     /// The number of a step's result. `member` is that of the value which it stands for, if it only stands for one.
@@ -334,8 +350,7 @@ impl<'a> Numbering<'a> {
         }
         let site = graph.site(id);
         let (slot, list) = site.axes().into_iter().find_map(|axis| axis.shape_list)?;
-        // A type that is only declared is a premise in the old graph, and mere words in the new one.
-        if self.old_graphs > 0 && !graph.infers_types(id) {
+        if !self.believes_types(graph, id) {
             return None;
         }
         let list_attrs = site.def()?.list_attrs;

@@ -29,6 +29,24 @@ fn is_another_result(nodes: &str, edits: Edits) {
 }
 
 #[test]
+fn a_declared_type_makes_no_copy_of_a_reshape() {
+    let text = |node| {
+        format!(
+            r#"(inputs: [(name: "x", type: "f32[2, 3]"), (name: "list", type: "i64[2]")], outputs: ["y"],
+                nodes: [({node}, out: ["y"], types: ["f32[2, 3]"])])"#
+        )
+    };
+    let [copy, reshape] =
+        [r#"op: "Identity", in: ["x"]"#, r#"op: "Reshape", in: ["x", "list"]"#].map(|node| graph(&text(node)));
+    assert_eq!(prove(&reshape, &reshape), Ok(Proof::Identical));
+    assert_finding(
+        prove(&copy, &reshape),
+        FindingId::ResultsChanged,
+        "`y` is computed differently",
+    );
+}
+
+#[test]
 fn the_interface_keeps_its_values_states_spaces_and_pins() {
     let before = r#"(
         spaces: {"dram": (outputs: true), "l2": ()},
