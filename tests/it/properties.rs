@@ -2,12 +2,23 @@
 
 use lowtide::analysis::{Analyses, Liveness, LowerBound, Owner};
 use lowtide::check::{Results, check_storage, prove_same};
-use lowtide::ir::{Graph, Share};
+use lowtide::ir::{Graph, Share, Space};
+use lowtide::pass::Decision;
 use lowtide::run::{Arrays, Reference};
 use lowtide::{Budget, Effort, Format, Settings, Target, to_text};
 
 use crate::common::{graph, optimize, seeds};
 use crate::random_graph::{Ops, PASSES, PROVABLE, random_graph, random_pipeline};
+
+/// All but `tflite-micro`, which takes only ops of its own.
+const TARGETS: [&str; 6] = [
+    "arena",
+    "cpu",
+    "onnxruntime",
+    "arena-by-range",
+    "torch",
+    "onnxruntime{loops=false}",
+];
 
 fn cases() -> impl Iterator<Item = (u64, Graph, Settings)> {
     cases_of(Ops::Any)
@@ -56,8 +67,12 @@ fn any_pipeline_gives_a_sound_plan_that_reads_back_the_same() {
 fn any_pipeline_for_any_target_computes_the_same_numbers() {
     let mut tested = 0;
     for (seed, before, mut settings) in cases_of(Ops::Standard) {
-        settings.target = Target::named(["arena", "cpu", "onnxruntime"][seed as usize / 5 % 3]).unwrap();
-        let pipeline = random_pipeline(seed, &PASSES);
+        let mut pipeline = random_pipeline(seed, &PASSES);
+        settings.target = Target::named(TARGETS[seed as usize / 5 % TARGETS.len()]).unwrap();
+        if seed % 7 < 2 && settings.target.honours(Decision::Spilling) {
+            settings.spaces.push(Space::new("dram"));
+            pipeline += ",spill,place";
+        }
         let after = optimize(&before, &pipeline, &settings).graph;
         let verdict = Reference::new(&before, &Arrays::new(), seed).and_then(|reference| reference.test(&after)?);
         assert!(
