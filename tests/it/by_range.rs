@@ -1,7 +1,8 @@
 //! Lifetimes by byte range: a result grows into its dying operand.
 
-use lowtide::check::check_storage;
+use lowtide::check::{Results, check_storage};
 use lowtide::ir::Graph;
+use lowtide::run::{Arrays, Reference};
 use lowtide::{Budget, Settings, Target};
 
 use crate::common::{graph, optimize, seeds};
@@ -67,6 +68,13 @@ fn a_view_keeps_only_its_own_bytes_alive() {
             .arena,
         Some(4608)
     );
+}
+
+#[test]
+fn a_plan_by_range_can_be_checked_by_its_numbers() {
+    assert!(check_storage(&grown(), &Settings::default()).is_err());
+    let reference = Reference::new(&graph(LAYER), &Arrays::new(), 0).unwrap();
+    assert!(matches!(reference.test(&grown()), Ok(Ok(Results::Tested { .. }))));
 }
 
 /// The manager checks the storage after each pass.

@@ -1,9 +1,9 @@
 //! Tests whether two graphs compute the same, by running both.
 
-use lowtide_core::Result;
 use lowtide_core::check::numeric::{difference, is_all_nan, tolerance};
-use lowtide_core::check::{Proof, Results, prove, same_interface};
+use lowtide_core::check::{Proof, Results, check_storage, prove, same_interface};
 use lowtide_core::ir::{Graph, Tensor};
+use lowtide_core::{Result, Settings, Target};
 
 use super::program::data_of;
 use super::{Arrays, Executor, Options};
@@ -95,7 +95,7 @@ impl Reference {
             .chain(&self.given)
             .map(|(name, data)| (name.clone(), data.clone()))
             .collect();
-        let outputs = Executor::new(graph, &given, &self.options)?.run()?.outputs;
+        let outputs = Executor::new(&runnable(graph)?, &given, &self.options)?.run()?.outputs;
         let proof = prove(&self.graph, graph).ok();
         let tolerance = (proof != Some(Proof::Identical)).then_some(self.tolerance);
         let error = |(name, expected): (&String, &Tensor)| {
@@ -115,6 +115,19 @@ impl Reference {
             },
         ))
     }
+}
+
+/// The graph, without its storage if that is sound only where bytes are freed by range. The executor frees whole buffers.
+fn runnable(graph: &Graph) -> Result<Graph> {
+    let mut graph = graph.clone();
+    let by_range = Settings::for_target(Target::named("arena-by-range")?);
+    if graph.require_sizes().is_ok()
+        && check_storage(&graph, &Settings::default()).is_err()
+        && check_storage(&graph, &by_range).is_ok()
+    {
+        graph.edit().clear_storage();
+    }
+    Ok(graph)
 }
 
 fn default_tolerance(graph: &Graph) -> f64 {
