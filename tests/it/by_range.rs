@@ -77,6 +77,27 @@ fn a_plan_by_range_can_be_checked_by_its_numbers() {
     assert!(matches!(reference.test(&grown()), Ok(Ok(Results::Tested { .. }))));
 }
 
+#[test]
+fn a_value_in_the_dead_part_of_a_buffer_is_not_poisoned_with_that() {
+    let text = |sharing: &str, arena: &str| {
+        format!(
+            r#"(inputs: [(name: "x", type: "f32[16]")], outputs: ["y"], {arena} nodes: [
+                (op: "Exp", in: ["x"], out: ["a"]),
+                (op: "Abs", in: ["x"], out: ["b"]),
+                (op: "Concat", in: ["a", "b"], out: ["both"], attrs: {{"axis": 0}}, {sharing}),
+                (op: "Neg", in: ["x"], out: ["guest"]),
+                (op: "Tanh", in: ["b"], out: ["t"]),
+                (op: "Add", in: ["guest", "t"], out: ["y"]),
+            ])"#
+        )
+    };
+    let arena = r#"arena: (bytes: 256, offsets: {"x": 0, "a": 64, "guest": 64, "t": 192, "y": 0}),"#;
+    let planned = graph(&text(r#"assembles: ["a", "b"]"#, arena));
+    assert_eq!(check_storage(&planned, &Settings::default()), Ok(()));
+    let reference = Reference::new(&graph(&text("", "")), &Arrays::new(), 0).unwrap();
+    assert!(matches!(reference.test(&planned), Ok(Ok(Results::Tested { .. }))));
+}
+
 /// The manager checks the storage after each pass.
 #[test]
 fn random_graphs_get_sound_plans() {

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use lowtide_core::analysis::{Analyses, Liveness, Owner};
+use lowtide_core::analysis::{Analyses, LiveBuffer, Liveness, Owner};
+use lowtide_core::check::Memory;
 use lowtide_core::ir::{Arena, Graph, IdMap, NodeId, Space, ValueId};
 
 pub(super) struct AddressMap {
@@ -13,6 +14,8 @@ pub(super) struct AddressMap {
     pub workspaces: IdMap<NodeId, Vec<Range<usize>>>,
     /// For each step, the buffers outside the main space that are dead after it.
     pub freed: Vec<Vec<Range<usize>>>,
+    /// Whether two buffers that are live together share addresses. That is sound if each uses its part at another time.
+    pub is_overlaid: bool,
 }
 
 impl AddressMap {
@@ -22,6 +25,7 @@ impl AddressMap {
             bases: graph.value_map(None),
             workspaces: graph.node_map(Vec::new()),
             freed: vec![Vec::new(); steps],
+            is_overlaid: false,
         }
     }
 
@@ -63,6 +67,21 @@ impl AddressMap {
             }
             ranges.push(range);
         }
+        self.is_overlaid |= are_overlaid(liveness.buffers(), &ranges);
         ranges
     }
+}
+
+fn are_overlaid(buffers: &[LiveBuffer], ranges: &[Range<usize>]) -> bool {
+    let mut placed: Vec<_> = buffers.iter().zip(ranges).collect();
+    placed.sort_by_key(|(buffer, _)| buffer.first);
+    let mut live_until = Memory::new();
+    for (buffer, range) in placed {
+        let bytes = range.start as i128..range.end as i128;
+        if live_until.runs(&bytes).any(|(_, last)| last >= buffer.first) {
+            return true;
+        }
+        live_until.write(&bytes, buffer.last);
+    }
+    false
 }

@@ -47,6 +47,7 @@ impl<'a> Frame<'a> {
             seed,
         };
         this.memory.prepare();
+        this.memory.poisons &= program.can_poison;
         this.open(&program.traffic.whole)?;
         let placed_weights = graph
             .weights()

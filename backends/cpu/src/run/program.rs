@@ -27,6 +27,8 @@ pub(super) struct Program {
     /// The weights and constants, aligned.
     pub stored: BTreeMap<ValueId, Tensor>,
     pub steps: Vec<Step>,
+    /// Whether all of a dead buffer is dead, as no live one lies within it.
+    pub can_poison: bool,
 }
 
 pub(super) struct Step {
@@ -143,6 +145,7 @@ impl Program {
             buffers,
             starts,
             steps,
+            can_poison: !map.is_overlaid,
         })
     }
 
