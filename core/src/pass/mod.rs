@@ -11,6 +11,7 @@ mod pipeline;
 mod record;
 mod registry;
 mod trial;
+mod turn;
 
 pub use context::Context;
 pub use decision::{Change, Decision, SharingToCome};
