@@ -11,7 +11,7 @@ from typing import Any
 
 import large_graphs
 import placement
-from common import LOWTIDE, dim_flags, execute, parser_for, print_table, run_lowtide
+from common import dim_flags, parser_for, print_table, run_lowtide
 
 
 @dataclass(frozen=True)
@@ -120,13 +120,14 @@ def scale(_: Path) -> None:
 
 
 def million(_: Path) -> None:
-    def usage(family: large_graphs.Family, nodes: int) -> list[str]:
-        with generated(family, nodes) as path:
-            runs = [execute(LOWTIDE, command, path) for command in ["report", "opt"]]
-        return ["failed" if run.status else f"{run.seconds:.1f} s, {run.mebibytes:,.0f} MiB" for run in runs]
+    def row(family: large_graphs.Family) -> list[str]:
+        flags = ["--budget", "50%"] if family in large_graphs.WITH_A_BUDGET else []
+        with generated(family, 1_000_000) as path:
+            plan = opt(path, *flags)
+        return [family.__name__, plan.fits if flags else "", plan.share, f"{plan.extra_cost:+.1f}%", *plan.usage]
 
-    rows = ([family.__name__, *usage(family, 100_000), *usage(family, 1_000_000)] for family in large_graphs.EXTREMES)
-    print_table(["graph", "100,000: `report`", "`opt`", "1,000,000: `report`", "`opt`"], rows)
+    families = large_graphs.WITH_A_BUDGET + large_graphs.EXTREMES
+    print_table(["1,000,000 nodes", "met", "arena", "cost", "s", "MiB"], map(row, families))
 
 
 def main() -> None:
