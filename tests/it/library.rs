@@ -190,3 +190,16 @@ fn verify_names_the_rules_that_are_broken() {
     );
     assert_eq!(findings(GRAPH.replace("256", "8"), 1), json!(["interface-changed"]));
 }
+
+#[test]
+fn a_value_of_another_graph_is_named_as_that_after_a_replacement() {
+    use lowtide::ir::{Id, ValueId};
+
+    let text =
+        r#"(inputs: [(name: "x", type: "f32[4]")], nodes: [(op: "Neg", in: ["x"], out: ["y"])], outputs: ["y"])"#;
+    let mut graph = crate::common::graph(text);
+    let input = graph.inputs()[0];
+    graph.edit().replace_uses(input, ValueId::from_index(99));
+    let error = graph.edit().finish().unwrap_err();
+    assert!(error.message().contains("reads a value of another graph"), "{error}");
+}

@@ -11,8 +11,8 @@ use smallvec::{SmallVec, smallvec};
 
 use super::graph::{Step, Value};
 use super::{
-    Arena, Attr, Dim, Fact, Graph, IdMap, Known, Layer, Metadata, Node, NodeId, Origin, Share, Sizes, Space, Tensor,
-    Type, ValueId, Weight,
+    Arena, Attr, Dim, Fact, Graph, Known, Layer, Metadata, Node, NodeId, Origin, Share, Sizes, Space, Tensor, Type,
+    ValueId, Weight,
 };
 use crate::op::{OpDef, infer};
 use crate::{Error, Result, ensure};
@@ -64,7 +64,7 @@ type Slots = SmallVec<[(NodeId, u32); 2]>;
 #[derive(Clone, Debug, Default)]
 pub(super) struct Scratchpad {
     /// The slots that read each value, built on first need. Stale entries are skipped rather than removed.
-    uses: Option<IdMap<ValueId, Slots>>,
+    uses: Option<FxHashMap<ValueId, Slots>>,
     /// The last suffix given to each name.
     suffixes: FxHashMap<String, u32>,
 }
@@ -224,9 +224,6 @@ impl Editor<'_> {
             metadata: None,
         });
         self.graph.names.insert(name, value);
-        if let Some(uses) = &mut self.graph.scratchpad.uses {
-            uses.push(Slots::new());
-        }
         value
     }
 
@@ -313,7 +310,7 @@ impl Editor<'_> {
         }
         if let Some(uses) = &mut self.graph.scratchpad.uses {
             for (slot, value) in self.graph.steps[id].node.reads() {
-                uses[value].push((id, slot as u32));
+                uses.entry(value).or_default().push((id, slot as u32));
             }
         }
         let previous = before.map_or(self.graph.last, |anchor| self.graph.steps[anchor].previous);
@@ -353,7 +350,7 @@ impl Editor<'_> {
             self.touch(Layer::Dataflow);
             self.node_mut(id).set_operand(slot, value);
             if let Some(uses) = &mut self.graph.scratchpad.uses {
-                uses[value].push((id, slot as u32));
+                uses.entry(value).or_default().push((id, slot as u32));
             }
         }
     }
@@ -421,15 +418,15 @@ impl Editor<'_> {
     /// Makes every node that reads `old` read `new`. If `old` is an output of the graph, it stays one.
     pub fn replace_uses(&mut self, old: ValueId, new: ValueId) {
         let mut uses = self.graph.scratchpad.uses.take().unwrap_or_else(|| {
-            let mut uses = self.graph.value_map(Slots::new());
+            let mut uses = FxHashMap::<_, Slots>::default();
             for (id, node) in self.graph.nodes() {
                 for (slot, value) in node.reads() {
-                    uses[value].push((id, slot as u32));
+                    uses.entry(value).or_default().push((id, slot as u32));
                 }
             }
             uses
         });
-        let slots = std::mem::take(&mut uses[old]);
+        let slots = uses.remove(&old).unwrap_or_default();
         self.graph.scratchpad.uses = Some(uses);
         for (id, slot) in slots {
             let slot = slot as usize;
