@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use smallvec::{Array, SmallVec};
+
 use super::{Attr, Graph, Known, Metadata, Node, Origin, Weight};
 
 /// The bytes of a graph's own tables and of all that they point to.
@@ -21,6 +23,15 @@ pub struct Footprint {
 
 fn list<T>(items: &Vec<T>) -> usize {
     items.capacity() * size_of::<T>()
+}
+
+/// A short list lies within its owner, and is counted with that.
+fn short_list<A: Array>(items: &SmallVec<A>) -> usize {
+    if items.spilled() {
+        items.capacity() * size_of::<A::Item>()
+    } else {
+        0
+    }
 }
 
 fn entries<K, V>(map: &BTreeMap<K, V>) -> usize {
@@ -49,9 +60,10 @@ fn attr(value: &Attr) -> usize {
 }
 
 fn node(node: &Node) -> usize {
-    let slots = list(&node.inputs) + list(&node.captures);
-    let sharing =
-        entries(&node.claims.views) + size_of::<usize>() * (node.assembled.len() + node.claims.may_overwrite.len());
+    let slots = list(&node.inputs) + list(&node.captures) + short_list(&node.outputs);
+    let sharing = short_list(&node.shares)
+        + entries(&node.claims.views)
+        + size_of::<usize>() * (node.assembled.len() + node.claims.may_overwrite.len());
     let words = node.op.capacity() + node.label.as_ref().map_or(0, String::capacity) + texts(&node.metadata);
     size_of::<Node>() + slots + sharing + words + named(&node.attrs, attr) + named(&node.bodies, |_| 0)
 }
