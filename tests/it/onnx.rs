@@ -430,3 +430,22 @@ fn the_list_of_ops_is_that_of_the_registry() {
         "docs/ops.md is out of date: run `UPDATE_DOCS=1 cargo test list_of_ops`"
     );
 }
+
+#[test]
+fn a_pass_that_the_lowering_runs_too_is_still_the_users_own() {
+    let text =
+        r#"(inputs: [(name: "x", type: "f32[4]")], nodes: [(op: "Neg", in: ["x"], out: ["y"])], outputs: ["y"])"#;
+    let folder = Folder::new();
+    let flags = ["--target", "onnxruntime{loops=false}", "-p", "dce", "--format", "json"];
+    let report = folder
+        .write("g.ron", text)
+        .run(&[&["opt", "g.ron"], &flags[..]].concat())
+        .json();
+    let runs = report["passes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|pass| pass["name"] == "dce");
+    let marks: Vec<_> = runs.map(|pass| pass["is_lowering"].clone()).collect();
+    assert_eq!(marks, [false, true]);
+}

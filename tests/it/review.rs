@@ -584,20 +584,3 @@ fn a_file_that_is_only_ever_written_is_no_graph_to_snapshot() {
         .exits(2)
         .says("is only written");
 }
-
-#[test]
-fn a_pass_that_the_lowering_runs_too_is_still_the_users_own() {
-    let folder = Folder::new();
-    let flags = ["--target", "onnxruntime{loops=false}", "-p", "dce", "--format", "json"];
-    let report = folder
-        .write("g.ron", block(true, "256"))
-        .run(&[&["opt", "g.ron"], &flags[..]].concat())
-        .json();
-    let runs = report["passes"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|pass| pass["name"] == "dce");
-    let marks: Vec<_> = runs.map(|pass| pass["is_lowering"].clone()).collect();
-    assert_eq!(marks, [false, true]);
-}
